@@ -67,6 +67,7 @@ local NOTICES = {
     { "MISSED", { RELAY, "end_seq" }, OFFER_FLAGS },
     { "STRAY", { "subscription", "stream" } },
     { "OVER", { "subscription", "stream", "end_seq" } },
+    { "FABRIC", { counted("cause") }, { down = 0x01 } },
 }
 
 local ACK_FLAGS = { merged = 0x01, overhears = 0x02 }
@@ -120,7 +121,8 @@ local PACKETS = {
     { "HELLO",
       { "incarnation", "rank", "token", "your_token", "age_ns", "members", "mtu", "place", "berth",
         ADDRESS, counted("locator"), counted("job") },
-      { linked = 0x01, tree = 0x02, multicast = 0x04, parted = 0x08, full = 0x10, observer = 0x20 } },
+      { linked = 0x01, tree = 0x02, multicast = 0x04, parted = 0x08, full = 0x10, observer = 0x20,
+        control_only = 0x40 } },
     { "FENCE", { "token", ADDRESS }, { evicted = 0x01 } },
 }
 
@@ -178,6 +180,7 @@ for _, name in ipairs({ "bytes", "encrypted", "locator", "piece" }) do
 end
 declare("job", nil, "string", base.UNICODE)
 declare("channel", nil, "string", base.UNICODE)
+declare("cause", nil, "string", base.UNICODE)
 declare_flags("flags", PACKETS)
 declare_flags("notice.flags", NOTICES)
 declare_flags("ack.flags", { { nil, nil, ACK_FLAGS } })
@@ -206,7 +209,7 @@ end
 
 function Reader:field(name, size)
     local range = self:take(size or sizes[name])
-    if name == "job" or name == "channel" then
+    if name == "job" or name == "channel" or name == "cause" then
         self.tree:add(fields[name], range or self.buffer(0, 0), range and range:string(ENC_UTF_8) or "")
     elseif range then
         self.item = self.tree:add_le(fields[name], range)

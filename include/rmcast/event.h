@@ -31,7 +31,9 @@ typedef enum rmc_event_kind {
     /* channel, peer, first_seq, last_seq, status: `peer` did not confirm these messages of ours */
     RMC_EVENT_UNDELIVERED,
     RMC_EVENT_EVICTED, /* peer: the job gave this node up, and it goes on under this new name */
-    RMC_EVENT_NETWORK, /* status: sends fail (RMC_ESYSTEM) or work again (0) */
+    /* status, and peer if only one is meant: sends fail, or the fabric does and another way takes
+     * its place (RMC_ESYSTEM); or they work again (0). Nothing is lost either way */
+    RMC_EVENT_NETWORK,
     /* peer, status: data goes to it by multicast from now on (0), or in copies, as multicast has
      * stopped reaching it (RMC_ETIMEDOUT). Nothing is lost either way */
     RMC_EVENT_ROUTE,

@@ -119,6 +119,10 @@ void rmc_event_describe(const rmc_event_t *event, char text[RMC_EVENT_TEXT_MAX])
     if (kinds[event->kind].has_peer)
         append_peer(text, &event->peer);
     append(text, "%s", kinds[event->kind].phrase);
+    if (event->kind == RMC_EVENT_NETWORK && rmc_name_id(&event->peer) != 0) {
+        append(text, " to ");
+        append_peer(text, &event->peer);
+    }
     if (event->kind == RMC_EVENT_RECEIVERS)
         append(text, " %" PRIu32, event->receivers);
     if (event->kind == RMC_EVENT_VIEW)

@@ -30,9 +30,18 @@ int rmc_backing_expose(rmc_backing_t *backing, rmc_port_t *port, unsigned rights
     if (backing->exposure != NULL)
         return 0;
     backing->port = port;
-    return port->transport->pull->expose(port->transport, backing->ring.bytes,
-                                         2 * backing->ring.size, rights, &backing->exposure,
-                                         &backing->remote);
+    return rmc_port_expose(port, backing->ring.bytes, backing->ring.size, rights,
+                           &backing->exposure, &backing->remote);
+}
+
+const rmc_backing_t *rmc_backing_for_reads(rmc_backing_t *log, rmc_port_t *port)
+{
+    if (port->sealed && log->sealed == NULL &&
+        rmc_backing_create(log->memory, log->ring.size, &log->sealed) != 0)
+        return NULL;
+
+    rmc_backing_t *source = port->sealed ? log->sealed : log;
+    return rmc_backing_expose(source, port, RMC_PEERS_READ) == 0 ? source : NULL;
 }
 
 static void revoke_exposure(rmc_backing_t *backing)
@@ -47,12 +56,16 @@ void rmc_backing_clear(rmc_backing_t *backing)
     /* A network card would go on using the old pages. */
     revoke_exposure(backing);
     backing->memory->clear(backing->memory, &backing->ring);
+    if (backing->sealed != NULL)
+        rmc_backing_clear(backing->sealed);
 }
 
 void rmc_backing_unref(rmc_backing_t *backing)
 {
     while (backing != NULL && --backing->references == 0) {
         rmc_backing_t *next = backing->next;
+        rmc_backing_unref(backing->sealed);
+        backing->sealed = NULL;
         if (backing->abandoned)
             revoke_exposure(backing);
         else

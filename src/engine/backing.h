@@ -18,6 +18,7 @@ typedef struct rmc_backing {
     rmc_port_t *port; /* that it has ever been exposed on */
     rmc_exposure_t *exposure;
     rmc_remote_t remote;
+    struct rmc_backing *sealed; /* with a key, peers read this copy of the long ranges instead */
 } rmc_backing_t;
 
 /* With one reference. */
@@ -25,8 +26,12 @@ int rmc_backing_create(rmc_memory_t *memory, uint64_t size, rmc_backing_t **out)
 
 rmc_backing_t *rmc_backing_ref(rmc_backing_t *backing);
 
-/* Registers the ring with a port that pulls, unless it is already. */
+/* Registers the ring's first mapping with a port that pulls, unless it is already. */
 int rmc_backing_expose(rmc_backing_t *backing, rmc_port_t *port, unsigned rights);
+
+/* The ring that peers on `port` read this log's long ranges from: its own, or its sealed copy. NULL
+ * if that cannot be exposed. */
+const rmc_backing_t *rmc_backing_for_reads(rmc_backing_t *log, rmc_port_t *port);
 
 /* Gives the ring's pages back. */
 void rmc_backing_clear(rmc_backing_t *backing);

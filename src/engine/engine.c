@@ -18,7 +18,7 @@
 #include <stdlib.h>
 
 #define EVENTS_MAX 65536U
-#define COMPLAINT_MAX 256U
+#define CAUSE_MAX 640U
 #define COMPLAINT_INTERVAL_NS (60 * RMC_SECOND)
 
 /* Long enough for any store to have left a processor's buffer. */
@@ -78,6 +78,11 @@ int rmc_engine_set_key(rmc_engine_t *engine, const uint8_t key[RMC_KEY_SIZE])
 int rmc_engine_add_transport(rmc_engine_t *engine, rmc_transport_t *transport)
 {
     int rc = rmc_port_init(&engine->ports[engine->port_count++], engine, transport);
+
+    if (transport->notice != NULL)
+        rmc_engine_raise_text(engine,
+                              &(rmc_event_t){.kind = RMC_EVENT_NETWORK, .status = RMC_ESYSTEM},
+                              "%s", transport->notice);
     return rc != 0 || transport->ops->start == NULL ? rc : transport->ops->start(transport);
 }
 
@@ -239,24 +244,43 @@ void rmc_engine_raise(rmc_engine_t *engine, const rmc_event_t *event)
         engine->stats.events_dropped++;
 }
 
+/* Returns whether the event was queued. */
+RMC_PRINTF(3, 0)
+static bool raise_formatted(rmc_engine_t *engine, const rmc_event_t *event, const char *format,
+                            va_list arguments)
+{
+    rmc_note_t *note = engine->event_count < EVENTS_MAX ? malloc(sizeof *note + CAUSE_MAX) : NULL;
+    if (note == NULL)
+        return false;
+
+    char *text = (char *)(note + 1);
+    vsnprintf(text, CAUSE_MAX, format, arguments);
+    *note = (rmc_note_t){.event = *event};
+    note->event.text = text;
+    rmc_engine_post(engine, &note);
+    return true;
+}
+
+void rmc_engine_raise_text(rmc_engine_t *engine, const rmc_event_t *event, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    engine->stats.events_dropped += !raise_formatted(engine, event, format, arguments);
+    va_end(arguments);
+}
+
 void rmc_engine_complain(rmc_engine_t *engine, const rmc_name_t *peer, int status,
                          const char *format, ...)
 {
-    if (engine->now_ns < engine->quiet_until_ns || engine->event_count >= EVENTS_MAX)
-        return;
-    rmc_note_t *note = malloc(sizeof *note + COMPLAINT_MAX);
-    if (note == NULL)
-        return;
-
-    char *text = (char *)(note + 1);
+    rmc_event_t event = {.kind = RMC_EVENT_ERROR, .status = status, .peer = *peer};
     va_list arguments;
+
     va_start(arguments, format);
-    vsnprintf(text, COMPLAINT_MAX, format, arguments);
+    if (engine->now_ns >= engine->quiet_until_ns &&
+        raise_formatted(engine, &event, format, arguments))
+        engine->quiet_until_ns = engine->now_ns + COMPLAINT_INTERVAL_NS;
     va_end(arguments);
-    *note = (rmc_note_t){
-        .event = {.kind = RMC_EVENT_ERROR, .status = status, .peer = *peer, .text = text}};
-    rmc_engine_post(engine, &note);
-    engine->quiet_until_ns = engine->now_ns + COMPLAINT_INTERVAL_NS;
 }
 
 void rmc_engine_post(rmc_engine_t *engine, rmc_note_t **note)

@@ -163,6 +163,10 @@ bool rmc_engine_has_news(const rmc_engine_t *engine);
 /* Queues an event. If the program stays away or memory runs out, it is dropped and counted. */
 void rmc_engine_raise(rmc_engine_t *engine, const rmc_event_t *event);
 
+/* The same for an event without a channel, whose cause is formatted. */
+RMC_PRINTF(3, 4)
+void rmc_engine_raise_text(rmc_engine_t *engine, const rmc_event_t *event, const char *format, ...);
+
 /* Raises RMC_EVENT_ERROR about a node that could not be linked, unless one was raised lately. */
 RMC_PRINTF(4, 5)
 void rmc_engine_complain(rmc_engine_t *engine, const rmc_name_t *peer, int status,

@@ -10,6 +10,9 @@
 /* Longer than the slowest search, so that one bad route does not raise events by turns. */
 #define RECOVERY_NS (1500 * RMC_MS)
 
+/* Pinning that fails is slow, and a busy stream would try it for every batch. */
+#define EXPOSE_RETRY_NS RMC_SECOND
+
 int rmc_port_init(rmc_port_t *port, rmc_engine_t *engine, rmc_transport_t *transport)
 {
     *port = (rmc_port_t){
@@ -79,6 +82,11 @@ rmc_codec_t rmc_port_begin(const rmc_port_t *port, uint8_t *bytes, size_t size,
     return codec;
 }
 
+static unsigned track_of(const rmc_port_t *port, rmc_lane_t lane)
+{
+    return 2 * (port->transport->locator.size > 0) + (lane == RMC_LANE_DATA);
+}
+
 size_t rmc_port_seal(rmc_port_t *port, rmc_lane_t lane, uint8_t *packet, size_t size)
 {
     if (!port->sealed)
@@ -86,9 +94,39 @@ size_t rmc_port_seal(rmc_port_t *port, rmc_lane_t lane, uint8_t *packet, size_t 
 
     rmc_codec_t codec = rmc_codec_reader(packet, size);
     rmc_codec_prefix(&codec, &(rmc_prefix_t){0});
-    unsigned track = 2 * (port->transport->locator.size > 0) + (lane == RMC_LANE_DATA);
-    rmc_seal(port->engine->sealer, track, packet, (size_t)(codec.at - packet), size);
+    rmc_seal(port->engine->sealer, track_of(port, lane), packet, (size_t)(codec.at - packet), size);
     return size + RMC_SEAL_OVERHEAD;
+}
+
+void rmc_port_seal_range(rmc_port_t *port, const uint8_t *bytes, size_t size, uint8_t *out,
+                         uint8_t trailer[RMC_SEAL_OVERHEAD])
+{
+    rmc_seal_range(port->engine->sealer, track_of(port, RMC_LANE_DATA), bytes, size, out, trailer);
+}
+
+int rmc_port_expose(rmc_port_t *port, void *bytes, size_t size, unsigned rights,
+                    rmc_exposure_t **exposure, rmc_remote_t *remote)
+{
+    rmc_engine_t *engine = port->engine;
+
+    if (engine->now_ns < port->refused.retry_ns && size >= port->refused.size &&
+        rights == port->refused.rights)
+        return RMC_EAGAIN;
+    int rc = port->transport->pull->expose(port->transport, bytes, size, rights, exposure, remote);
+    if (rc == 0)
+        return 0;
+
+    port->refused.size = size;
+    port->refused.rights = rights;
+    port->refused.retry_ns = engine->now_ns + EXPOSE_RETRY_NS;
+    if (rc == RMC_ENOMEM && !port->pin_failure_raised)
+        rmc_engine_raise_text(engine,
+                              &(rmc_event_t){.kind = RMC_EVENT_NETWORK, .status = RMC_ESYSTEM},
+                              "the fabric cannot pin %zu KiB more, so messages take the place of "
+                              "RDMA; raise the limit on locked memory (ulimit -l)",
+                              size / 1024);
+    port->pin_failure_raised |= rc == RMC_ENOMEM;
+    return rc;
 }
 
 bool rmc_port_send(rmc_port_t *port, const rmc_address_t *to, rmc_lane_t lane, const uint8_t *bytes,

@@ -3,6 +3,7 @@
 #define RMC_ENGINE_PORT_H
 
 #include "core/base/list.h"
+#include "core/wire/seal.h"
 #include "engine/transport.h"
 
 #define RMC_RETIRED_RINGS 32
@@ -45,6 +46,15 @@ struct rmc_port {
     bool failing;
     uint64_t failed_ns;
 
+    /* The last `expose` that failed. No other of this size and these rights is tried for a while.
+     */
+    struct {
+        size_t size;
+        unsigned rights;
+        uint64_t retry_ns;
+    } refused;
+    bool pin_failure_raised;
+
     /* Rings that were exposed stay mapped for a while: see backing.c. */
     rmc_ring_t retired[RMC_RETIRED_RINGS];
     size_t next_retired;
@@ -71,11 +81,19 @@ uint32_t rmc_port_room_in(const rmc_port_t *port, uint64_t mtu);
 /* Seals a whole packet in place, if the port does, and returns its new size. */
 size_t rmc_port_seal(rmc_port_t *port, rmc_lane_t lane, uint8_t *packet, size_t size);
 
-/* Whether long ranges are read straight from a log. That would bypass sealing. */
-static inline bool rmc_port_pulls(const rmc_port_t *port)
+/* Seals a range of a log into `out`, for peers to read. `trailer` goes in the announcement. */
+void rmc_port_seal_range(rmc_port_t *port, const uint8_t *bytes, size_t size, uint8_t *out,
+                         uint8_t trailer[RMC_SEAL_OVERHEAD]);
+
+/* Whether peers may read and write regions by RDMA. With a key, that would bypass sealing. */
+static inline bool rmc_port_allows_rma(const rmc_port_t *port)
 {
     return port->transport->pull != NULL && !port->sealed;
 }
+
+/* The transport's `expose`. The first failure to pin memory raises an event. */
+int rmc_port_expose(rmc_port_t *port, void *bytes, size_t size, unsigned rights,
+                    rmc_exposure_t **exposure, rmc_remote_t *remote);
 
 /* Unmaps an exposed ring once many more have followed it, or the transport is gone. */
 void rmc_port_retire_ring(rmc_port_t *port, const rmc_ring_t *ring);

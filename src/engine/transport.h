@@ -104,7 +104,8 @@ struct rmc_transfer {
 /* For a transport that can reach into a peer's memory. */
 typedef struct rmc_pull_ops {
     /* `rights` may be 0, for memory that only this node's own transfers use. `*remote` stands for
-     * the first byte; add an offset to its address for any other. */
+     * the first byte; add an offset to its address for any other. RMC_ENOMEM: the memory cannot be
+     * pinned. It also fails if it could not hold peers to `rights`, or end their access. */
     int (*expose)(rmc_transport_t *transport, void *bytes, size_t size, unsigned rights,
                   rmc_exposure_t **exposure, rmc_remote_t *remote);
     void (*revoke)(rmc_transport_t *transport, rmc_exposure_t *exposure);
@@ -120,6 +121,7 @@ struct rmc_transport {
     const rmc_map_ops_t *map;   /* or NULL */
     const char *name;
     const char *device; /* the interface or provider that it uses, or NULL */
+    const char *notice; /* a fault that it has worked round at its start, for an event; or NULL */
     rmc_port_t *port;   /* set by the engine */
 
     rmc_address_t address;    /* this node's */
@@ -169,6 +171,12 @@ void rmc_port_on_too_big(rmc_port_t *port);
 
 /* A send failed for a reason that waiting for room will not cure. `cause` is static. */
 void rmc_port_on_failure(rmc_port_t *port, const char *cause);
+
+/* For a transport with a `locator`. The first says that a peer has stopped answering there, or
+ * cannot be served; `cause` is copied, and names the cure too. Every transfer to that peer must end
+ * soon afterwards. The second says that a message has made the round trip again. */
+void rmc_port_on_unreachable(rmc_port_t *port, const rmc_address_t *address, const char *cause);
+void rmc_port_on_reachable(rmc_port_t *port, const rmc_address_t *address);
 
 /* The transport turned a node away before any packet of its was read: RMC_EVERSION, or RMC_EAUTH.
  * `fault` goes on from "it is on this host and ...". */

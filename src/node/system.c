@@ -82,8 +82,15 @@ static int start_network(system_t *system, rmc_engine_t *engine, const rmc_confi
         .interface = udp->site.interface,
         .address = udp->site.address,
     };
-    rc = rmc_fabric_create(&fabric_opts, &system->fabric, error);
-    return rc != 0 ? rc : add(engine, system->fabric, error);
+    rmc_error_t why;
+    rc = rmc_fabric_create(&fabric_opts, &system->fabric, &why);
+    if (rc == 0)
+        return add(engine, system->fabric, error);
+    if (udp->transport.control_only)
+        return rmc_fail(error, rc, "%s", why.text);
+    rmc_engine_raise_text(engine, &(rmc_event_t){.kind = RMC_EVENT_NETWORK, .status = RMC_ESYSTEM},
+                          "the fabric cannot be used, so data goes over udp: %s", why.text);
+    return 0;
 }
 
 static int start(rmc_platform_t *platform, rmc_engine_t *engine, const rmc_config_t *config,

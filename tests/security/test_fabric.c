@@ -45,11 +45,11 @@ static capture_t capture_run(const char *config, const uint8_t *key)
 
 #define FABRIC "{\"transports\": \"fabric\", \"fabric\": {\"provider\": \"tcp\"}"
 
-Test(fabric, a_capture_holds_no_payload_and_nothing_is_pulled, .timeout = 120)
+Test(fabric, a_capture_holds_no_payload_though_long_ranges_are_pulled, .timeout = 120)
 {
     capture_t sealed = capture_run(FABRIC "}", (const uint8_t[RMC_KEY_SIZE]){1, 2, 3});
     cr_assert_gt(sealed.bytes, sizeof long_text);
-    cr_assert(sealed.frames_with_secret == 0 && sealed.bytes_pulled == 0);
+    cr_assert(sealed.frames_with_secret == 0 && sealed.bytes_pulled > 0);
 
     capture_t open = capture_run(FABRIC ", \"security\": \"none\"}", NULL);
     cr_assert(open.frames_with_secret > 1 && open.bytes_pulled > 0);

@@ -18,6 +18,12 @@ static inline uint8_t *rmc_ring_at(const rmc_ring_t *ring, uint64_t position)
     return ring->bytes + ((position - ring->origin) & (ring->size - 1));
 }
 
+/* How many bytes from `position` on lie in the first of the two mappings. */
+static inline uint64_t rmc_ring_until_wrap(const rmc_ring_t *ring, uint64_t position)
+{
+    return (uint64_t)(ring->bytes + ring->size - rmc_ring_at(ring, position));
+}
+
 /* Where rings come from. */
 typedef struct rmc_memory rmc_memory_t;
 struct rmc_memory {

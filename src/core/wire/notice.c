@@ -147,6 +147,9 @@ void rmc_codec_notice(rmc_codec_t *codec, rmc_notice_t *notice)
         rmc_codec_u8(codec, &notice->piece_size);
         rmc_codec_bytes(codec, notice->name, notice->piece_size);
         break;
+    case RMC_NOTICE_FABRIC:
+        rmc_codec_text(codec, notice->name);
+        break;
     case RMC_NOTICE_INQUIRE:
     case RMC_NOTICE_GREETED:
     case RMC_NOTICE_BYE:

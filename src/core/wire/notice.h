@@ -61,6 +61,9 @@ typedef enum rmc_notice_kind {
     RMC_NOTICE_MISSED, /* as RELAY, and end_seq: the stream has ended, and there is no lease */
     RMC_NOTICE_STRAY,  /* subscription, stream: nobody has offered me your stream for a while */
     RMC_NOTICE_OVER,   /* subscription, stream, end_seq: nobody will */
+    /* About the link again. */
+    RMC_NOTICE_FABRIC, /* flags, and the cause in `name`: whether the fabric reaches you from here
+                        */
 } rmc_notice_kind_t;
 
 enum {
@@ -75,6 +78,8 @@ enum {
     RMC_NOTICE_OVERRUN = 0x40, /* it has lost messages since the sender heard of it */
     /* END and RELEASE: the stream goes on, and a new offer follows the release. */
     RMC_NOTICE_REJOIN = 0x10,
+    /* FABRIC */
+    RMC_NOTICE_DOWN = 0x01,
     /* SHEET */
     RMC_NOTICE_LAST = 0x01,
     /* END and RELEASE: the stream goes on, under another relay. */

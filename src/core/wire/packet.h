@@ -79,7 +79,8 @@ typedef struct rmc_data {
 
 #define RMC_DATA_HEADER 32U
 
-/* Where the receiver can read a range of the sender's log. */
+/* Where the receiver can read a range of the sender's log. With a key it reads the range sealed,
+ * and the range's counter and tag follow this in the packet. */
 typedef struct rmc_pull {
     uint32_t size;
     rmc_remote_t remote;
@@ -148,8 +149,9 @@ enum {
     RMC_HELLO_MULTICAST = 0x04, /* it was sent to the job's group */
     /* Our incarnations have parted. Unless `your_token` is 0, come back as that generation. */
     RMC_HELLO_PARTED = 0x08,
-    RMC_HELLO_FULL = 0x10,     /* it has no room for the node whose id stands in `token` */
-    RMC_HELLO_OBSERVER = 0x20, /* it sends no messages, and nobody waits for it */
+    RMC_HELLO_FULL = 0x10,         /* it has no room for the node whose id stands in `token` */
+    RMC_HELLO_OBSERVER = 0x20,     /* it sends no messages, and nobody waits for it */
+    RMC_HELLO_CONTROL_ONLY = 0x40, /* it takes no data over this transport */
 };
 
 /* For a node whose host is not in its job's list. */

@@ -14,6 +14,10 @@
 #define COUNTER_SIZE 8U
 #define TRACK_SHIFT 62U
 
+/* A range uses up a counter for each so many bytes, the size of the largest packet. One key then
+ * seals no more bytes in ranges than it could in packets. */
+#define BYTES_PER_COUNTER (16 * RMC_KIB)
+
 /* A cipher with the key of one node's epoch. */
 typedef struct epoch_key {
     rmc_gcm_t cipher;
@@ -112,25 +116,63 @@ static bool derive(const rmc_sealer_t *sealer, epoch_key_t *key, uint64_t source
     return key->set;
 }
 
-/* The counter follows the `size` bytes. */
-static rmc_gcm_text_t text_of(const uint8_t *packet, size_t clear, size_t size)
-{
-    rmc_gcm_text_t text = {.bytes = packet, .clear = clear, .size = size};
-    memcpy(text.nonce, packet + size, COUNTER_SIZE);
-    return text;
-}
-
-void rmc_seal(rmc_sealer_t *sealer, unsigned track, uint8_t *packet, size_t clear, size_t size)
+/* Writes the counter and the tag to `trailer`. */
+static bool seal_text(rmc_sealer_t *sealer, unsigned track, rmc_gcm_text_t *text, uint8_t *out,
+                      uint8_t *trailer)
 {
     epoch_key_t *key = &sealer->own[track];
     uint64_t counter = sealer->counters[track]++;
     uint64_t wire = htole64(counter);
 
-    memcpy(packet + size, &wire, sizeof wire);
-    rmc_gcm_text_t text = text_of(packet, clear, size);
-    if (!(fits(key, sealer->id, counter) || derive(sealer, key, sealer->id, counter)) ||
-        !rmc_gcm_seal(&key->cipher, &text, packet + clear, packet + size + COUNTER_SIZE))
+    memcpy(trailer, &wire, sizeof wire);
+    memcpy(text->nonce, &wire, sizeof wire);
+    return (fits(key, sealer->id, counter) || derive(sealer, key, sealer->id, counter)) &&
+           rmc_gcm_seal(&key->cipher, text, out, trailer + COUNTER_SIZE);
+}
+
+void rmc_seal(rmc_sealer_t *sealer, unsigned track, uint8_t *packet, size_t clear, size_t size)
+{
+    if (!seal_text(sealer, track, &(rmc_gcm_text_t){.bytes = packet, .clear = clear, .size = size},
+                   packet + clear, packet + size))
         memset(packet, 0, size + RMC_SEAL_OVERHEAD);
+}
+
+void rmc_seal_range(rmc_sealer_t *sealer, unsigned track, const uint8_t *bytes, size_t size,
+                    uint8_t *out, uint8_t trailer[RMC_SEAL_OVERHEAD])
+{
+    if (!seal_text(sealer, track, &(rmc_gcm_text_t){.bytes = bytes, .size = size}, out, trailer))
+        memset(trailer, 0, RMC_SEAL_OVERHEAD);
+    sealer->counters[track] += size / BYTES_PER_COUNTER;
+}
+
+static uint64_t counter_in(const uint8_t *trailer)
+{
+    uint64_t wire;
+
+    memcpy(&wire, trailer, sizeof wire);
+    return le64toh(wire);
+}
+
+/* `track` may be NULL. `*key` becomes the key that opened the text: the track's, or the trial. */
+static int open_text(rmc_sealer_t *sealer, track_t *track, uint64_t source, rmc_gcm_text_t *text,
+                     const uint8_t *trailer, uint8_t *plain, epoch_key_t **key)
+{
+    uint64_t counter = counter_in(trailer);
+
+    *key = track != NULL && fits(&track->key, source, counter) ? &track->key : &sealer->trial;
+    if (!fits(*key, source, counter) && !derive(sealer, *key, source, counter))
+        return RMC_ENOMEM;
+    memcpy(text->nonce, trailer, COUNTER_SIZE);
+    return rmc_gcm_open(&(*key)->cipher, text, plain, trailer + COUNTER_SIZE) ? 0 : RMC_EAUTH;
+}
+
+int rmc_unseal_range(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, uint8_t *bytes,
+                     size_t size, const uint8_t trailer[RMC_SEAL_OVERHEAD])
+{
+    epoch_key_t *key;
+
+    return open_text(sealer, opener->tracks[counter_in(trailer) >> TRACK_SHIFT], source,
+                     &(rmc_gcm_text_t){.bytes = bytes, .size = size}, trailer, bytes, &key);
 }
 
 int rmc_unseal(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, const uint8_t *packet,
@@ -138,20 +180,15 @@ int rmc_unseal(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, cons
 {
     if (size < clear + RMC_SEAL_OVERHEAD)
         return RMC_EAUTH;
-    const uint8_t *trailer = packet + size - RMC_SEAL_OVERHEAD;
-    uint64_t counter;
-    memcpy(&counter, trailer, sizeof counter);
-    counter = le64toh(counter);
-
+    rmc_gcm_text_t text = {.bytes = packet, .clear = clear, .size = size - RMC_SEAL_OVERHEAD};
+    const uint8_t *trailer = packet + text.size;
+    uint64_t counter = counter_in(trailer);
     track_t **track = opener != NULL ? &opener->tracks[counter >> TRACK_SHIFT] : NULL;
-    epoch_key_t *key = track != NULL && *track != NULL && fits(&(*track)->key, source, counter)
-                           ? &(*track)->key
-                           : &sealer->trial;
-    if (!fits(key, source, counter) && !derive(sealer, key, source, counter))
-        return RMC_ENOMEM;
-    rmc_gcm_text_t text = text_of(packet, clear, size - RMC_SEAL_OVERHEAD);
-    if (!rmc_gcm_open(&key->cipher, &text, plain, trailer + COUNTER_SIZE))
-        return RMC_EAUTH;
+    epoch_key_t *key;
+
+    int rc = open_text(sealer, track != NULL ? *track : NULL, source, &text, trailer, plain, &key);
+    if (rc != 0)
+        return rc;
 
     /* Only now may the packet change anything that lasts. */
     if (track == NULL)

@@ -46,4 +46,14 @@ void rmc_seal(rmc_sealer_t *sealer, unsigned track, uint8_t *packet, size_t clea
 int rmc_unseal(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, const uint8_t *packet,
                size_t clear, size_t size, uint8_t *plain);
 
+/* Seals a range of a log into `out`, with no clear part. Its counter and tag go to `trailer`, which
+ * must travel in a sealed packet: that packet says where the range belongs, and rules replays out.
+ */
+void rmc_seal_range(rmc_sealer_t *sealer, unsigned track, const uint8_t *bytes, size_t size,
+                    uint8_t *out, uint8_t trailer[RMC_SEAL_OVERHEAD]);
+
+/* Opens such a range in place. After RMC_EAUTH or RMC_ENOMEM, its bytes must not be used. */
+int rmc_unseal_range(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, uint8_t *bytes,
+                     size_t size, const uint8_t trailer[RMC_SEAL_OVERHEAD]);
+
 #endif

@@ -101,6 +101,8 @@ static int handle_notice(rmc_peer_t *peer, const rmc_notice_t *notice)
         return rmc_request_on_request(peer, notice);
     case RMC_NOTICE_SHEET:
         return rmc_request_on_sheet(peer, notice);
+    case RMC_NOTICE_FABRIC:
+        return rmc_data_path_on_notice(peer, notice);
     case RMC_NOTICE_GREETED:
         peer->greeted = peer->engine->recheck = true;
         return 0;

@@ -15,18 +15,11 @@
 #define SAME_AGE_NS (100 * RMC_MS)
 #define STALEMATE_HELLOS 20U
 
-/* The transport that only carries data, if the node has one. */
-static rmc_port_t *data_port_of(rmc_engine_t *engine)
-{
-    rmc_port_t *last = &engine->ports[engine->port_count - 1];
-    return last->transport->locator.size > 0 ? last : NULL;
-}
-
 static void send_hello(rmc_port_t *port, const rmc_address_t *to, unsigned flags,
                        rmc_hello_t *hello)
 {
     rmc_engine_t *engine = port->engine;
-    const rmc_port_t *data_port = data_port_of(engine);
+    const rmc_port_t *data_port = rmc_data_path_fabric(engine);
     uint8_t bytes[RMC_PACKET_MIN];
 
     hello->rank = engine->name.rank;
@@ -42,6 +35,7 @@ static void send_hello(rmc_port_t *port, const rmc_address_t *to, unsigned flags
     memcpy(hello->job, engine->name.job, strlen(engine->name.job) + 1);
     flags |= engine->observer ? RMC_HELLO_OBSERVER : 0U;
     flags |= engine->tree != NULL ? RMC_HELLO_TREE : 0U;
+    flags |= port->transport->control_only ? RMC_HELLO_CONTROL_ONLY : 0U;
 
     rmc_codec_t codec = rmc_port_begin(port, bytes, sizeof bytes, RMC_PACKET_HELLO, flags);
     rmc_codec_hello(&codec, hello);
@@ -182,29 +176,6 @@ static void on_hello_while_linked(rmc_peer_t *peer, const rmc_packet_t *packet,
     }
 }
 
-/* Picks the transport for the peer's streams. Returns false if there is none. */
-static bool find_data_path(rmc_peer_t *peer, const rmc_locator_t *locator)
-{
-    rmc_port_t *port = data_port_of(peer->engine);
-    if (port == NULL || peer->port->transport->local)
-        return true;
-
-    rmc_transport_t *transport = port->transport;
-    rmc_address_t address;
-    int rc = locator->size == 0 ? RMC_ENOENT
-                                : transport->ops->locate(transport, peer->id, locator, &address);
-    if (rc == 0) {
-        peer->data_port = port;
-        peer->data_address = address;
-    } else if (rc == RMC_ENOENT && peer->port->transport->control_only) {
-        rmc_engine_complain(peer->engine, &peer->name, RMC_ECONFIG,
-                            "the %s transport cannot reach it; give both nodes the same "
-                            "transports and provider",
-                            transport->name);
-    }
-    return rc == 0 || (rc == RMC_ENOENT && !peer->port->transport->control_only);
-}
-
 static void on_hello_while_connecting(rmc_peer_t *peer, const rmc_packet_t *packet,
                                       const rmc_hello_t *hello)
 {
@@ -226,7 +197,8 @@ static void on_hello_while_connecting(rmc_peer_t *peer, const rmc_packet_t *pack
     if (confirmed && rmc_peer_is_rival(peer)) {
         settle_rank(peer, hello);
     } else if (confirmed && !is_rank_taken(engine, &peer->name) &&
-               find_data_path(peer, &hello->locator)) {
+               rmc_data_path_choose(peer, &hello->locator,
+                                    packet->prefix.flags & RMC_HELLO_CONTROL_ONLY)) {
         /* Its earlier hellos may have been of another generation. */
         peer->name.incarnation = hello->incarnation;
         rmc_rtt_sample(

@@ -83,9 +83,7 @@ void rmc_peer_destroy(rmc_peer_t *peer)
     rmc_map_fini(&peer->readers_by_stream, NULL);
     if (transport->ops->disconnect != NULL)
         transport->ops->disconnect(transport, &peer->address);
-    if (peer->data_port != peer->port)
-        peer->data_port->transport->ops->disconnect(peer->data_port->transport,
-                                                    &peer->data_address);
+    rmc_data_path_fini(peer);
     rmc_opener_fini(&peer->opener);
     rmc_entry_release(peer->engine->tree, peer->entry);
     rmc_list_remove(&peer->in_engine);

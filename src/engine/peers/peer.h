@@ -5,6 +5,7 @@
 
 #include "core/group/link.h"
 #include "engine/engine.h"
+#include "engine/peers/data_path.h"
 #include "engine/tree/edge.h"
 
 typedef enum rmc_peer_state {
@@ -32,6 +33,7 @@ typedef struct rmc_peer {
     rmc_address_t address;
     rmc_port_t *data_port; /* for its streams; `port`, unless both nodes have a better one */
     rmc_address_t data_address;
+    rmc_data_path_t data_path;
     rmc_opener_t opener;
     rmc_address_t network_address; /* differs from `address` for a peer on this host */
     uint32_t mtu;

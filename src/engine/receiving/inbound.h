@@ -88,6 +88,10 @@ bool rmc_inbound_sweep(rmc_inbound_t *inbound);
 int rmc_intake_start(rmc_inbound_t *inbound, const rmc_notice_t *offer);
 void rmc_intake_stop(rmc_inbound_t *inbound);
 
+/* These stand before and after a change of the peer's `data_port`. */
+void rmc_intake_leave_port(rmc_inbound_t *inbound);
+void rmc_intake_enter_port(rmc_inbound_t *inbound);
+
 /* Returns whether it has a ring. */
 bool rmc_intake_make_ring(rmc_inbound_t *inbound);
 

@@ -50,6 +50,27 @@ static rmc_port_t *group_port(const rmc_inbound_t *inbound)
     return inbound->relay != NULL ? &inbound->engine->ports[1] : inbound->peer->data_port;
 }
 
+void rmc_intake_enter_port(rmc_inbound_t *inbound)
+{
+    if (!inbound->receiving)
+        return;
+    rmc_receiver_restart(&inbound->receiver);
+    rmc_port_use_group(group_port(inbound), inbound->group, true);
+    inbound->peer->data_port->inbounds++;
+
+    /* The first acknowledgement gives the sender its credit. */
+    plan_ack(inbound);
+}
+
+void rmc_intake_leave_port(rmc_inbound_t *inbound)
+{
+    if (!inbound->receiving)
+        return;
+    set_active(inbound, false);
+    rmc_port_use_group(group_port(inbound), inbound->group, false);
+    inbound->peer->data_port->inbounds--;
+}
+
 int rmc_intake_start(rmc_inbound_t *inbound, const rmc_notice_t *offer)
 {
     rmc_peer_t *peer = inbound->peer;
@@ -61,18 +82,13 @@ int rmc_intake_start(rmc_inbound_t *inbound, const rmc_notice_t *offer)
 
     if (!yields && rmc_map_put(&peer->inbounds_by_stream, inbound->stream, inbound) != 0)
         return RMC_ENOMEM;
-    rmc_receiver_restart(&inbound->receiver);
     rmc_list_init(&inbound->pulls);
     inbound->receiving = true;
     inbound->group = offer->group;
     inbound->ack_timer.fire = on_ack_timer;
     inbound->idle_timer.fire = on_idle_timer;
-    rmc_port_use_group(group_port(inbound), inbound->group, true);
-    peer->data_port->inbounds++;
     peer->engine->packet_leases++;
-
-    /* The first acknowledgement gives the sender its credit. */
-    plan_ack(inbound);
+    rmc_intake_enter_port(inbound);
     return 0;
 }
 
@@ -82,15 +98,13 @@ void rmc_intake_stop(rmc_inbound_t *inbound)
     if (!inbound->receiving)
         return;
 
+    rmc_intake_leave_port(inbound);
     inbound->receiving = false;
     rmc_pulls_abandon(inbound);
-    set_active(inbound, false);
     rmc_map_remove(&peer->inbounds_by_stream, inbound->stream, inbound);
     rmc_list_remove(&inbound->in_acks);
     rmc_timer_cancel(&peer->engine->timers, &inbound->ack_timer);
     rmc_timer_cancel(&peer->engine->timers, &inbound->idle_timer);
-    rmc_port_use_group(group_port(inbound), inbound->group, false);
-    peer->data_port->inbounds--;
     peer->engine->packet_leases--;
 }
 
@@ -219,7 +233,8 @@ static rmc_inbound_t *find_overhearing(const rmc_packet_t *packet, rmc_arrival_t
     if (relay == NULL || !relay->inbound->receiving || group_port(relay->inbound) != packet->port ||
         (arrival->flags & RMC_DATA_PULL))
         return NULL;
-    arrival->overheard = relay->inbound->peer != packet->peer;
+    arrival->overheard =
+        relay->inbound->peer != packet->peer || packet->peer->data_port != packet->port;
     /* The sender goes on multicasting only if one of its own heads has heard. */
     if (!arrival->overheard || !(arrival->flags & RMC_DATA_SAMPLE))
         relay->overheard_ns = engine->now_ns;

@@ -1,6 +1,7 @@
-/* Long ranges that the sender only announces: this node reads them from the sender's log straight
- * into its own ring, several at a time, and the usual acknowledgement confirms them. A read that
- * fails leaves a gap, which is repaired in datagrams. */
+/* Long ranges that the sender only announces: this node reads them by RDMA straight into its own
+ * ring, several at a time, and the usual acknowledgement confirms them. With a key, it reads them
+ * sealed and opens them in place. A read that cannot be made, fails or is not authentic leaves a
+ * gap, which is repaired in datagrams. */
 #ifndef RMC_ENGINE_RECEIVING_PULL_H
 #define RMC_ENGINE_RECEIVING_PULL_H
 

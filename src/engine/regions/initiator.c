@@ -92,12 +92,15 @@ static void on_transfer(rmc_transfer_t *transfer, int status)
         return;
     }
     access->grant = NULL;
-    if (status == 0 && (access->errand.letter.flags & RMC_DOORBELL)) {
+    if (status != 0) {
+        /* The fabric has failed, so the access goes by letter instead. */
+        rmc_courier_add(courier, &access->errand);
+    } else if (access->errand.letter.flags & RMC_DOORBELL) {
         /* A letter whose bytes are all behind it only rings. */
         access->errand.letter.at = access->errand.letter.size;
         rmc_courier_add(courier, &access->errand);
     } else {
-        finish(access, status);
+        finish(access, 0);
     }
     grant->transfers--;
     return_if_unused(courier, grant);
@@ -114,6 +117,7 @@ static bool start_transfer(access_t *access)
     grant_t *grant = rmc_map_get(&access->courier->grants, letter->key);
 
     if (grant == NULL || grant->recalled || letter->size == 0 ||
+        !rmc_port_allows_rma(peer->data_port) ||
         rmc_access_check(grant->size, grant->rights, letter, wanted->is_put ? RMC_WRITE : RMC_READ))
         return false;
     access->transfer = (rmc_transfer_t){
@@ -180,7 +184,8 @@ int rmc_regions_start(rmc_regions_t *regions, const rmc_access_request_t *reques
 
 static void on_grant(rmc_courier_t *courier, const rmc_letter_t *letter)
 {
-    if (!rmc_port_pulls(courier->peer->data_port) || courier->grants.count >= RMC_REGIONS_MAX ||
+    if (!rmc_port_allows_rma(courier->peer->data_port) ||
+        courier->grants.count >= RMC_REGIONS_MAX ||
         rmc_map_get(&courier->grants, letter->key) != NULL)
         return;
     grant_t *grant = malloc(sizeof *grant);

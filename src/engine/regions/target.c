@@ -88,12 +88,13 @@ static void grant(rmc_courier_t *courier, rmc_region_t *region)
     unsigned rights = ((region->rights & RMC_READ) ? RMC_PEERS_READ : 0U) |
                       ((region->rights & RMC_WRITE) ? RMC_PEERS_WRITE : 0U);
 
-    if (!rmc_port_pulls(port) || region->size == 0 || rmc_map_get(&courier->granted, region->key))
+    if (!rmc_port_allows_rma(port) || region->size == 0 ||
+        rmc_map_get(&courier->granted, region->key))
         return;
     if (region->port == NULL) {
         region->port = port;
-        port->transport->pull->expose(port->transport, region->bytes, region->size, rights,
-                                      &region->exposure, &region->remote);
+        rmc_port_expose(port, region->bytes, region->size, rights, &region->exposure,
+                        &region->remote);
     }
     if (region->exposure == NULL || rmc_map_put(&courier->granted, region->key, region) != 0)
         return;

@@ -31,7 +31,8 @@ static uint32_t payload_size(const rmc_flow_t *flow)
 /* An observer's bytes may be overwritten at any time, so it is only ever sent copies. */
 static bool is_pulled(const rmc_reader_t *reader)
 {
-    return rmc_port_pulls(reader->peer->data_port) && !reader->observer && reader->branch == NULL;
+    return reader->peer->data_port->transport->pull != NULL && !reader->observer &&
+           reader->branch == NULL;
 }
 
 static rmc_codec_t begin_datagram(const rmc_flow_t *flow, const rmc_batch_t *batch, uint8_t *bytes,
@@ -104,16 +105,29 @@ void rmc_flow_watch(rmc_reader_t *reader)
     rmc_engine_arm(engine, &reader->flow->timer, path->expect_ns);
 }
 
+static bool is_exclusive(const rmc_reader_t *reader, const rmc_port_t *port)
+{
+    return reader->observer || reader->outbound->direct || port->transport->local;
+}
+
+uint8_t rmc_flow_group_for(const rmc_reader_t *reader, const rmc_port_t *port)
+{
+    const rmc_outbound_t *outbound = reader->outbound;
+    /* Only one flow of a stream may multicast, and in a tree that is the sender's to its branches.
+     */
+    bool multicasts = !is_exclusive(reader, port) && port->transport->multicast &&
+                      outbound->relay == NULL &&
+                      (reader->branch != NULL) == (outbound->engine->tree != NULL);
+
+    return multicasts ? outbound->group : RMC_GROUP_JOB;
+}
+
 static rmc_flow_t *find_or_create(rmc_reader_t *reader, uint64_t position)
 {
     rmc_outbound_t *outbound = reader->outbound;
     rmc_port_t *port = reader->peer->data_port;
-    bool exclusive = reader->observer || outbound->direct || port->transport->local;
+    bool exclusive = is_exclusive(reader, port);
     bool branched = reader->branch != NULL;
-    /* Only one flow of a stream may multicast, and in a tree that is the sender's to its branches.
-     */
-    bool multicasts = !exclusive && port->transport->multicast && outbound->relay == NULL &&
-                      branched == (outbound->engine->tree != NULL);
 
     RMC_LIST_EACH (rmc_flow_t, flow, &outbound->flows, in_outbound) {
         if (flow->port == port && !flow->exclusive && !exclusive && flow->branched == branched)
@@ -128,7 +142,7 @@ static rmc_flow_t *find_or_create(rmc_reader_t *reader, uint64_t position)
         .exclusive = exclusive,
         .pulled = is_pulled(reader),
         .branched = branched,
-        .group = multicasts ? outbound->group : RMC_GROUP_JOB,
+        .group = rmc_flow_group_for(reader, port),
         .timer.fire = on_timer,
     };
     rmc_sender_init(&flow->sender, position);
@@ -137,19 +151,48 @@ static rmc_flow_t *find_or_create(rmc_reader_t *reader, uint64_t position)
     return flow;
 }
 
-int rmc_flow_join(rmc_reader_t *reader, uint64_t position)
+static rmc_flow_t *prepare_flow(rmc_reader_t *reader, uint64_t position)
+{
+    return rmc_port_reserve_targets(reader->peer->data_port, reader->outbound->reader_count + 2) ==
+                   0
+               ? find_or_create(reader, position)
+               : NULL;
+}
+
+static void add_path(rmc_flow_t *flow, rmc_reader_t *reader, uint64_t position)
 {
     rmc_peer_t *peer = reader->peer;
 
-    if (rmc_port_reserve_targets(peer->data_port, reader->outbound->reader_count + 2) != 0 ||
-        (reader->flow = find_or_create(reader, position)) == NULL)
-        return RMC_ENOMEM;
-    rmc_sender_add(&reader->flow->sender, &reader->path, position, peer->link.rtt);
+    reader->flow = flow;
+    rmc_sender_add(&flow->sender, &reader->path, position, peer->link.rtt);
     reader->path.expect_ns = peer->engine->now_ns + rmc_link_patience_ns(&peer->link, 0);
-    rmc_engine_arm(peer->engine, &reader->flow->timer, reader->path.expect_ns);
+    rmc_engine_arm(peer->engine, &flow->timer, reader->path.expect_ns);
     peer->engine->packet_leases++;
-    if (reader->flow->pulled)
+    /* A sealed range that has been overwritten fails to open, so only a log needs guarding. */
+    if (flow->pulled && !flow->port->sealed && reader->backing == NULL)
         reader->backing = rmc_backing_ref(reader->outbound->backing);
+}
+
+int rmc_flow_join(rmc_reader_t *reader, uint64_t position)
+{
+    rmc_flow_t *flow = prepare_flow(reader, position);
+    if (flow == NULL)
+        return RMC_ENOMEM;
+    add_path(flow, reader, position);
+    return 0;
+}
+
+int rmc_flow_rejoin(rmc_reader_t *reader)
+{
+    uint64_t position = reader->path.received;
+
+    if (reader->flow->port == reader->peer->data_port)
+        return 0;
+    rmc_flow_t *flow = prepare_flow(reader, position);
+    if (flow == NULL)
+        return RMC_ENOMEM;
+    rmc_flow_leave(reader);
+    add_path(flow, reader, position);
     return 0;
 }
 
@@ -196,7 +239,8 @@ void rmc_flow_on_ack(rmc_reader_t *reader, const rmc_ack_t *ack, uint64_t arrive
     claimed.released = rmc_min(claimed.released, path->received);
     rmc_reader_advance(reader, &claimed);
     path->room = reader->progress.released + flow->outbound->log->ring.size;
-    check_black_hole(reader->peer, path);
+    if (flow->port == reader->peer->port)
+        check_black_hole(reader->peer, path);
     for (rmc_backing_t *old;
          (old = reader->backing) != NULL && old->next != NULL && path->received >= old->end;) {
         reader->backing = rmc_backing_ref(old->next);
@@ -263,32 +307,43 @@ RMC_FLATTEN static void encode(const rmc_flow_t *flow, rmc_batch_t *batch, uint3
     port->batch_size = (size_t)(at - port->batch);
 }
 
-static void announce(const rmc_flow_t *flow, const rmc_batch_t *batch)
+/* Puts in the port a datagram that says where in `source` the batch's range can be read. */
+static void announce(const rmc_flow_t *flow, const rmc_batch_t *batch, const rmc_backing_t *source)
 {
     rmc_port_t *port = flow->port;
-    const rmc_backing_t *backing = flow->outbound->backing;
-    rmc_pull_t pull = {.size = (uint32_t)(batch->end - batch->start), .remote = backing->remote};
+    uint8_t *range = rmc_ring_at(&source->ring, batch->start);
+    rmc_pull_t pull = {.size = (uint32_t)(batch->end - batch->start), .remote = source->remote};
     rmc_codec_t codec =
         begin_datagram(flow, batch, port->batch, port->mtu,
                        &(rmc_data_t){.position = batch->start, .number = batch->number});
 
-    pull.remote.address +=
-        (uint64_t)(rmc_ring_at(&backing->ring, batch->start) - backing->ring.bytes);
+    pull.remote.address += (uint64_t)(range - source->ring.bytes);
     rmc_codec_pull(&codec, &pull);
-    port->batch_size = port->segment = (size_t)(codec.at - port->batch);
+    if (port->sealed) {
+        rmc_port_seal_range(port, rmc_ring_at(&flow->outbound->log->ring, batch->start), pull.size,
+                            range, codec.at);
+        codec.at += RMC_SEAL_OVERHEAD;
+    }
+    port->batch_size = port->segment =
+        rmc_port_seal(port, RMC_LANE_DATA, port->batch, (size_t)(codec.at - port->batch));
 }
 
-/* Exposing a log pins all of it, so that waits until there is something long to send. */
-static void allow_pulls(const rmc_flow_t *flow, rmc_supply_t *supply)
+/* Returns the ring that the next range would be read from, or NULL if it must go in datagrams.
+ * Exposing a ring pins all of it, so that waits until there is something long to send. */
+static const rmc_backing_t *allow_pulls(const rmc_flow_t *flow, rmc_supply_t *supply)
 {
     const rmc_transport_t *transport = flow->port->transport;
-    rmc_backing_t *backing = flow->outbound->backing;
 
-    if (flow->pulled && rmc_excess(supply->tail, flow->sender.sent) >= transport->pull_least &&
-        rmc_backing_expose(backing, flow->port, RMC_PEERS_READ) == 0) {
+    if (!flow->pulled || rmc_excess(supply->tail, flow->sender.sent) < transport->pull_least)
+        return NULL;
+    const rmc_backing_t *source = rmc_backing_for_reads(flow->outbound->backing, flow->port);
+    if (source != NULL) {
         supply->pull_least = transport->pull_least;
-        supply->pull_most = (uint32_t)rmc_min(transport->pull_most, backing->ring.size / 4);
+        supply->pull_most =
+            (uint32_t)rmc_min(rmc_min(transport->pull_most, source->ring.size / 4),
+                              rmc_ring_until_wrap(&source->ring, flow->sender.sent));
     }
+    return source;
 }
 
 static void count_batch(rmc_counters_t *counts, const rmc_batch_t *batch)
@@ -313,15 +368,15 @@ static bool stage(rmc_flow_t *flow)
     rmc_batch_t batch;
     uint64_t retry_ns;
 
-    allow_pulls(flow, &supply);
+    const rmc_backing_t *source = allow_pulls(flow, &supply);
     if (!rmc_sender_next(&flow->sender, &supply, engine->now_ns, &batch, &retry_ns)) {
         rmc_engine_arm(engine, &flow->timer, retry_ns);
         return false;
     }
     engine->staged_ns = engine->now_ns;
     rmc_flow_mark_sample(flow, &batch);
-    if (batch.flags & RMC_DATA_PULL)
-        announce(flow, &batch);
+    if (source != NULL && (batch.flags & RMC_DATA_PULL))
+        announce(flow, &batch, source);
     else
         encode(flow, &batch, supply.payload);
     rmc_flow_address(flow, &batch);

@@ -28,6 +28,12 @@ static inline rmc_reader_t *rmc_path_reader(const rmc_path_t *path)
 int rmc_flow_join(rmc_reader_t *reader, uint64_t position);
 void rmc_flow_leave(rmc_reader_t *reader);
 
+/* Moves the reader to a flow on its peer's present `data_port`. A failure leaves it where it is. */
+int rmc_flow_rejoin(rmc_reader_t *reader);
+
+/* The multicast group that would carry the reader's stream on `port`; RMC_GROUP_JOB for none. */
+uint8_t rmc_flow_group_for(const rmc_reader_t *reader, const rmc_port_t *port);
+
 /* It may have something to send. */
 static inline void rmc_flow_wake(rmc_flow_t *flow)
 {

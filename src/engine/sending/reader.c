@@ -121,7 +121,7 @@ rmc_reader_t *rmc_reader_offer(rmc_outbound_t *outbound, rmc_peer_t *peer, uint3
         .mark = admission->start,
         .live_seq = admission->live_seq,
         .log_size = outbound->log->ring.size,
-        .group = reader->flow != NULL ? reader->flow->group : RMC_GROUP_JOB,
+        .group = rmc_flow_group_for(reader, peer->port),
         .handle = reader->cursor != NULL ? outbound->backing->ring.handle : 0,
     };
     rmc_peer_tell(peer, &offer);
