@@ -32,7 +32,7 @@ static int split_seconds(double seconds, struct timespec *time)
     time_t whole = (time_t)seconds;
     if ((double)whole > seconds)
         whole--;
-    long half_ns = (long)((seconds - (double)whole) * 2 * NS_PER_SECOND);
+    long half_ns = (long)((seconds - (double)whole) * 2 * (double)NS_PER_SECOND);
     long ns = (half_ns + 1) / 2;
     *time = (struct timespec){.tv_sec = whole + ns / NS_PER_SECOND, .tv_nsec = ns % NS_PER_SECOND};
     return 0;
