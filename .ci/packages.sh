@@ -7,7 +7,7 @@ package_packages=(python3 lowdown dpkg-dev file)
 test_packages=("${package_packages[@]}" g++ clang git mandoc bsdutils
     libcriterion-dev python3-cbor2 iproute2 nftables spin tshark)
 launcher_packages=(openmpi-bin libopenmpi-dev mpich libmpich-dev slurmctld slurmd slurm-client)
-lint_packages=(clang libclang-rt-dev clang-format clang-tidy shellcheck)
+lint_packages=(clang libclang-rt-dev clang-format clang-tidy shellcheck flake8 mypy)
 aarch64_packages=(gcc-aarch64-linux-gnu qemu-user)
 fuzz_packages=(clang libclang-rt-dev)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import harness
 import report
 
-TRANSPORTS = {
+TRANSPORTS: dict[str, dict[str, str]] = {
     "shm": {"ONE_HOST": "1"},
     "udp": {},
     "sealed": {"SEALED": "1"},

@@ -7,7 +7,7 @@ from pathlib import Path
 import harness
 import report
 
-PLACES = {"host": {"ONE_HOST": "1"}, "net": {}, "wire": {"SPLIT": "1"}}
+PLACES: dict[str, dict[str, str]] = {"host": {"ONE_HOST": "1"}, "net": {}, "wire": {"SPLIT": "1"}}
 SIZES = {32: "32 B", 1024: "1 KiB", 65536: "64 KiB", 1000000: "1 MB"}
 LIBRARIES = {"aeron": "Aeron", "zenoh": "Zenoh", "zeromq": "ZeroMQ", "mpi": "Open MPI"}
 

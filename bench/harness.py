@@ -16,7 +16,7 @@ HOSTS = Path(__file__).resolve().with_name("hosts.sh")
 
 @dataclass
 class Case:
-    """One figure. `environment` is for hosts.sh and the program; `figure` is a key in its output."""
+    """One figure. `environment` is for hosts.sh and the program; `figure` is an output key."""
 
     row: str
     column: str
@@ -30,7 +30,7 @@ class Case:
 def parser(description: str) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("build", type=Path, help="the build folder")
-    result.add_argument("--only", default="", type=re.compile, metavar="REGEX",
+    result.add_argument("--only", default="", type=lambda text: re.compile(text), metavar="REGEX",
                         help='measure the cases whose "ROW: COLUMN" matches')
     result.add_argument("--runs", type=int, default=3, help="of each case, for the median")
     result.add_argument("--seconds", type=float, default=0.5, help="for each run")
@@ -73,7 +73,7 @@ def measure(cases: list[Case], options: argparse.Namespace) -> dict[str, Any]:
             variants.append(round(statistics.median(values), 3))
 
     kept = options.output is not None and options.output.exists()
-    results = json.loads(options.output.read_text()) if kept else {"rows": {}}
+    results: dict[str, Any] = json.loads(options.output.read_text()) if kept else {"rows": {}}
     results["hardware"] = hardware()
     for (row, column, figure), variants in medians.items():
         best = min if figure.endswith("_us") else max

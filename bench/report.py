@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Print the JSON of compare.py or breadth.py as a Markdown table, or that of compare.py as a chart."""
+"""Print the JSON of compare.py or breadth.py as a Markdown table, or the former as a chart."""
 import argparse
 import json
 from html import escape
@@ -20,10 +20,10 @@ def number(value: float | None) -> str:
 
 
 def best_library(row: dict[str, Any]) -> tuple[str, float] | None:
-    others = [(name, value) for name, value in row["values"].items()
-              if name not in ("rmcast", "limit") and value]
-    best = min if row["figure"].endswith("_us") else max
-    return best(others, key=lambda other: other[1], default=None)
+    others: list[tuple[str, float]] = [(name, value) for name, value in row["values"].items()
+                                       if name not in ("rmcast", "limit") and value]
+    others.sort(key=lambda other: other[1], reverse=not row["figure"].endswith("_us"))
+    return others[0] if others else None
 
 
 def ratios(row: dict[str, Any]) -> list[str]:
@@ -62,7 +62,8 @@ def chart(results: dict[str, Any]) -> str:
         return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(words)}</text>'
 
     def bar(y: int, name: str, share: float, colour: str) -> str:
-        return (f'<rect x="{left}" y="{y}" width="{share * scale:.1f}" height="11" fill="{colour}"/>'
+        return (f'<rect x="{left}" y="{y}" width="{share * scale:.1f}" height="11" '
+                f'fill="{colour}"/>'
                 + text(left + share * scale + 5, y + 10, f"{name} {share:.0%}"))
 
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + width + 110}" '

@@ -13,11 +13,13 @@ NOTICE = "<!-- Made from the headers by ./dev docs. -->\n"
 
 # A comment that starts a line, a directive, or a declaration up to its unindented end.
 PIECE = re.compile(
-    r"^/\*(?P<comment>.*?)\*/\n|^(?P<code>#(?:[^\n]*\\\n)*[^\n]*|\w[^\n]*(?:\n+[ {}][^\n]*)*)\n|^\n",
+    r"^/\*(?P<comment>.*?)\*/\n"
+    r"|^(?P<code>#(?:[^\n]*\\\n)*[^\n]*|\w[^\n]*(?:\n+[ {}][^\n]*)*)\n|^\n",
     re.M | re.S,
 )
 FRAMING = re.compile(
-    r"^#ifdef __cplusplus\n.*?^#endif\n|^#(?:include|ifndef|endif|define RMCAST_)[^\n]*\n", re.M | re.S
+    r"^#ifdef __cplusplus\n.*?^#endif\n|^#(?:include|ifndef|endif|define RMCAST_)[^\n]*\n",
+    re.M | re.S,
 )
 FUNCTION = re.compile(r"^(?:RMC_API|static inline) [^(;]*?(\w+)\(", re.M)
 TYPE = re.compile(r"^\} (\w+);|^typedef [^(;{]*\(\*(\w+)\)|^typedef [^(;{]*?(\w+);", re.M)
@@ -97,7 +99,8 @@ def render(header: Header) -> str:
 def render_index(headers: list[Header]) -> str:
     overview = next(header for header in headers if header.name == "rmcast")
     rows = [
-        f"| [{h.name}.h]({h.name}.md) | {mark_up(h.summary)} | {' '.join(f'`{f}`' for f in h.functions)} |\n"
+        f"| [{h.name}.h]({h.name}.md) | {mark_up(h.summary)} "
+        f"| {' '.join(f'`{f}`' for f in h.functions)} |\n"
         for h in headers
         if h is not overview
     ]

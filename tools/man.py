@@ -70,11 +70,13 @@ def command_page(name: str, summary: str, text: str) -> Page:
 
 def header_page(header: api.Header, others: list[api.Header]) -> Page:
     body = api.render(header).split("\n", 1)[1]
-    synopsis = "```\n#include <rmcast/rmcast.h>\n```\n\nBuild with `pkg-config --cflags --libs rmcast`."
+    synopsis = ("```\n#include <rmcast/rmcast.h>\n```\n\n"
+                "Build with `pkg-config --cflags --libs rmcast`.")
     if header.name != "rmcast":
         name, related = f"rmcast-{header.name}", ["rmcast"]
     else:
-        name, related = "rmcast", [f"rmcast-{other.name}" for other in others if other is not header]
+        name = "rmcast"
+        related = [f"rmcast-{other.name}" for other in others if other is not header]
     see = "".join(f"**{page}**(3), " for page in related) + "**rmcast-guide**(7)"
     body = f"## Synopsis\n\n{synopsis}\n\n## Description\n{body}\n## See also\n\n{see}\n"
     return Page(name, 3, header.summary.removeprefix("rmcast: ").rstrip("."), body)

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
-import manual
-from manual import ROOT
+import manual  # noqa: E402
+from manual import ROOT  # noqa: E402
 
 BUILD = Path(sys.argv[1])
 RMCAST = str(BUILD / "rmcast")
@@ -53,7 +53,8 @@ def table_of_commands() -> Iterator[str]:
 
 def table_of_events() -> Iterator[str]:
     page = (ROOT / "docs/guide.md").read_text()
-    for kind in re.findall(r"^    RMC_EVENT_(\w+),", (ROOT / "include/rmcast/event.h").read_text(), re.M):
+    header = (ROOT / "include/rmcast/event.h").read_text()
+    for kind in re.findall(r"^    RMC_EVENT_(\w+),", header, re.M):
         if f"`{kind}`" not in page:
             yield f"guide.md: the table of events lacks {kind}"
 
@@ -72,7 +73,8 @@ def names() -> Iterator[str]:
     for name in re.findall(r"^    X\((\w+), \w+, RMC_TYPE_", code, re.M):
         known |= {f"rmc_{un}pack_{name}{array}" for un in ("", "un") for array in ("", "_array")}
     for page in manual.pages():
-        for name in set(re.findall(r"\b(?:rmc_[a-z0-9_]+|RMC(?:AST)?_[A-Z0-9_]+)\b(?!\*)", page.read_text())):
+        names = re.findall(r"\b(?:rmc_[a-z0-9_]+|RMC(?:AST)?_[A-Z0-9_]+)\b(?!\*)", page.read_text())
+        for name in set(names):
             if name not in known and not name.endswith("_"):
                 yield f"{page.name}: the code has no {name}"
 
@@ -81,7 +83,8 @@ def command_lines() -> Iterator[str]:
     """The command reads its options, and refuses any that are wrong, before it heeds --help."""
     commands = manual.commands([RMCAST])
     texts = [block.code for block in BLOCKS if block.language == "sh"]
-    texts += [manual.help_text([RMCAST], c).split("Examples:")[1].split("Options:")[0] for c in commands]
+    texts += [manual.help_text([RMCAST], c).split("Examples:")[1].split("Options:")[0]
+              for c in commands]
     for line in re.findall(r"(?:^|[\s/])rmcast ([a-z][^\n|<>#&;\\]*)", "\n".join(texts)):
         command, *words = shlex.split(line.replace("$(", "").replace(")", ""))
         if problem := refusal(RMCAST, command, "--help", *words):
