@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -55,17 +57,23 @@ void *rmc_memfd_map(int fd, size_t size)
     return bytes;
 }
 
-int rmc_ring_map(int fd, bool writable, rmc_ring_t *ring)
+int rmc_memfd_reopen(int fd)
+{
+    char path[48];
+    snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+int rmc_ring_map(int fd, uint64_t offset, bool writable, rmc_ring_t *ring)
 {
     size_t size = ring->size;
     int rights = PROT_READ | (writable ? PROT_WRITE : 0);
 
     /* The first call claims room for both copies, and the second lays the second copy over it. */
-    uint8_t *bytes = mmap(NULL, 2 * size, rights, MAP_SHARED, fd, (off_t)ring->handle);
+    uint8_t *bytes = mmap(NULL, 2 * size, rights, MAP_SHARED, fd, (off_t)offset);
     if (bytes == MAP_FAILED)
         return errno == ENOMEM ? RMC_ENOMEM : RMC_EPROTO;
-    if (mmap(bytes + size, size, rights, MAP_SHARED | MAP_FIXED, fd, (off_t)ring->handle) ==
-        MAP_FAILED) {
+    if (mmap(bytes + size, size, rights, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) == MAP_FAILED) {
         munmap(bytes, 2 * size);
         return RMC_ENOMEM;
     }
@@ -79,13 +87,95 @@ void rmc_ring_unmap(const rmc_ring_t *ring)
     munmap(ring->bytes, 2 * ring->size);
 }
 
+static const rmc_segment_t free_slot = {.read_fd = -1, .write_fd = -1};
+
+static void close_segment(rmc_segment_t *segment)
+{
+    rmc_close(&segment->read_fd);
+    rmc_close(&segment->write_fd);
+    *segment = free_slot;
+}
+
+rmc_segment_t *rmc_segments_find(const rmc_segments_t *segments, uint64_t number)
+{
+    for (uint32_t slot = 0; number > 0 && slot < segments->count; slot++) {
+        if (segments->slots[slot].number == number)
+            return &segments->slots[slot];
+    }
+    return NULL;
+}
+
+rmc_segment_t *rmc_segments_clear_slot(rmc_segments_t *segments, uint64_t slot)
+{
+    if (slot >= segments->count) {
+        rmc_segment_t *slots =
+            slot < RMC_SEGMENTS_MAX ? realloc(segments->slots, (slot + 1) * sizeof *slots) : NULL;
+        if (slots == NULL)
+            return NULL;
+        segments->slots = slots;
+        while (segments->count <= slot)
+            slots[segments->count++] = free_slot;
+    }
+    close_segment(&segments->slots[slot]);
+    return &segments->slots[slot];
+}
+
+void rmc_segments_fini(rmc_segments_t *segments)
+{
+    for (uint32_t slot = 0; slot < segments->count; slot++)
+        close_segment(&segments->slots[slot]);
+    free(segments->slots);
+    *segments = (rmc_segments_t){0};
+}
+
+static int create_segment_file(uint64_t size)
+{
+    int fd = rmc_memfd_create("rmcast-logs", size);
+    /* Peers get a read-only descriptor, and this keeps other users from reopening it to write. */
+    if (fd >= 0 && fchmod(fd, S_IRUSR) != 0)
+        rmc_close(&fd);
+    return fd;
+}
+
+static void close_if_unused(const rmc_arena_t *arena, rmc_segment_t *segment)
+{
+    if (segment != NULL && segment->rings == 0 && segment->number != arena->newest)
+        close_segment(segment);
+}
+
+static bool add_segment(rmc_arena_t *arena)
+{
+    uint32_t slot = 0;
+    while (slot < arena->later.count && arena->later.slots[slot].number != 0)
+        slot++;
+
+    rmc_segment_t *segment = rmc_segments_clear_slot(&arena->later, slot);
+    if (segment == NULL)
+        return false;
+    if ((segment->write_fd = create_segment_file(arena->size)) < 0 ||
+        (segment->read_fd = rmc_memfd_reopen(segment->write_fd)) < 0) {
+        close_segment(segment);
+        return false;
+    }
+    segment->number = ++arena->newest;
+    arena->used = 0;
+    close_if_unused(arena, rmc_segments_find(&arena->later, arena->newest - 1));
+    return true;
+}
+
 static int create(rmc_memory_t *memory, uint64_t size, rmc_ring_t *ring)
 {
     rmc_arena_t *arena = RMC_OWNER(memory, rmc_arena_t, memory);
-    rmc_ring_t fresh = {.size = size, .handle = arena->used};
-
-    if (size > arena->size - arena->used || rmc_ring_map(arena->fd, true, &fresh) != 0)
+    if (size > arena->size || (size > arena->size - arena->used && !add_segment(arena)))
         return RMC_ENOMEM;
+
+    rmc_segment_t *segment = rmc_segments_find(&arena->later, arena->newest);
+    rmc_ring_t fresh = {.size = size, .handle = arena->newest * arena->size + arena->used};
+    if (rmc_ring_map(segment != NULL ? segment->write_fd : arena->fd, arena->used, true, &fresh) !=
+        0)
+        return RMC_ENOMEM;
+    if (segment != NULL)
+        segment->rings++;
     arena->used += size;
     *ring = fresh;
     return 0;
@@ -93,14 +183,23 @@ static int create(rmc_memory_t *memory, uint64_t size, rmc_ring_t *ring)
 
 static void clear(rmc_memory_t *memory, const rmc_ring_t *ring)
 {
-    fallocate(RMC_OWNER(memory, rmc_arena_t, memory)->fd,
-              FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)ring->handle, (off_t)ring->size);
+    const rmc_arena_t *arena = RMC_OWNER(memory, rmc_arena_t, memory);
+    const rmc_segment_t *segment = rmc_segments_find(&arena->later, ring->handle / arena->size);
+
+    fallocate(segment != NULL ? segment->write_fd : arena->fd,
+              FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)(ring->handle % arena->size),
+              (off_t)ring->size);
 }
 
 static void destroy(rmc_memory_t *memory, const rmc_ring_t *ring)
 {
-    (void)memory;
+    rmc_arena_t *arena = RMC_OWNER(memory, rmc_arena_t, memory);
+    rmc_segment_t *segment = rmc_segments_find(&arena->later, ring->handle / arena->size);
+
     rmc_ring_unmap(ring);
+    if (segment != NULL)
+        segment->rings--;
+    close_if_unused(arena, segment);
 }
 
 int rmc_arena_init(rmc_arena_t *arena)
@@ -109,12 +208,12 @@ int rmc_arena_init(rmc_arena_t *arena)
         .memory = {.create = create, .clear = clear, .destroy = destroy},
         .size = rmc_min(ARENA_SIZE, file_size_limit()),
     };
-    arena->fd = rmc_memfd_create("rmcast-logs", arena->size);
-    /* Peers get a read-only descriptor, and this keeps other users from reopening it to write. */
-    return arena->fd < 0 ? -1 : fchmod(arena->fd, S_IRUSR);
+    arena->fd = create_segment_file(arena->size);
+    return arena->fd < 0 ? -1 : 0;
 }
 
 void rmc_arena_fini(rmc_arena_t *arena)
 {
     rmc_close(&arena->fd);
+    rmc_segments_fini(&arena->later);
 }

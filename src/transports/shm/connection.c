@@ -3,6 +3,7 @@
 #include "transports/os.h"
 #include "transports/shm/booths.h"
 #include "transports/shm/greeting.h"
+#include "transports/shm/segments.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -51,6 +52,7 @@ void rmc_connection_destroy(rmc_connection_t *connection)
     hang_up(connection);
     rmc_close(&connection->desk_fd);
     rmc_close(&connection->their_arena_fd);
+    rmc_segments_fini(&connection->their_segments);
     unmap(connection->desk, sizeof(rmc_desk_t));
     unmap(connection->their_desk, sizeof(rmc_desk_t));
     unmap(connection->their_door, sizeof(rmc_door_t));
@@ -138,7 +140,7 @@ static bool read_packets(rmc_connection_t *connection, int most)
                                .arrived_ns = rmc_clock_ns(CLOCK_MONOTONIC)};
 
     for (int i = 0; i < most; i++) {
-        ssize_t size = recv(connection->socket.fd, shm->inbox, RMC_SHM_MTU, 0);
+        ssize_t size = rmc_segments_receive_packet(connection);
         /* A reset comes ahead of what the peer sent before it. */
         if (size < 0 && errno == ECONNRESET)
             continue;

@@ -32,6 +32,8 @@ typedef struct rmc_connection {
     rmc_door_t *their_door;
     int their_arena_fd;
     uint64_t their_arena_size;
+    rmc_segments_t their_segments;
+    uint64_t last_segment_sent;
 } rmc_connection_t;
 
 /* These take `fd`, even if they fail. */

@@ -3,6 +3,7 @@
 #include "transports/os.h"
 #include "transports/shm/connection.h"
 #include "transports/shm/folder.h"
+#include "transports/shm/segments.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -72,7 +73,9 @@ static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel
     /* The engine greets a contact until it answers, which drives each step of set-up. */
     if (connection->desk_fd >= 0 || !connection->greeted)
         rmc_connection_retry(connection);
-    while (connection->greeted && connection->open && taken < parcel->size) {
+    if (!connection->greeted || !connection->open || !rmc_segments_send(connection))
+        return 0;
+    while (taken < parcel->size) {
         size_t size = rmc_min(parcel->segment, parcel->size - taken);
         if (send(connection->send_fd, parcel->bytes + taken, size, MSG_NOSIGNAL) < 0)
             break;
@@ -102,11 +105,7 @@ static rmc_cursor_t *cursor(rmc_transport_t *transport, const rmc_address_t *pee
 
 static int map(rmc_transport_t *transport, const rmc_address_t *peer, rmc_ring_t *ring)
 {
-    const rmc_connection_t *connection = connection_at(transport, peer);
-
-    if (ring->size > rmc_excess(connection->their_arena_size, ring->handle))
-        return RMC_EPROTO;
-    return rmc_ring_map(connection->their_arena_fd, false, ring);
+    return rmc_segments_map(connection_at(transport, peer), ring);
 }
 
 static void unmap(rmc_transport_t *transport, const rmc_ring_t *ring)
@@ -176,10 +175,8 @@ static int open_parts(rmc_shm_t *shm, const rmc_shm_opts_t *opts, rmc_error_t *e
 {
     char door_name[250]; /* the most that memfd_create takes */
     snprintf(door_name, sizeof door_name, RMC_DOOR_PREFIX "%s", opts->observer ? "" : opts->job);
-    char path[48];
-    snprintf(path, sizeof path, "/proc/thread-self/fd/%d", opts->arena->fd);
 
-    if ((shm->arena_fd = open(path, O_RDONLY | O_CLOEXEC)) < 0)
+    if ((shm->arena_fd = rmc_memfd_reopen(opts->arena->fd)) < 0)
         return rmc_fail_errno(error, "cannot reopen shared memory through /proc");
     if ((shm->inbox = malloc(RMC_SHM_MTU)) == NULL ||
         (shm->door_fd = rmc_memfd_create(door_name, sizeof *shm->door)) < 0 ||
@@ -220,6 +217,7 @@ int rmc_shm_create(const rmc_shm_opts_t *opts, rmc_shm_t **out, rmc_error_t *err
         .job_hash = rmc_hash_text(opts->job),
         .user = geteuid(),
         .settings = opts->settings,
+        .arena = opts->arena,
         .arena_fd = -1,
         .door_fd = -1,
         .timer = {-1, on_timer},

@@ -24,7 +24,8 @@ typedef struct rmc_shm {
     const rmc_shm_settings_t *settings;
 
     /* What every peer is given. */
-    int arena_fd; /* read-only */
+    const rmc_arena_t *arena;
+    int arena_fd; /* of its first segment, read-only */
     int door_fd;
     rmc_door_t *door;
 
@@ -45,7 +46,7 @@ typedef struct rmc_shm {
 typedef struct rmc_shm_opts {
     rmc_poller_t *poller;
     const rmc_arena_t *arena;
-    const rmc_shm_settings_t *settings; /* must outlive the transport */
+    const rmc_shm_settings_t *settings; /* this and the arena must outlive the transport */
     const char *job;
     uint32_t rank;
     bool observer;

@@ -1,0 +1,110 @@
+#include "transports/shm/segments.h"
+
+#include "transports/os.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+/* The segment replaces whichever had that slot before. */
+typedef struct announcement {
+    uint64_t slot;
+    uint64_t number;
+} announcement_t;
+
+typedef union control {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+} control_t;
+
+/* The oldest segment in use whose number is above `number`, or NULL. */
+static const rmc_segment_t *find_after(const rmc_segments_t *segments, uint64_t number)
+{
+    const rmc_segment_t *found = NULL;
+
+    for (uint32_t slot = 0; slot < segments->count; slot++) {
+        const rmc_segment_t *segment = &segments->slots[slot];
+        if (segment->number > number && (found == NULL || segment->number < found->number))
+            found = segment;
+    }
+    return found;
+}
+
+bool rmc_segments_send(rmc_connection_t *connection)
+{
+    const rmc_segments_t *segments = &connection->shm->arena->later;
+
+    for (const rmc_segment_t *segment;
+         (segment = find_after(segments, connection->last_segment_sent)) != NULL;
+         connection->last_segment_sent = segment->number) {
+        announcement_t announcement = {(uint64_t)(segment - segments->slots), segment->number};
+        control_t control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)),
+                                        .cmsg_level = SOL_SOCKET,
+                                        .cmsg_type = SCM_RIGHTS}};
+        struct msghdr message = {.msg_iov = &(struct iovec){&announcement, sizeof announcement},
+                                 .msg_iovlen = 1,
+                                 .msg_control = &control,
+                                 .msg_controllen = sizeof control};
+
+        memcpy(control.bytes + CMSG_LEN(0), &segment->read_fd, sizeof(int));
+        if (sendmsg(connection->send_fd, &message, MSG_NOSIGNAL) < 0)
+            return false;
+    }
+    return true;
+}
+
+/* Takes `fd`. Without the segment, its rings cannot be mapped: the link is then reset, and streams
+ * are copied from there on. */
+static void adopt(rmc_connection_t *connection, int fd, size_t size)
+{
+    announcement_t announcement;
+    rmc_segment_t *segment = NULL;
+
+    memcpy(&announcement, connection->shm->inbox, sizeof announcement);
+    if (size == sizeof announcement && rmc_memfd_size(fd) == connection->their_arena_size)
+        segment = rmc_segments_clear_slot(&connection->their_segments, announcement.slot);
+    if (segment == NULL) {
+        rmc_close(&fd);
+        return;
+    }
+    segment->number = announcement.number;
+    segment->read_fd = fd;
+}
+
+ssize_t rmc_segments_receive_packet(rmc_connection_t *connection)
+{
+    for (unsigned i = 0; i < RMC_SEGMENTS_MAX; i++) {
+        control_t control = {0};
+        /* With this length the kernel passes one descriptor at most. */
+        struct msghdr message = {.msg_iov = &(struct iovec){connection->shm->inbox, RMC_SHM_MTU},
+                                 .msg_iovlen = 1,
+                                 .msg_control = &control,
+                                 .msg_controllen = CMSG_LEN(sizeof(int))};
+        ssize_t size = recvmsg(connection->socket.fd, &message, MSG_CMSG_CLOEXEC);
+        int fd;
+
+        if (size >= 0 && control.header.cmsg_type == SCM_RIGHTS) {
+            memcpy(&fd, control.bytes + CMSG_LEN(0), sizeof fd);
+            adopt(connection, fd, (size_t)size);
+        } else if (size >= 0 && (message.msg_flags & MSG_CTRUNC)) {
+            rmc_port_on_failure(connection->shm->transport.port, strerrordesc_np(EMFILE));
+        } else {
+            return size;
+        }
+    }
+    /* The other descriptors get their turn. */
+    errno = EAGAIN;
+    return -1;
+}
+
+int rmc_segments_map(const rmc_connection_t *connection, rmc_ring_t *ring)
+{
+    uint64_t segment_size = connection->their_arena_size;
+    uint64_t number = ring->handle / segment_size;
+    uint64_t offset = ring->handle % segment_size;
+    const rmc_segment_t *segment = rmc_segments_find(&connection->their_segments, number);
+
+    if (ring->size > segment_size - offset || (number > 0 && segment == NULL))
+        return RMC_EPROTO;
+    return rmc_ring_map(number > 0 ? segment->read_fd : connection->their_arena_fd, offset, false,
+                        ring);
+}
