@@ -13,13 +13,19 @@ echo '{"hosts": "127.0.0.1", "security": "none", "transports": ["fabric"],
 cp consumer/main.c consumer/hello.c
 build_with_pkg_config "$scratch/prefix"
 build_with_cmake -DCMAKE_PREFIX_PATH="$scratch/prefix"
-bin/cmake_shared_c
-bin/cmake_static_c
-bin/pkg_static_c
+
+# loads_plugin PROGRAM FOLDER
+loads_plugin() {
+    LD_DEBUG=libs "$1" 2>trace
+    grep "calling init: $(realpath "$2")/.*librmcast-fabric.so.0" trace
+}
+for program in bin/{cmake_shared,cmake_static,pkg_static}_c; do
+    loads_plugin "$program" prefix
+done
 
 mv "$(find prefix -name librmcast-fabric.so.0)" bin
-bin/pkg_static_c
-if bin/cmake_shared_c 2>message; then
+loads_plugin bin/pkg_static_c bin
+if without_other_plugin bin/cmake_shared_c 2>message; then
     exit 1
 fi
 grep 'librmcast-fabric.so.0.*available transports: shm, udp' message

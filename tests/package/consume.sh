@@ -2,10 +2,30 @@
 # folder that holds a project whose program is the README's first.
 # shellcheck shell=bash disable=SC2034 # the folders are for the script that sources this
 set -euxo pipefail
+if [[ ${RMC_LAB_ISOLATED:-} == yes && ${RMC_PRIVATE_MOUNTS:-} != yes ]]; then
+    RMC_PRIVATE_MOUNTS=yes exec unshare --mount bash "$0" "$@"
+fi
 source_dir=$1 build_dir=$2
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
+
+# Whoever has followed the README has rmcast installed. So each test runs beside such a copy, which
+# is in the dynamic linker's cache for this mount namespace alone.
+if [[ ${RMC_PRIVATE_MOUNTS:-} == yes ]]; then
+    mkdir system
+    cp -P "$build_dir"/librmcast*.so* system
+    ldconfig -X -C ld.so.cache "$scratch/system"
+    mount --bind ld.so.cache /etc/ld.so.cache
+fi
+
+# Nor may the user's environment lead to another copy, or to a running job.
+unset rmcast_ROOT rmcast_DIR "${!RMCAST_@}"
+IFS=: read -ra folders <<<"${LD_LIBRARY_PATH:-}"
+unset LD_LIBRARY_PATH
+for folder in "${folders[@]}"; do
+    [[ -e $folder/librmcast.so.0 ]] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$folder
+done
 
 cp -r "$source_dir/tests/package/consumer" .
 cp "$build_dir/tests/snippets/readme/a-first-program-1.c" consumer/hello.c
@@ -34,11 +54,19 @@ build_with_pkg_config() {
     done
 }
 
+# without_other_plugin PROGRAM: the dynamic linker's search for the plug-in ends at an empty file,
+# before it reaches the system's folders.
+without_other_plugin() {
+    mkdir -p empty
+    touch empty/librmcast-fabric.so.0
+    LD_LIBRARY_PATH=$scratch/empty${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} timeout 60 "$1"
+}
+
 # greet RMCAST PROGRAM...: each program runs as the README says, and is linked as its name says.
 greet() {
     local program uses
     for program in "${@:2}"; do
-        [[ $("$1" run -n 2 -- "$program") == $'heard: hello\nheard: hello' ]]
+        [[ $(timeout 60 "$1" run -n 2 -- "$program") == $'heard: hello\nheard: hello' ]]
         uses=$(readelf --dynamic "$program" | grep -c 'NEEDED.*\[librmcast\.so\.0\]' || true)
         [[ $program == *_shared_* && $uses == 1 || $program == *_static_* && $uses == 0 ]]
     done

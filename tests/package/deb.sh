@@ -7,7 +7,7 @@ source "$1/tests/package/consume.sh"
 cpack --config "$build_dir/CPackConfig.cmake" -B debs >/dev/null
 dpkg-deb --field debs/librmcast0_*.deb Depends | grep libjansson4 | grep -v libfabric
 [[ $(dpkg-deb --info debs/librmcast0_*.deb triggers) == 'activate-noawait ldconfig' ]]
-apt-get --simulate --quiet install ./debs/*.deb
+apt-get --simulate --quiet --allow-downgrades install ./debs/*.deb
 
 # Their dependencies are this system's, as apt has just confirmed, and not this root's.
 mkdir -p root/var/lib/dpkg

@@ -22,4 +22,4 @@ greet bin/rmcast bin/cmake_{shared,static}_{c,cpp}
 
 # What was left out is refused by name.
 echo '{"hosts": "127.0.0.1", "security": "none", "transports": ["fabric"]}' >fabric.json
-(RMCAST_CONFIG=fabric.json bin/cmake_shared_c 2>&1 || true) | grep 'needs libfabric'
+(RMCAST_CONFIG=fabric.json without_other_plugin bin/cmake_shared_c 2>&1 || true) | grep 'needs libfabric'
