@@ -2,6 +2,8 @@
 
 #include "core/stream/receiver.h"
 
+#include <string.h>
+
 #define PROBE_MIN_NS (200 * RMC_US)
 #define PROBE_MIN_RELIABLE_NS (10 * RMC_MS)
 #define PROBE_MAX_NS (250 * RMC_MS)
@@ -86,12 +88,53 @@ static uint64_t answer_time_ns(const rmc_sender_t *sender, const rmc_path_t *pat
                    rmc_rtt_timeout_ns(&path->rtt) + delay_ns + 3 * path->lag_ns);
 }
 
-/* Probes take no room. Those to a receiver that lacks nothing are far apart, and while a lost one
- * kept its window shut, nobody would get anything. */
+/* How many datagrams with bytes are in flight on the path. Probes take no room: those to a receiver
+ * that lacks nothing are far apart, and while a lost one kept its window shut, nobody would get
+ * anything. */
 static uint32_t in_window(const rmc_path_t *path)
 {
     uint32_t count = path->bytes_number - path->acked_number;
-    return count <= path->number - path->acked_number ? count : 0;
+
+    if (count > path->number - path->acked_number)
+        return 0;
+    for (uint32_t i = 0; i < path->skip_count; i++) {
+        const rmc_skip_t *skip = &path->skips[i];
+        if (rmc_serial_after(skip->last, path->acked_number))
+            count -= (uint32_t)rmc_min(skip->count, skip->last - path->acked_number);
+    }
+    return count;
+}
+
+static void remove_skip(rmc_path_t *path, uint32_t index)
+{
+    path->skip_count--;
+    memmove(&path->skips[index], &path->skips[index + 1],
+            (path->skip_count - index) * sizeof *path->skips);
+}
+
+/* Keeps the numbers between the path's last bytes and `next_number` out of its window. */
+static void skip_to(rmc_path_t *path, uint32_t next_number)
+{
+    uint32_t counted_number = path->bytes_number;
+
+    if (in_window(path) == 0) {
+        counted_number = path->acked_number;
+        path->skip_count = 0;
+    }
+    while (path->skip_count > 0 && !rmc_serial_after(path->skips[0].last, path->acked_number))
+        remove_skip(path, 0);
+
+    uint32_t count = next_number - 1 - counted_number;
+    if (count == 0)
+        return;
+    /* The second run is moved up to the first. The total stays right, and the data between the two
+     * counts as in flight until the second is acknowledged. */
+    if (path->skip_count == RMC_PATH_SKIPS_MAX) {
+        path->skips[0].last += path->skips[1].count;
+        path->skips[0].count += path->skips[1].count;
+        remove_skip(path, 1);
+    }
+    path->skips[path->skip_count++] = (rmc_skip_t){.last = next_number - 1, .count = count};
 }
 
 static allowance_t allowance_for(rmc_sender_t *sender, const rmc_batch_t *batch, uint32_t payload,
@@ -159,7 +202,8 @@ static void account(rmc_sender_t *sender, rmc_batch_t *batch, uint64_t now_ns)
             continue;
         /* Datagrams that went to others alone are not in flight on this path. */
         if (path->number == path->acked_number)
-            path->acked_number = batch->number - 1;
+            path->acked_number = path->bytes_number = path->number = batch->number - 1;
+        skip_to(path, batch->number);
         path->number = path->bytes_number = sender->number;
         path->sent_bytes = true;
         path->probes = 0;

@@ -10,6 +10,14 @@
 #include "core/stream/rtt.h"
 #include "core/wire/packet.h"
 
+#define RMC_PATH_SKIPS_MAX 16
+
+/* Consecutive numbers that went to probes, or to repairs for other paths. */
+typedef struct rmc_skip {
+    uint32_t last;
+    uint32_t count;
+} rmc_skip_t;
+
 typedef struct rmc_path {
     rmc_list_t in_sender;
     uint64_t received;  /* the receiver has every byte below this, */
@@ -31,6 +39,9 @@ typedef struct rmc_path {
     bool hurried;        /* the last datagram asked to be acknowledged at once */
     bool sent_bytes;     /* since its last acknowledgement */
     unsigned dry_rounds; /* times in a row that it saw a probe but none of the bytes before it */
+
+    uint32_t skip_count;
+    rmc_skip_t skips[RMC_PATH_SKIPS_MAX]; /* before `bytes_number`, oldest first */
 } rmc_path_t;
 
 typedef struct rmc_sender {
