@@ -73,6 +73,12 @@ rmc_channel_t *rmc_channel_create(struct rmc_dispatcher *dispatcher, const char 
 rmc_channel_t *rmc_channel_ref(rmc_channel_t *channel);
 void rmc_channel_unref(rmc_channel_t *channel);
 
+/* Makes the next send ask the engine for room, even if a reservation ends first. */
+static inline void rmc_channel_stop_fast_sends(rmc_channel_t *channel)
+{
+    channel->log.limit = channel->reserved_limit = 0;
+}
+
 /* Marks it closed, cancels its receives, drops what it holds and finishes its feeds. */
 void rmc_channel_shut(rmc_channel_t *channel);
 

@@ -48,7 +48,7 @@ static bool collect_outbound(rmc_outbound_t *outbound, rmc_dispatcher_t *dispatc
     rmc_ledger_update(channel, &outbound->standing, &outbound->misses);
     rmc_outbound_await(outbound, rmc_ledger_awaited_seq(&channel->ledger));
     if (outbound->target_gone) {
-        channel->log.limit = 0;
+        rmc_channel_stop_fast_sends(channel);
         rmc_list_append(&dispatcher->bereft, &channel->in_bereft);
     }
     if (outbound->told_receivers != outbound->receivers && !outbound->direct) {

@@ -134,7 +134,7 @@ int rmc_channel_resume(rmc_channel_t *channel)
 static void stop_fast_sends(rmc_list_t *channels)
 {
     RMC_LIST_EACH (rmc_channel_t, channel, channels, in_registry)
-        channel->log.limit = channel->reserved_limit = 0;
+        rmc_channel_stop_fast_sends(channel);
 }
 
 int rmc_node_disable(rmc_node_t *node)

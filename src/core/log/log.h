@@ -36,7 +36,9 @@ typedef struct rmc_log {
     _Atomic uint64_t tail;
     uint64_t next_seq;
     size_t max_length; /* of a message that goes in as one record */
-    uint64_t limit;    /* a lock-free append may end here at most; 0 turns such appends off */
+    /* A lock-free append may end here at most; 0 turns such appends off. The program changes it
+     * without the lock, so the engine must not read it. */
+    uint64_t limit;
     /* An append that ends here or later must tell the engine. */
     _Atomic uint64_t tell_at;
 

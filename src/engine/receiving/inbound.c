@@ -242,7 +242,8 @@ void rmc_inbound_deliver_news(rmc_inbound_t *inbound)
 static void release(rmc_inbound_t *inbound)
 {
     rmc_peer_t *peer = inbound->peer;
-    bool rejoin = inbound->rejoin && !inbound->feed.message.channel->closed;
+    /* The standby thread gets here too, and must not read the channel's `closed`. */
+    bool rejoin = inbound->rejoin && inbound->feed.message.channel->subscription != NULL;
 
     if (peer != NULL)
         rmc_peer_tell(peer, &(rmc_notice_t){.kind = RMC_NOTICE_RELEASE,

@@ -25,6 +25,7 @@ typedef struct rmc_outbound {
     bool must_move;         /* see backing.h */
     rmc_mark_t oldest;    /* the earliest place at which a reader may start, if anything is kept */
     uint64_t moved_floor; /* the ring has nothing from before this */
+    uint64_t granted_end; /* the program may have written up to here, beyond the tail too */
     uint64_t swept_tail;  /* the tail at the last sweep */
     bool warm;            /* its ring holds pages */
 

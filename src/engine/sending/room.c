@@ -37,8 +37,9 @@ bool rmc_outbound_holds(const rmc_outbound_t *outbound, uint64_t position)
     const rmc_log_t *log = outbound->log;
     uint64_t tail = rmc_log_tail(log);
 
-    return position == tail || (outbound->warm && position >= outbound->moved_floor &&
-                                rmc_max(log->limit, tail) <= rmc_log_limit_for(log, position));
+    return position == tail ||
+           (outbound->warm && position >= outbound->moved_floor &&
+            rmc_max(outbound->granted_end, tail) <= rmc_log_limit_for(log, position));
 }
 
 /* The first byte that a receiver, present or awaited, still needs. */
@@ -113,7 +114,7 @@ int rmc_outbound_make_room(rmc_outbound_t *outbound, uint64_t size)
     if (rc == 0)
         rc = log->spill.left > 0 ? RMC_EAGAIN : find_limit(outbound, size, &limit);
     if (rc == 0) {
-        log->limit = limit;
+        log->limit = outbound->granted_end = limit;
         outbound->warm = true;
         rmc_program_plan_sweep(outbound->engine);
     } else if (rc == RMC_EAGAIN && !outbound->wants_room) {
@@ -246,7 +247,7 @@ static bool sweep_ring(rmc_outbound_t *outbound)
 
     /* The next append must ask for room, which starts the sweeps again. */
     rmc_log_checkpoint(outbound->log);
-    outbound->log->limit = 0;
+    outbound->log->limit = outbound->granted_end = 0;
     if (find_floor(outbound) != tail)
         return outbound->history_size == 0;
     RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound) {
