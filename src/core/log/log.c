@@ -17,9 +17,14 @@ void rmc_log_init(rmc_log_t *log, uint64_t size, uint64_t max_message_size)
 
 void rmc_log_advance(const rmc_log_t *log, rmc_mark_t *mark, uint64_t position)
 {
-    while (mark->position < position) {
+    uint64_t tail = rmc_log_tail(log);
+
+    while (mark->position < position && mark->position + RMC_RECORD_HEADER <= tail) {
         uint64_t header = rmc_record_load(rmc_ring_at(&log->ring, mark->position));
-        mark->position += rmc_record_size(rmc_record_length(header));
+        uint64_t end = mark->position + rmc_record_size(rmc_record_length(header));
+        if (end > tail)
+            return;
+        mark->position = end;
         mark->seq += (rmc_record_flags(header) & RMC_RECORD_SEQUEL) == 0;
     }
 }

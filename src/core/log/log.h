@@ -42,8 +42,10 @@ typedef struct rmc_log {
     /* An append that ends here or later must tell the engine. */
     _Atomic uint64_t tell_at;
 
-    rmc_mark_t checkpoint; /* a recent tail. Unlike `next_seq`, the engine may read it */
-    rmc_copier_t copier;   /* of whoever appends */
+    /* Under the lock: a recent place, whose bytes the ring still holds. The engine counts messages
+     * from here, since it may not read `next_seq`. */
+    rmc_mark_t checkpoint;
+    rmc_copier_t copier; /* of whoever appends */
     rmc_spill_t spill;
     rmc_stash_t stash;
 } rmc_log_t;
@@ -114,10 +116,11 @@ static inline void rmc_log_checkpoint(rmc_log_t *log)
     log->checkpoint = (rmc_mark_t){.position = rmc_log_tail(log), .seq = log->next_seq};
 }
 
-/* Steps `mark` over records until it has reached `position`, which is at most the tail. */
+/* Steps `mark` over records until it has reached `position`, or the end of the last whole record.
+ * A relay's tail may lie inside a record. The ring must still hold the bytes from `mark` on. */
 void rmc_log_advance(const rmc_log_t *log, rmc_mark_t *mark, uint64_t position);
 
-/* The tail with its sequence number. Safe while the program appends. */
+/* The end of the last whole record, with its sequence number. Safe while the program appends. */
 rmc_mark_t rmc_log_head(rmc_log_t *log);
 
 /* The most that one piece of a long message takes of the log. */

@@ -263,6 +263,7 @@ void rmc_inbound_on_report(rmc_inbound_t *inbound)
     } else if (inbound->mapped) {
         rmc_peer_ring(inbound->peer, RMC_SIDE_SENDER, inbound->lease);
     } else if (inbound->relay != NULL) {
+        rmc_relay_checkpoint(inbound->relay);
         rmc_relay_review(inbound->relay);
     } else {
         rmc_intake_rewind(inbound);
@@ -287,11 +288,12 @@ bool rmc_inbound_sweep(rmc_inbound_t *inbound)
         return true;
     if (inbound->warm && inbound->receiver.highest == feed->at.position &&
         inbound->backing->references == 1) {
+        /* rmc_log_head also moves the checkpoint past the bytes that are about to go. */
+        if (relay != NULL)
+            relay->held_from = rmc_log_head(&relay->log).position;
         rmc_backing_clear(inbound->backing);
         rmc_ranges_fini(&inbound->receiver.gaps);
         inbound->warm = false;
-        if (relay != NULL)
-            relay->held_from = feed->at.position;
     }
     return inbound->warm;
 }

@@ -6,12 +6,24 @@
 /* The sender's multicast counts as arriving while it is no further than this behind the rest. */
 #define OVERHEARD_NS (100 * RMC_MS)
 
-uint64_t rmc_relay_floor(const rmc_relay_t *relay)
+uint64_t rmc_relay_floor(rmc_relay_t *relay)
 {
     rmc_progress_t least = {.released = relay->inbound->cursor->released};
 
     rmc_canopy_least(relay->outbound.canopy, &least);
+    rmc_log_advance(&relay->log, &relay->log.checkpoint, least.released);
     return least.released;
+}
+
+void rmc_relay_checkpoint(rmc_relay_t *relay)
+{
+    const rmc_feed_t *feed = &relay->inbound->feed;
+
+    /* The feed counts a long message at its last record, and a mark at its first. */
+    if (feed->state == RMC_FEED_READING && feed->stuck_seq == UINT64_MAX &&
+        feed->at.position > relay->log.checkpoint.position)
+        relay->log.checkpoint =
+            (rmc_mark_t){feed->at.position, feed->at.seq + (feed->assembly.size > 0)};
 }
 
 void rmc_relay_on_bytes(rmc_relay_t *relay)

@@ -74,8 +74,13 @@ void rmc_relay_check_overtaken(rmc_relay_t *relay, const rmc_notice_t *offer);
 
 /* Passing bytes down and word up, in merge.c. */
 
-/* The ring's bytes from here on are in use. */
-uint64_t rmc_relay_floor(const rmc_relay_t *relay);
+/* The ring's bytes from here on are in use. The caller may overwrite earlier ones, so this moves
+ * the log's checkpoint past them. */
+uint64_t rmc_relay_floor(rmc_relay_t *relay);
+
+/* For the program's thread, between rounds: moves the log's checkpoint to where the feed is, which
+ * saves parsing the records a second time. */
+void rmc_relay_checkpoint(rmc_relay_t *relay);
 
 void rmc_relay_on_bytes(rmc_relay_t *relay);
 

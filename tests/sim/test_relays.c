@@ -1,0 +1,86 @@
+/* What is read from a log's ring in a tree: by a late observer, and by a relay's snapshot. */
+#include "scene.h"
+
+#include "engine/peers/peer.h"
+#include "node/node.h"
+
+#define HOSTS 40U
+
+Test(relays, an_observer_linked_during_a_reservation_gets_no_overwritten_bytes)
+{
+    sim_t *sim = scene_start(&(sim_opts_t){.hosts = HOSTS, .tree = true}, HOSTS);
+    sim_process_t *sender = sim->processes[0];
+    sim_process_t *observer = sim->processes[HOSTS - 1];
+    rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
+    void *room;
+
+    scene_open(sender, 1, RMC_XMIT);
+    sim_run_for(sim, 30 * RMC_SECOND); /* idle links close */
+    cr_assert_null(rmc_peer_find(&sender->node->engine, &(rmc_name_t){.rank = observer->rank}));
+    sim_cut(sim, sender->host, observer->host, 100 * RMC_MS);
+    opts.observer = true;
+    sim_open(observer, 1, RMC_RECV, &opts);
+    sim_listen(observer->app->ears[1]);
+    sim_run_for(sim, 50 * RMC_MS);
+
+    /* These fill 60 of the log's 64 KiB, so the reservation covers message 0. */
+    sim_stream_t *stream = sender->app->streams[1];
+    sim_send(stream, 15, 4088, 4088);
+    sim_enter(sender);
+    cr_assert_eq(rmc_reserve(stream->handle, 8184, &room, 0), 0);
+    sim_leave(sender);
+    memset((char *)room + 4096, 0xee, 4088);
+    sim_run_for(sim, RMC_SECOND);
+    cr_assert_not(sim_failed(sim), "%s", sim->failure);
+    cr_assert_eq(scene_events(observer, RMC_EVENT_LOSS), 1);
+
+    sim_enter(sender);
+    cr_assert_eq(rmc_unreserve(stream->handle), 0);
+    sim_leave(sender);
+    sim_send(stream, 3, 100, 100);
+    scene_settle(sim, 5 * RMC_SECOND);
+    cr_assert_eq(scene_received(observer, stream), 3);
+    scene_end(sim);
+}
+
+/* Checks every receiver's row in the snapshots of the ranks that relay. */
+static void expect_lag(const sim_t *sim, uint64_t messages, uint64_t bytes)
+{
+    size_t rows = 0;
+
+    for (unsigned i = 1; i < sim->process_count; i++) {
+        rmc_snapshot_t *snapshot;
+        cr_assert_eq(rmc_node_snapshot(sim->processes[i]->node, RMC_SNAPSHOT_PEERS, &snapshot), 0);
+        for (size_t row = 0; row < snapshot->receiver_count; row++, rows++) {
+            cr_assert_eq(snapshot->receivers[row]->lag_messages, messages);
+            cr_assert_eq(snapshot->receivers[row]->lag_bytes, bytes);
+            cr_assert_eq(snapshot->receivers[row]->transit_bytes, 0);
+        }
+        rmc_snapshot_free(snapshot);
+    }
+    cr_assert_gt(rows, 0);
+}
+
+Test(relays, a_snapshot_shows_the_lag_of_the_receivers_below)
+{
+    sim_t *sim = scene_start(&(sim_opts_t){.hosts = HOSTS, .tree = true}, HOSTS);
+
+    for (unsigned round = 0; round < 3; round++) {
+        /* Several laps of the ring, with messages that take more than one record. */
+        sim_send(scene_stream(sim), 20, 0, 50000);
+        scene_settle(sim, 30 * RMC_SECOND);
+        sim_run_for(sim, round == 1 ? 10 * RMC_SECOND : 100 * RMC_MS); /* once, pages are freed */
+        if (round == 0)
+            expect_lag(sim, 0, 0);
+
+        for (unsigned i = 1; i < HOSTS; i++)
+            sim_pause(sim->processes[i]->app->ears[0]);
+        sim_send(scene_stream(sim), 7, 1016, 1016);
+        sim_run_for(sim, 500 * RMC_MS);
+        expect_lag(sim, 7, 7 * RMC_KIB);
+        for (unsigned i = 1; i < HOSTS; i++)
+            sim_listen(sim->processes[i]->app->ears[0]);
+    }
+    scene_settle(sim, 30 * RMC_SECOND);
+    scene_end(sim);
+}
