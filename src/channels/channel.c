@@ -58,7 +58,8 @@ void rmc_channel_abandon_stuck(rmc_channel_t *channel)
     RMC_LIST_EACH (rmc_feed_t, feed, &channel->blocked_feeds, in_turn)
         rmc_feed_abandon(feed);
     RMC_LIST_EACH (rmc_feed_t, feed, &channel->feeds, in_channel) {
-        if (channel->dispatcher->disabled || !rmc_list_empty(&feed->held))
+        if (channel->dispatcher->disabled || !rmc_list_empty(&feed->held) ||
+            rmc_feed_first_held_earlier(feed) != UINT64_MAX)
             rmc_feed_abandon(feed);
     }
 }

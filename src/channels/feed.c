@@ -2,6 +2,7 @@
 
 #include "channels/dispatch.h"
 #include "channels/succession.h"
+#include "core/base/identity.h"
 #include "core/log/parts.h"
 
 /* A batch ends after this much of the log, so that the sender gets room back in good time and
@@ -74,14 +75,45 @@ static void finish(rmc_feed_t *feed)
     report(feed);
 }
 
+/* The first message that the feed has read and that is not consumed, or UINT64_MAX. */
+static uint64_t first_unconsumed(const rmc_feed_t *feed)
+{
+    const rmc_kept_t *held = RMC_LIST_FIRST(&feed->held, rmc_kept_t, in_feed);
+    return rmc_min(held != NULL ? held->message.seq : UINT64_MAX, feed->stuck_seq);
+}
+
+static bool is_same_stream(const rmc_feed_t *a, const rmc_feed_t *b)
+{
+    return a->stream == b->stream &&
+           rmc_name_id(&a->message.sender) == rmc_name_id(&b->message.sender);
+}
+
+uint64_t rmc_feed_first_held_earlier(const rmc_feed_t *feed)
+{
+    uint64_t seq = UINT64_MAX;
+
+    if (RMC_LIKELY(!feed->repeats))
+        return seq;
+    RMC_LIST_EACH (rmc_feed_t, earlier, &feed->message.channel->feeds, in_channel) {
+        if (earlier == feed)
+            break;
+        if (is_same_stream(earlier, feed) && !rmc_list_empty(&earlier->held))
+            seq = rmc_min(seq, first_unconsumed(earlier));
+    }
+    return seq;
+}
+
 /* Brings the cursor up to date, and reports the feed if someone asked to be told. */
 RMC_NOINLINE static void publish(rmc_feed_t *feed)
 {
     rmc_cursor_t *cursor = feed->cursor;
-    const rmc_kept_t *held = RMC_LIST_FIRST(&feed->held, rmc_kept_t, in_feed);
-    uint64_t consumed_seq =
-        rmc_min(held != NULL ? held->message.seq : feed->at.seq, feed->stuck_seq);
+    uint64_t earlier_seq = rmc_feed_first_held_earlier(feed);
+    uint64_t consumed_seq = rmc_min(feed->at.seq, rmc_min(first_unconsumed(feed), earlier_seq));
 
+    /* The fast paths confirm each message as they deliver it, so they wait for the earlier feeds.
+     */
+    if (RMC_UNLIKELY(feed->repeats) && earlier_seq == UINT64_MAX)
+        feed->repeats = false;
     atomic_store_explicit(&cursor->consumed_seq, consumed_seq, memory_order_release);
     atomic_store_explicit(&cursor->released, feed->at.position, memory_order_release);
     rmc_fence();
@@ -89,7 +121,7 @@ RMC_NOINLINE static void publish(rmc_feed_t *feed)
         report(feed);
     if (rmc_cursor_meets(&cursor->tell_consumed_seq, consumed_seq))
         report(feed);
-    if (feed->state == RMC_FEED_EXHAUSTED && held == NULL)
+    if (feed->state == RMC_FEED_EXHAUSTED && rmc_list_empty(&feed->held) && !feed->repeats)
         finish(feed);
 }
 
@@ -101,6 +133,12 @@ void rmc_feed_forget(rmc_kept_t *kept)
     kept->feed = NULL;
     rmc_list_remove(&kept->in_feed);
     publish(feed);
+    if (RMC_LIKELY(feed->state < RMC_FEED_EXHAUSTED))
+        return;
+    RMC_LIST_EACH (rmc_feed_t, later, &feed->message.channel->feeds, in_channel) {
+        if (later->repeats && later->state != RMC_FEED_FINISHED && is_same_stream(later, feed))
+            publish(later);
+    }
 }
 
 void rmc_feed_fail(rmc_feed_t *feed, uint64_t seq, int status)
@@ -114,10 +152,13 @@ void rmc_feed_fail(rmc_feed_t *feed, uint64_t seq, int status)
 
 void rmc_feed_abandon(rmc_feed_t *feed)
 {
+    feed->stuck_seq = rmc_min(feed->stuck_seq, rmc_feed_first_held_earlier(feed));
     RMC_LIST_EACH (rmc_kept_t, kept, &feed->held, in_feed) {
         if (rmc_listed(&kept->in_channel))
             feed->stuck_seq = rmc_min(feed->stuck_seq, kept->message.seq);
     }
+    if (feed->state == RMC_FEED_EXHAUSTED && feed->stuck_seq != UINT64_MAX)
+        rmc_succession_abandon(feed);
     finish(feed);
 }
 
@@ -364,7 +405,7 @@ static int read_batch(rmc_feed_t *feed)
             rc = take_assembled(feed);
         } else {
             if (feed->at.seq >= feed->plain_seq && feed->assembly.size == 0 &&
-                rmc_list_empty(&feed->held))
+                rmc_list_empty(&feed->held) && !feed->repeats)
                 read_plain(feed, stop);
             if (dispatcher->interrupted || feed->at.position >= stop)
                 break;
@@ -481,7 +522,7 @@ bool rmc_feed_serve(rmc_feed_t *feed, rmc_slot_t *slot)
 {
     const rmc_channel_t *channel = feed->message.channel;
     if (RMC_UNLIKELY(feed->state != RMC_FEED_READING || channel->paused ||
-                     feed->assembly.size > 0 || feed->at.seq < feed->plain_seq))
+                     feed->assembly.size > 0 || feed->at.seq < feed->plain_seq || feed->repeats))
         return false;
 
     uint64_t header = peek(feed, feed->at.position);

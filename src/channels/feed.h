@@ -41,6 +41,7 @@ typedef struct rmc_feed {
     uint64_t fresh_seq; /* an earlier lease delivered the messages before this one */
     uint64_t plain_seq; /* from here on a message needs no flag and is no repeat */
     uint64_t stuck_seq; /* this message will never be consumed */
+    bool repeats;       /* it starts before `fresh_seq`, so an earlier feed may hold its messages */
     unsigned idle_polls;
     bool served; /* a blocking receive has taken from it since the library thread last made way */
     uint64_t last_header; /* has the flags of the last record read */
@@ -72,6 +73,10 @@ bool rmc_feeds_have_message(rmc_list_t *feeds);
 
 /* Stops polling an idle feed, and asks its sender to ring. Leaves a feed with work as it is. */
 void rmc_feed_rest(rmc_feed_t *feed);
+
+/* The first message that an earlier feed of the stream still holds, or UINT64_MAX. A feed that
+ * skips such a message as a repeat must not confirm it. */
+uint64_t rmc_feed_first_held_earlier(const rmc_feed_t *feed);
 
 /* A held message now counts as consumed. */
 void rmc_feed_forget(rmc_kept_t *kept);

@@ -52,6 +52,7 @@ void rmc_ledger_init(rmc_ledger_t *ledger)
 
 void rmc_ledger_fini(rmc_ledger_t *ledger)
 {
+    rmc_list_remove(&ledger->unnamed.in_ledger);
     rmc_list_splice(&ledger->misses, &ledger->heard_runs);
     RMC_LIST_EACH (rmc_miss_t, miss, &ledger->misses, in_ledger)
         free(miss);
@@ -78,17 +79,39 @@ static void enlist(rmc_channel_t *channel)
                         &rmc_channel_ref(channel)->ledger.in_completing);
 }
 
-/* Frees the misses that are closed, that no completion needs, and that are reported or surplus. */
+/* One that was still open when it was reported may since have grown past that drain. */
+static bool is_told(const rmc_ledger_t *ledger, const rmc_miss_t *miss)
+{
+    return miss->reported && miss->end_seq <= ledger->judged_seq;
+}
+
+void rmc_ledger_add_unnamed(rmc_ledger_t *ledger, uint64_t first_seq, uint64_t end_seq)
+{
+    rmc_miss_t *unnamed = &ledger->unnamed;
+    bool widens = rmc_listed(&unnamed->in_ledger);
+
+    unnamed->first_seq = widens ? rmc_min(unnamed->first_seq, first_seq) : first_seq;
+    unnamed->end_seq = widens ? rmc_max(unnamed->end_seq, end_seq) : end_seq;
+    unnamed->reported = false;
+    if (!widens)
+        rmc_list_insert_before(ledger->misses.next, &unnamed->in_ledger);
+}
+
+/* Drops the misses that are closed, that no completion needs, and that are reported or surplus. */
 static void prune(rmc_ledger_t *ledger, bool reported_too)
 {
     uint64_t needed_from = ledger->count > 0 ? pending_at(ledger, 0)->end_seq : UINT64_MAX;
 
     RMC_LIST_EACH (rmc_miss_t, miss, &ledger->misses, in_ledger) {
-        /* One that was still open when it was reported may since have grown past that drain. */
-        bool told = miss->reported && miss->end_seq <= ledger->judged_seq;
-        bool unwanted = ledger->miss_count > MISSES_MAX || (reported_too && told);
-        if (unwanted && miss->end_seq < needed_from) {
-            rmc_list_remove(&miss->in_ledger);
+        bool named = miss != &ledger->unnamed;
+        bool told = is_told(ledger, miss);
+        bool unwanted = (named && ledger->miss_count > MISSES_MAX) || (reported_too && told);
+        if (!unwanted || miss->end_seq >= needed_from)
+            continue;
+        rmc_list_remove(&miss->in_ledger);
+        if (!told)
+            rmc_ledger_add_unnamed(ledger, miss->first_seq, miss->end_seq);
+        if (named) {
             ledger->miss_count--;
             free(miss);
         }
@@ -168,8 +191,7 @@ static int unless_unheard(const rmc_ledger_t *ledger, uint64_t seq)
 {
     bool heard = seq >= ledger->standing.heard_from && seq < ledger->standing.heard_until;
 
-    /* A standing that ends at 0 says that misses went unrecorded, so nothing is a success. */
-    if (!heard && ledger->standing.heard_until > 0) {
+    if (!heard) {
         RMC_LIST_EACH (rmc_miss_t, run, &ledger->heard_runs, in_ledger)
             heard |= seq >= run->first_seq && seq < run->end_seq;
     }
@@ -188,11 +210,12 @@ int rmc_ledger_judge(rmc_ledger_t *ledger, uint64_t end_seq)
     RMC_LIST_EACH (rmc_miss_t, miss, &ledger->misses, in_ledger) {
         if (miss->first_seq >= end_seq)
             continue;
-        if (fresh && miss->reported && miss->end_seq <= ledger->judged_seq)
+        if (fresh && is_told(ledger, miss))
             continue;
         status = RMC_EPARTIAL;
         miss->reported |= settled && (miss->end_seq <= end_seq || miss->end_seq == UINT64_MAX);
-        rmc_names_add(&ledger->missed, &miss->receiver);
+        if (miss != &ledger->unnamed)
+            rmc_names_add(&ledger->missed, &miss->receiver);
     }
     if (settled)
         ledger->judged_seq = rmc_max(ledger->judged_seq, end_seq);
@@ -206,7 +229,8 @@ static int judge_one(const rmc_ledger_t *ledger, uint64_t seq, rmc_names_t *miss
     RMC_LIST_EACH (rmc_miss_t, miss, &ledger->misses, in_ledger) {
         if (seq >= miss->first_seq && seq < miss->end_seq) {
             status = RMC_EPARTIAL;
-            rmc_names_add(missed, &miss->receiver);
+            if (miss != &ledger->unnamed)
+                rmc_names_add(missed, &miss->receiver);
         }
     }
     return status;

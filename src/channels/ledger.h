@@ -43,6 +43,7 @@ typedef struct rmc_ledger {
     rmc_standing_t standing;
     rmc_list_t misses;
     size_t miss_count;
+    rmc_miss_t unnamed;    /* spans the misses that there was no memory or no room for */
     rmc_list_t heard_runs; /* before the standing's, for as long as a completion needs them */
     uint64_t judged_seq;   /* where the last drain that reached a verdict ended */
     rmc_names_t missed;    /* at the last drain */
@@ -64,6 +65,9 @@ void rmc_ledger_fini(rmc_ledger_t *ledger);
 
 /* Takes the engine's news, and every miss on `misses`. */
 void rmc_ledger_update(rmc_channel_t *channel, const rmc_standing_t *standing, rmc_list_t *misses);
+
+/* Records that some receiver missed these messages. It needs no memory. */
+void rmc_ledger_add_unnamed(rmc_ledger_t *ledger, uint64_t first_seq, uint64_t end_seq);
 
 /* Makes sure that the next rmc_ledger_push has room. */
 int rmc_ledger_prepare(rmc_ledger_t *ledger);

@@ -13,6 +13,7 @@ typedef struct bookmark {
     uint64_t next_seq;
     int status; /* why the last feed ended */
     bool set;
+    bool abandoned; /* some messages before `next_seq` will never be consumed */
 } bookmark_t;
 
 typedef struct overtaken {
@@ -47,10 +48,10 @@ void rmc_feed_raise_loss(rmc_feed_t *feed, uint64_t first_seq, uint64_t end_seq,
     raise_loss(feed->message.channel, &feed->message.sender, first_seq, end_seq, status);
 }
 
-static const bookmark_t *bookmark_in(const rmc_channel_t *channel, const rmc_name_t *sender,
-                                     uint32_t stream)
+static bookmark_t *bookmark_in(const rmc_channel_t *channel, const rmc_name_t *sender,
+                               uint32_t stream)
 {
-    const bookmark_t *bookmark = rmc_map_get(&channel->bookmarks, rmc_name_id(sender));
+    bookmark_t *bookmark = rmc_map_get(&channel->bookmarks, rmc_name_id(sender));
     return bookmark != NULL && bookmark->set && bookmark->stream == stream ? bookmark : NULL;
 }
 
@@ -140,7 +141,12 @@ int rmc_succession_begin(rmc_feed_t *feed)
     }
 
     bool resumed = bookmark_in(channel, sender, feed->stream) != NULL;
+    if (resumed && bookmark->abandoned) {
+        rmc_feed_abandon(feed);
+        return RMC_EAGAIN;
+    }
     feed->fresh_seq = resumed ? bookmark->next_seq : 0;
+    feed->repeats = feed->at.seq < feed->fresh_seq;
     feed->plain_seq = rmc_max(1, rmc_max(feed->fresh_seq, feed->live_seq));
     feed->state = RMC_FEED_READING;
     if (resumed || feed->owed)
@@ -157,7 +163,10 @@ void rmc_succession_end(rmc_feed_t *feed)
 
     bookmark_t *bookmark = rmc_map_get(&channel->bookmarks, id);
     if (feed->ending.may_resume && channel->bookmarks.count <= BOOKMARKS_MAX) {
-        *bookmark = (bookmark_t){feed->stream, next_seq, feed->ending.status, true};
+        *bookmark = (bookmark_t){.stream = feed->stream,
+                                 .next_seq = next_seq,
+                                 .status = feed->ending.status,
+                                 .set = true};
     } else {
         rmc_map_remove(&channel->bookmarks, id, bookmark);
         free(bookmark);
@@ -165,4 +174,11 @@ void rmc_succession_end(rmc_feed_t *feed)
     feed->state = RMC_FEED_EXHAUSTED;
     rmc_channel_unblock(channel);
     rmc_feed_raise_loss(feed, next_seq, feed->ending.end_seq, feed->ending.status);
+}
+
+void rmc_succession_abandon(const rmc_feed_t *feed)
+{
+    bookmark_t *bookmark = bookmark_in(feed->message.channel, &feed->message.sender, feed->stream);
+    if (bookmark != NULL)
+        bookmark->abandoned = true;
 }

@@ -8,11 +8,15 @@
 #include "channels/feed.h"
 
 /* Lets a new feed start reading. RMC_EAGAIN: an earlier one has yet to be read to its end, or
- * this one has been overtaken and has ended with a loss. */
+ * this one has ended: it was overtaken, or its channel is closing. */
 int rmc_succession_begin(rmc_feed_t *feed);
 
 /* The feed has read all that it will. Raises what was lost, and lets its successor start. */
 void rmc_succession_end(rmc_feed_t *feed);
+
+/* The feed had ended, and its held messages are now given up. No later feed of the stream starts.
+ */
+void rmc_succession_abandon(const rmc_feed_t *feed);
 
 /* For the engine: a note that raises the loss of a feed which its successor has overtaken, up to
  * `end_seq`, less what an earlier feed of that stream delivered. NULL if memory runs out. */

@@ -1,6 +1,7 @@
 #include "engine/peers/tombstone.h"
 
 #include "core/base/identity.h"
+#include "engine/sending/outbound.h"
 
 #include <stdlib.h>
 
@@ -27,15 +28,19 @@ void rmc_tombstone_lay(rmc_engine_t *engine, const rmc_name_t *name, uint32_t ow
         destroy(engine, RMC_LIST_FIRST(&engine->tombstones, rmc_tombstone_t, in_engine));
 
     rmc_tombstone_t *tombstone = malloc(sizeof *tombstone);
-    if (tombstone == NULL)
+    if (tombstone == NULL) {
+        rmc_outbounds_on_forgotten_departure(engine);
         return;
+    }
     *tombstone = (rmc_tombstone_t){.name = *name, .own_generation = own_generation, .how = how};
     rmc_list_append(&engine->tombstones, &tombstone->in_engine);
     engine->silent_tombstones += how == RMC_DEPARTURE_SILENT;
     if (rmc_map_put(&engine->tombstones_by_id, rmc_name_id(name), tombstone) != 0 ||
         (name->rank != RMC_RANK_NONE &&
-         rmc_map_put(&engine->tombstones_by_rank, name->rank, tombstone) != 0))
+         rmc_map_put(&engine->tombstones_by_rank, name->rank, tombstone) != 0)) {
         destroy(engine, tombstone);
+        rmc_outbounds_on_forgotten_departure(engine);
+    }
 }
 
 void rmc_tombstone_lift(rmc_engine_t *engine, const rmc_name_t *name)

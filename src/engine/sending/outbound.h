@@ -64,6 +64,7 @@ typedef struct rmc_outbound {
     rmc_standing_t standing;
     rmc_list_t misses;
     uint64_t unrecorded_seq; /* UINT64_MAX: every miss is on record */
+    bool forgot_departure;   /* so any new receiver may be one that returns */
     bool owes_writable;      /* a send gave RMC_EAGAIN */
     uint32_t told_receivers;
     rmc_list_t *news; /* the program's, or that of the engine's own streams */
@@ -101,6 +102,9 @@ rmc_admission_t rmc_outbound_admission(rmc_outbound_t *outbound, uint32_t rank, 
 /* Counts a receiver that has yet to consume the messages from `seq` on. */
 void rmc_outbound_count(rmc_outbound_t *outbound, uint32_t rank, uint64_t seq, bool returned);
 void rmc_outbound_uncount(rmc_outbound_t *outbound);
+
+/* There was no memory to remember a node that has departed. */
+void rmc_outbounds_on_forgotten_departure(rmc_engine_t *engine);
 
 /* Records that `receiver` did not confirm these messages. An `end_seq` of RMC_SEQ_OPEN is for one
  * that did not choose to go, and is recorded even if it had confirmed all. Returns the

@@ -34,7 +34,7 @@ void rmc_outbound_count(rmc_outbound_t *outbound, uint32_t rank, uint64_t seq, b
     /* It may start in history, whose fate is settled already. */
     seq = rmc_max(seq, standing->settled_seq);
     /* One that returns skips all before the place where it stopped, whether it had it or not. */
-    if (returned && standing->heard_until > 0)
+    if ((returned || outbound->forgot_departure) && standing->heard_until > 0)
         seq = rmc_log_head(outbound->log).seq;
 
     for (size_t i = outbound->expected_count; i-- > 0;) {
@@ -52,6 +52,12 @@ void rmc_outbound_uncount(rmc_outbound_t *outbound)
     if (--outbound->receivers == 0)
         outbound->standing.heard_until = rmc_log_head(outbound->log).seq;
     rmc_outbound_make_news(outbound);
+}
+
+void rmc_outbounds_on_forgotten_departure(rmc_engine_t *engine)
+{
+    RMC_LIST_EACH (rmc_outbound_t, outbound, &engine->outbounds, in_engine)
+        outbound->forgot_departure = true;
 }
 
 rmc_miss_t *rmc_outbound_miss(rmc_outbound_t *outbound, const rmc_name_t *receiver,

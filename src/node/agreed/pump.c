@@ -49,7 +49,7 @@ static void record_miss(rmc_agreed_t *agreed, const rmc_event_t *event)
     rmc_list_t misses;
 
     if (miss == NULL) {
-        agreed->replica.heard_until = 0; /* the verdict must not be success */
+        rmc_ledger_add_unnamed(&agreed->channel->ledger, event->first_seq, event->last_seq + 1);
         return;
     }
     *miss = (rmc_miss_t){

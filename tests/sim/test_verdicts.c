@@ -1,0 +1,83 @@
+/* A completion says success only for a message that was consumed. */
+#include "plain.h"
+
+/* The link is reset while the receiver has the log mapped. Its old lease goes on to hold messages 1
+ * to 3, which its new lease covers too. */
+static sim_t *hold_under_two_leases(plain_t **sender, plain_t **receiver)
+{
+    sim_t *sim = sim_create(&(sim_opts_t){.hosts = 1});
+
+    *sender = plain_start(sim, 0, 0, RMC_XMIT, NULL);
+    *receiver = plain_start(sim, 0, 1, RMC_RECV, NULL);
+    sim_run_for(sim, 100 * RMC_MS);
+    cr_assert_eq(plain_send(*sender, PLAIN_TAG, 8), 0);
+    plain_reset_link(*sender, 1);
+    sim_run_for(sim, 100 * RMC_MS);
+    for (unsigned i = 0; i < 3; i++)
+        cr_assert_eq(plain_send(*sender, PLAIN_TAG, 8), 0);
+    cr_assert_eq(plain_subscribe(*receiver, PLAIN_TAG, RMC_ONCE), 0);
+    sim_run_for(sim, 100 * RMC_MS);
+    cr_assert_eq((*receiver)->messages, 1);
+    cr_assert_eq((*sender)->successes, 0);
+    return sim;
+}
+
+Test(verdicts, a_message_held_from_before_a_reset_succeeds_once_it_is_consumed)
+{
+    plain_t *sender, *receiver;
+    sim_t *sim = hold_under_two_leases(&sender, &receiver);
+
+    for (unsigned consumed = 1; consumed <= 3; consumed++) {
+        cr_assert_eq(plain_subscribe(receiver, PLAIN_TAG, RMC_ONCE), 0);
+        sim_run_for(sim, 500 * RMC_MS);
+        cr_assert_eq(sender->successes, consumed);
+    }
+    plain_end(sim);
+}
+
+Test(verdicts, a_message_held_from_before_a_reset_fails_if_the_receiver_closes)
+{
+    plain_t *sender, *receiver;
+    sim_t *sim = hold_under_two_leases(&sender, &receiver);
+
+    plain_close(receiver);
+    sim_run_for(sim, 500 * RMC_MS);
+    cr_assert_eq(sender->successes, 0);
+    cr_assert_eq(sender->failures, 4);
+    plain_end(sim);
+}
+
+/* A silent host keeps the sender from being ready, so a receiver that returns is offered the log
+ * from its start. Returns whether the sender made that many allocations. */
+static bool return_after_a_late_start(unsigned failing_allocation)
+{
+    static const unsigned live_hosts[] = {0, 1};
+    sim_t *sim = sim_create(&(sim_opts_t){.hosts = 3, .weather.no_refusals = true});
+    plain_t *sender = plain_start(sim, 0, 0, RMC_XMIT, NULL);
+
+    cr_assert_eq(plain_send(sender, PLAIN_TAG, 8), 0);
+    sim->contacts = live_hosts;
+    sim->contact_count = RMC_COUNT(live_hosts);
+    plain_t *receiver = plain_start(sim, 1, 1, RMC_RECV, NULL);
+    cr_assert_eq(plain_subscribe(receiver, PLAIN_TAG, 0), 0);
+    sim_run_for(sim, 50 * RMC_MS);
+    cr_assert_eq(sender->failures, 0);
+
+    sender->process->fail_countdown = failing_allocation;
+    plain_reset_link(sender, 1);
+    sim_run_for(sim, 30 * RMC_SECOND);
+    cr_assert_eq(receiver->messages, 0);
+    cr_assert_eq(sender->failures, 1, "allocation %u", failing_allocation);
+
+    bool failed = sender->process->starved;
+    plain_end(sim);
+    return failed;
+}
+
+Test(verdicts, a_receiver_that_returns_does_not_confirm_what_came_before_its_start)
+{
+    unsigned number = 1;
+    while (return_after_a_late_start(number))
+        number++;
+    cr_assert_gt(number, 5);
+}
