@@ -3,6 +3,7 @@
 #ifndef RMC_CHANNELS_CHANNEL_H
 #define RMC_CHANNELS_CHANNEL_H
 
+#include "channels/events.h"
 #include "channels/hold.h"
 #include "channels/ledger.h"
 #include "channels/producer.h"
@@ -57,6 +58,9 @@ struct rmc_channel {
     rmc_list_t blocked_feeds; /* waiting for a receive, for room in the hold, or for resume */
     rmc_list_t in_blocked;
     rmc_map_t bookmarks; /* how far each sender was read: see succession.h */
+
+    /* For rmc_dispatch_queue, when memory runs out. */
+    rmc_note_t spare_loss, spare_undelivered;
 
     /* For snapshots. The first is the engine's, and it reads the other two. */
     rmc_counters_t counters;

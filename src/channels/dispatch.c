@@ -2,6 +2,7 @@
 
 #include "channels/attachment.h"
 #include "channels/feed.h"
+#include "core/base/identity.h"
 
 #include <stdlib.h>
 
@@ -60,37 +61,22 @@ static bool is_moot(const rmc_event_t *event)
     return event->channel != NULL && event->channel->closed && event->kind != RMC_EVENT_UNDELIVERED;
 }
 
-/* If the node is disabled, queues the event for those who have yet to hear it, and returns true.
- * One that some have heard is older than all that are queued. */
-static bool postpone(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
-                     rmc_audience_t audience)
-{
-    rmc_list_t *events = &dispatcher->events;
-    rmc_note_t *note = dispatcher->disabled ? rmc_note_create(event) : NULL;
-
-    if (note != NULL) {
-        note->audience = audience;
-        rmc_list_insert_before(audience.stage == RMC_TO_PRODUCERS ? events : events->next,
-                               &note->in_queue);
-    }
-    return dispatcher->disabled;
-}
-
-/* Returns false if the event has been postponed. */
+/* Returns false if a callback has disabled the node. `audience` then says who is next. */
 static bool tell_extensions(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
-                            rmc_audience_t audience)
+                            rmc_audience_t *audience)
 {
-    if (audience.stage == RMC_TO_PRODUCERS) {
+    if (audience->stage == RMC_TO_PRODUCERS) {
         RMC_LIST_EACH (rmc_producer_t, producer, &dispatcher->producers, in_dispatcher)
             producer->on_event(producer, event);
-        audience.attachment = dispatcher->attachments;
+        *audience = (rmc_audience_t){RMC_TO_EXTENSIONS, dispatcher->attachments};
     }
-    for (rmc_attachment_t *each = audience.attachment; each != NULL && !is_moot(event);
-         each = each->next) {
+    while (audience->attachment != NULL && !is_moot(event)) {
+        rmc_attachment_t *each = audience->attachment;
         rmc_dispatch_enter(dispatcher);
         each->extension->on_event(event, each->state);
         rmc_dispatch_leave(dispatcher);
-        if (postpone(dispatcher, event, (rmc_audience_t){RMC_TO_EXTENSIONS, each->next}))
+        audience->attachment = each->next;
+        if (dispatcher->disabled)
             return false;
     }
     return true;
@@ -108,17 +94,18 @@ static bool is_hidden(const rmc_event_t *event)
            channel->producer != NULL;
 }
 
-static void announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
-                     rmc_audience_t audience)
+/* Returns as tell_extensions does. */
+static bool announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
+                     rmc_audience_t *audience)
 {
-    bool logged = audience.stage == RMC_TO_PROGRAM;
+    bool logged = audience->stage == RMC_TO_PROGRAM;
 
-    if (!tell_extensions(dispatcher, event, audience) || is_hidden(event))
-        return;
+    if (!tell_extensions(dispatcher, event, audience))
+        return false;
     rmc_log_level_t level = rmc_event_level(event);
     bool logging = !logged && dispatcher->on_log != NULL && level <= dispatcher->log_level;
-    if (is_moot(event) || (!logging && dispatcher->on_event == NULL))
-        return;
+    if (is_hidden(event) || is_moot(event) || (!logging && dispatcher->on_event == NULL))
+        return true;
 
     char text[RMC_EVENT_TEXT_MAX];
     rmc_event_t described = *event;
@@ -130,20 +117,77 @@ static void announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
         dispatcher->on_log(level, text, dispatcher->arg);
         rmc_dispatch_leave(dispatcher);
     }
-    if (dispatcher->on_event == NULL || is_moot(event) ||
-        postpone(dispatcher, event, (rmc_audience_t){.stage = RMC_TO_PROGRAM}))
-        return;
+    *audience = (rmc_audience_t){.stage = RMC_TO_PROGRAM};
+    if (dispatcher->on_event == NULL || is_moot(event))
+        return true;
+    if (dispatcher->disabled)
+        return false;
     rmc_dispatch_enter(dispatcher);
     dispatcher->on_event(&described, dispatcher->arg);
     rmc_dispatch_leave(dispatcher);
+    return true;
+}
+
+/* An event that some have heard is older than all that are queued. */
+static void put_first(rmc_dispatcher_t *dispatcher, rmc_note_t *note)
+{
+    rmc_list_insert_before(dispatcher->events.next, &note->in_queue);
+}
+
+static void embed(rmc_note_t *note, const rmc_event_t *event, rmc_audience_t audience)
+{
+    *note = (rmc_note_t){.event = *event, .embedded = true, .audience = audience};
+    rmc_channel_ref(event->channel);
+}
+
+/* For an event with no note of its own. One note serves all such events, since a suspended event is
+ * the first to run once the node is enabled. */
+static void announce_or_suspend(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
+                                rmc_audience_t audience)
+{
+    if (announce(dispatcher, event, &audience))
+        return;
+    embed(&dispatcher->suspended, event, audience);
+    put_first(dispatcher, &dispatcher->suspended);
+}
+
+static void widen(rmc_event_t *merged, const rmc_event_t *event)
+{
+    if (merged->peer.rank != event->peer.rank ||
+        rmc_name_id(&merged->peer) != rmc_name_id(&event->peer))
+        merged->peer = (rmc_name_t){.job = event->peer.job, .rank = RMC_RANK_NONE};
+    if (merged->tag != event->tag)
+        merged->tag = RMC_TAG_WILDCARD;
+    if (merged->status != event->status)
+        merged->status = RMC_ENOMEM;
+    merged->first_seq = rmc_min(merged->first_seq, event->first_seq);
+    merged->last_seq = rmc_max(merged->last_seq, event->last_seq);
+}
+
+void rmc_dispatch_queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
+{
+    rmc_note_t *note = rmc_note_create(event);
+
+    if (note == NULL) {
+        if (event->kind != RMC_EVENT_LOSS && event->kind != RMC_EVENT_UNDELIVERED)
+            return;
+        note = event->kind == RMC_EVENT_LOSS ? &event->channel->spare_loss
+                                             : &event->channel->spare_undelivered;
+        if (rmc_listed(&note->in_queue)) {
+            widen(&note->event, event);
+            return;
+        }
+        embed(note, event, (rmc_audience_t){.stage = RMC_TO_PRODUCERS});
+    }
+    rmc_list_append(&dispatcher->events, &note->in_queue);
 }
 
 void rmc_dispatch_event(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
 {
-    rmc_audience_t everyone = {.stage = RMC_TO_PRODUCERS};
-
-    if (!postpone(dispatcher, event, everyone))
-        announce(dispatcher, event, everyone);
+    if (dispatcher->disabled || rmc_listed(&dispatcher->suspended.in_queue))
+        rmc_dispatch_queue(dispatcher, event);
+    else
+        announce_or_suspend(dispatcher, event, (rmc_audience_t){.stage = RMC_TO_PRODUCERS});
 }
 
 static bool may_go_on(const rmc_dispatcher_t *dispatcher)
@@ -160,10 +204,16 @@ static void run_events(rmc_dispatcher_t *dispatcher)
             note->run(note, dispatcher);
             if (!note->embedded)
                 free(note);
-            continue;
+        } else if (note->embedded) {
+            /* A callback may need the note again, so the event and its reference are taken out. */
+            rmc_event_t event = note->event;
+            announce_or_suspend(dispatcher, &event, note->audience);
+            rmc_channel_unref(event.channel);
+        } else if (announce(dispatcher, &note->event, &note->audience)) {
+            rmc_note_destroy(note);
+        } else {
+            put_first(dispatcher, note);
         }
-        announce(dispatcher, &note->event, note->audience);
-        rmc_note_destroy(note);
     }
 }
 

@@ -33,6 +33,7 @@ struct rmc_dispatcher {
     } delivery;
 
     rmc_list_t events;
+    rmc_note_t suspended;  /* an event whose callback disabled the node before all had heard it */
     rmc_list_t completing; /* channels with completions to run */
     rmc_list_t due;        /* slots with a posted receive and held messages */
     rmc_list_t active;     /* feeds to read */
@@ -80,6 +81,10 @@ bool rmc_dispatch_rest(rmc_dispatcher_t *dispatcher);
 
 /* Runs the event's callbacks now or, if the node is disabled, after it is enabled. */
 void rmc_dispatch_event(rmc_dispatcher_t *dispatcher, const rmc_event_t *event);
+
+/* Queues the event for the next round. Without memory it is dropped, unless it is a loss or an
+ * undelivered event: a channel's are then merged into one of each kind that covers them all. */
+void rmc_dispatch_queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event);
 
 /* Gives a message to the receive that is posted in `slot`. RMC_EAGAIN: the callback deferred it.
  * RMC_ENOMEM and RMC_EPROTO: it was not delivered. */

@@ -57,12 +57,15 @@ rmc_note_t *rmc_note_create(const rmc_event_t *event)
 
 void rmc_note_destroy(rmc_note_t *note)
 {
-    if (note == NULL || note->embedded)
+    if (note == NULL)
         return;
     if (note->run != NULL)
         note->run(note, NULL);
-    rmc_channel_unref(note->event.channel);
-    free(note);
+
+    rmc_channel_t *channel = note->event.channel; /* which may be what the note is embedded in */
+    if (!note->embedded)
+        free(note);
+    rmc_channel_unref(channel);
 }
 
 RMC_PRINTF(2, 3) static void append(char *text, const char *format, ...)

@@ -24,7 +24,7 @@ typedef struct rmc_note {
      * when its turn comes or with NULL if it is dropped, and then the object is freed. */
     void (*run)(struct rmc_note *note, struct rmc_dispatcher *dispatcher);
     rmc_event_t event;
-    bool embedded; /* with `run`: the object is not freed */
+    bool embedded; /* it is part of another object, and is not freed */
     rmc_audience_t audience;
 } rmc_note_t;
 

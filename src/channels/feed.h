@@ -35,6 +35,7 @@ typedef struct rmc_feed {
     uint32_t stream;
     uint64_t live_seq; /* earlier messages are replayed history */
     bool owed;         /* whatever came before the start is a loss */
+    bool overtaken;    /* a later stream came first, so all of this one is a loss */
     rmc_ending_t ending;
 
     rmc_feed_state_t state;

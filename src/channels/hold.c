@@ -215,16 +215,15 @@ void rmc_hold_on_wanted(rmc_channel_t *channel, rmc_tag_t tag)
                                 : tag < hold->forgot_from || tag > hold->forgot_to)
         return;
 
-    rmc_note_t *note = rmc_note_create(&(rmc_event_t){
+    rmc_event_t loss = {
         .kind = RMC_EVENT_LOSS,
         .status = RMC_ELIMIT,
         .channel = channel,
         .peer.rank = RMC_RANK_NONE,
         .last_seq = RMC_SEQ_OPEN,
         .tag = tag,
-    });
-    if (note != NULL)
-        rmc_list_append(&channel->dispatcher->events, &note->in_queue);
+    };
+    rmc_dispatch_queue(channel->dispatcher, &loss);
 }
 
 void rmc_hold_clear(rmc_channel_t *channel)

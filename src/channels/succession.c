@@ -16,24 +16,17 @@ typedef struct bookmark {
     bool abandoned; /* some messages before `next_seq` will never be consumed */
 } bookmark_t;
 
-typedef struct overtaken {
-    rmc_note_t note;
-    rmc_channel_t *channel;
-    rmc_name_t sender;
-    uint32_t stream;
-    uint64_t first_seq, end_seq;
-} overtaken_t;
-
-static void raise_loss(rmc_channel_t *channel, const rmc_name_t *sender, uint64_t first_seq,
-                       uint64_t end_seq, int status)
+void rmc_feed_raise_loss(rmc_feed_t *feed, uint64_t first_seq, uint64_t end_seq, int status)
 {
+    rmc_channel_t *channel = feed->message.channel;
+
     if (first_seq >= end_seq)
         return;
     rmc_event_t loss = {
         .kind = RMC_EVENT_LOSS,
         .status = status,
         .channel = channel,
-        .peer = *sender,
+        .peer = feed->message.sender,
         .first_seq = first_seq,
         .last_seq = end_seq == RMC_SEQ_OPEN ? RMC_SEQ_OPEN : end_seq - 1,
     };
@@ -41,11 +34,6 @@ static void raise_loss(rmc_channel_t *channel, const rmc_name_t *sender, uint64_
         channel->messages_lost += end_seq - first_seq;
     channel->dispatcher->interrupted = true;
     rmc_dispatch_event(channel->dispatcher, &loss);
-}
-
-void rmc_feed_raise_loss(rmc_feed_t *feed, uint64_t first_seq, uint64_t end_seq, int status)
-{
-    raise_loss(feed->message.channel, &feed->message.sender, first_seq, end_seq, status);
 }
 
 static bookmark_t *bookmark_in(const rmc_channel_t *channel, const rmc_name_t *sender,
@@ -60,34 +48,6 @@ static uint64_t first_lacking(const rmc_channel_t *channel, const rmc_name_t *se
 {
     const bookmark_t *bookmark = bookmark_in(channel, sender, stream);
     return rmc_max(offered_seq, bookmark != NULL ? bookmark->next_seq : 0);
-}
-
-static void run_overtaken(rmc_note_t *note, rmc_dispatcher_t *dispatcher)
-{
-    const overtaken_t *lost = RMC_OWNER(note, overtaken_t, note);
-
-    if (dispatcher != NULL && !lost->channel->closed)
-        raise_loss(lost->channel, &lost->sender,
-                   first_lacking(lost->channel, &lost->sender, lost->stream, lost->first_seq),
-                   lost->end_seq, RMC_ECLOSED);
-    rmc_channel_unref(lost->channel);
-}
-
-rmc_note_t *rmc_succession_overtaken(const rmc_feed_t *feed, uint64_t end_seq)
-{
-    overtaken_t *lost = malloc(sizeof *lost);
-    if (lost == NULL)
-        return NULL;
-
-    *lost = (overtaken_t){
-        .note.run = run_overtaken,
-        .channel = rmc_channel_ref(feed->message.channel),
-        .sender = feed->message.sender,
-        .stream = feed->stream,
-        .first_seq = feed->at.seq,
-        .end_seq = end_seq,
-    };
-    return &lost->note;
 }
 
 static bool is_same_sender(const rmc_name_t *a, const rmc_name_t *b)
@@ -119,6 +79,10 @@ int rmc_succession_begin(rmc_feed_t *feed)
     rmc_channel_t *channel = feed->message.channel;
     const rmc_name_t *sender = &feed->message.sender;
 
+    if (feed->overtaken) {
+        give_up(feed);
+        return RMC_EAGAIN;
+    }
     RMC_LIST_EACH (rmc_feed_t, earlier, &channel->feeds, in_channel) {
         if (earlier == feed)
             break;

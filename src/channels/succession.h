@@ -4,7 +4,6 @@
 #ifndef RMC_CHANNELS_SUCCESSION_H
 #define RMC_CHANNELS_SUCCESSION_H
 
-#include "channels/events.h"
 #include "channels/feed.h"
 
 /* Lets a new feed start reading. RMC_EAGAIN: an earlier one has yet to be read to its end, or
@@ -17,10 +16,6 @@ void rmc_succession_end(rmc_feed_t *feed);
 /* The feed had ended, and its held messages are now given up. No later feed of the stream starts.
  */
 void rmc_succession_abandon(const rmc_feed_t *feed);
-
-/* For the engine: a note that raises the loss of a feed which its successor has overtaken, up to
- * `end_seq`, less what an earlier feed of that stream delivered. NULL if memory runs out. */
-rmc_note_t *rmc_succession_overtaken(const rmc_feed_t *feed, uint64_t end_seq);
 
 /* Raises a loss event for the messages from `first_seq` up to, but not including, `end_seq`. */
 void rmc_feed_raise_loss(rmc_feed_t *feed, uint64_t first_seq, uint64_t end_seq, int status);

@@ -43,9 +43,7 @@ static bool collect_outbound(rmc_outbound_t *outbound, rmc_dispatcher_t *dispatc
     rmc_event_t event = {
         .channel = channel, .peer = outbound->target, .receivers = outbound->receivers};
 
-    if (!rmc_outbound_catch_up(outbound))
-        return false;
-    rmc_ledger_update(channel, &outbound->standing, &outbound->misses);
+    rmc_outbound_update_ledger(outbound);
     rmc_outbound_await(outbound, rmc_ledger_awaited_seq(&channel->ledger));
     if (outbound->target_gone) {
         rmc_channel_stop_fast_sends(channel);

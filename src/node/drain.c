@@ -58,7 +58,7 @@ RMC_NOINLINE bool rmc_channel_is_settled(rmc_channel_t *channel, uint64_t end_se
     if (outbound != NULL && channel->ledger.standing.settled_seq < end_seq) {
         rmc_node_lock(channel->node);
         rmc_outbound_await(outbound, end_seq);
-        rmc_ledger_update(channel, &outbound->standing, &outbound->misses);
+        rmc_outbound_update_ledger(outbound);
         rmc_node_unlock(channel->node);
     }
     return channel->ledger.standing.settled_seq >= end_seq;
@@ -76,7 +76,7 @@ static int judge_in_haste(rmc_channel_t *channel, uint64_t end_seq)
         if (rmc_reader_counts(reader))
             rmc_reader_consumed_seq(reader);
     }
-    rmc_ledger_update(channel, &outbound->standing, &outbound->misses);
+    rmc_outbound_update_ledger(outbound);
     int verdict = rmc_ledger_judge(&channel->ledger, end_seq);
     RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound) {
         if (rmc_reader_counts(reader) && reader->branch == NULL &&

@@ -46,6 +46,8 @@ bool sim_heap_refuses(sim_process_t *process)
     bool refused = (process->fail_countdown > 0 && --process->fail_countdown == 0) ||
                    (sim->now_ns < process->starved_until_ns && sim_chance(sim, STARVED_CHANCE));
     if (refused) {
+        if (process->stays_starved)
+            process->fail_countdown = 1;
         sim_trace(process, "fails an allocation");
         process->starved = sim->hosts[process->host].troubled = true;
     }

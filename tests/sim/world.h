@@ -165,6 +165,7 @@ struct sim_process {
     rmc_list_t rings, mappings;
     uint64_t starved_until_ns; /* until then, some allocations fail */
     unsigned fail_countdown;   /* so does the one that brings this to 0 */
+    bool stays_starved;        /* and all after that one, until `fail_countdown` is set to 0 */
     bool starved;              /* one has failed */
 };
 

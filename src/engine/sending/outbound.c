@@ -152,10 +152,8 @@ void rmc_outbound_close(rmc_outbound_t *outbound)
         miss_absentee(outbound, &outbound->target, outbound->standing.heard_until,
                       outbound->awaits_target ? RMC_ENOENT : RMC_EPEER);
 
-    if (!rmc_outbound_catch_up(outbound))
-        outbound->standing.heard_until = 0; /* the verdict must not be success */
     outbound->standing.settled_seq = outbound->log->next_seq;
-    rmc_ledger_update(channel, &outbound->standing, &outbound->misses);
+    rmc_outbound_update_ledger(outbound);
     rmc_count_closing(outbound);
     destroy(outbound);
     channel->outbound = NULL;

@@ -112,9 +112,9 @@ void rmc_outbounds_on_forgotten_departure(rmc_engine_t *engine);
 rmc_miss_t *rmc_outbound_miss(rmc_outbound_t *outbound, const rmc_name_t *receiver,
                               uint64_t first_seq, uint64_t end_seq, int status);
 
-/* Records, without their names, the misses that there was no memory for. Until that has succeeded,
- * no later message is settled. */
-bool rmc_outbound_catch_up(rmc_outbound_t *outbound);
+/* For the program's thread: brings the channel's ledger up to date. Misses that there was no memory
+ * for are recorded and raised now, without their names. */
+void rmc_outbound_update_ledger(rmc_outbound_t *outbound);
 
 /* Flow control, in room.c. */
 

@@ -5,8 +5,6 @@
 #include "engine/sending/reader.h"
 #include "engine/tree/canopy.h"
 
-#include <stdlib.h>
-
 static void advance_released(rmc_reader_t *reader, uint64_t released)
 {
     released = rmc_min(released, rmc_log_tail(reader->outbound->log));
@@ -15,37 +13,22 @@ static void advance_released(rmc_reader_t *reader, uint64_t released)
 
 /* The peer has refused a message, and the report shows only the latest such. So everything since
  * the last report counts as missed. */
-static bool record_refusal(rmc_reader_t *reader, uint64_t refused_seq)
+static void record_refusal(rmc_reader_t *reader, uint64_t refused_seq)
 {
     rmc_outbound_t *outbound = reader->outbound;
     uint64_t end_seq = rmc_min(refused_seq, rmc_log_head(outbound->log).seq);
     uint64_t first_seq = rmc_max(reader->progress.consumed_seq, reader->progress.refused_seq);
 
-    if (first_seq < end_seq && !reader->observer) {
-        rmc_miss_t *miss = malloc(sizeof *miss);
-        if (miss == NULL)
-            return false;
-        *miss = (rmc_miss_t){
-            .receiver = reader->peer->name, .first_seq = first_seq, .end_seq = end_seq};
-        rmc_list_append(&outbound->misses, &miss->in_ledger);
-        rmc_outbound_make_news(outbound);
-        rmc_engine_raise(outbound->engine, &(rmc_event_t){.kind = RMC_EVENT_UNDELIVERED,
-                                                          .status = RMC_EMSGSIZE,
-                                                          .channel = outbound->channel,
-                                                          .peer = reader->peer->name,
-                                                          .first_seq = first_seq,
-                                                          .last_seq = end_seq - 1});
-    }
+    if (!reader->observer)
+        rmc_outbound_miss(outbound, &reader->peer->name, first_seq, end_seq, RMC_EMSGSIZE);
     reader->progress.refused_seq = refused_seq;
-    return true;
 }
 
 void rmc_reader_advance(rmc_reader_t *reader, const rmc_progress_t *progress)
 {
     advance_released(reader, progress->released);
-    if (progress->refused_seq > reader->progress.refused_seq &&
-        !record_refusal(reader, progress->refused_seq))
-        return;
+    if (progress->refused_seq > reader->progress.refused_seq)
+        record_refusal(reader, progress->refused_seq);
     uint64_t fresh = rmc_excess(progress->consumed_seq, reader->progress.consumed_seq);
     reader->progress.consumed_seq += fresh;
     if (rmc_reader_counts(reader) && reader->outbound->relay == NULL)

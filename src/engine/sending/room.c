@@ -173,7 +173,7 @@ static uint64_t find_settled_seq(rmc_outbound_t *outbound)
         if (rmc_reader_counts(reader))
             settled_seq = rmc_min(settled_seq, rmc_reader_consumed_seq(reader));
     }
-    rmc_progress_t least = {.consumed_seq = rmc_min(settled_seq, outbound->unrecorded_seq)};
+    rmc_progress_t least = {.consumed_seq = settled_seq};
     rmc_canopy_least(outbound->canopy, &least);
     return least.consumed_seq;
 }

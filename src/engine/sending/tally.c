@@ -1,6 +1,8 @@
 /* Who receives a stream, from where on, and who missed what. */
 #include "engine/sending/outbound.h"
 
+#include "channels/dispatch.h"
+
 #include <stdlib.h>
 
 static bool is_expected(const rmc_outbound_t *outbound, uint32_t rank)
@@ -92,16 +94,22 @@ rmc_miss_t *rmc_outbound_miss(rmc_outbound_t *outbound, const rmc_name_t *receiv
     return miss;
 }
 
-bool rmc_outbound_catch_up(rmc_outbound_t *outbound)
+void rmc_outbound_update_ledger(rmc_outbound_t *outbound)
 {
-    rmc_name_t someone = {.job = outbound->engine->name.job, .rank = RMC_RANK_NONE};
-    uint64_t first_seq = outbound->unrecorded_seq;
+    rmc_channel_t *channel = outbound->channel;
 
-    if (first_seq == UINT64_MAX)
-        return true;
-    outbound->unrecorded_seq = UINT64_MAX;
-    if (rmc_outbound_miss(outbound, &someone, first_seq, RMC_SEQ_OPEN, RMC_ENOMEM) == NULL)
-        return false;
-    rmc_outbound_review(outbound);
-    return true;
+    if (outbound->unrecorded_seq != UINT64_MAX) {
+        rmc_event_t undelivered = {
+            .kind = RMC_EVENT_UNDELIVERED,
+            .status = RMC_ENOMEM,
+            .channel = channel,
+            .peer = {.job = outbound->engine->name.job, .rank = RMC_RANK_NONE},
+            .first_seq = outbound->unrecorded_seq,
+            .last_seq = RMC_SEQ_OPEN,
+        };
+        rmc_ledger_add_unnamed(&channel->ledger, outbound->unrecorded_seq, channel->log.next_seq);
+        rmc_dispatch_queue(channel->dispatcher, &undelivered);
+        outbound->unrecorded_seq = UINT64_MAX;
+    }
+    rmc_ledger_update(channel, &outbound->standing, &outbound->misses);
 }

@@ -176,7 +176,7 @@ static int create(rmc_entry_t *origin, const rmc_subscription_t *subscription,
     }
     relay->log.ring = inbound->ring;
     relay->outbound.backing = inbound->backing;
-    rmc_relay_check_overtaken(relay, offer);
+    rmc_relay_check_overtaken(relay);
     rmc_inbound_make_news(inbound);
     *out = relay;
     return 0;

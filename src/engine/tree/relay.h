@@ -70,7 +70,7 @@ void rmc_relay_note_closed(const rmc_relay_t *relay);
 bool rmc_offer_is_for_closed(const rmc_tree_t *tree, const rmc_notice_t *offer);
 
 /* Keeps a new relay from the program if a later stream of its sender's has come first. */
-void rmc_relay_check_overtaken(rmc_relay_t *relay, const rmc_notice_t *offer);
+void rmc_relay_check_overtaken(rmc_relay_t *relay);
 
 /* Passing bytes down and word up, in merge.c. */
 

@@ -1,5 +1,4 @@
 /* Offers that come too late. Each takes its own path down a tree, so one may overtake another. */
-#include "channels/succession.h"
 #include "engine/tree/relay.h"
 
 static uint64_t closed_key(uint64_t origin, uint32_t stream, uint32_t subscription)
@@ -65,26 +64,22 @@ static const rmc_inbound_t *find_successor(const rmc_relay_t *relay)
 }
 
 /* Its messages could only come out of order, so such a relay serves those below it alone. */
-void rmc_relay_check_overtaken(rmc_relay_t *relay, const rmc_notice_t *offer)
+void rmc_relay_check_overtaken(rmc_relay_t *relay)
 {
     const rmc_inbound_t *successor = find_successor(relay);
     rmc_feed_t *feed = &relay->inbound->feed;
-    uint64_t end_seq = offer->kind == RMC_NOTICE_MISSED ? offer->end_seq : RMC_SEQ_OPEN;
 
     if (successor == NULL)
         return;
-    relay->finished = relay->inbound->attached = true;
-    feed->state = RMC_FEED_FINISHED;
     bool same_sender =
         rmc_name_id(&successor->feed.message.sender) == rmc_name_id(&feed->message.sender);
-    bool replaced = same_sender && successor->feed.stream == feed->stream;
-    if (same_sender && !replaced)
-        rmc_relay_note_closed(relay);
-    if (replaced || feed->at.seq >= end_seq)
+    if (same_sender && successor->feed.stream == feed->stream) {
+        /* The lease that replaced it reports whatever is lost. */
+        relay->finished = relay->inbound->attached = true;
+        feed->state = RMC_FEED_FINISHED;
         return;
-    rmc_note_t *loss = rmc_succession_overtaken(feed, end_seq);
-    if (loss != NULL)
-        rmc_engine_post(relay->outbound.engine, &loss);
-    else
-        relay->outbound.engine->stats.events_dropped++;
+    }
+    feed->overtaken = true;
+    if (same_sender)
+        rmc_relay_note_closed(relay);
 }

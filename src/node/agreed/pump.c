@@ -67,9 +67,7 @@ void rmc_agreed_tell(rmc_replica_t *replica, const rmc_event_t *event)
     if (event->kind == RMC_EVENT_UNDELIVERED)
         record_miss(agreed, event);
     named.channel = agreed->channel;
-    rmc_note_t *note = rmc_note_create(&named);
-    if (note != NULL)
-        rmc_list_append(&agreed->node->dispatcher.events, &note->in_queue);
+    rmc_dispatch_queue(&agreed->node->dispatcher, &named);
 }
 
 /* Any callback may close the channel. */
