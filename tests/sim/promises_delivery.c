@@ -55,6 +55,19 @@ static uint64_t skip_reported(const sim_ear_t *ear, const sim_stream_t *stream, 
     return seq;
 }
 
+static bool has_lost_a_link(const sim_process_t *process)
+{
+    return process->app->events[RMC_EVENT_FAILED] + process->app->events[RMC_EVENT_EVICTED] > 0;
+}
+
+/* A failed allocation is no excuse in itself: it must have delayed their meeting, or parted them.
+ */
+static bool were_kept_apart(const sim_process_t *a, const sim_process_t *b)
+{
+    bool met_cleanly = a->app->views[b->index].met_cleanly && b->app->views[a->index].met_cleanly;
+    return !sim_are_undisturbed(a, b) && (!met_cleanly || has_lost_a_link(a) || has_lost_a_link(b));
+}
+
 /* A stream that ended before the two were linked, or whose offer died with its sender, cannot be
  * heard of. */
 static bool may_be_unknown(const sim_ear_t *ear, const sim_stream_t *stream)
@@ -62,10 +75,10 @@ static bool may_be_unknown(const sim_ear_t *ear, const sim_stream_t *stream)
     if (ear->taps[stream->index] != NULL)
         return false;
     if (stream->blind ||
-        (stream->channel == SIM_DIRECT && !sim_are_undisturbed(ear->process, stream->process)))
+        (stream->channel == SIM_DIRECT && were_kept_apart(ear->process, stream->process)))
         return true;
     return stream->closing && (!stream->process->alive || stream->ready_tick == SIM_NOT_YET ||
-                               !sim_are_undisturbed(ear->process, stream->process));
+                               were_kept_apart(ear->process, stream->process));
 }
 
 uint64_t sim_first_unaccounted(const sim_ear_t *ear, const sim_stream_t *stream)
