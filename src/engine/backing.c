@@ -66,13 +66,14 @@ void rmc_backing_unref(rmc_backing_t *backing)
         rmc_backing_t *next = backing->next;
         rmc_backing_unref(backing->sealed);
         backing->sealed = NULL;
-        if (backing->abandoned)
+        bool under_read = backing->late_reader == RMC_LATE_BY_RDMA && backing->port != NULL;
+        if (under_read || backing->late_reader == RMC_LATE_BY_MAPPING)
             revoke_exposure(backing);
         else
             rmc_backing_clear(backing);
         /* A provider that works in software goes on serving a read that it has begun. */
         if (backing->port != NULL)
-            rmc_port_retire_ring(backing->port, &backing->ring);
+            rmc_port_retire_ring(backing->port, &backing->ring, under_read);
         else
             backing->memory->destroy(backing->memory, &backing->ring);
         free(backing);
@@ -80,8 +81,8 @@ void rmc_backing_unref(rmc_backing_t *backing)
     }
 }
 
-void rmc_backing_abandon(rmc_backing_t *backing)
+void rmc_backing_abandon(rmc_backing_t *backing, rmc_late_reader_t how)
 {
     for (; backing != NULL; backing = backing->next)
-        backing->abandoned = true;
+        backing->late_reader = (rmc_late_reader_t)rmc_max(backing->late_reader, how);
 }

@@ -7,11 +7,18 @@
 
 #include "engine/port.h"
 
+/* Who may go on reading a ring after its last reference has gone. */
+typedef enum rmc_late_reader {
+    RMC_LATE_NOBODY,
+    RMC_LATE_BY_RDMA,    /* until the transport has ended its connection */
+    RMC_LATE_BY_MAPPING, /* for good */
+} rmc_late_reader_t;
+
 typedef struct rmc_backing {
     rmc_memory_t *memory;
     rmc_ring_t ring;
     unsigned references;
-    bool abandoned;           /* a reader will never say that it has let go */
+    rmc_late_reader_t late_reader;
     struct rmc_backing *next; /* its successor, on which it holds a reference */
     uint64_t end;             /* the log's tail when it moved there */
 
@@ -38,7 +45,7 @@ void rmc_backing_clear(rmc_backing_t *backing);
 
 /* These accept NULL. */
 void rmc_backing_unref(rmc_backing_t *backing);
-/* Leaves the contents of this ring and its successors alone for good. */
-void rmc_backing_abandon(rmc_backing_t *backing);
+/* A reader will never say that it has let go of this ring and its successors. */
+void rmc_backing_abandon(rmc_backing_t *backing, rmc_late_reader_t how);
 
 #endif

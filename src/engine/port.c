@@ -13,12 +13,31 @@
 /* Pinning that fails is slow, and a busy stream would try it for every batch. */
 #define EXPOSE_RETRY_NS RMC_SECOND
 
+/* A transport ends its connection to a departed peer well within this time. */
+#define LATE_READ_NS RMC_SECOND
+
+static void clear_retired(rmc_port_t *port, rmc_retired_ring_t *retired)
+{
+    if (retired->has_pages)
+        port->engine->memory->clear(port->engine->memory, &retired->ring);
+    retired->has_pages = false;
+}
+
+static void on_clear_timer(rmc_timer_t *timer)
+{
+    rmc_port_t *port = RMC_OWNER(timer, rmc_port_t, clear_timer);
+
+    for (size_t i = 0; i < RMC_RETIRED_RINGS; i++)
+        clear_retired(port, &port->retired[i]);
+}
+
 int rmc_port_init(rmc_port_t *port, rmc_engine_t *engine, rmc_transport_t *transport)
 {
     *port = (rmc_port_t){
         .engine = engine,
         .transport = transport,
         .sealed = engine->sealer != NULL && !transport->local,
+        .clear_timer.fire = on_clear_timer,
     };
     port->mtu = rmc_port_room_in(port, transport->mtu);
     rmc_list_init(&port->ready);
@@ -34,19 +53,25 @@ void rmc_port_fini(rmc_port_t *port)
 {
     port->transport->ops->destroy(port->transport);
     for (size_t i = 0; i < RMC_RETIRED_RINGS; i++)
-        rmc_port_retire_ring(port, &(rmc_ring_t){0});
+        rmc_port_retire_ring(port, &(rmc_ring_t){0}, false);
     free(port->batch);
     free(port->plain);
     free(port->targets);
 }
 
-void rmc_port_retire_ring(rmc_port_t *port, const rmc_ring_t *ring)
+void rmc_port_retire_ring(rmc_port_t *port, const rmc_ring_t *ring, bool has_pages)
 {
-    rmc_ring_t *oldest = &port->retired[port->next_retired++ % RMC_RETIRED_RINGS];
+    rmc_engine_t *engine = port->engine;
+    rmc_retired_ring_t *oldest = &port->retired[port->next_retired++ % RMC_RETIRED_RINGS];
 
-    if (oldest->bytes != NULL)
-        port->engine->memory->destroy(port->engine->memory, oldest);
-    *oldest = *ring;
+    clear_retired(port, oldest);
+    if (oldest->ring.bytes != NULL)
+        engine->memory->destroy(engine->memory, &oldest->ring);
+    *oldest = (rmc_retired_ring_t){*ring, has_pages};
+    if (has_pages) {
+        rmc_timer_cancel(&engine->timers, &port->clear_timer);
+        rmc_engine_arm(engine, &port->clear_timer, engine->now_ns + LATE_READ_NS);
+    }
 }
 
 uint32_t rmc_port_room_in(const rmc_port_t *port, uint64_t mtu)

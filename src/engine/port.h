@@ -3,6 +3,7 @@
 #define RMC_ENGINE_PORT_H
 
 #include "core/base/list.h"
+#include "core/base/timers.h"
 #include "core/wire/seal.h"
 #include "engine/transport.h"
 
@@ -17,6 +18,11 @@ typedef struct rmc_target {
     uint8_t group;
     rmc_lane_t lane;
 } rmc_target_t;
+
+typedef struct rmc_retired_ring {
+    rmc_ring_t ring;
+    bool has_pages;
+} rmc_retired_ring_t;
 
 struct rmc_port {
     rmc_engine_t *engine;
@@ -56,7 +62,8 @@ struct rmc_port {
     bool pin_failure_raised;
 
     /* Rings that were exposed stay mapped for a while: see backing.c. */
-    rmc_ring_t retired[RMC_RETIRED_RINGS];
+    rmc_retired_ring_t retired[RMC_RETIRED_RINGS];
+    rmc_timer_t clear_timer;
     size_t next_retired;
 };
 
@@ -95,8 +102,9 @@ static inline bool rmc_port_allows_rma(const rmc_port_t *port)
 int rmc_port_expose(rmc_port_t *port, void *bytes, size_t size, unsigned rights,
                     rmc_exposure_t **exposure, rmc_remote_t *remote);
 
-/* Unmaps an exposed ring once many more have followed it, or the transport is gone. */
-void rmc_port_retire_ring(rmc_port_t *port, const rmc_ring_t *ring);
+/* Unmaps an exposed ring once many more have followed it, or the transport is gone. If it
+ * `has_pages`, those are given back once no departed peer can still be reading them. */
+void rmc_port_retire_ring(rmc_port_t *port, const rmc_ring_t *ring, bool has_pages);
 
 /* Sends one packet of at most RMC_CONTROL_MAX bytes, to the job's group if `to` is NULL. Returns
  * whether the transport took it. */

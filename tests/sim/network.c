@@ -58,6 +58,18 @@ static sim_packet_t *land(rmc_timer_t *timer)
     return packet;
 }
 
+static void on_delayed(rmc_timer_t *timer)
+{
+    sim_packet_t *packet = land(timer);
+    sim_post(packet->to, packet);
+}
+
+void sim_post_later(sim_process_t *process, sim_packet_t *packet, uint64_t delay_ns)
+{
+    packet->to = process;
+    launch(process->sim, packet, on_delayed, process->sim->now_ns + delay_ns);
+}
+
 static uint64_t draw_delay_ns(sim_t *sim)
 {
     bool late = sim_chance(sim, sim->weather.lateness);

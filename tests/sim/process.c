@@ -125,6 +125,9 @@ static void hand_over(sim_process_t *process, sim_packet_t *packet)
     case SIM_BELL:
         rmc_port_on_ring(port, from, packet->side, packet->lease);
         break;
+    case SIM_CALL:
+        packet->call(process, packet);
+        break;
     }
     free(packet);
 }
@@ -149,7 +152,10 @@ static int start(rmc_platform_t *platform, rmc_engine_t *engine, const rmc_confi
         rc = rmc_engine_add_transport(engine, &process->local);
     if (rc != 0 || process->sim->opts.hosts == 1)
         return rc;
-    return rmc_engine_add_transport(engine, &process->network);
+    rc = rmc_engine_add_transport(engine, &process->network);
+    if (rc != 0 || process->sim->opts.fabric == SIM_FABRIC_NONE)
+        return rc;
+    return rmc_engine_add_transport(engine, &process->fabric.transport);
 }
 
 static bool poll_once(rmc_platform_t *platform, rmc_poll_t how)
@@ -442,6 +448,8 @@ sim_process_t *sim_spawn(sim_t *sim, unsigned host, uint32_t rank, rmc_event_fn 
     sim_rings_init(process);
     sim_local_init(process);
     sim_network_init(process);
+    if (sim->opts.fabric != SIM_FABRIC_NONE)
+        sim_fabric_init(process);
     sim->processes[process->index] = process;
     rmc_list_append(&sim->hosts[host].processes, &process->in_host);
 

@@ -95,6 +95,17 @@ static const char *fault_in_departure(sim_process_t *process, const sim_process_
     return !peer->alive || sim_may_part(process, peer) ? NULL : "it is alive and within reach";
 }
 
+static bool is_true_of_fabric(const sim_process_t *process, const sim_process_t *peer,
+                              const rmc_event_t *event)
+{
+    sim_fabric_use_t use = process->sim->opts.fabric;
+
+    if (use == SIM_FABRIC_NONE ||
+        (event->kind == RMC_EVENT_ERROR) != (use == SIM_FABRIC_ALONE && event->status != 0))
+        return false;
+    return peer == NULL ? process->fabric.failed_to_pin : sim_fabric_has_failed(process, peer);
+}
+
 static const char *fault_in(sim_process_t *process, const rmc_event_t *event)
 {
     const sim_process_t *peer = sim_process_named(process->sim, &event->peer);
@@ -108,7 +119,7 @@ static const char *fault_in(sim_process_t *process, const rmc_event_t *event)
         return peer == NULL ? "there is no such node" : fault_in_departure(process, peer, event);
     case RMC_EVENT_ERROR:
     case RMC_EVENT_NETWORK:
-        return "nothing is wrong";
+        return is_true_of_fabric(process, peer, event) ? NULL : "nothing is wrong";
     default:
         return NULL;
     }

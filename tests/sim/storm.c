@@ -282,6 +282,21 @@ static size_t draw_action(sim_t *sim)
     return index;
 }
 
+/* Such a fault is no outage: the job must work throughout. */
+static void break_fabric(sim_process_t *process)
+{
+    sim_t *sim = process->sim;
+    uint64_t until_ns = sim->now_ns + sim_random(sim, ONE_OF(sim, 100, 2000, 5000) * RMC_MS);
+    unsigned directions = ONE_OF(sim, RMC_XMIT, RMC_RECV, RMC_BIDIR, 0);
+
+    sim_trace(process, "has a fault of the fabric in direction %u", directions);
+    if (directions & RMC_XMIT)
+        process->fabric.mute_until_ns = until_ns;
+    if (directions & RMC_RECV)
+        process->fabric.deaf_until_ns = until_ns;
+    process->fabric.cannot_pin = directions == 0;
+}
+
 static void on_timer(rmc_timer_t *timer)
 {
     storm_t *storm = RMC_OWNER(timer, storm_t, timer);
@@ -296,6 +311,8 @@ static void on_timer(rmc_timer_t *timer)
     rmc_timer_arm(&sim->timers, timer, sim->now_ns + sim_random(sim, 2 * storm->pace_ns));
 
     pick.process = storm->players[pick.player];
+    if (sim->opts.fabric != SIM_FABRIC_NONE && pick.process != NULL && sim_chance(sim, 50))
+        break_fabric(pick.process);
     if (pick.process == NULL) {
         if (sim_chance(sim, 400))
             start_player(storm, pick.player, sim_chance(sim, 30) ? 1 + sim_random(sim, 60) : 0);
@@ -375,10 +392,10 @@ static void send_last_words(sim_t *sim)
     }
 }
 
-static sim_t *create_world(uint64_t seed, bool tree)
+static sim_t *create_world(uint64_t seed, bool tree, sim_fabric_use_t fabric)
 {
     sim_t dice = {.random = ~seed};
-    sim_opts_t opts = {.seed = seed};
+    sim_opts_t opts = {.seed = seed, .fabric = fabric};
 
     opts.hosts = tree ? ONE_OF(&dice, 2, 3, 5, 8, 12, 16) : ONE_OF(&dice, 1, 2, 2, 3, 3, 4);
     opts.tree = tree;
@@ -386,7 +403,7 @@ static sim_t *create_world(uint64_t seed, bool tree)
     opts.mtu = ONE_OF(&dice, 576, 1472, 1472, 8972);
     opts.receive_packets = ONE_OF(&dice, 8, 92, 1000);
     opts.unicast_only = sim_chance(&dice, 200);
-    opts.sealed = sim_chance(&dice, 100);
+    opts.sealed = sim_chance(&dice, fabric != SIM_FABRIC_NONE ? 400 : 100);
     /* The microsecond stamp wraps at some time during the run. */
     opts.start_ns = (UINT64_C(1) << 32) * RMC_US - sim_random(&dice, 300 * RMC_MS);
     draw_weather(&dice, &opts.weather);
@@ -395,9 +412,9 @@ static sim_t *create_world(uint64_t seed, bool tree)
     return sim_create(&opts);
 }
 
-sim_t *sim_storm(uint64_t seed, bool tree)
+static sim_t *run_storm(uint64_t seed, bool tree, sim_fabric_use_t fabric)
 {
-    sim_t *sim = create_world(seed, tree);
+    sim_t *sim = create_world(seed, tree, fabric);
     storm_t *storm = sim_allocate(sim, sizeof *storm);
 
     storm->sim = sim;
@@ -406,6 +423,9 @@ sim_t *sim_storm(uint64_t seed, bool tree)
     storm->channel_count = 1 + sim_random(sim, SIM_CHANNELS);
     storm->actions_left = 20 + sim_random(sim, ACTIONS_MAX);
     storm->pace_ns = ONE_OF(sim, 30, 300, 3000) * RMC_US;
+    /* Streams leave a broken fabric after more than a second. */
+    if (fabric != SIM_FABRIC_NONE)
+        storm->pace_ns *= 20;
     storm->enabled = sim_random(sim, UINT32_MAX);
     storm->last_is_guest = sim_chance(sim, 200);
     storm->eccentric = sim_chance(sim, 500);
@@ -431,4 +451,14 @@ sim_t *sim_storm(uint64_t seed, bool tree)
         sim_idle(sim);
     sim_finish(sim);
     return sim;
+}
+
+sim_t *sim_storm(uint64_t seed, bool tree)
+{
+    return run_storm(seed, tree, SIM_FABRIC_NONE);
+}
+
+sim_t *sim_storm_on_fabric(uint64_t seed, bool tree)
+{
+    return run_storm(seed, tree, SIM_FABRIC_AND_UDP);
 }

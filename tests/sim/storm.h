@@ -14,6 +14,8 @@ static inline uint64_t sim_one_of(sim_t *sim, const uint64_t *choices, size_t co
 
 /* Returns the world as it ended, for the caller to ask about and destroy. */
 sim_t *sim_storm(uint64_t seed, bool tree);
+/* The same with a fabric beside UDP, which has faults of its own. */
+sim_t *sim_storm_on_fabric(uint64_t seed, bool tree);
 
 /* Runs the seeds that the environment asks for, and fails the test if one fails. */
 void sim_run_seeds(sim_t *(*storm)(uint64_t seed, bool tree), bool tree, uint64_t usual_count);

@@ -36,6 +36,12 @@ typedef struct sim_weather {
     bool no_refusals;
 } sim_weather_t;
 
+typedef enum sim_fabric_use {
+    SIM_FABRIC_NONE,
+    SIM_FABRIC_AND_UDP,
+    SIM_FABRIC_ALONE,
+} sim_fabric_use_t;
+
 /* A field left at zero has a default. */
 typedef struct sim_opts {
     uint64_t seed;
@@ -48,6 +54,7 @@ typedef struct sim_opts {
     bool sealed;
     bool tree;    /* whatever the job's size */
     bool lawless; /* a broken promise does not stop the world */
+    sim_fabric_use_t fabric;
     sim_weather_t weather;
 
     /* For measuring large jobs, without the checks of app.h. Processes run side by side, each on a
@@ -66,6 +73,7 @@ typedef enum sim_packet_kind {
     SIM_WRITABLE,
     SIM_NEIGHBOUR,
     SIM_BELL,
+    SIM_CALL, /* it runs `call` */
 } sim_packet_kind_t;
 
 /* Anything on its way to a process, or waiting for it. */
@@ -74,6 +82,8 @@ typedef struct sim_packet {
     rmc_list_t in_queue;
     sim_packet_kind_t kind;
     sim_process_t *from;
+    sim_process_t *to; /* for sim_post_later */
+    void (*call)(sim_process_t *process, const struct sim_packet *packet);
     unsigned host;
     uint16_t port; /* 0: `group` */
     unsigned group;
@@ -116,6 +126,28 @@ typedef struct sim_usage {
     size_t peak_bytes; /* of heap and rings together */
 } sim_usage_t;
 
+typedef struct sim_fabric_peer {
+    unsigned holds;
+    bool checking; /* whether it answers */
+    bool reported; /* as unreachable */
+    bool failed;   /* it has been so while it was running, or has another provider */
+} sim_fabric_peer_t;
+
+typedef struct sim_fabric {
+    rmc_transport_t transport;
+    sim_fabric_peer_t *peers; /* by index */
+    rmc_list_t reads;
+    uint64_t free_ns; /* when its last message left */
+    size_t pinned_bytes;
+    bool failed_to_pin;
+    uint64_t bytes_in; /* in messages */
+
+    /* Faults, for a test to set. */
+    uint64_t deaf_until_ns, mute_until_ns;
+    bool cannot_pin;
+    unsigned reads_to_damage;
+} sim_fabric_t;
+
 typedef enum sim_activity { SIM_IDLE, SIM_CALLING, SIM_COMPUTING, SIM_WAITING } sim_activity_t;
 
 struct sim_process {
@@ -156,6 +188,7 @@ struct sim_process {
     uint32_t groups;
     uint32_t queued_data;
     uint32_t known_mtu;
+    sim_fabric_t fabric;
     bool slandered; /* a refusal from before its start reached someone afterwards */
 
     rmc_memory_t memory;
@@ -189,6 +222,7 @@ struct sim {
     size_t max_message_size;
     const unsigned *contacts;
     unsigned contact_count;
+    uint8_t provider; /* of the fabric */
 
     bool nested; /* the world is turning inside one process's call */
 
@@ -297,13 +331,18 @@ size_t sim_rings_resident_bytes(const sim_process_t *process);
 void sim_rings_release(sim_process_t *process);
 void sim_rings_fini(sim_t *sim);
 
-/* local.c and network.c: the two transports. */
+/* local.c, network.c and fabric.c: the transports. */
 
 void sim_local_init(sim_process_t *process);
 /* Tells its neighbours that the process has ended. */
 void sim_local_hang_up(sim_process_t *process);
 
 void sim_network_init(sim_process_t *process);
+void sim_fabric_init(sim_process_t *process);
+/* Whether the fabric has ever failed between the two while they could have used it. */
+bool sim_fabric_has_failed(const sim_process_t *a, const sim_process_t *b);
+/* As sim_post, after a delay. */
+void sim_post_later(sim_process_t *process, sim_packet_t *packet, uint64_t delay_ns);
 rmc_address_t sim_address(unsigned host, uint16_t port);
 unsigned sim_host_at(const rmc_address_t *address);
 sim_route_t sim_route(const sim_t *sim, unsigned from, unsigned to);

@@ -103,12 +103,12 @@ static void check_link(rmc_peer_t *peer)
     rmc_engine_t *engine = peer->engine;
     rmc_data_path_t *path = &peer->data_path;
 
-    path->answers = peer->heard_ns >= path->asked_ns ? path->answers + 1 : 0;
+    path->answers = path->echoed ? path->answers + 1 : 0;
     if (path->answers == CHECK_ANSWERS) {
         set_verdict(peer, RMC_FABRIC_DOWN);
         return;
     }
-    path->asked_ns = engine->now_ns;
+    path->echoed = false;
     peer->must_ask = true;
     rmc_peer_talk(peer);
     rmc_engine_arm(engine, &path->timer, engine->now_ns + CHECK_INTERVAL_NS);
@@ -154,7 +154,7 @@ void rmc_port_on_unreachable(rmc_port_t *port, const rmc_address_t *address, con
     if (path->state == RMC_FABRIC_RECOVERING) {
         path->state = RMC_FABRIC_DOWN;
     } else if (path->state == RMC_FABRIC_UP) {
-        path->asked_ns = RMC_NEVER;
+        path->echoed = false;
         wait_in_state(peer, RMC_FABRIC_SUSPECT, 0);
     }
 }
@@ -234,4 +234,5 @@ void rmc_data_path_fini(rmc_peer_t *peer)
     rmc_timer_cancel(&peer->engine->timers, &path->timer);
     path->fabric->transport->ops->disconnect(path->fabric->transport, &path->address);
     free(path->cause);
+    *path = (rmc_data_path_t){0};
 }

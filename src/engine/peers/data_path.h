@@ -24,8 +24,8 @@ typedef struct rmc_data_path {
     bool down_at_peer;
     bool can_fall_back; /* both nodes allow data on the link's transport */
     unsigned answers;   /* on the link, in a row, while the fabric is suspect */
+    bool echoed;        /* the link has answered since the last check */
     unsigned failures;
-    uint64_t asked_ns;
     rmc_timer_t timer;
     char *cause; /* as the transport gave it, or NULL */
 } rmc_data_path_t;
@@ -38,6 +38,7 @@ bool rmc_data_path_choose(rmc_peer_t *peer, const rmc_locator_t *locator, bool c
 
 int rmc_data_path_on_notice(rmc_peer_t *peer, const rmc_notice_t *notice);
 
+/* Lets go of the peer on the fabric. May be called twice. */
 void rmc_data_path_fini(rmc_peer_t *peer);
 
 #endif

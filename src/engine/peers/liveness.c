@@ -127,6 +127,7 @@ void rmc_liveness_on_heard(rmc_peer_t *peer)
 void rmc_liveness_on_echo(rmc_peer_t *peer, uint32_t stamp, uint64_t arrived_ns)
 {
     rmc_rtt_sample(&peer->link.rtt, rmc_min(rmc_stamp_age_ns(stamp, arrived_ns), RMC_SECOND));
+    peer->data_path.echoed = true;
     /* Only an answer to a later question will do: earlier packets can outlive their sender. */
     if (!rmc_serial_after(rmc_stamp(peer->doubted_ns), stamp))
         peer->doubted_ns = 0;

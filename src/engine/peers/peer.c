@@ -224,6 +224,7 @@ void rmc_peer_drop(rmc_peer_t *peer, rmc_departure_t how)
         rmc_inbound_on_departure(inbound, how);
     rmc_regions_on_departure(peer);
     rmc_request_on_departure(peer);
+    rmc_data_path_fini(peer);
     rmc_peer_announce(peer);
 }
 

@@ -104,6 +104,7 @@ static bool start_read(waiting_t *waiting, const rmc_remote_t *remote)
     if (read_next_part(waiting) != 0)
         return false;
     waiting->backing = rmc_backing_ref(inbound->backing);
+    inbound->warm = true;
     return true;
 }
 

@@ -224,6 +224,15 @@ static void check_black_hole(rmc_peer_t *peer, rmc_path_t *path)
     peer->black_hole_ns = peer->engine->now_ns;
 }
 
+void rmc_flow_release_old_rings(rmc_reader_t *reader)
+{
+    for (rmc_backing_t *old; (old = reader->backing) != NULL && old->next != NULL &&
+                             reader->path.received >= old->end;) {
+        reader->backing = rmc_backing_ref(old->next);
+        rmc_backing_unref(old);
+    }
+}
+
 void rmc_flow_on_ack(rmc_reader_t *reader, const rmc_ack_t *ack, uint64_t arrived_ns)
 {
     rmc_flow_t *flow = reader->flow;
@@ -241,11 +250,7 @@ void rmc_flow_on_ack(rmc_reader_t *reader, const rmc_ack_t *ack, uint64_t arrive
     path->room = reader->progress.released + flow->outbound->log->ring.size;
     if (flow->port == reader->peer->port)
         check_black_hole(reader->peer, path);
-    for (rmc_backing_t *old;
-         (old = reader->backing) != NULL && old->next != NULL && path->received >= old->end;) {
-        reader->backing = rmc_backing_ref(old->next);
-        rmc_backing_unref(old);
-    }
+    rmc_flow_release_old_rings(reader);
 
     if (memcmp(&before, &reader->progress, sizeof before) != 0)
         path->probes = 0;

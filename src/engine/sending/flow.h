@@ -43,6 +43,9 @@ static inline void rmc_flow_wake(rmc_flow_t *flow)
 /* The program waits on this reader, so keep asking in case its word was lost. */
 void rmc_flow_watch(rmc_reader_t *reader);
 
+/* Lets go of the log's earlier rings from which the reader has pulled all that it needs. */
+void rmc_flow_release_old_rings(rmc_reader_t *reader);
+
 void rmc_flow_on_ack(rmc_reader_t *reader, const rmc_ack_t *ack, uint64_t arrived_ns);
 
 void rmc_flow_send_probe(const rmc_flow_t *flow, const rmc_peer_t *peer, const rmc_batch_t *probe);

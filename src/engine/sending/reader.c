@@ -287,9 +287,10 @@ void rmc_reader_on_departure(rmc_reader_t *reader, rmc_departure_t how)
     bool may_be_looking = reader->backing != NULL && how >= RMC_DEPARTURE_SILENT;
 
     if (may_be_looking)
-        rmc_backing_abandon(reader->backing);
+        rmc_backing_abandon(reader->backing,
+                            reader->cursor != NULL ? RMC_LATE_BY_MAPPING : RMC_LATE_BY_RDMA);
     if (outbound != NULL) {
-        outbound->must_move |= may_be_looking && outbound->backing->abandoned;
+        outbound->must_move |= may_be_looking && outbound->backing->late_reader != RMC_LATE_NOBODY;
         if (reader->state == RMC_READER_READING)
             stop_reading(reader, RMC_READER_ENDED, RMC_EPEER, how != RMC_DEPARTURE_LEFT);
         detach(reader, UINT64_MAX);
@@ -306,6 +307,8 @@ void rmc_reader_move(rmc_reader_t *reader)
                       &(rmc_notice_t){.kind = RMC_NOTICE_MOVE,
                                       .lease = reader->lease,
                                       .handle = reader->outbound->backing->ring.handle});
+    else if (reader->flow != NULL)
+        rmc_flow_release_old_rings(reader);
 }
 
 void rmc_reader_on_moved(rmc_peer_t *peer, const rmc_notice_t *notice)
