@@ -51,13 +51,20 @@ static void revoke_exposure(rmc_backing_t *backing)
     backing->exposure = NULL;
 }
 
+void rmc_backing_end_reads(rmc_backing_t *backing)
+{
+    revoke_exposure(backing);
+    if (backing->sealed != NULL) {
+        revoke_exposure(backing->sealed);
+        backing->memory->clear(backing->memory, &backing->sealed->ring);
+    }
+}
+
 void rmc_backing_clear(rmc_backing_t *backing)
 {
     /* A network card would go on using the old pages. */
-    revoke_exposure(backing);
+    rmc_backing_end_reads(backing);
     backing->memory->clear(backing->memory, &backing->ring);
-    if (backing->sealed != NULL)
-        rmc_backing_clear(backing->sealed);
 }
 
 void rmc_backing_unref(rmc_backing_t *backing)

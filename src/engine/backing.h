@@ -40,6 +40,9 @@ int rmc_backing_expose(rmc_backing_t *backing, rmc_port_t *port, unsigned rights
  * if that cannot be exposed. */
 const rmc_backing_t *rmc_backing_for_reads(rmc_backing_t *log, rmc_port_t *port);
 
+/* Unpins the ring, and gives back the pages of its sealed copy. No peer is reading either. */
+void rmc_backing_end_reads(rmc_backing_t *backing);
+
 /* Gives the ring's pages back. */
 void rmc_backing_clear(rmc_backing_t *backing);
 

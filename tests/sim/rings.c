@@ -3,6 +3,7 @@
  * In a vast world nothing is kept or filled, so that only the pages that nodes touch are real. */
 #include "world.h"
 
+#include "engine/port.h"
 #include "transports/shm/arena.h"
 
 #include <sanitizer/asan_interface.h>
@@ -209,11 +210,26 @@ unsigned sim_rings_held(const sim_process_t *process)
     return count;
 }
 
+/* A neighbour whose link was reset may read a ring for good, so the ring is destroyed without being
+ * cleared. A port puts that destruction off for a ring that it has exposed. */
+static bool is_left_to_neighbour(const sim_process_t *process, const ring_t *ring)
+{
+    const rmc_port_t *port = process->fabric.transport.port;
+
+    if (port == NULL || !process->sim->hosts[process->host].troubled)
+        return false;
+    for (size_t i = 0; i < RMC_RETIRED_RINGS; i++) {
+        if (port->retired[i].ring.bytes == ring->ring.bytes)
+            return !port->retired[i].has_pages;
+    }
+    return false;
+}
+
 unsigned sim_rings_warm(const sim_process_t *process)
 {
     unsigned count = 0;
     RMC_LIST_EACH (ring_t, ring, &process->rings, in_owner)
-        count += !is_blank(ring);
+        count += !is_blank(ring) && !is_left_to_neighbour(process, ring);
     return count;
 }
 

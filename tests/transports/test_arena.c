@@ -77,7 +77,7 @@ Test(arena, a_peer_that_maps_an_abandoned_ring_never_sees_a_new_one)
     rmc_ring_t peers_view = {.size = RING_SIZE};
     cr_assert_eq(rmc_ring_map(arena.fd, old->ring.handle, false, &peers_view), 0);
 
-    rmc_backing_abandon(old);
+    rmc_backing_abandon(old, RMC_LATE_BY_MAPPING);
     rmc_backing_unref(old);
     for (int i = 0; i < 10; i++) {
         rmc_backing_t *fresh = create_filled(RING_SIZE << i % 2, 2);

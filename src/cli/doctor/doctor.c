@@ -1,6 +1,7 @@
-/* rmcast doctor: checks the config, the key and the fabric, and runs the other checks. */
+/* rmcast doctor: checks the config and the key, and runs the other checks. */
 #include "cli/doctor/doctor.h"
 
+#include "cli/deadline.h"
 #include "cli/interrupt.h"
 #include "cli/report.h"
 
@@ -8,6 +9,9 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Other doctors get this long to see what this one has. */
+#define LINGER_MS 3000
 
 static const struct {
     const char *name;
@@ -139,7 +143,8 @@ static void on_event(const rmc_event_t *event, void *arg)
              event->text);
     else if (event->kind == RMC_EVENT_ERROR)
         find(arg, LEVEL_FAILURE, "peers", "give every node the same config", "%s", event->text);
-    else if (event->kind == RMC_EVENT_NETWORK && event->status != 0)
+    else if (event->kind == RMC_EVENT_NETWORK && event->status != 0 &&
+             strstr(event->text, "fabric") == NULL) /* which has a check of its own */
         find(arg, LEVEL_FAILURE, "interface", "check the link, the routes and the firewall", "%s",
              event->text);
 }
@@ -173,14 +178,19 @@ static void list_providers(doctor_t *doctor)
     rmc_node_close(node, 0);
 
     const char *list = strstr(error.text, "available providers");
-    const char *provider = doctor->snapshot->provider;
-    if (*provider != '\0')
-        find(doctor, LEVEL_OK, "fabric", NULL, "uses %s; %s", provider, list != NULL ? list : "");
-    else
-        find(doctor, LEVEL_NOTE, "fabric", NULL, "not in transports; %s",
-             list != NULL ? list : "libfabric or its plug-in is not installed");
+    find(doctor, LEVEL_NOTE, "fabric", NULL, "%s%s",
+         uses_transport(doctor, "fabric") ? "" : "not in transports; ",
+         list != NULL ? list : "libfabric or its plug-in is not installed");
     free(text);
     json_decref(config);
+}
+
+static size_t count_other_doctors(const rmc_snapshot_t *snapshot)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < snapshot->peer_count; i++)
+        count += snapshot->peers[i]->observer;
+    return count;
 }
 
 static void examine(doctor_t *doctor)
@@ -197,7 +207,15 @@ static void examine(doctor_t *doctor)
     check_key(doctor);
     check_interface(doctor);
     list_providers(doctor);
+
+    fabric_check_t *fabric = fabric_check_start(doctor);
     check_hosts(doctor);
+    size_t others = count_other_doctors(doctor->snapshot);
+    if (fabric != NULL && session_is_running(&doctor->session))
+        fabric_check_judge(doctor, fabric, others);
+    if (others > 0)
+        session_await(&doctor->session, NULL, NULL, deadline_after(LINGER_MS));
+    fabric_check_stop(fabric);
 }
 
 static int run_doctor(const options_t *options)
@@ -225,15 +243,15 @@ static int run_doctor(const options_t *options)
 const command_t command_doctor = {
     .name = "doctor",
     .summary = "check this host and the network, and say how to fix what is wrong",
-    .details =
-        "Checks the config, key, interface, MTU, socket buffers, offloads, fabric providers\n"
-        "and each configured host. Keys and multicast are checked against hosts that run\n"
-        "the job or another doctor, so start it on all hosts at once. It waits 3 s for\n"
-        "them, or --timeout. Exits with 3 if a check fails, and with 0 after mere warnings.\n"
-        "With --json, each line is an object for one finding.\n\n"
-        "Examples:\n"
-        "  rmcast doctor\n"
-        "  rmcast doctor --config cluster.json --timeout 30\n",
+    .details = "Checks the config, key, interface, MTU, socket buffers, offloads and each\n"
+               "configured host, and sends data over the fabric. Keys and multicast are checked\n"
+               "against hosts that run the job or another doctor, and the fabric against other\n"
+               "doctors, so start it on all hosts at once. It waits 3 s for them, or --timeout.\n"
+               "Exits with 3 if a check fails, and with 0 after mere warnings.\n"
+               "With --json, each line is an object for one finding.\n\n"
+               "Examples:\n"
+               "  rmcast doctor\n"
+               "  rmcast doctor --config cluster.json --timeout 30\n",
     .operands = OPERANDS_NONE,
     .options = OPTION_JSON | OPTION_TIMEOUT | OPTION_CONFIG | OPTION_JOB,
     .run = run_doctor,

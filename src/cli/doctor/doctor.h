@@ -32,4 +32,11 @@ void check_interface(doctor_t *doctor);
 /* hosts.c: each configured host, and multicast between them. Renews the snapshot. */
 void check_hosts(doctor_t *doctor);
 
+/* fabric.c: real data over the fabric, on this host and to the other doctors. The check starts
+ * early, so that they find it. It is NULL if the config has no fabric, which `stop` accepts. */
+typedef struct fabric_check fabric_check_t;
+fabric_check_t *fabric_check_start(const doctor_t *doctor);
+void fabric_check_judge(doctor_t *doctor, fabric_check_t *check, size_t other_doctors);
+void fabric_check_stop(fabric_check_t *check);
+
 #endif

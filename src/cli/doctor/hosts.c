@@ -12,9 +12,6 @@
 
 #define PATIENCE_MS 3000
 
-/* Other doctors get this long to see what this one has. */
-#define LINGER_MS 3000
-
 /* Each probe takes a descriptor while it runs. */
 #define PROBES_AT_ONCE 256
 
@@ -191,15 +188,6 @@ static void judge_multicast(doctor_t *doctor)
              remote == 1 ? "" : "s");
 }
 
-static bool has_met_doctor(const rmc_snapshot_t *snapshot)
-{
-    for (size_t i = 0; i < snapshot->peer_count; i++) {
-        if (snapshot->peers[i]->observer)
-            return true;
-    }
-    return false;
-}
-
 static void judge(const round_t *round)
 {
     for (const host_t *host = round->hosts; host < round->hosts + round->count; host++) {
@@ -229,8 +217,6 @@ void check_hosts(doctor_t *doctor)
     gather(&round);
     if (session_is_running(&doctor->session))
         judge(&round);
-    if (has_met_doctor(doctor->snapshot))
-        session_await(&doctor->session, NULL, NULL, deadline_after(LINGER_MS));
     for (size_t i = 0; i < round.count; i++)
         probe_close(&round.hosts[i].probe);
     free(round.hosts);

@@ -235,6 +235,19 @@ void rmc_outbound_await(rmc_outbound_t *outbound, uint64_t seq)
     rmc_outbound_review(outbound);
 }
 
+/* An idle stream keeps its history, but peers need no longer read it by RDMA once they have it all.
+ * Returns whether that is so. */
+static bool unpin_history(rmc_outbound_t *outbound)
+{
+    RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound) {
+        if (reader->flow != NULL && reader->flow->pulled &&
+            reader->path.received < rmc_log_tail(outbound->log))
+            return false;
+    }
+    rmc_backing_end_reads(outbound->backing);
+    return true;
+}
+
 static bool sweep_ring(rmc_outbound_t *outbound)
 {
     uint64_t tail = rmc_log_tail(outbound->log);
@@ -249,7 +262,7 @@ static bool sweep_ring(rmc_outbound_t *outbound)
     rmc_log_checkpoint(outbound->log);
     outbound->log->limit = outbound->granted_end = 0;
     if (find_floor(outbound) != tail)
-        return outbound->history_size == 0;
+        return outbound->history_size == 0 || !unpin_history(outbound);
     RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound) {
         if (reader->observer && reader->state == RMC_READER_READING && reader->path.received < tail)
             return true;

@@ -1,0 +1,174 @@
+/* The fabric, with real data. Each doctor runs a sender and a receiver that have no other
+ * transport, in a job of their own. Its sender's messages go to every doctor's receiver, its own
+ * included. */
+#include "cli/doctor/doctor.h"
+#include "cli/report.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define CHANNEL "check"
+#define TAG 100
+
+/* Long enough to be read by RDMA, on every provider. */
+#define LONG_SIZE 100000
+#define LOG_SIZE 262144
+
+/* The check's nodes must not take hellos meant for the job, so they share another port. This one is
+ * among those that the job's firewall rules pass, and only the fullest host's nodes reach it. */
+#define PORT_OFFSET 490
+#define PORT_MAX 65000
+
+/* Longer than the library takes to say why the fabric does not reach a peer. */
+#define DELIVERY_MS 10000
+#define MEETING_MS 3000
+#define CLOSE_MS 1000
+
+struct fabric_check {
+    rmc_node_t *sender, *receiver;
+    rmc_channel_t *channel;
+    rmc_error_t error; /* the first fault */
+    size_t departed;   /* receivers whose doctor ended before they had the data */
+    _Atomic bool damaged;
+    uint8_t pattern[LONG_SIZE];
+};
+
+static void on_message(const rmc_message_t *message, void *arg)
+{
+    fabric_check_t *check = arg;
+
+    if (message->size > LONG_SIZE || memcmp(message->data, check->pattern, message->size) != 0)
+        check->damaged = true;
+}
+
+static void on_sender_event(const rmc_event_t *event, void *arg)
+{
+    fabric_check_t *check = arg;
+    bool is_fault =
+        event->kind == RMC_EVENT_ERROR || (event->kind == RMC_EVENT_NETWORK && event->status != 0);
+
+    check->departed += event->kind == RMC_EVENT_UNDELIVERED && event->status == RMC_EPEER;
+    if (is_fault && *check->error.text == '\0')
+        snprintf(check->error.text, sizeof(check->error.text), "%s", event->text);
+}
+
+static char *make_config(const doctor_t *doctor)
+{
+    json_t *config = json_deep_copy(doctor->config);
+    json_int_t port = json_integer_value(setting(doctor, "udp", "port"));
+    char job[RMC_NAME_MAX + 1];
+
+    snprintf(job, sizeof(job), "doctor of %s", json_string_value(setting(doctor, NULL, "job")));
+    json_object_set_new(
+        json_object_get(config, "udp"), "port",
+        json_integer(port + PORT_OFFSET <= PORT_MAX ? port + PORT_OFFSET : port - PORT_OFFSET));
+    json_object_update_new(config, json_pack("{s[s] sb so*}", "transports", "fabric", "observer",
+                                             false, "job", json_string(job)));
+    char *text = json_dumps(config, 0);
+    json_decref(config);
+    return text;
+}
+
+static void ignore_event(const rmc_event_t *event, void *arg)
+{
+    (void)event;
+    (void)arg;
+}
+
+static int start_nodes(fabric_check_t *check, const char *config)
+{
+    rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
+    rmc_channel_opts_t channel_opts = RMC_CHANNEL_OPTS_INIT;
+    rmc_channel_t *inbox;
+
+    opts.rank = RMC_RANK_NONE;
+    opts.config_json = config;
+    opts.error = &check->error;
+    opts.on_event = on_sender_event;
+    opts.arg = check;
+    channel_opts.log_size = LOG_SIZE;
+    int rc = rmc_node_create(&opts, &check->sender);
+    if (rc != 0 ||
+        (rc = rmc_channel_open(check->sender, CHANNEL, RMC_XMIT, &channel_opts, &check->channel)))
+        return rc;
+
+    opts.on_event = ignore_event;
+    opts.thread = true;
+    if ((rc = rmc_node_create(&opts, &check->receiver)) != 0 ||
+        (rc = rmc_channel_open(check->receiver, CHANNEL, RMC_RECV, NULL, &inbox)) != 0)
+        return rc;
+    return rmc_subscribe(inbox, TAG, 0, on_message, check);
+}
+
+fabric_check_t *fabric_check_start(const doctor_t *doctor)
+{
+    if (!uses_transport(doctor, "fabric"))
+        return NULL;
+
+    fabric_check_t *check = memset(reallocate_or_exit(NULL, 1, sizeof(*check)), 0, sizeof(*check));
+    char *config = make_config(doctor);
+    for (size_t i = 0; i < LONG_SIZE; i++)
+        check->pattern[i] = (uint8_t)(i % 251);
+    int rc = start_nodes(check, config);
+    free(config);
+    if (rc != 0 && *check->error.text == '\0')
+        snprintf(check->error.text, sizeof(check->error.text), "%s", rmc_strerror(rc));
+    if (rc != 0)
+        check->channel = NULL;
+    return check;
+}
+
+/* Returns how many receivers have confirmed a short and a long message, or 0 if one that is still
+ * there has not. */
+static size_t exchange(fabric_check_t *check, size_t other_doctors)
+{
+    rmc_channel_info_t info;
+
+    rmc_channel_wait(check->channel, 1, DELIVERY_MS);
+    rmc_channel_wait(check->channel, 1 + (uint32_t)other_doctors, MEETING_MS);
+    if (rmc_channel_query(check->channel, &info) != 0 ||
+        rmc_send(check->channel, TAG, check->pattern, 32, DELIVERY_MS) != 0 ||
+        rmc_send(check->channel, TAG, check->pattern, LONG_SIZE, DELIVERY_MS) != 0)
+        return 0;
+    if (rmc_channel_drain(check->channel, DELIVERY_MS) == 0)
+        return info.receivers;
+
+    size_t missed = (size_t)rmc_channel_missed(check->channel, NULL, 0);
+    rmc_progress(check->sender, 0);
+    return missed > 0 && missed <= check->departed && missed < info.receivers
+               ? info.receivers - missed
+               : 0;
+}
+
+void fabric_check_judge(doctor_t *doctor, fabric_check_t *check, size_t other_doctors)
+{
+    const char *fix = "do as the cause says, or name another provider in fabric.provider, or take "
+                      "fabric out of transports";
+    size_t confirmed = check->channel != NULL ? exchange(check, other_doctors) : 0;
+    rmc_stats_t stats = {0};
+
+    if (confirmed == 0 || check->damaged) {
+        find(doctor, LEVEL_FAILURE, "fabric", fix, "%s",
+             check->damaged               ? "data arrives damaged"
+             : *check->error.text != '\0' ? check->error.text
+                                          : "data does not arrive");
+        return;
+    }
+    if (*check->error.text != '\0')
+        find(doctor, LEVEL_WARNING, "fabric", fix, "%s", check->error.text);
+    rmc_node_stats(check->receiver, &stats, sizeof(stats));
+    find(doctor, LEVEL_OK, "fabric",
+         confirmed == 1 ? "to check other hosts, run 'rmcast doctor' there meanwhile" : NULL,
+         "%s carries %s on this host and to %zu other doctor%s", doctor->snapshot->provider,
+         stats.bytes_pulled > 0 ? "messages and RDMA reads" : "messages", confirmed - 1,
+         confirmed == 2 ? "" : "s");
+}
+
+void fabric_check_stop(fabric_check_t *check)
+{
+    if (check == NULL)
+        return;
+    rmc_node_close(check->sender, CLOSE_MS);
+    rmc_node_close(check->receiver, CLOSE_MS);
+    free(check);
+}
