@@ -202,7 +202,7 @@ int main(void)
     for (uint32_t i = 0; i < ITEMS; i++)
         items[i] = (int32_t)(i * 2654435761U);
     race(records, record_arrived, RECORDS, "record");
-    race(arrays, array_arrived, (double)ARRAYS * ITEMS, "item");
+    race(arrays, array_arrived, (double)(ARRAYS * ITEMS), "item");
     rmc_buffer_fini(&buffer);
     return 0;
 }

@@ -152,7 +152,7 @@ static double bare_rate(unsigned number)
         await_bare(&bare, bursts++);
     }
     await_bare(&bare, bursts);
-    return (double)bursts * BURST / (rank_now() - start);
+    return (double)bursts * (double)BURST / (rank_now() - start);
 }
 
 static double bare_trip(unsigned number)

@@ -54,7 +54,7 @@ static void measure(int hosts)
     for (int i = 0; i < hosts; i++) {
         usage_t now = usage_of(nodes[i]->pid);
         printf("%5d %4d %7.4f%% %11.1f %10.1f %7.1f\n", hosts, i,
-               100.0 * (double)(now.cpu_ns - before[i].cpu_ns) / (MEASURE_S * 1e9),
+               100.0 * (double)(now.cpu_ns - before[i].cpu_ns) / ((double)MEASURE_S * 1e9),
                (double)now.resident_bytes / 1e6, (double)now.private_bytes / 1e6,
                (double)now.log_bytes / 1e6);
     }

@@ -25,7 +25,7 @@ static rmc_sheet_t sample_sheet(const char *channel)
     rmc_sheet_add_row(&sheet, RMC_ROW_RECEIVER,
                       &(rmc_receiver_stats_t){.channel = channel, .peer = guest, .lag_bytes = 9});
     rmc_sheet_add_row(&sheet, RMC_ROW_NODE,
-                      &(rmc_snapshot_t){.name = {"", 3},
+                      &(rmc_snapshot_t){.name = {.job = "", .rank = 3},
                                         .host = "h",
                                         .program = "p",
                                         .interface = "",
@@ -86,11 +86,11 @@ Test(formats, json_keeps_text_as_text)
 Test(formats, metrics_have_units_and_escaped_labels)
 {
     static const char *const lines[] = {
-        "# TYPE rmcast_channel_waited_seconds_total counter\n"
-        "rmcast_channel_waited_seconds_total{rmcast_job=\"j\\\"\",node=\"3\","
-        "channel=\"a \\\"b\\\" \\\\ é\"} 1.500000007\n",
-        "rmcast_peer_info{rmcast_job=\"j\\\"\",node=\"3\",peer=\"guest-abcdef01\","
-        "transport=\"udp\",address=\"::1\"} 1\n",
+        ("# TYPE rmcast_channel_waited_seconds_total counter\n"
+         "rmcast_channel_waited_seconds_total{rmcast_job=\"j\\\"\",node=\"3\","
+         "channel=\"a \\\"b\\\" \\\\ é\"} 1.500000007\n"),
+        ("rmcast_peer_info{rmcast_job=\"j\\\"\",node=\"3\",peer=\"guest-abcdef01\","
+         "transport=\"udp\",address=\"::1\"} 1\n"),
         "rmcast_node_accesses_by_rdma_total{rmcast_job=\"j\\\"\",node=\"3\"} 5\n",
     };
     rmc_snapshot_t *snapshot = sample();
