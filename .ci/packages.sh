@@ -9,6 +9,7 @@ test_packages=("${package_packages[@]}" g++ clang git mandoc bsdutils
 launcher_packages=(openmpi-bin libopenmpi-dev mpich libmpich-dev slurmctld slurmd slurm-client)
 lint_packages=(clang libclang-rt-dev clang-format clang-tidy shellcheck flake8 mypy)
 aarch64_packages=(gcc-aarch64-linux-gnu qemu-user)
+guest_packages=(qemu-system-x86 busybox-static cpio kmod ibverbs-providers)
 fuzz_packages=(clang libclang-rt-dev)
 
 # Installs those of the named packages that are missing.

@@ -17,14 +17,37 @@ static void write_key(rmc_job_t *job)
     cr_assert(fd >= 0 && dprintf(fd, "%064x\n", getpid()) == 65 && close(fd) == 0);
 }
 
+static unsigned long count_rdma_packets(void)
+{
+    const char *path = getenv("RMC_LAB_RDMA_PACKETS");
+    FILE *counter = path != NULL ? fopen(path, "re") : NULL;
+    char text[32];
+
+    cr_assert(counter != NULL && fgets(text, sizeof text, counter) != NULL && fclose(counter) == 0);
+    return strtoul(text, NULL, 10);
+}
+
+static void require_verbs(rmc_node_t *node)
+{
+    rmc_snapshot_t *snapshot;
+
+    cr_assert_eq(rmc_node_snapshot(node, 0, &snapshot), 0);
+    cr_assert_str_eq(snapshot->provider, "verbs;ofi_rxm", "the provider is %s", snapshot->provider);
+    rmc_snapshot_free(snapshot);
+}
+
 rmc_job_t *rmc_job_create(const rmc_job_transport_t *transport, int size)
 {
     cr_assert(size >= 1 && size <= RMC_JOB_MAX_RANKS);
-    rmc_lab_t *lab = transport->networked ? rmc_lab_create(size) : NULL;
+    const char *rdma_host =
+        strcmp(transport->name, "fabric") == 0 ? getenv("RMC_LAB_RDMA_HOST") : NULL;
+    rmc_lab_t *lab = transport->networked && rdma_host == NULL ? rmc_lab_create(size) : NULL;
     rmc_job_t *job = malloc(sizeof *job);
     cr_assert_not_null(job);
 
     *job = (rmc_job_t){.transport = *transport, .size = size, .places = size, .lab = lab};
+    job->rdma_host = rdma_host;
+    job->rdma_packets_before = rdma_host != NULL ? count_rdma_packets() : 0;
     snprintf(job->name, sizeof job->name, "test-%d", getpid());
     if (transport->networked && strstr(transport->config_json, "\"security\"") == NULL)
         write_key(job);
@@ -36,6 +59,8 @@ void rmc_job_destroy(rmc_job_t *job)
     for (int place = 0; place < job->places; place++)
         rmc_job_close(job, place, 0);
     rmc_lab_destroy(job->lab);
+    if (job->had_peers)
+        cr_assert_gt(count_rdma_packets(), job->rdma_packets_before, "nothing went over verbs");
     if (job->key_file[0] != '\0')
         unlink(job->key_file);
     free(job);
@@ -57,7 +82,9 @@ char *rmc_job_config(const rmc_job_t *job, const char *extra_json)
 
     if (job->size > 0)
         json_object_set_new(config, "size", json_integer(job->size));
-    if (job->lab != NULL)
+    if (job->rdma_host != NULL)
+        json_object_set_new(config, "hosts", json_string(job->rdma_host));
+    else if (job->lab != NULL)
         json_object_set_new(config, "hosts", json_sprintf("10.77.0.[1-%d]", job->places));
     if (job->key_file[0] != '\0')
         json_object_set_new(config, "key_file", json_string(job->key_file));
@@ -66,6 +93,11 @@ char *rmc_job_config(const rmc_job_t *job, const char *extra_json)
     char *text = json_dumps(config, 0);
     json_decref(config);
     return text;
+}
+
+int rmc_job_host(const rmc_job_t *job, int place)
+{
+    return job->rdma_host != NULL ? RMC_LAB_HOME : place + 1;
 }
 
 rmc_node_t *rmc_job_start(rmc_job_t *job, int place, const rmc_node_opts_t *opts)
@@ -79,12 +111,14 @@ rmc_node_t *rmc_job_start(rmc_job_t *job, int place, const rmc_node_opts_t *opts
     own.config_json = config;
     own.error = &error;
     if (job->lab != NULL)
-        rmc_lab_enter(job->lab, place + 1);
+        rmc_lab_enter(job->lab, rmc_job_host(job, place));
     int rc = rmc_node_create(&own, &job->nodes[place]);
     if (job->lab != NULL)
         rmc_lab_leave(job->lab);
     free(config);
     cr_assert_eq(rc, 0, "%s", error.text);
+    if (job->rdma_host != NULL)
+        require_verbs(job->nodes[place]);
 
     job->driven[place] = !own.thread && own.event_base == NULL;
     return job->nodes[place];
@@ -95,6 +129,7 @@ int rmc_job_close(rmc_job_t *job, int place, int timeout_ms)
     rmc_node_t *node = job->nodes[place];
 
     job->driven[place] = false;
+    job->had_peers |= job->rdma_host != NULL && node != NULL && rmc_node_members(node, NULL, 0) > 1;
     int rc = rmc_node_close(node, timeout_ms);
     job->nodes[place] = NULL;
     return rc;

@@ -8,6 +8,9 @@
  *         RMC_JOB_UNTIL(job, received == 3);
  *     }
  *
+ * In the guest of tests/vm, a job on the "fabric" transport has no test hosts: its nodes share the
+ * RDMA device of the test's own namespace. It fails unless they use that device, through verbs.
+ *
  * A call that cannot do its job fails the test. */
 #ifndef RMC_TESTS_JOB_H
 #define RMC_TESTS_JOB_H
@@ -47,9 +50,12 @@ typedef struct rmc_job_transport {
 
 typedef struct rmc_job {
     rmc_job_transport_t transport;
-    uint32_t size;  /* what nodes are told; a test may change it, to 0 for "unknown" */
-    int places;     /* for nodes, counted from 0 */
-    rmc_lab_t *lab; /* NULL unless networked. Place P is on host P + 1 */
+    uint32_t size;         /* what nodes are told; a test may change it, to 0 for "unknown" */
+    int places;            /* for nodes, counted from 0 */
+    rmc_lab_t *lab;        /* NULL unless networked. Place P is on host P + 1 */
+    const char *rdma_host; /* the RDMA device's address, if the job runs there and not in a lab */
+    unsigned long rdma_packets_before;
+    bool had_peers;
     char name[32];
     char key_file[32]; /* empty unless sealed */
     /* NULL where none runs. A test that closes a node itself must clear its entry. */
@@ -65,6 +71,9 @@ void rmc_job_destroy(rmc_job_t *job);
 /* The JSON settings for a node of the job, with `extra_json` (or NULL) laid over them. Free it. */
 char *rmc_job_config(const rmc_job_t *job, const char *extra_json);
 
+/* The lab's host for a place. */
+int rmc_job_host(const rmc_job_t *job, int place);
+
 /* Starts a node, whose rank is its place unless `opts` gives one. `opts` may be NULL. */
 rmc_node_t *rmc_job_start(rmc_job_t *job, int place, const rmc_node_opts_t *opts);
 /* Returns what rmc_node_close does. The other nodes run no callbacks meanwhile. */
@@ -75,10 +84,16 @@ void rmc_job_step(rmc_job_t *job);
 
 uint64_t rmc_job_now_ms(void);
 
-/* Steps until `condition` holds. */
+/* Steps until `condition` holds. As the loop's own condition, clang would warn that nothing in the
+ * loop changes it. */
 #define RMC_JOB_UNTIL(job, condition)                                                              \
-    for (uint64_t give_up_ms = rmc_job_now_ms() + RMC_JOB_PATIENCE_MS; !(condition);)              \
-    rmc_job_step_until(job, give_up_ms, __FILE__, __LINE__, #condition)
+    do {                                                                                           \
+        for (uint64_t give_up_ms = rmc_job_now_ms() + RMC_JOB_PATIENCE_MS;;) {                     \
+            if (condition)                                                                         \
+                break;                                                                             \
+            rmc_job_step_until(job, give_up_ms, __FILE__, __LINE__, #condition);                   \
+        }                                                                                          \
+    } while (0)
 
 void rmc_job_step_until(rmc_job_t *job, uint64_t give_up_ms, const char *file, int line,
                         const char *condition);

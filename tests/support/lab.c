@@ -82,6 +82,8 @@ static int create_namespace(const rmc_lab_t *lab)
 
 static int namespace_of(const rmc_lab_t *lab, int host)
 {
+    if (host == RMC_LAB_HOME)
+        return lab->home_fd;
     RMC_REQUIRE(host >= RMC_LAB_SWITCH && host <= lab->hosts, "lab: there is no host %d", host);
     return lab->namespace_fds[host];
 }

@@ -13,6 +13,7 @@
 #include <sys/types.h>
 
 enum {
+    RMC_LAB_HOME = -1,  /* In place of a host: the test's own namespace. */
     RMC_LAB_SWITCH = 0, /* In place of a host. It has the bridge br0, and host I's port pI. */
     RMC_LAB_MAX_HOSTS = 250,
 };

@@ -60,7 +60,7 @@ static pid_t start_victim(rmc_job_t *job, const char *command)
     free(config);
     snprintf(variable, sizeof variable, "RMCAST_CONFIG=/proc/%d/fd/%d", getpid(), file);
     return rmc_lab_spawn(
-        job->lab, job->transport.networked ? 2 : 1,
+        job->lab, rmc_job_host(job, job->transport.networked ? 1 : 0),
         &(rmc_lab_command_t){
             .argv = (const char *[]){"sh", "-c", script, RMC_CLI, command, waits, NULL},
             .env = (const char *[]){variable, "RMCAST_RANK=1", NULL},

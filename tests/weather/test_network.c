@@ -1,4 +1,5 @@
 /* Everything arrives, whatever the network does to packets. */
+#include "weather/broadcast.h"
 #include "weather/suite.h"
 
 #include <netinet/in.h>
@@ -7,26 +8,6 @@
 WEATHER_SUITE(network);
 
 #define KIB 1024
-
-/* Rank 0 on host 1 sends to a rank on each further host. Returns the last receiver. */
-static actor_t *broadcast(int hosts, role_t role, actor_t **sender)
-{
-    actor_t *receivers[RANKS] = {0};
-
-    role.host = 1;
-    role.direction = RMC_XMIT;
-    role.receivers = (uint32_t)hosts - 1;
-    role.leaves = true;
-    *sender = stage_start(role);
-    for (int host = 2; host <= hosts; host++)
-        receivers[host] = RECEIVER(host, host - 1);
-    CHECK_EQ(actor_join(*sender), 0);
-    for (int host = 2; host <= hosts; host++) {
-        actor_await_all(receivers[host], *sender);
-        CHECK_EQ(actor_dismiss(receivers[host]), 0);
-    }
-    return receivers[hosts];
-}
 
 static const role_t mixed_sizes = {.quota = 400, .size_max = 64 * KIB};
 
