@@ -89,6 +89,15 @@ static void meet_neighbour(sim_process_t *process, const rmc_address_t *address)
     process->fail_countdown = fail_countdown;
 }
 
+/* Lets two traces show whether a change to the code has changed any byte on the wire. */
+static uint32_t checksum(const sim_packet_t *packet)
+{
+    uint32_t sum = 0;
+    for (size_t i = 0; i < packet->size; i++)
+        sum = sum * 31 + packet->bytes[i];
+    return sum;
+}
+
 static void hand_over(sim_process_t *process, sim_packet_t *packet)
 {
     rmc_port_t *port = packet->local ? process->local.port : process->network.port;
@@ -103,9 +112,9 @@ static void hand_over(sim_process_t *process, sim_packet_t *packet)
             process->usage.bytes_in += packet->size;
             sim_spend(process, process->sim->opts.packet_ns);
         }
-        if (packet->size > 3)
-            sim_trace(process, "< p%u type %u flags %#x, %zu bytes", packet->from->index,
-                      packet->bytes[2], packet->bytes[3], packet->size);
+        if (packet->size > 3 && process->sim->tracing)
+            sim_trace(process, "< p%u type %u flags %#x, %zu bytes, sum %08x", packet->from->index,
+                      packet->bytes[2], packet->bytes[3], packet->size, checksum(packet));
         rmc_port_on_parcel(port, &packet->envelope, packet->bytes, packet->size,
                            packet->segment != 0 ? packet->segment : packet->size);
         break;
