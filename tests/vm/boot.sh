@@ -48,12 +48,12 @@ for i in "${!folders[@]}"; do
     shares+=(-virtfs "local,path=${folders[i]//,/,,},$options")
 done
 
-# Emulation needs no rights on the host. The serial ports carry the kernel's log, the command's
-# output and its status.
-timeout --foreground "${GUEST_SECONDS:-1200}" qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G \
-    -nodefaults -nic none -display none -no-reboot "${shares[@]}" \
+# Emulation needs no rights on the host. On a busy host, a second processor makes the guest several
+# times slower. The serial ports carry the kernel's log, the command's output and its status.
+timeout --foreground "${GUEST_SECONDS:-1200}" qemu-system-x86_64 -accel tcg -smp 1 -m 3G \
+    -cpu max,la57=off -nodefaults -nic none -display none -no-reboot "${shares[@]}" \
     -kernel "$kernel/boot/vmlinuz-$release" -initrd "$scratch/initrd.cpio" \
-    -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests' \
+    -append 'console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 cryptomgr.notests' \
     -serial "file:$scratch/log" -serial stdio -serial "file:$scratch/status" </dev/null | cat || true
 
 status=$(tr -dc 0-9 <"$scratch/status")

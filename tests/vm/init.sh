@@ -30,15 +30,19 @@ ip link set eth0 multicast on up
 /usr/bin/rdma link add rxe0 type rxe netdev eth0
 chmod a+rw /dev/infiniband/*
 
-# The tests' programs stay in the first network namespace, the only one where Soft-RoCE works. The
-# PID namespace ends whatever the command leaves running.
+# The tests' programs stay in the first network namespace, the only one where Soft-RoCE works.
+export RMC_LAB_ISOLATED=yes RMC_LAB_RDMA_HOST=10.88.0.1
+export RMC_LAB_RDMA_PACKETS=/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts
+
+# The PID namespace ends whatever the command leaves running. Two things save seconds for each test:
+# at fixed addresses, qemu translates a library once; and the verbs provider, which looks for GPU
+# drivers among the kernel's symbols, is given none to read.
 stty -opost </dev/ttyS1
 {
     status=0
-    PATH=/usr/bin:/usr/sbin RMC_LAB_ISOLATED=yes RMC_LAB_RDMA_HOST=10.88.0.1 \
-        RMC_LAB_RDMA_PACKETS=/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts \
-        /usr/bin/unshare --pid --fork --mount-proc /bin/bash /early/command </dev/null 2>&1 ||
-        status=$?
+    PATH=/usr/bin:/usr/sbin /usr/bin/unshare --pid --fork --mount-proc /bin/sh -ec \
+        'mount --bind /dev/null /proc/kallsyms; setarch --addr-no-randomize bash /early/command' \
+        </dev/null 2>&1 || status=$?
     echo "$status" >/dev/ttyS2
 } | cat >/dev/ttyS1
 reboot -f
