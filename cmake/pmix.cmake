@@ -9,5 +9,5 @@ if(NOT RMC_LIBPMIX_FOUND OR NOT RMC_PMIX)
 endif()
 
 list(TRANSFORM RMC_LIBPMIX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE pmix_options)
-set_source_files_properties(src/node/launcher/pmix.c PROPERTIES COMPILE_OPTIONS "${pmix_options}")
+set_source_files_properties(src/bootstrap/pmix.c PROPERTIES COMPILE_OPTIONS "${pmix_options}")
 add_compile_definitions(RMC_HAVE_PMIX)

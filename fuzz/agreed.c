@@ -1,6 +1,6 @@
 /* Three replicas of an agreed channel, whose memos the input delays, drops and damages. Nothing is
  * promised of the order then, but none may crash, leak or read out of bounds. */
-#include "channels/agreed/replica.h"
+#include "agreed/replica.h"
 
 #include <stdlib.h>
 

@@ -2,8 +2,8 @@
  * that means the same. Random bytes seldom spell a key, so each input is also tried as the value
  * of the setting that its first bytes pick from the table. */
 #include "channels/names.h"
+#include "config/table.h"
 #include "dss/utf8.h"
-#include "node/config/table.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Any text as a hostlist expression. Each host that comes out must expand to itself. */
-#include "node/config/hostlist.h"
+#include "config/hostlist.h"
 
 #include <rmcast/error.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * lie in readable memory, within the limit and in order, and the reader must come to rest. */
 #undef NDEBUG
 #include "channels/dispatch.h"
-#include "channels/feed.h"
+#include "channels/stream_reader.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -25,7 +25,7 @@ typedef struct plan {
 
 typedef struct reading {
     plan_t plan;
-    rmc_feed_t feed;
+    rmc_stream_reader_t stream_reader;
     uint64_t next_seq;
     uint64_t noise;
 } reading_t;
@@ -60,7 +60,8 @@ static void on_message(const rmc_message_t *message, void *arg)
     assert(message->size <= message->channel->dispatcher->max_message_size);
     if (reading->plan.scribble) {
         uint64_t noise = rmc_random(&reading->noise);
-        put(&reading->feed.ring, reading->feed.at.position + noise % 64, (uint8_t)(noise >> 8));
+        put(&reading->stream_reader.ring, reading->stream_reader.at.position + noise % 64,
+            (uint8_t)(noise >> 8));
     }
 }
 
@@ -68,11 +69,11 @@ static void read_to_end(reading_t *reading, rmc_channel_t *channel)
 {
     rmc_tag_t tag = reading->plan.every_tag ? RMC_TAG_WILDCARD : RMC_TAG_FIRST;
 
-    rmc_feed_attach(&reading->feed);
-    rmc_feed_wake(&reading->feed);
-    for (size_t rounds = 0; reading->feed.state != RMC_FEED_FINISHED; rounds++) {
+    rmc_stream_reader_attach(&reading->stream_reader);
+    rmc_stream_reader_wake(&reading->stream_reader);
+    for (size_t rounds = 0; reading->stream_reader.state != RMC_STREAM_READER_FINISHED; rounds++) {
         assert(rounds < LAPS * RING_SIZE);
-        rmc_slots_subscribe(channel, tag, NULL, reading->plan.once, on_message, reading);
+        rmc_receive_table_subscribe(channel, tag, NULL, reading->plan.once, on_message, reading);
         rmc_dispatch_run(channel->dispatcher);
     }
 }
@@ -96,7 +97,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     uint64_t start = RING_SIZE - 8 * plan->words_before_wrap;
     for (size_t i = sizeof *plan; i < size; i++)
         put(&ring, start + i - sizeof *plan, data[i]);
-    reading.feed = (rmc_feed_t){
+    reading.stream_reader = (rmc_stream_reader_t){
         .ring = ring,
         .available = start + rmc_excess(LAPS * RING_SIZE, plan->cut),
         .cursor = &(rmc_cursor_t){0},
@@ -108,7 +109,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     read_to_end(&reading, channel);
 
     rmc_channel_shut(channel);
-    rmc_feed_fini(&reading.feed);
+    rmc_stream_reader_fini(&reading.stream_reader);
     rmc_channel_unref(channel);
     rmc_dispatcher_fini(&dispatcher);
     free(ring.bytes);

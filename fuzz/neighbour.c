@@ -3,7 +3,7 @@
  * break any promise about delivery. It must not crash or hang either node, or make it leak. */
 #include "core/wire/notice.h"
 #include "engine/peers/peer.h"
-#include "node/node.h"
+#include "runtime/node.h"
 #include "transports/shm/connection.h"
 
 #include <stdio.h>

@@ -2,7 +2,7 @@
  * descriptors of many kinds, and scribbles on the memory that the node hands it. Once it has hung
  * up, the node must hold nothing of it. */
 #undef NDEBUG
-#include "node/node.h"
+#include "runtime/node.h"
 #include "transports/os.h"
 #include "transports/shm/booths.h"
 

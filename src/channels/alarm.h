@@ -1,5 +1,5 @@
 /* An alarm for the program's side: the engine times it, and it rings among the events.
- * node/node.h has the calls. */
+ * runtime/node.h has the calls. */
 #ifndef RMC_CHANNELS_ALARM_H
 #define RMC_CHANNELS_ALARM_H
 
@@ -12,8 +12,8 @@ typedef struct rmc_alarm {
 
     /* Under the engine's lock. */
     rmc_timer_t timer;
-    rmc_note_t note;
-    bool ringing; /* `note` is queued */
+    rmc_queued_event_t queued_event;
+    bool queued; /* `note` is queued */
 } rmc_alarm_t;
 
 #endif

@@ -1,7 +1,7 @@
 #include "channels/channel.h"
 
 #include "channels/dispatch.h"
-#include "channels/feed.h"
+#include "channels/stream_reader.h"
 
 #include <stdlib.h>
 
@@ -17,11 +17,11 @@ rmc_channel_t *rmc_channel_create(rmc_dispatcher_t *dispatcher, const char *name
     channel->node = dispatcher->node;
     channel->shared = dispatcher->lock != NULL;
     channel->references = 1;
-    rmc_slots_init(&channel->slots);
-    rmc_hold_init(&channel->hold);
-    rmc_ledger_init(&channel->ledger);
-    rmc_list_init(&channel->feeds);
-    rmc_list_init(&channel->blocked_feeds);
+    rmc_receive_table_init(&channel->receives);
+    rmc_pending_queue_init(&channel->pending);
+    rmc_completion_queue_init(&channel->completions);
+    rmc_list_init(&channel->readers);
+    rmc_list_init(&channel->blocked_readers);
     return channel;
 }
 
@@ -36,8 +36,8 @@ RMC_NOINLINE void rmc_channel_unref(rmc_channel_t *channel)
 {
     if (channel == NULL || --channel->references > 0)
         return;
-    rmc_ledger_fini(&channel->ledger);
-    rmc_map_fini(&channel->bookmarks, free);
+    rmc_completion_queue_fini(&channel->completions);
+    rmc_map_fini(&channel->resume_points, free);
     free(channel);
 }
 
@@ -45,29 +45,29 @@ void rmc_channel_shut(rmc_channel_t *channel)
 {
     channel->closed = true;
     channel->dispatcher->interrupted = true;
-    RMC_LIST_EACH (rmc_feed_t, feed, &channel->feeds, in_channel)
-        rmc_feed_abandon(feed);
-    rmc_hold_clear(channel);
-    rmc_slots_clear(channel);
+    RMC_LIST_EACH (rmc_stream_reader_t, reader, &channel->readers, in_channel)
+        rmc_stream_reader_abandon(reader);
+    rmc_pending_queue_clear(channel);
+    rmc_receive_table_clear(channel);
     rmc_list_remove(&channel->in_blocked);
-    rmc_list_remove(&channel->in_bereft);
+    rmc_list_remove(&channel->in_target_lost);
 }
 
 void rmc_channel_abandon_stuck(rmc_channel_t *channel)
 {
-    RMC_LIST_EACH (rmc_feed_t, feed, &channel->blocked_feeds, in_turn)
-        rmc_feed_abandon(feed);
-    RMC_LIST_EACH (rmc_feed_t, feed, &channel->feeds, in_channel) {
-        if (channel->dispatcher->disabled || !rmc_list_empty(&feed->held) ||
-            rmc_feed_first_held_earlier(feed) != UINT64_MAX)
-            rmc_feed_abandon(feed);
+    RMC_LIST_EACH (rmc_stream_reader_t, reader, &channel->blocked_readers, in_turn)
+        rmc_stream_reader_abandon(reader);
+    RMC_LIST_EACH (rmc_stream_reader_t, reader, &channel->readers, in_channel) {
+        if (channel->dispatcher->disabled || !rmc_list_empty(&reader->pending) ||
+            rmc_stream_reader_earlier_pending_seq(reader) != UINT64_MAX)
+            rmc_stream_reader_abandon(reader);
     }
 }
 
 void rmc_channel_unblock(rmc_channel_t *channel)
 {
     rmc_list_remove(&channel->in_blocked);
-    rmc_list_splice(&channel->dispatcher->active, &channel->blocked_feeds);
-    if (channel->producer != NULL)
-        rmc_list_append(&channel->dispatcher->due_producers, &channel->producer->in_due);
+    rmc_list_splice(&channel->dispatcher->active, &channel->blocked_readers);
+    if (channel->delivery_source != NULL)
+        rmc_list_append(&channel->dispatcher->due_sources, &channel->delivery_source->in_due);
 }

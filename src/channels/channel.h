@@ -3,19 +3,19 @@
 #ifndef RMC_CHANNELS_CHANNEL_H
 #define RMC_CHANNELS_CHANNEL_H
 
+#include "channels/completion_queue.h"
+#include "channels/delivery_source.h"
 #include "channels/events.h"
-#include "channels/hold.h"
-#include "channels/ledger.h"
-#include "channels/producer.h"
+#include "channels/pending_queue.h"
+#include "channels/receive_table.h"
 #include "channels/settings.h"
-#include "channels/slots.h"
 #include "core/log/log.h"
 
 #include <rmcast/channel.h>
 #include <rmcast/snapshot.h>
 
 /* The number of the channels that carry one-sided traffic, which no program ever sees. */
-#define RMC_CHANNEL_COURIER 2U
+#define RMC_CHANNEL_RMA 2U
 /* Direct messages between extensions. */
 #define RMC_CHANNEL_LANE 3U
 
@@ -28,7 +28,7 @@ struct rmc_channel {
     bool closed;
     bool is_private;  /* see RMC_PRIVATE */
     unsigned unready; /* directions that have yet to become ready */
-    rmc_slots_t slots;
+    rmc_receive_table_t receives;
 
     _Atomic unsigned references;
     unsigned opens;
@@ -37,13 +37,14 @@ struct rmc_channel {
     unsigned direction;
     rmc_channel_settings_t settings; /* without `expect` */
     rmc_list_t in_registry;
-    rmc_producer_t *producer; /* of an agreed channel, and of the private ones that carry it */
+    rmc_delivery_source_t
+        *delivery_source; /* of an agreed channel, and of the private ones that carry it */
 
     /* Sending. */
     struct rmc_outbound *outbound; /* the engine's half; NULL unless open to send */
-    rmc_ledger_t ledger;
+    rmc_completion_queue_t completions;
     rmc_name_t target; /* of direct messages, as last named */
-    rmc_list_t in_bereft;
+    rmc_list_t in_target_lost;
     bool reserved;
     size_t reserved_size;
     uintptr_t reserved_by;    /* the thread */
@@ -53,14 +54,14 @@ struct rmc_channel {
     /* Receiving. */
     struct rmc_subscription *subscription; /* the engine's half; NULL unless open to receive */
     bool listening;                        /* a receive has been posted on it */
-    rmc_hold_t hold;
-    rmc_list_t feeds;
-    rmc_list_t blocked_feeds; /* waiting for a receive, for room in the hold, or for resume */
+    rmc_pending_queue_t pending;
+    rmc_list_t readers;
+    rmc_list_t blocked_readers; /* waiting for a receive, for room in the hold, or for resume */
     rmc_list_t in_blocked;
-    rmc_map_t bookmarks; /* how far each sender was read: see succession.h */
+    rmc_map_t resume_points; /* how far each sender was read: see succession.h */
 
     /* For rmc_dispatch_queue, when memory runs out. */
-    rmc_note_t spare_loss, spare_undelivered;
+    rmc_queued_event_t spare_loss, spare_undelivered;
 
     /* For snapshots. The first is the engine's, and it reads the other two. */
     rmc_counters_t counters;

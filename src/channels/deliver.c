@@ -56,9 +56,10 @@ static int give_to_waiter(rmc_waiter_t *waiter, const rmc_message_t *message, si
     return unpack_parts(&owned->message, count, (struct iovec *)(owned->data + words));
 }
 
-int rmc_dispatch_to_callback(rmc_dispatcher_t *dispatcher, rmc_slot_t *slot, rmc_message_t *message)
+int rmc_dispatch_to_callback(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
+                             rmc_message_t *message)
 {
-    rmc_message_fn callback = slot->callback;
+    rmc_message_fn callback = posted->callback;
     size_t count;
 
     if (count_parts(message, &count) != 0)
@@ -73,31 +74,31 @@ int rmc_dispatch_to_callback(rmc_dispatcher_t *dispatcher, rmc_slot_t *slot, rmc
     if (message->kind == RMC_PAYLOAD_IOVEC && unpack_parts(message, count, dispatcher->iov) != 0)
         return RMC_EPROTO;
 
-    if (slot->once) {
+    if (posted->once) {
         dispatcher->delivery.once = callback;
-        dispatcher->delivery.arg = slot->arg;
-        slot->callback = NULL;
-        rmc_slot_refresh(slot);
+        dispatcher->delivery.arg = posted->arg;
+        posted->callback = NULL;
+        rmc_posted_receive_refresh(posted);
     }
-    bool consumed = rmc_dispatch_call(dispatcher, slot, callback, message);
+    bool consumed = rmc_dispatch_call(dispatcher, posted, callback, message);
     dispatcher->delivery.once = NULL;
     return consumed ? 0 : RMC_EAGAIN;
 }
 
-int rmc_dispatch_deliver(rmc_dispatcher_t *dispatcher, rmc_slot_t *slot,
+int rmc_dispatch_deliver(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
                          const rmc_message_t *message)
 {
-    rmc_waiter_t *waiter = RMC_LIST_FIRST(&slot->waiters, rmc_waiter_t, in_slot);
+    rmc_waiter_t *waiter = RMC_LIST_FIRST(&posted->waiters, rmc_waiter_t, in_posted);
     if (waiter == NULL) {
         rmc_message_t copy = *message;
-        return rmc_dispatch_to_callback(dispatcher, slot, &copy);
+        return rmc_dispatch_to_callback(dispatcher, posted, &copy);
     }
 
     size_t count;
     if (count_parts(message, &count) != 0)
         return RMC_EPROTO;
     waiter->status = give_to_waiter(waiter, message, count);
-    rmc_slots_remove_waiter(waiter);
+    rmc_receive_table_remove_waiter(waiter);
     /* Its caller is likely to ask again at once, which saves holding what comes next. */
     dispatcher->interrupted = dispatcher->yielding = true;
     return waiter->status;
@@ -109,13 +110,13 @@ int rmc_dispatch_defer(const rmc_message_t *message)
     if (dispatcher->delivery.message != message)
         return RMC_EINVAL;
 
-    rmc_slot_t *slot = dispatcher->delivery.slot;
+    rmc_posted_receive_t *posted = dispatcher->delivery.posted;
     dispatcher->delivery.deferred = dispatcher->interrupted = true;
     message->channel->paused = true;
-    if (slot != NULL && slot->callback == NULL) {
-        slot->callback = dispatcher->delivery.once;
-        slot->arg = dispatcher->delivery.arg;
-        rmc_slot_refresh(slot);
+    if (posted != NULL && posted->callback == NULL) {
+        posted->callback = dispatcher->delivery.once;
+        posted->arg = dispatcher->delivery.arg;
+        rmc_posted_receive_refresh(posted);
     }
     return 0;
 }

@@ -1,7 +1,7 @@
 #include "channels/dispatch.h"
 
 #include "channels/attachment.h"
-#include "channels/feed.h"
+#include "channels/stream_reader.h"
 #include "core/base/identity.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 
 /* Polling a feed costs a cache line a round, and waking it costs its sender more than that. So a
  * few are polled for a while after they run dry, and the rest go to sleep at once. */
-#define POLLED_FEEDS 16
+#define POLLED_READERS 16
 #define POLLS_BEFORE_REST 100000
 
 /* See take_pause. */
@@ -25,10 +25,10 @@ int rmc_dispatcher_init(rmc_dispatcher_t *dispatcher)
     rmc_list_init(&dispatcher->active);
     rmc_list_init(&dispatcher->reports);
     rmc_list_init(&dispatcher->blocked);
-    rmc_list_init(&dispatcher->keeping);
-    rmc_list_init(&dispatcher->bereft);
-    rmc_list_init(&dispatcher->producers);
-    rmc_list_init(&dispatcher->due_producers);
+    rmc_list_init(&dispatcher->queueing);
+    rmc_list_init(&dispatcher->target_lost);
+    rmc_list_init(&dispatcher->sources);
+    rmc_list_init(&dispatcher->due_sources);
     dispatcher->any = rmc_channel_create(dispatcher, "WILDCARD");
     if (dispatcher->any == NULL)
         return RMC_ENOMEM;
@@ -38,7 +38,7 @@ int rmc_dispatcher_init(rmc_dispatcher_t *dispatcher)
 
 static void stop_completing(rmc_channel_t *channel)
 {
-    rmc_list_remove(&channel->ledger.in_completing);
+    rmc_list_remove(&channel->completions.in_completing);
     rmc_channel_unref(channel);
 }
 
@@ -46,9 +46,9 @@ void rmc_dispatcher_fini(rmc_dispatcher_t *dispatcher)
 {
     if (dispatcher->any == NULL)
         return;
-    RMC_LIST_EACH (rmc_note_t, note, &dispatcher->events, in_queue)
-        rmc_note_destroy(note);
-    RMC_LIST_EACH (rmc_channel_t, channel, &dispatcher->completing, ledger.in_completing)
+    RMC_LIST_EACH (rmc_queued_event_t, queued_event, &dispatcher->events, in_queue)
+        rmc_queued_event_destroy(queued_event);
+    RMC_LIST_EACH (rmc_channel_t, channel, &dispatcher->completing, completions.in_completing)
         stop_completing(channel);
     rmc_channel_shut(dispatcher->any);
     rmc_channel_unref(dispatcher->any);
@@ -56,26 +56,26 @@ void rmc_dispatcher_fini(rmc_dispatcher_t *dispatcher)
 }
 
 /* The program has closed the channel, and cares only for what became of its messages. */
-static bool is_moot(const rmc_event_t *event)
+static bool is_obsolete(const rmc_event_t *event)
 {
     return event->channel != NULL && event->channel->closed && event->kind != RMC_EVENT_UNDELIVERED;
 }
 
 /* Returns false if a callback has disabled the node. `audience` then says who is next. */
-static bool tell_extensions(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
-                            rmc_audience_t *audience)
+static bool notify_extensions(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
+                              rmc_next_handler_t *next_handler)
 {
-    if (audience->stage == RMC_TO_PRODUCERS) {
-        RMC_LIST_EACH (rmc_producer_t, producer, &dispatcher->producers, in_dispatcher)
-            producer->on_event(producer, event);
-        *audience = (rmc_audience_t){RMC_TO_EXTENSIONS, dispatcher->attachments};
+    if (next_handler->stage == RMC_TO_SOURCES) {
+        RMC_LIST_EACH (rmc_delivery_source_t, delivery_source, &dispatcher->sources, in_dispatcher)
+            delivery_source->on_event(delivery_source, event);
+        *next_handler = (rmc_next_handler_t){RMC_TO_EXTENSIONS, dispatcher->attachments};
     }
-    while (audience->attachment != NULL && !is_moot(event)) {
-        rmc_attachment_t *each = audience->attachment;
+    while (next_handler->attachment != NULL && !is_obsolete(event)) {
+        rmc_attachment_t *each = next_handler->attachment;
         rmc_dispatch_enter(dispatcher);
         each->extension->on_event(event, each->state);
         rmc_dispatch_leave(dispatcher);
-        audience->attachment = each->next;
+        next_handler->attachment = each->next;
         if (dispatcher->disabled)
             return false;
     }
@@ -91,20 +91,20 @@ static bool is_hidden(const rmc_event_t *event)
     if (channel == NULL || !channel->is_private || event->kind == RMC_EVENT_ERROR)
         return false;
     return event->kind != RMC_EVENT_STALLED || channel->settings.number == RMC_CHANNEL_LANE ||
-           channel->producer != NULL;
+           channel->delivery_source != NULL;
 }
 
 /* Returns as tell_extensions does. */
 static bool announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
-                     rmc_audience_t *audience)
+                     rmc_next_handler_t *next_handler)
 {
-    bool logged = audience->stage == RMC_TO_PROGRAM;
+    bool logged = next_handler->stage == RMC_TO_PROGRAM;
 
-    if (!tell_extensions(dispatcher, event, audience))
+    if (!notify_extensions(dispatcher, event, next_handler))
         return false;
     rmc_log_level_t level = rmc_event_level(event);
     bool logging = !logged && dispatcher->on_log != NULL && level <= dispatcher->log_level;
-    if (is_hidden(event) || is_moot(event) || (!logging && dispatcher->on_event == NULL))
+    if (is_hidden(event) || is_obsolete(event) || (!logging && dispatcher->on_event == NULL))
         return true;
 
     char text[RMC_EVENT_TEXT_MAX];
@@ -117,8 +117,8 @@ static bool announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
         dispatcher->on_log(level, text, dispatcher->arg);
         rmc_dispatch_leave(dispatcher);
     }
-    *audience = (rmc_audience_t){.stage = RMC_TO_PROGRAM};
-    if (dispatcher->on_event == NULL || is_moot(event))
+    *next_handler = (rmc_next_handler_t){.stage = RMC_TO_PROGRAM};
+    if (dispatcher->on_event == NULL || is_obsolete(event))
         return true;
     if (dispatcher->disabled)
         return false;
@@ -129,25 +129,27 @@ static bool announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
 }
 
 /* An event that some have heard is older than all that are queued. */
-static void put_first(rmc_dispatcher_t *dispatcher, rmc_note_t *note)
+static void put_first(rmc_dispatcher_t *dispatcher, rmc_queued_event_t *queued_event)
 {
-    rmc_list_insert_before(dispatcher->events.next, &note->in_queue);
+    rmc_list_insert_before(dispatcher->events.next, &queued_event->in_queue);
 }
 
-static void embed(rmc_note_t *note, const rmc_event_t *event, rmc_audience_t audience)
+static void embed(rmc_queued_event_t *queued_event, const rmc_event_t *event,
+                  rmc_next_handler_t next_handler)
 {
-    *note = (rmc_note_t){.event = *event, .embedded = true, .audience = audience};
+    *queued_event =
+        (rmc_queued_event_t){.event = *event, .embedded = true, .next_handler = next_handler};
     rmc_channel_ref(event->channel);
 }
 
 /* For an event with no note of its own. One note serves all such events, since a suspended event is
  * the first to run once the node is enabled. */
 static void announce_or_suspend(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
-                                rmc_audience_t audience)
+                                rmc_next_handler_t next_handler)
 {
-    if (announce(dispatcher, event, &audience))
+    if (announce(dispatcher, event, &next_handler))
         return;
-    embed(&dispatcher->suspended, event, audience);
+    embed(&dispatcher->suspended, event, next_handler);
     put_first(dispatcher, &dispatcher->suspended);
 }
 
@@ -166,20 +168,20 @@ static void widen(rmc_event_t *merged, const rmc_event_t *event)
 
 void rmc_dispatch_queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
 {
-    rmc_note_t *note = rmc_note_create(event);
+    rmc_queued_event_t *queued_event = rmc_queued_event_create(event);
 
-    if (note == NULL) {
+    if (queued_event == NULL) {
         if (event->kind != RMC_EVENT_LOSS && event->kind != RMC_EVENT_UNDELIVERED)
             return;
-        note = event->kind == RMC_EVENT_LOSS ? &event->channel->spare_loss
-                                             : &event->channel->spare_undelivered;
-        if (rmc_listed(&note->in_queue)) {
-            widen(&note->event, event);
+        queued_event = event->kind == RMC_EVENT_LOSS ? &event->channel->spare_loss
+                                                     : &event->channel->spare_undelivered;
+        if (rmc_listed(&queued_event->in_queue)) {
+            widen(&queued_event->event, event);
             return;
         }
-        embed(note, event, (rmc_audience_t){.stage = RMC_TO_PRODUCERS});
+        embed(queued_event, event, (rmc_next_handler_t){.stage = RMC_TO_SOURCES});
     }
-    rmc_list_append(&dispatcher->events, &note->in_queue);
+    rmc_list_append(&dispatcher->events, &queued_event->in_queue);
 }
 
 void rmc_dispatch_event(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
@@ -187,7 +189,7 @@ void rmc_dispatch_event(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
     if (dispatcher->disabled || rmc_listed(&dispatcher->suspended.in_queue))
         rmc_dispatch_queue(dispatcher, event);
     else
-        announce_or_suspend(dispatcher, event, (rmc_audience_t){.stage = RMC_TO_PRODUCERS});
+        announce_or_suspend(dispatcher, event, (rmc_next_handler_t){.stage = RMC_TO_SOURCES});
 }
 
 static bool may_go_on(const rmc_dispatcher_t *dispatcher)
@@ -197,22 +199,23 @@ static bool may_go_on(const rmc_dispatcher_t *dispatcher)
 
 static void run_events(rmc_dispatcher_t *dispatcher)
 {
-    rmc_note_t *note;
+    rmc_queued_event_t *queued_event;
     while (!dispatcher->disabled &&
-           (note = RMC_LIST_POP(&dispatcher->events, rmc_note_t, in_queue)) != NULL) {
-        if (note->run != NULL) {
-            note->run(note, dispatcher);
-            if (!note->embedded)
-                free(note);
-        } else if (note->embedded) {
+           (queued_event = RMC_LIST_POP(&dispatcher->events, rmc_queued_event_t, in_queue)) !=
+               NULL) {
+        if (queued_event->run != NULL) {
+            queued_event->run(queued_event, dispatcher);
+            if (!queued_event->embedded)
+                free(queued_event);
+        } else if (queued_event->embedded) {
             /* A callback may need the note again, so the event and its reference are taken out. */
-            rmc_event_t event = note->event;
-            announce_or_suspend(dispatcher, &event, note->audience);
+            rmc_event_t event = queued_event->event;
+            announce_or_suspend(dispatcher, &event, queued_event->next_handler);
             rmc_channel_unref(event.channel);
-        } else if (announce(dispatcher, &note->event, &note->audience)) {
-            rmc_note_destroy(note);
+        } else if (announce(dispatcher, &queued_event->event, &queued_event->next_handler)) {
+            rmc_queued_event_destroy(queued_event);
         } else {
-            put_first(dispatcher, note);
+            put_first(dispatcher, queued_event);
         }
     }
 }
@@ -221,54 +224,54 @@ static void run_completions(rmc_dispatcher_t *dispatcher, size_t most)
 {
     rmc_list_t *list = &dispatcher->completing;
     for (size_t i = 0; i < most && !dispatcher->disabled && !rmc_list_empty(list); i++) {
-        rmc_channel_t *channel = RMC_LIST_FIRST(list, rmc_channel_t, ledger.in_completing);
-        if (!rmc_ledger_complete(channel))
+        rmc_channel_t *channel = RMC_LIST_FIRST(list, rmc_channel_t, completions.in_completing);
+        if (!rmc_completion_queue_run_next(channel))
             stop_completing(channel);
     }
 }
 
 /* A slot of the wildcard channel may hold messages of paused channels, which must wait. */
-static rmc_kept_t *first_unpaused(rmc_slot_t *slot)
+static rmc_queued_message_t *first_unpaused(rmc_posted_receive_t *posted)
 {
-    if (slot->channel->paused)
+    if (posted->channel->paused)
         return NULL;
-    RMC_LIST_EACH (rmc_kept_t, kept, &slot->held, in_queue) {
-        if (!kept->message.channel->paused)
-            return kept;
+    RMC_LIST_EACH (rmc_queued_message_t, queued, &posted->pending, in_queue) {
+        if (!queued->message.channel->paused)
+            return queued;
     }
     return NULL;
 }
 
-RMC_NOINLINE static void deliver_held(rmc_dispatcher_t *dispatcher, rmc_slot_t *slot,
-                                      rmc_kept_t *kept)
+RMC_NOINLINE static void deliver_pending(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
+                                         rmc_queued_message_t *queued)
 {
-    rmc_channel_t *channel = rmc_channel_ref(kept->message.channel);
+    rmc_channel_t *channel = rmc_channel_ref(queued->message.channel);
 
-    rmc_hold_take(kept);
-    int rc = rmc_dispatch_deliver(dispatcher, slot, &kept->message);
+    rmc_pending_queue_take(queued);
+    int rc = rmc_dispatch_deliver(dispatcher, posted, &queued->message);
     if (rc == RMC_ENOMEM)
-        dispatcher->starved = dispatcher->yielding = true;
+        dispatcher->out_of_memory = dispatcher->yielding = true;
     if (rc == 0) {
-        rmc_hold_release(kept);
+        rmc_pending_queue_release(queued);
     } else if (rc != RMC_EPROTO && !channel->closed) {
-        rmc_hold_put_back(kept);
+        rmc_pending_queue_put_back(queued);
     } else {
-        if (kept->feed != NULL)
-            rmc_feed_fail(kept->feed, kept->message.seq, rc);
-        rmc_hold_release(kept);
+        if (queued->reader != NULL)
+            rmc_stream_reader_fail(queued->reader, queued->message.seq, rc);
+        rmc_pending_queue_release(queued);
     }
     rmc_channel_unref(channel);
 }
 
-static void run_held(rmc_dispatcher_t *dispatcher)
+static void run_pending(rmc_dispatcher_t *dispatcher)
 {
     for (int i = 0; i < ROUND_CALLS && !rmc_list_empty(&dispatcher->due); i++) {
         if (!may_go_on(dispatcher) || !rmc_list_empty(&dispatcher->events))
             return;
-        rmc_slot_t *slot = RMC_LIST_POP(&dispatcher->due, rmc_slot_t, in_due);
-        rmc_kept_t *kept = first_unpaused(slot);
-        if (kept != NULL)
-            deliver_held(dispatcher, slot, kept);
+        rmc_posted_receive_t *posted = RMC_LIST_POP(&dispatcher->due, rmc_posted_receive_t, in_due);
+        rmc_queued_message_t *queued = first_unpaused(posted);
+        if (queued != NULL)
+            deliver_pending(dispatcher, posted, queued);
     }
 }
 
@@ -277,13 +280,13 @@ static void take_pause(rmc_dispatcher_t *dispatcher)
 {
     for (unsigned i = 0; i < dispatcher->pause; i++) {
         rmc_relax();
-        if (i == PAUSE_LOOK && !rmc_feeds_have_message(&dispatcher->active))
+        if (i == PAUSE_LOOK && !rmc_stream_readers_have_message(&dispatcher->active))
             break;
     }
     dispatcher->pause = 0;
 }
 
-static void run_feeds(rmc_dispatcher_t *dispatcher)
+static void run_readers(rmc_dispatcher_t *dispatcher)
 {
     take_pause(dispatcher);
 
@@ -295,74 +298,76 @@ static void run_feeds(rmc_dispatcher_t *dispatcher)
     for (unsigned polled = 0; !rmc_list_empty(&round) && may_go_on(dispatcher) &&
                               rmc_list_empty(&dispatcher->events) &&
                               rmc_list_empty(&dispatcher->due);) {
-        rmc_feed_t *feed = RMC_LIST_POP(&round, rmc_feed_t, in_turn);
-        rmc_list_append(&dispatcher->active, &feed->in_turn);
-        if (rmc_feed_run(feed))
-            feed->idle_polls = 0;
-        else if (++polled > POLLED_FEEDS || ++feed->idle_polls > POLLS_BEFORE_REST)
-            rmc_feed_rest(feed);
+        rmc_stream_reader_t *reader = RMC_LIST_POP(&round, rmc_stream_reader_t, in_turn);
+        rmc_list_append(&dispatcher->active, &reader->in_turn);
+        if (rmc_stream_reader_run(reader))
+            reader->idle_polls = 0;
+        else if (++polled > POLLED_READERS || ++reader->idle_polls > POLLS_BEFORE_REST)
+            rmc_stream_reader_stop_polling(reader);
     }
     rmc_list_splice(&round, &dispatcher->active);
     rmc_list_splice(&dispatcher->active, &round);
 }
 
-static void run_producers(rmc_dispatcher_t *dispatcher)
+static void run_sources(rmc_dispatcher_t *dispatcher)
 {
     rmc_list_t round;
     rmc_list_init(&round);
-    rmc_list_splice(&round, &dispatcher->due_producers);
+    rmc_list_splice(&round, &dispatcher->due_sources);
 
     while (!rmc_list_empty(&round) && !dispatcher->disabled) {
-        rmc_producer_t *producer = RMC_LIST_POP(&round, rmc_producer_t, in_due);
-        producer->run(producer);
+        rmc_delivery_source_t *delivery_source =
+            RMC_LIST_POP(&round, rmc_delivery_source_t, in_due);
+        delivery_source->run(delivery_source);
     }
-    rmc_list_splice(&dispatcher->due_producers, &round);
+    rmc_list_splice(&dispatcher->due_sources, &round);
 }
 
 void rmc_dispatch_serve(rmc_dispatcher_t *dispatcher, rmc_waiter_t *waiter)
 {
-    rmc_slot_t *slot = waiter->slot;
+    rmc_posted_receive_t *posted = waiter->posted;
 
     /* A loss event must come before the messages that follow it. */
     if (RMC_UNLIKELY(!rmc_list_empty(&dispatcher->events) ||
-                     slot->waiters.next != &waiter->in_slot || dispatcher->delivery.slot == slot))
+                     posted->waiters.next != &waiter->in_posted ||
+                     dispatcher->delivery.posted == posted))
         return;
-    rmc_kept_t *kept = first_unpaused(slot);
-    if (RMC_UNLIKELY(kept != NULL)) {
-        if (kept->feed != NULL)
-            kept->feed->served = true;
-        deliver_held(dispatcher, slot, kept);
-    } else if (RMC_LIKELY(!dispatcher->running && rmc_list_empty(&slot->held))) {
-        RMC_LIST_EACH (rmc_feed_t, feed, &dispatcher->active, in_turn) {
-            if (rmc_feed_serve(feed, slot))
+    rmc_queued_message_t *queued = first_unpaused(posted);
+    if (RMC_UNLIKELY(queued != NULL)) {
+        if (queued->reader != NULL)
+            queued->reader->served = true;
+        deliver_pending(dispatcher, posted, queued);
+    } else if (RMC_LIKELY(!dispatcher->running && rmc_list_empty(&posted->pending))) {
+        RMC_LIST_EACH (rmc_stream_reader_t, reader, &dispatcher->active, in_turn) {
+            if (rmc_stream_reader_serve(reader, posted))
                 return;
         }
     }
 }
 
-void rmc_dispatch_notices(rmc_dispatcher_t *dispatcher)
+void rmc_dispatch_flush_events(rmc_dispatcher_t *dispatcher)
 {
     dispatcher->running = true;
     do {
         run_events(dispatcher);
         run_completions(dispatcher, SIZE_MAX);
     } while (!dispatcher->disabled && !rmc_list_empty(&dispatcher->events));
-    dispatcher->last_words = false;
+    dispatcher->flush_requested = false;
     dispatcher->running = false;
 }
 
 void rmc_dispatch_run(rmc_dispatcher_t *dispatcher)
 {
     dispatcher->running = true;
-    dispatcher->yielding = dispatcher->starved = false;
+    dispatcher->yielding = dispatcher->out_of_memory = false;
     run_events(dispatcher);
     run_completions(dispatcher, ROUND_CALLS);
-    run_held(dispatcher);
-    run_feeds(dispatcher);
-    if (RMC_UNLIKELY(!rmc_list_empty(&dispatcher->due_producers)))
-        run_producers(dispatcher);
-    if (RMC_UNLIKELY(dispatcher->last_words))
-        rmc_dispatch_notices(dispatcher);
+    run_pending(dispatcher);
+    run_readers(dispatcher);
+    if (RMC_UNLIKELY(!rmc_list_empty(&dispatcher->due_sources)))
+        run_sources(dispatcher);
+    if (RMC_UNLIKELY(dispatcher->flush_requested))
+        rmc_dispatch_flush_events(dispatcher);
     dispatcher->running = false;
 }
 
@@ -371,14 +376,14 @@ bool rmc_dispatch_is_busy(const rmc_dispatcher_t *dispatcher)
     return !dispatcher->disabled &&
            !(rmc_list_empty(&dispatcher->events) && rmc_list_empty(&dispatcher->completing) &&
              rmc_list_empty(&dispatcher->due) && rmc_list_empty(&dispatcher->active) &&
-             rmc_list_empty(&dispatcher->due_producers) && !dispatcher->last_words);
+             rmc_list_empty(&dispatcher->due_sources) && !dispatcher->flush_requested);
 }
 
-bool rmc_dispatch_rest(rmc_dispatcher_t *dispatcher)
+bool rmc_dispatch_prepare_sleep(rmc_dispatcher_t *dispatcher)
 {
     dispatcher->pause = 0;
-    RMC_LIST_EACH (rmc_feed_t, feed, &dispatcher->active, in_turn)
-        rmc_feed_rest(feed);
+    RMC_LIST_EACH (rmc_stream_reader_t, reader, &dispatcher->active, in_turn)
+        rmc_stream_reader_stop_polling(reader);
     return !rmc_dispatch_is_busy(dispatcher);
 }
 
@@ -386,8 +391,8 @@ void rmc_dispatch_resume(rmc_channel_t *channel)
 {
     channel->paused = false;
     rmc_channel_unblock(channel);
-    RMC_LIST_EACH (rmc_kept_t, kept, &channel->hold.all, in_channel) {
-        if (kept->slot != NULL)
-            rmc_slot_refresh(kept->slot);
+    RMC_LIST_EACH (rmc_queued_message_t, queued, &channel->pending.all, in_channel) {
+        if (queued->posted != NULL)
+            rmc_posted_receive_refresh(queued->posted);
     }
 }

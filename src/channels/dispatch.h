@@ -9,15 +9,16 @@
 typedef struct rmc_dispatcher rmc_dispatcher_t;
 
 struct rmc_dispatcher {
-    bool calling;     /* a callback is running */
-    bool running;     /* a round is */
-    bool interrupted; /* a callback changed something that the round must look at */
-    bool yielding;    /* the round should end, and let the program act */
-    bool making_way;  /* the last round left a feed to the threads that wait for its messages */
+    bool calling;            /* a callback is running */
+    bool running;            /* a round is */
+    bool interrupted;        /* a callback changed something that the round must look at */
+    bool yielding;           /* the round should end, and let the program act */
+    bool yield_to_receivers; /* the last round left a feed to the threads that wait for its messages
+                              */
     bool disabled;
-    bool last_words; /* a channel has closed, so the next round to end runs all notices */
-    bool starved;    /* the last round put something off for lack of memory */
-    unsigned pause;  /* before the feeds are read again: see feed.c */
+    bool flush_requested; /* a channel has closed, so the next round to end runs all notices */
+    bool out_of_memory;   /* the last round put something off for lack of memory */
+    unsigned pause;       /* before the feeds are read again: see feed.c */
     uint64_t calls;
 
     /* With a library thread: the program's lock, which is let go for each callback. */
@@ -26,23 +27,24 @@ struct rmc_dispatcher {
 
     struct {
         const rmc_message_t *message; /* NULL unless its callback is running */
-        rmc_slot_t *slot;
+        rmc_posted_receive_t *posted;
         rmc_message_fn once; /* the one-shot callback that it used up */
         void *arg;
         bool deferred;
     } delivery;
 
     rmc_list_t events;
-    rmc_note_t suspended;  /* an event whose callback disabled the node before all had heard it */
-    rmc_list_t completing; /* channels with completions to run */
-    rmc_list_t due;        /* slots with a posted receive and held messages */
-    rmc_list_t active;     /* feeds to read */
-    rmc_list_t reports;    /* feeds that the engine must hear about */
-    rmc_list_t blocked;    /* channels with blocked feeds */
-    rmc_list_t keeping;    /* channels that keep messages or remember drops */
-    rmc_list_t bereft;     /* direct channels whose node has gone */
-    rmc_list_t producers;
-    rmc_list_t due_producers;
+    rmc_queued_event_t
+        suspended;          /* an event whose callback disabled the node before all had heard it */
+    rmc_list_t completing;  /* channels with completions to run */
+    rmc_list_t due;         /* slots with a posted receive and held messages */
+    rmc_list_t active;      /* feeds to read */
+    rmc_list_t reports;     /* feeds that the engine must hear about */
+    rmc_list_t blocked;     /* channels with blocked feeds */
+    rmc_list_t queueing;    /* channels that keep messages or remember drops */
+    rmc_list_t target_lost; /* direct channels whose node has gone */
+    rmc_list_t sources;
+    rmc_list_t due_sources;
 
     rmc_node_t *node;
     rmc_channel_t *any;
@@ -70,14 +72,14 @@ void rmc_dispatch_run(rmc_dispatcher_t *dispatcher);
 void rmc_dispatch_serve(rmc_dispatcher_t *dispatcher, rmc_waiter_t *waiter);
 
 /* Runs only the events and completions that are queued: the last words of closed channels. */
-void rmc_dispatch_notices(rmc_dispatcher_t *dispatcher);
+void rmc_dispatch_flush_events(rmc_dispatcher_t *dispatcher);
 
 /* Whether a round would find something to do, or a feed to poll. */
 bool rmc_dispatch_is_busy(const rmc_dispatcher_t *dispatcher);
 
 /* Before the program sleeps: asks the senders of polled feeds to ring instead. Returns whether
  * nothing is left to do. */
-bool rmc_dispatch_rest(rmc_dispatcher_t *dispatcher);
+bool rmc_dispatch_prepare_sleep(rmc_dispatcher_t *dispatcher);
 
 /* Runs the event's callbacks now or, if the node is disabled, after it is enabled. */
 void rmc_dispatch_event(rmc_dispatcher_t *dispatcher, const rmc_event_t *event);
@@ -88,11 +90,11 @@ void rmc_dispatch_queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event);
 
 /* Gives a message to the receive that is posted in `slot`. RMC_EAGAIN: the callback deferred it.
  * RMC_ENOMEM and RMC_EPROTO: it was not delivered. */
-int rmc_dispatch_deliver(rmc_dispatcher_t *dispatcher, rmc_slot_t *slot,
+int rmc_dispatch_deliver(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
                          const rmc_message_t *message);
 
 /* The same for a slot without waiters. An iovec's table is taken out of `message` itself. */
-int rmc_dispatch_to_callback(rmc_dispatcher_t *dispatcher, rmc_slot_t *slot,
+int rmc_dispatch_to_callback(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
                              rmc_message_t *message);
 
 int rmc_dispatch_defer(const rmc_message_t *message);
@@ -115,11 +117,11 @@ static inline void rmc_dispatch_leave(rmc_dispatcher_t *dispatcher)
 }
 
 /* A slot's callback runs between these two. The second returns false if it deferred the message. */
-static inline void rmc_delivery_begin(rmc_dispatcher_t *dispatcher, rmc_slot_t *slot,
+static inline void rmc_delivery_begin(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
                                       const rmc_message_t *message)
 {
     dispatcher->delivery.message = message;
-    dispatcher->delivery.slot = slot;
+    dispatcher->delivery.posted = posted;
     rmc_dispatch_enter(dispatcher);
 }
 
@@ -127,19 +129,19 @@ static inline bool rmc_delivery_end(rmc_dispatcher_t *dispatcher)
 {
     rmc_dispatch_leave(dispatcher);
     dispatcher->delivery.message = NULL;
-    dispatcher->delivery.slot = NULL;
+    dispatcher->delivery.posted = NULL;
     if (RMC_LIKELY(!dispatcher->delivery.deferred))
         return true;
     dispatcher->delivery.deferred = false;
     return false;
 }
 
-static inline bool rmc_dispatch_call(rmc_dispatcher_t *dispatcher, rmc_slot_t *slot,
+static inline bool rmc_dispatch_call(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
                                      rmc_message_fn callback, const rmc_message_t *message)
 {
-    void *arg = slot->arg;
+    void *arg = posted->arg;
 
-    rmc_delivery_begin(dispatcher, slot, message);
+    rmc_delivery_begin(dispatcher, posted, message);
     callback(message, arg);
     return rmc_delivery_end(dispatcher);
 }

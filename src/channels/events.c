@@ -45,26 +45,27 @@ rmc_log_level_t rmc_event_level(const rmc_event_t *event)
                                                                 : kinds[event->kind].level;
 }
 
-rmc_note_t *rmc_note_create(const rmc_event_t *event)
+rmc_queued_event_t *rmc_queued_event_create(const rmc_event_t *event)
 {
-    rmc_note_t *note = malloc(sizeof *note);
-    if (note != NULL) {
-        *note = (rmc_note_t){.event = *event};
+    rmc_queued_event_t *queued_event = malloc(sizeof *queued_event);
+    if (queued_event != NULL) {
+        *queued_event = (rmc_queued_event_t){.event = *event};
         rmc_channel_ref(event->channel);
     }
-    return note;
+    return queued_event;
 }
 
-void rmc_note_destroy(rmc_note_t *note)
+void rmc_queued_event_destroy(rmc_queued_event_t *queued_event)
 {
-    if (note == NULL)
+    if (queued_event == NULL)
         return;
-    if (note->run != NULL)
-        note->run(note, NULL);
+    if (queued_event->run != NULL)
+        queued_event->run(queued_event, NULL);
 
-    rmc_channel_t *channel = note->event.channel; /* which may be what the note is embedded in */
-    if (!note->embedded)
-        free(note);
+    rmc_channel_t *channel =
+        queued_event->event.channel; /* which may be what the note is embedded in */
+    if (!queued_event->embedded)
+        free(queued_event);
     rmc_channel_unref(channel);
 }
 

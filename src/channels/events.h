@@ -11,27 +11,27 @@
 struct rmc_dispatcher;
 
 /* Who is next to hear an event. Any callback may disable the node, and the rest then wait. */
-typedef struct rmc_audience {
-    enum { RMC_TO_PRODUCERS, RMC_TO_EXTENSIONS, RMC_TO_PROGRAM } stage;
+typedef struct rmc_next_handler {
+    enum { RMC_TO_SOURCES, RMC_TO_EXTENSIONS, RMC_TO_PROGRAM } stage;
     struct rmc_attachment *attachment; /* among the extensions; the log callback follows the last */
-} rmc_audience_t;
+} rmc_next_handler_t;
 
 /* A queued event. It holds a reference to the event's channel. Until the event is raised, its
  * `text` is NULL or a static phrase that gives the cause. */
-typedef struct rmc_note {
+typedef struct rmc_queued_event {
     rmc_list_t in_queue;
     /* If set, the note heads a larger object and is no event. This runs once, with the dispatcher
      * when its turn comes or with NULL if it is dropped, and then the object is freed. */
-    void (*run)(struct rmc_note *note, struct rmc_dispatcher *dispatcher);
+    void (*run)(struct rmc_queued_event *queued_event, struct rmc_dispatcher *dispatcher);
     rmc_event_t event;
     bool embedded; /* it is part of another object, and is not freed */
-    rmc_audience_t audience;
-} rmc_note_t;
+    rmc_next_handler_t next_handler;
+} rmc_queued_event_t;
 
 /* NULL if memory runs out. */
-rmc_note_t *rmc_note_create(const rmc_event_t *event);
+rmc_queued_event_t *rmc_queued_event_create(const rmc_event_t *event);
 /* Accepts NULL. */
-void rmc_note_destroy(rmc_note_t *note);
+void rmc_queued_event_destroy(rmc_queued_event_t *queued_event);
 
 rmc_log_level_t rmc_event_level(const rmc_event_t *event);
 void rmc_event_describe(const rmc_event_t *event, char text[RMC_EVENT_TEXT_MAX]);

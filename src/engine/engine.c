@@ -162,8 +162,8 @@ void rmc_engine_fini(rmc_engine_t *engine)
     rmc_tombstones_fini(engine);
     for (size_t i = 0; i < engine->port_count; i++)
         rmc_port_fini(&engine->ports[i]);
-    RMC_LIST_EACH (rmc_note_t, note, &engine->events, in_queue)
-        rmc_note_destroy(note);
+    RMC_LIST_EACH (rmc_queued_event_t, queued_event, &engine->events, in_queue)
+        rmc_queued_event_destroy(queued_event);
     rmc_regions_destroy(engine->regions);
     rmc_sealer_destroy(engine->sealer);
 
@@ -237,9 +237,10 @@ bool rmc_engine_has_news(const rmc_engine_t *engine)
 
 void rmc_engine_raise(rmc_engine_t *engine, const rmc_event_t *event)
 {
-    rmc_note_t *note = engine->event_count < EVENTS_MAX ? rmc_note_create(event) : NULL;
-    if (note != NULL)
-        rmc_engine_post(engine, &note);
+    rmc_queued_event_t *queued_event =
+        engine->event_count < EVENTS_MAX ? rmc_queued_event_create(event) : NULL;
+    if (queued_event != NULL)
+        rmc_engine_post(engine, &queued_event);
     else
         engine->stats.events_dropped++;
 }
@@ -249,15 +250,16 @@ RMC_PRINTF(3, 0)
 static bool raise_formatted(rmc_engine_t *engine, const rmc_event_t *event, const char *format,
                             va_list arguments)
 {
-    rmc_note_t *note = engine->event_count < EVENTS_MAX ? malloc(sizeof *note + CAUSE_MAX) : NULL;
-    if (note == NULL)
+    rmc_queued_event_t *queued_event =
+        engine->event_count < EVENTS_MAX ? malloc(sizeof *queued_event + CAUSE_MAX) : NULL;
+    if (queued_event == NULL)
         return false;
 
-    char *text = (char *)(note + 1);
+    char *text = (char *)(queued_event + 1);
     vsnprintf(text, CAUSE_MAX, format, arguments);
-    *note = (rmc_note_t){.event = *event};
-    note->event.text = text;
-    rmc_engine_post(engine, &note);
+    *queued_event = (rmc_queued_event_t){.event = *event};
+    queued_event->event.text = text;
+    rmc_engine_post(engine, &queued_event);
     return true;
 }
 
@@ -283,9 +285,9 @@ void rmc_engine_complain(rmc_engine_t *engine, const rmc_name_t *peer, int statu
     va_end(arguments);
 }
 
-void rmc_engine_post(rmc_engine_t *engine, rmc_note_t **note)
+void rmc_engine_post(rmc_engine_t *engine, rmc_queued_event_t **queued_event)
 {
-    rmc_list_append(&engine->events, &(*note)->in_queue);
+    rmc_list_append(&engine->events, &(*queued_event)->in_queue);
     engine->event_count++;
-    *note = NULL;
+    *queued_event = NULL;
 }

@@ -173,7 +173,7 @@ void rmc_engine_complain(rmc_engine_t *engine, const rmc_name_t *peer, int statu
                          const char *format, ...);
 
 /* Queues one that may not: it was allocated in advance. Takes `*note`. */
-void rmc_engine_post(rmc_engine_t *engine, rmc_note_t **note);
+void rmc_engine_post(rmc_engine_t *engine, rmc_queued_event_t **queued_event);
 
 static inline void rmc_engine_arm(rmc_engine_t *engine, rmc_timer_t *timer, uint64_t due_ns)
 {

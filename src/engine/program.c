@@ -29,10 +29,10 @@ static void sweep(rmc_engine_t *engine)
 
 static bool queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
 {
-    rmc_note_t *note = rmc_note_create(event);
-    if (note != NULL)
-        rmc_list_append(&dispatcher->events, &note->in_queue);
-    return note != NULL;
+    rmc_queued_event_t *queued_event = rmc_queued_event_create(event);
+    if (queued_event != NULL)
+        rmc_list_append(&dispatcher->events, &queued_event->in_queue);
+    return queued_event != NULL;
 }
 
 /* Writable and receivers events are made here, from the stream's state, so they neither pile up
@@ -44,10 +44,10 @@ static bool collect_outbound(rmc_outbound_t *outbound, rmc_dispatcher_t *dispatc
         .channel = channel, .peer = outbound->target, .receivers = outbound->receivers};
 
     rmc_outbound_update_ledger(outbound);
-    rmc_outbound_await(outbound, rmc_ledger_awaited_seq(&channel->ledger));
+    rmc_outbound_await(outbound, rmc_completion_queue_awaited_seq(&channel->completions));
     if (outbound->target_gone) {
         rmc_channel_stop_fast_sends(channel);
-        rmc_list_append(&dispatcher->bereft, &channel->in_bereft);
+        rmc_list_append(&dispatcher->target_lost, &channel->in_target_lost);
     }
     if (outbound->told_receivers != outbound->receivers && !outbound->direct) {
         event.kind = RMC_EVENT_RECEIVERS;
@@ -65,17 +65,18 @@ static bool collect_outbound(rmc_outbound_t *outbound, rmc_dispatcher_t *dispatc
 
 static void collect_events(rmc_engine_t *engine, rmc_dispatcher_t *dispatcher)
 {
-    rmc_note_t *note;
+    rmc_queued_event_t *queued_event;
 
-    while ((note = RMC_LIST_POP(&engine->events, rmc_note_t, in_queue)) != NULL) {
-        rmc_channel_t *channel = note->event.channel;
+    while ((queued_event = RMC_LIST_POP(&engine->events, rmc_queued_event_t, in_queue)) != NULL) {
+        rmc_channel_t *channel = queued_event->event.channel;
         /* The engine's own streams are not the program's concern, and a channel that is open both
          * ways is ready when both are. */
-        if (channel != NULL && (channel->dispatcher != dispatcher ||
-                                (note->event.kind == RMC_EVENT_READY && --channel->unready > 0)))
-            rmc_note_destroy(note);
+        if (channel != NULL &&
+            (channel->dispatcher != dispatcher ||
+             (queued_event->event.kind == RMC_EVENT_READY && --channel->unready > 0)))
+            rmc_queued_event_destroy(queued_event);
         else
-            rmc_list_append(&dispatcher->events, &note->in_queue);
+            rmc_list_append(&dispatcher->events, &queued_event->in_queue);
     }
     /* While the node is disabled they pile up in the dispatcher, and still count. */
     if (!dispatcher->disabled)
@@ -91,14 +92,15 @@ void rmc_program_collect(rmc_engine_t *engine, rmc_dispatcher_t *dispatcher)
     while ((outbound = RMC_LIST_POP(&engine->outbound_news, rmc_outbound_t, in_news)) != NULL) {
         if (!collect_outbound(outbound, dispatcher)) {
             rmc_outbound_make_news(outbound);
-            dispatcher->starved = true;
+            dispatcher->out_of_memory = true;
             break;
         }
     }
     if (dispatcher->running)
         return;
     while ((inbound = RMC_LIST_POP(&engine->inbound_news, rmc_inbound_t, in_news)) != NULL) {
-        if (inbound->attached || !rmc_roster_is_rival(engine->tree, &inbound->feed.message.sender))
+        if (inbound->attached ||
+            !rmc_roster_is_rival(engine->tree, &inbound->stream_reader.message.sender))
             rmc_inbound_deliver_news(inbound);
     }
     if (engine->sweep_due)
@@ -107,9 +109,10 @@ void rmc_program_collect(rmc_engine_t *engine, rmc_dispatcher_t *dispatcher)
 
 void rmc_program_report(rmc_dispatcher_t *dispatcher)
 {
-    rmc_feed_t *feed;
+    rmc_stream_reader_t *stream_reader;
 
     while (!dispatcher->running &&
-           (feed = RMC_LIST_POP(&dispatcher->reports, rmc_feed_t, in_reports)) != NULL)
-        rmc_inbound_on_report(RMC_OWNER(feed, rmc_inbound_t, feed));
+           (stream_reader = RMC_LIST_POP(&dispatcher->reports, rmc_stream_reader_t, in_reports)) !=
+               NULL)
+        rmc_inbound_on_report(RMC_OWNER(stream_reader, rmc_inbound_t, stream_reader));
 }

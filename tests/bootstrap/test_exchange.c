@@ -1,5 +1,5 @@
 /* Ranks, as threads, agree through a launcher that is a list in memory. */
-#include "node/launcher/exchange.h"
+#include "bootstrap/exchange.h"
 #include "transports/os.h"
 
 #include <criterion/criterion.h>

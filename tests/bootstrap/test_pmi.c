@@ -1,5 +1,5 @@
 /* A node asks a PMI-1 server that follows a script. */
-#include "node/node.h"
+#include "runtime/node.h"
 
 #include <criterion/criterion.h>
 #include <link.h>

@@ -119,7 +119,7 @@ void await_node(void)
     await("grep -q @ /proc/net/unix");
 }
 
-int open_feed(void)
+int open_stream_reader(void)
 {
     unlink("feed");
     cr_assert_eq(mkfifo("feed", 0600), 0);

@@ -59,7 +59,7 @@ Test(pubsub, a_line_without_newline_never_runs_into_the_next)
 
 Test(pubsub, each_line_goes_at_once)
 {
-    int fd = open_feed();
+    int fd = open_stream_reader();
     pid_t sub = start("exec rmcast sub news --until-eof >out");
     pid_t pub = start("exec rmcast pub news --wait 1 <feed");
     feed(fd, "one\ntw");
@@ -102,7 +102,7 @@ Test(pubsub, json_goes_as_dss_and_comes_back)
 
 Test(pubsub, a_late_observer_replays_history)
 {
-    int fd = open_feed();
+    int fd = open_stream_reader();
     pid_t sub = start("exec rmcast sub news --until-eof >out");
     pid_t pub = start("exec rmcast pub news --wait 1 <feed"
                       "  --config <(echo '{\"channel_defaults\": {\"history_size\": \"4K\"}}')");

@@ -2,7 +2,7 @@
 #ifndef RMC_TESTS_CONFIG_LOAD_H
 #define RMC_TESTS_CONFIG_LOAD_H
 
-#include "node/config/config.h"
+#include "config/config.h"
 
 #include <criterion/criterion.h>
 

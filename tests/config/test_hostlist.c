@@ -1,4 +1,4 @@
-#include "node/config/hostlist.h"
+#include "config/hostlist.h"
 
 #include <criterion/criterion.h>
 #include <rmcast/error.h>

@@ -1,6 +1,6 @@
 /* Makes the JSON Schema and the reference in the docs from the table of settings, and fails if the
  * committed ones differ. With RMC_UPDATE=1 in the environment it rewrites them instead. */
-#include "node/config/table.h"
+#include "config/table.h"
 #include "support/page.h"
 
 #include <criterion/criterion.h>

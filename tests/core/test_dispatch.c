@@ -28,7 +28,7 @@ static void tear_down(void)
 
 TestSuite(dispatch, .init = set_up, .fini = tear_down);
 
-static void note(char letter)
+static void queued_event(char letter)
 {
     calls[strlen(calls)] = letter;
 }
@@ -37,13 +37,13 @@ static void look_back_on(rmc_tag_t tag, const char *letter)
 {
     rmc_message_t message = {.data = letter, .size = 1, .tag = tag, .channel = channel};
 
-    cr_assert_eq(rmc_hold_keep(&message, NULL, NULL), 0);
+    cr_assert_eq(rmc_pending_queue_add(&message, NULL, NULL), 0);
 }
 
 static void take(const rmc_message_t *message, void *arg)
 {
     (void)arg;
-    note(*(const char *)message->data);
+    queued_event(*(const char *)message->data);
 }
 
 static void defer(const rmc_message_t *message, void *arg)
@@ -57,12 +57,13 @@ Test(dispatch, a_deferred_message_keeps_its_place_among_those_of_other_tags)
     look_back_on(TAG_A, "a");
     look_back_on(TAG_B, "b");
     look_back_on(TAG_A, "c");
-    cr_assert_eq(rmc_slots_subscribe(channel, TAG_B, NULL, false, defer, NULL), 0);
+    cr_assert_eq(rmc_receive_table_subscribe(channel, TAG_B, NULL, false, defer, NULL), 0);
     rmc_dispatch_run(&dispatcher);
     cr_assert(channel->paused);
 
-    cr_assert_eq(rmc_slots_cancel(channel, TAG_B, NULL), 0);
-    cr_assert_eq(rmc_slots_subscribe(channel, RMC_TAG_WILDCARD, NULL, false, take, NULL), 0);
+    cr_assert_eq(rmc_receive_table_cancel(channel, TAG_B, NULL), 0);
+    cr_assert_eq(rmc_receive_table_subscribe(channel, RMC_TAG_WILDCARD, NULL, false, take, NULL),
+                 0);
     rmc_dispatch_resume(channel);
     rmc_dispatch_run(&dispatcher);
     cr_assert_str_eq(calls, "abc");
@@ -71,7 +72,7 @@ Test(dispatch, a_deferred_message_keeps_its_place_among_those_of_other_tags)
 static void note_and_disable(char letter)
 {
     cr_assert_not(dispatcher.disabled, "'%c' follows \"%s\" in a disabled node", letter, calls);
-    note(letter);
+    queued_event(letter);
     dispatcher.disabled = true;
 }
 

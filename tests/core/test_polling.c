@@ -1,4 +1,4 @@
-#include "node/spin.h"
+#include "runtime/spin.h"
 
 #include <criterion/criterion.h>
 

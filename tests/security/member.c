@@ -1,6 +1,6 @@
 #include "security/member.h"
 
-#include "node/node.h"
+#include "runtime/node.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 /* A peer on the same host that misuses its socket, or the memory that it shares. */
 #include "engine/peers/peer.h"
-#include "node/node.h"
+#include "runtime/node.h"
 #include "security/member.h"
 #include "transports/shm/booths.h"
 #include "transports/shm/connection.h"

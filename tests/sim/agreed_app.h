@@ -2,7 +2,7 @@
 #ifndef TESTS_SIM_AGREED_APP_H
 #define TESTS_SIM_AGREED_APP_H
 
-#include "node/agreed/inside.h"
+#include "agreed/inside.h"
 #include "world.h"
 
 #define AGREED_SENDS_MAX 512 /* by one application */

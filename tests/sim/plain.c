@@ -1,7 +1,7 @@
 #include "plain.h"
 
 #include "engine/peers/peer.h"
-#include "node/node.h"
+#include "runtime/node.h"
 
 static void on_event(const rmc_event_t *event, void *process)
 {

@@ -5,7 +5,7 @@
 #include "core/base/identity.h"
 #include "engine/peers/peer.h"
 #include "engine/tree/roster.h"
-#include "node/node.h"
+#include "runtime/node.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -170,7 +170,7 @@ static int start(rmc_platform_t *platform, rmc_engine_t *engine, const rmc_confi
 static bool poll_once(rmc_platform_t *platform, rmc_poll_t how)
 {
     sim_process_t *process = process_of(platform);
-    bool deep = how != RMC_POLL_SHALLOW;
+    bool deep = how != RMC_POLL_MEMORY;
     sim_packet_t *packet;
 
     if (deep) {
@@ -186,7 +186,7 @@ static bool poll_once(rmc_platform_t *platform, rmc_poll_t how)
     return deep && !rmc_list_empty(&process->inbox);
 }
 
-static bool doze(rmc_platform_t *platform)
+static bool prepare_wait(rmc_platform_t *platform)
 {
     process_of(platform)->dozing = true;
     return process_of(platform)->knocked == 0;
@@ -259,7 +259,7 @@ static void stand_by(sim_process_t *process)
         take_turn_at(process, process->standby_from_ns);
     } else if (process->standby_from_ns != 0 || has_input(process)) {
         sim_heap_switch(process);
-        process->standby_from_ns = rmc_node_stand_in(process->node) ? now + RMC_US : 0;
+        process->standby_from_ns = rmc_node_run_standby(process->node) ? now + RMC_US : 0;
         sim_heap_switch(NULL);
         if (process->standby_from_ns != 0 || has_input(process))
             sim_wake(process);
@@ -422,7 +422,7 @@ sim_process_t *sim_spawn(sim_t *sim, unsigned host, uint32_t rank, rmc_event_fn 
         .now_ns = now_ns,
         .start = start,
         .poll = poll_once,
-        .doze = doze,
+        .prepare_wait = prepare_wait,
         .wait = wait_until,
         .set_alarm = set_alarm,
         .set_signal = set_signal,
@@ -444,7 +444,7 @@ sim_process_t *sim_spawn(sim_t *sim, unsigned host, uint32_t rank, rmc_event_fn 
         .ops = &ops,
         .memory = &process->memory,
         .seed = rmc_random(&sim->random),
-        .knocked = &process->knocked,
+        .wake_flag = &process->knocked,
         .alarm_ns = RMC_NEVER,
     };
     uint64_t id = rmc_random(&sim->random);

@@ -1,8 +1,8 @@
 /* Loss and undelivered events come whichever allocations fail. */
 #include "plain.h"
 
+#include "agreed/inside.h"
 #include "engine/tree/relay.h"
-#include "node/agreed/inside.h"
 
 #define OTHER_TAG (PLAIN_TAG + 1)
 #define RUN_NS (2 * RMC_SECOND)

@@ -1,7 +1,7 @@
 #include "scene.h"
 
 #include "engine/peers/tombstone.h"
-#include "node/node.h"
+#include "runtime/node.h"
 
 /* Half of the first process's packets linger for up to half a second. */
 static uint64_t linger(const sim_packet_t *packet, void *arg)

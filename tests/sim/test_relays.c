@@ -2,7 +2,7 @@
 #include "scene.h"
 
 #include "engine/peers/peer.h"
-#include "node/node.h"
+#include "runtime/node.h"
 
 #define HOSTS 40U
 

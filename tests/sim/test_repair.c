@@ -2,7 +2,7 @@
 
 #include "engine/receiving/inbound.h"
 #include "engine/sending/reader.h"
-#include "node/node.h"
+#include "runtime/node.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #include "scene.h"
 
 #include "engine/tree/relay.h"
-#include "node/node.h"
+#include "runtime/node.h"
 
 #define HOSTS 40U
 

@@ -8,7 +8,7 @@
 #include "core/base/map.h"
 #include "core/base/timers.h"
 #include "engine/transport.h"
-#include "node/platform.h"
+#include "runtime/platform.h"
 
 #include <rmcast/rmcast.h>
 

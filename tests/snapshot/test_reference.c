@@ -1,5 +1,5 @@
 /* The reference in docs/counters.md is made from the tables of fields. */
-#include "node/snapshot_metrics.h"
+#include "api/snapshot/metrics.h"
 #include "support/page.h"
 
 #include <criterion/criterion.h>

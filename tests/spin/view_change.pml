@@ -1,4 +1,4 @@
-/* The end of an epoch of an agreed channel, as src/channels/agreed/change.c has it.
+/* The end of an epoch of an agreed channel, as src/agreed/change.c has it.
  *
  * Member 0 orders up to ENTRIES messages, while any members run up to BALLOTS ballots. Any step
  * that takes a memo may come at any later time or never, which covers loss, delay, partitions and

@@ -53,8 +53,8 @@ rmc_peer_t *rmc_peer_create(rmc_port_t *port, const rmc_name_t *name, const rmc_
         .own_generation = rmc_name_generation(&engine->name),
         .heard_ns = engine->now_ns,
         .next_lease = RMC_SERIAL_FIRST,
-        .arrival = rmc_note_create(&(rmc_event_t){.kind = RMC_EVENT_JOINED}),
-        .farewell = rmc_note_create(&(rmc_event_t){.kind = RMC_EVENT_FAILED}),
+        .arrival = rmc_queued_event_create(&(rmc_event_t){.kind = RMC_EVENT_JOINED}),
+        .farewell = rmc_queued_event_create(&(rmc_event_t){.kind = RMC_EVENT_FAILED}),
     };
     rmc_link_init(&peer->link, (uint32_t)peer->token);
     rmc_list_init(&peer->readers);
@@ -87,8 +87,8 @@ void rmc_peer_destroy(rmc_peer_t *peer)
     rmc_opener_fini(&peer->opener);
     rmc_entry_release(peer->engine->tree, peer->entry);
     rmc_list_remove(&peer->in_engine);
-    rmc_note_destroy(peer->arrival);
-    rmc_note_destroy(peer->farewell);
+    rmc_queued_event_destroy(peer->arrival);
+    rmc_queued_event_destroy(peer->farewell);
     free(peer);
 }
 

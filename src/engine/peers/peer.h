@@ -109,8 +109,8 @@ typedef struct rmc_peer {
     bool answered;
     uint32_t answer_end; /* the notices before this one held our last answer */
 
-    rmc_note_t *arrival; /* NULL once raised */
-    rmc_note_t *farewell;
+    rmc_queued_event_t *arrival; /* NULL once raised */
+    rmc_queued_event_t *farewell;
 } rmc_peer_t;
 
 /* Counts something for a channel and for a peer. */

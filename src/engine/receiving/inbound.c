@@ -37,13 +37,13 @@ void rmc_inbound_destroy(rmc_inbound_t *inbound)
     if (inbound->relay != NULL)
         rmc_relay_destroy(inbound->relay);
     rmc_list_remove(&inbound->in_news);
-    rmc_feed_fini(&inbound->feed);
+    rmc_stream_reader_fini(&inbound->stream_reader);
     release_ring(inbound, &inbound->ring);
     release_ring(inbound, &inbound->next_ring);
     rmc_inbound_unbind(inbound);
     rmc_receiver_fini(&inbound->receiver);
     rmc_backing_unref(inbound->backing);
-    rmc_channel_unref(inbound->feed.message.channel);
+    rmc_channel_unref(inbound->stream_reader.message.channel);
     free(inbound);
 }
 
@@ -78,7 +78,7 @@ rmc_inbound_t *rmc_inbound_create(const rmc_subscription_t *subscription, const 
         return NULL;
 
     *inbound = (rmc_inbound_t){
-        .feed =
+        .stream_reader =
             {
                 .message = {.channel = rmc_channel_ref(subscription->channel), .sender = *sender},
                 .at = offer->mark,
@@ -135,7 +135,7 @@ int rmc_inbound_on_offer(rmc_peer_t *peer, const rmc_notice_t *offer)
         return RMC_ENOMEM;
     if (peer->entry != NULL && !peer->port->transport->local &&
         !rmc_subscription_is_implied(offer->subscription))
-        inbound->feed.owed = rmc_audience_is_owed(subscription, peer->entry, offer);
+        inbound->stream_reader.owed = rmc_audience_is_owed(subscription, peer->entry, offer);
     int rc = rmc_inbound_bind(inbound, peer, offer);
     if (rc != 0)
         rmc_inbound_destroy(inbound);
@@ -156,7 +156,7 @@ void rmc_inbound_on_end(rmc_peer_t *peer, const rmc_notice_t *notice)
 
     inbound->rejoin = notice->flags & RMC_NOTICE_REJOIN;
     inbound->end_position = rmc_min(inbound->end_position, notice->mark.position);
-    inbound->ending = (rmc_ending_t){
+    inbound->ending = (rmc_end_of_stream_t){
         .known = true,
         /* A relay that has yet to hear that it was replaced may offer the stream again. */
         .may_resume = inbound->rejoin || inbound->relay != NULL,
@@ -170,7 +170,7 @@ void rmc_inbound_on_end(rmc_peer_t *peer, const rmc_notice_t *notice)
 void rmc_inbound_cut_off(rmc_inbound_t *inbound, bool may_resume)
 {
     if (!inbound->ending.known)
-        inbound->ending = (rmc_ending_t){
+        inbound->ending = (rmc_end_of_stream_t){
             .known = true,
             .may_resume = may_resume,
             .status = RMC_EPEER,
@@ -215,7 +215,7 @@ void rmc_inbound_on_ring(rmc_peer_t *peer, uint32_t lease)
 
 void rmc_inbound_deliver_news(rmc_inbound_t *inbound)
 {
-    rmc_feed_t *feed = &inbound->feed;
+    rmc_stream_reader_t *stream_reader = &inbound->stream_reader;
 
     if (inbound->next_ring.bytes != NULL) {
         release_ring(inbound, &inbound->ring);
@@ -225,17 +225,18 @@ void rmc_inbound_deliver_news(rmc_inbound_t *inbound)
                                                      .lease = inbound->lease,
                                                      .handle = inbound->ring.handle});
     }
-    feed->ring = inbound->ring;
-    feed->cursor = inbound->cursor;
+    stream_reader->ring = inbound->ring;
+    stream_reader->cursor = inbound->cursor;
     if (!inbound->attached)
-        rmc_feed_attach(feed);
+        rmc_stream_reader_attach(stream_reader);
     inbound->attached = true;
     /* A feed that found its log malformed has ended itself. */
-    if (feed->stuck_seq == UINT64_MAX) {
-        feed->available = inbound->mapped ? inbound->end_position : inbound->receiver.received;
-        feed->ending = inbound->ending;
+    if (stream_reader->stuck_seq == UINT64_MAX) {
+        stream_reader->available =
+            inbound->mapped ? inbound->end_position : inbound->receiver.received;
+        stream_reader->ending = inbound->ending;
     }
-    rmc_feed_wake(feed);
+    rmc_stream_reader_wake(stream_reader);
     rmc_program_plan_sweep(inbound->engine);
 }
 
@@ -243,7 +244,7 @@ static void release(rmc_inbound_t *inbound)
 {
     rmc_peer_t *peer = inbound->peer;
     /* The standby thread gets here too, and must not read the channel's `closed`. */
-    bool rejoin = inbound->rejoin && inbound->feed.message.channel->subscription != NULL;
+    bool rejoin = inbound->rejoin && inbound->stream_reader.message.channel->subscription != NULL;
 
     if (peer != NULL)
         rmc_peer_tell(peer, &(rmc_notice_t){.kind = RMC_NOTICE_RELEASE,
@@ -257,7 +258,7 @@ static void release(rmc_inbound_t *inbound)
 
 void rmc_inbound_on_report(rmc_inbound_t *inbound)
 {
-    if (inbound->feed.state == RMC_FEED_FINISHED) {
+    if (inbound->stream_reader.state == RMC_STREAM_READER_FINISHED) {
         if (inbound->relay == NULL || !rmc_relay_on_finished(inbound->relay))
             release(inbound);
     } else if (inbound->mapped) {
@@ -273,20 +274,20 @@ void rmc_inbound_on_report(rmc_inbound_t *inbound)
 
 bool rmc_inbound_sweep(rmc_inbound_t *inbound)
 {
-    rmc_feed_t *feed = &inbound->feed;
-    bool idle = feed->at.position == inbound->swept_position;
+    rmc_stream_reader_t *stream_reader = &inbound->stream_reader;
+    bool idle = stream_reader->at.position == inbound->swept_position;
 
-    inbound->swept_position = feed->at.position;
-    if (!idle || feed->assembly.size > 0)
+    inbound->swept_position = stream_reader->at.position;
+    if (!idle || stream_reader->assembly.size > 0)
         return true;
-    rmc_assembly_fini(&feed->assembly);
+    rmc_assembly_fini(&stream_reader->assembly);
     /* A relay may be asked for old bytes until the sender says that nobody needs them. */
     rmc_relay_t *relay = inbound->relay;
-    if (relay != NULL && relay->rest_position != feed->at.position)
+    if (relay != NULL && relay->rest_position != stream_reader->at.position)
         return false;
     if (relay != NULL && !rmc_canopy_rest(relay->outbound.canopy, relay->rest_position))
         return true;
-    if (inbound->warm && inbound->receiver.highest == feed->at.position &&
+    if (inbound->warm && inbound->receiver.highest == stream_reader->at.position &&
         inbound->backing->references == 1) {
         /* rmc_log_head also moves the checkpoint past the bytes that are about to go. */
         if (relay != NULL)

@@ -3,15 +3,16 @@
 #ifndef RMC_ENGINE_RECEIVING_INBOUND_H
 #define RMC_ENGINE_RECEIVING_INBOUND_H
 
-#include "channels/feed.h"
+#include "channels/stream_reader.h"
 #include "core/stream/receiver.h"
 #include "engine/backing.h"
 #include "engine/receiving/subscription.h"
 
 typedef struct rmc_inbound {
     rmc_cursor_t own_cursor; /* unless mapped */
-    rmc_feed_t feed; /* the program's; the engine changes it only in rmc_inbound_deliver_news */
-    bool attached;   /* to its channel */
+    rmc_stream_reader_t
+        stream_reader; /* the program's; the engine changes it only in rmc_inbound_deliver_news */
+    bool attached;     /* to its channel */
 
     rmc_engine_t *engine;
     rmc_peer_t *peer;        /* NULL while a relay is between two leases */
@@ -28,7 +29,7 @@ typedef struct rmc_inbound {
     rmc_list_t *news; /* the program's, or that of the engine's own streams */
     rmc_list_t in_news;
 
-    rmc_ending_t ending;
+    rmc_end_of_stream_t ending;
     uint64_t end_position; /* UINT64_MAX unless the sender said */
     bool rejoin;
 

@@ -125,7 +125,7 @@ void rmc_intake_rewind(rmc_inbound_t *inbound)
     if (!inbound->receiving || inbound->backing == NULL || !rmc_list_empty(&inbound->pulls))
         return;
     rmc_receiver_rewind(&inbound->receiver, &inbound->ring, inbound->cursor->released);
-    inbound->feed.ring = inbound->ring;
+    inbound->stream_reader.ring = inbound->ring;
 }
 
 void rmc_intake_on_progress(rmc_inbound_t *inbound)
@@ -169,7 +169,8 @@ void rmc_inbound_write_ack(rmc_inbound_t *inbound, rmc_codec_t *codec)
     inbound->acked_released = ack.progress.released;
     engine->stats.acks_sent++;
     engine->stats.naks_sent += ack.gap_count > 0;
-    RMC_COUNT_BOTH(inbound->feed.message.channel, inbound->peer, naks_sent, ack.gap_count > 0);
+    RMC_COUNT_BOTH(inbound->stream_reader.message.channel, inbound->peer, naks_sent,
+                   ack.gap_count > 0);
     rmc_list_remove(&inbound->in_acks);
     rmc_timer_cancel(&engine->timers, &inbound->ack_timer);
     rmc_engine_arm(engine, &inbound->ack_timer, inbound->receiver.ack_due_ns);
@@ -207,7 +208,7 @@ bool rmc_intake_take(rmc_inbound_t *inbound, const rmc_arrival_t *arrival)
     engine->stats.datagrams_received += fresh > 0;
     if (fresh == 0 && arrival->size > 0) {
         engine->stats.duplicates++;
-        RMC_COUNT_BOTH(inbound->feed.message.channel, inbound->peer, duplicates, 1);
+        RMC_COUNT_BOTH(inbound->stream_reader.message.channel, inbound->peer, duplicates, 1);
     }
     inbound->warm |= fresh > 0;
     if (fresh > 0 && !inbound->active)

@@ -56,11 +56,12 @@ int rmc_subscription_open(rmc_engine_t *engine, rmc_channel_t *channel)
         .flags = (channel->settings.observer ? RMC_NOTICE_OBSERVER : 0U) |
                  (channel->settings.replay ? RMC_NOTICE_REPLAY : 0U) |
                  (channel->settings.self_delivery ? RMC_NOTICE_SELF : 0U),
-        .ready = rmc_note_create(&(rmc_event_t){.kind = RMC_EVENT_READY, .channel = channel}),
+        .ready =
+            rmc_queued_event_create(&(rmc_event_t){.kind = RMC_EVENT_READY, .channel = channel}),
     };
     if (subscription->ready == NULL ||
         rmc_map_put(&engine->subscriptions_by_id, subscription->id, subscription) != 0) {
-        rmc_note_destroy(subscription->ready);
+        rmc_queued_event_destroy(subscription->ready);
         free(subscription);
         return RMC_ENOMEM;
     }
@@ -88,7 +89,7 @@ void rmc_subscription_close(rmc_subscription_t *subscription)
     rmc_list_remove(&subscription->in_engine);
     rmc_list_remove(&subscription->in_sync);
     subscription->channel->subscription = NULL;
-    rmc_note_destroy(subscription->ready);
+    rmc_queued_event_destroy(subscription->ready);
     free(subscription);
 }
 

@@ -12,9 +12,9 @@ typedef struct rmc_subscription {
     uint32_t id;
     uint32_t number;
     unsigned flags;
-    uint32_t senders;  /* at the last snapshot */
-    rmc_note_t *ready; /* NULL once raised */
-    uint64_t met;      /* in a large job: how many members had been, by then */
+    uint32_t senders;          /* at the last snapshot */
+    rmc_queued_event_t *ready; /* NULL once raised */
+    uint64_t met;              /* in a large job: how many members had been, by then */
     rmc_list_t in_engine;
     rmc_list_t in_sync;
 } rmc_subscription_t;
@@ -24,7 +24,7 @@ static inline uint32_t rmc_implied_subscription(uint32_t number)
 {
     if (number == RMC_CHANNEL_LANE)
         return RMC_SUBSCRIPTION_LANE;
-    return number == RMC_CHANNEL_COURIER ? RMC_SUBSCRIPTION_COURIER : RMC_SUBSCRIPTION_DIRECT;
+    return number == RMC_CHANNEL_RMA ? RMC_SUBSCRIPTION_COURIER : RMC_SUBSCRIPTION_DIRECT;
 }
 
 /* Sets `channel->subscription`. RMC_EVENT_READY follows, except on the direct channel. */

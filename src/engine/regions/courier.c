@@ -32,7 +32,7 @@ static int open_stream(rmc_courier_t *courier)
 
     courier->channel = channel;
     channel->settings = (rmc_channel_settings_t){
-        .number = RMC_CHANNEL_COURIER, .log_size = LOG_SIZE, .stall_after_ns = 3600 * RMC_SECOND};
+        .number = RMC_CHANNEL_RMA, .log_size = LOG_SIZE, .stall_after_ns = 3600 * RMC_SECOND};
     rmc_log_init(&channel->log, LOG_SIZE, LOG_SIZE);
     return rmc_outbound_open(regions->engine, channel, &channel->settings, &courier->peer->name);
 }

@@ -14,7 +14,7 @@ typedef struct grant {
 
 /* What the program hears of an access. A transport may keep the rest for longer. */
 typedef struct outcome {
-    rmc_note_t note;
+    rmc_queued_event_t queued_event;
     rmc_regions_t *regions;
     rmc_access_t access;
     rmc_access_fn done;
@@ -30,9 +30,9 @@ typedef struct access {
     rmc_transfer_t transfer;
 } access_t;
 
-static void tell_program(rmc_note_t *note, rmc_dispatcher_t *dispatcher)
+static void tell_program(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
 {
-    outcome_t *outcome = RMC_OWNER(note, outcome_t, note);
+    outcome_t *outcome = RMC_OWNER(queued_event, outcome_t, queued_event);
 
     outcome->regions->accesses--;
     if (dispatcher == NULL || outcome->done == NULL)
@@ -50,7 +50,7 @@ static void report(access_t *access, int status)
         return;
     access->outcome = NULL;
     outcome->access.status = status;
-    rmc_engine_post(outcome->regions->engine, &(rmc_note_t *){&outcome->note});
+    rmc_engine_post(outcome->regions->engine, &(rmc_queued_event_t *){&outcome->queued_event});
 }
 
 static void forget(access_t *access)

@@ -60,8 +60,9 @@ int rmc_regions_create(rmc_engine_t *engine, rmc_node_t *node)
         (regions->inbox = rmc_channel_create(&regions->dispatcher, "COURIER")) == NULL)
         return RMC_ENOMEM;
 
-    regions->inbox->settings.number = RMC_CHANNEL_COURIER;
-    int rc = rmc_slots_subscribe(regions->inbox, RMC_TAG_WILDCARD, NULL, false, on_letter, regions);
+    regions->inbox->settings.number = RMC_CHANNEL_RMA;
+    int rc = rmc_receive_table_subscribe(regions->inbox, RMC_TAG_WILDCARD, NULL, false, on_letter,
+                                         regions);
     return rc != 0 ? rc : rmc_subscription_open(engine, regions->inbox);
 }
 
@@ -80,7 +81,7 @@ void rmc_regions_run(rmc_regions_t *regions)
     while ((inbound = RMC_LIST_POP(&regions->inbound_news, rmc_inbound_t, in_news)) != NULL)
         rmc_inbound_deliver_news(inbound);
     rmc_dispatch_run(&regions->dispatcher);
-    rmc_dispatch_rest(&regions->dispatcher);
+    rmc_dispatch_prepare_sleep(&regions->dispatcher);
     rmc_program_report(&regions->dispatcher);
 
     while ((outbound = RMC_LIST_POP(&regions->outbound_news, rmc_outbound_t, in_news)) != NULL) {

@@ -48,7 +48,7 @@ struct rmc_region {
     uint32_t grants;
 
     bool revoking;
-    rmc_note_t *revoked;           /* posted, and so NULL, once the last grant is back */
+    rmc_queued_event_t *revoked;   /* posted, and so NULL, once the last grant is back */
     void (*on_revoked)(void *arg); /* the program's, with `arg` */
 };
 
@@ -73,7 +73,7 @@ void rmc_regions_on_departure(rmc_peer_t *peer);
 int rmc_region_add(rmc_regions_t *regions, rmc_region_t *region);
 
 /* Refuses new accesses and recalls the grants. `revoked` is posted once the memory is free. */
-void rmc_region_recall(rmc_region_t *region, rmc_note_t *revoked);
+void rmc_region_recall(rmc_region_t *region, rmc_queued_event_t *revoked);
 
 /* If the memory is free, forgets the region and returns true. */
 bool rmc_region_remove(rmc_region_t *region);

@@ -7,7 +7,7 @@
 #define DOORBELLS_MAX 65536U
 
 typedef struct doorbell {
-    rmc_note_t note;
+    rmc_queued_event_t queued_event;
     rmc_region_t *region;
     rmc_access_t access;
 } doorbell_t;
@@ -58,7 +58,7 @@ bool rmc_region_remove(rmc_region_t *region)
     return true;
 }
 
-void rmc_region_recall(rmc_region_t *region, rmc_note_t *revoked)
+void rmc_region_recall(rmc_region_t *region, rmc_queued_event_t *revoked)
 {
     region->revoking = true;
     region->revoked = revoked;
@@ -118,9 +118,9 @@ static int find(const rmc_courier_t *courier, const rmc_letter_t *letter, unsign
     return rmc_access_check(region->size, region->rights, letter, right);
 }
 
-static void ring(rmc_note_t *note, rmc_dispatcher_t *dispatcher)
+static void ring(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
 {
-    doorbell_t *doorbell = RMC_OWNER(note, doorbell_t, note);
+    doorbell_t *doorbell = RMC_OWNER(queued_event, doorbell_t, queued_event);
     rmc_region_t *region = doorbell->region;
     rmc_access_fn on_doorbell = region->on_doorbell;
     void *arg = region->arg;
@@ -145,14 +145,14 @@ static int queue_doorbell(rmc_courier_t *courier, rmc_region_t *region, const rm
         return RMC_ELIMIT;
 
     *doorbell = (doorbell_t){
-        .note.run = ring,
+        .queued_event.run = ring,
         .region = region,
         .access = {0, courier->peer->name, is_put, region->bytes + letter->offset, letter->offset,
                    letter->size},
     };
     region->references++;
     region->regions->doorbells++;
-    rmc_engine_post(courier->regions->engine, &(rmc_note_t *){&doorbell->note});
+    rmc_engine_post(courier->regions->engine, &(rmc_queued_event_t *){&doorbell->queued_event});
     return 0;
 }
 

@@ -27,7 +27,7 @@ static void destroy(rmc_outbound_t *outbound)
     rmc_log_spill_drop(outbound->log);
     outbound->log->limit = 0;
     rmc_backing_unref(outbound->backing);
-    rmc_note_destroy(outbound->ready);
+    rmc_queued_event_destroy(outbound->ready);
     free(outbound->expected);
     free(outbound);
 }
@@ -36,7 +36,7 @@ static int enter_maps(rmc_outbound_t *outbound)
 {
     rmc_engine_t *engine = outbound->engine;
 
-    if (outbound->number == RMC_CHANNEL_COURIER)
+    if (outbound->number == RMC_CHANNEL_RMA)
         return 0;
     if (outbound->direct)
         return rmc_map_put(&engine->outbounds_by_target,
@@ -90,15 +90,15 @@ int rmc_outbound_open(rmc_engine_t *engine, rmc_channel_t *channel,
         .stall_after_ns = settings->stall_after_ns,
         .evict_after_ns = settings->evict_after_ns,
         .stall_timer.fire = rmc_stall_on_timer,
-        .news = settings->number == RMC_CHANNEL_COURIER ? &engine->regions->outbound_news
-                                                        : &engine->outbound_news,
+        .news = settings->number == RMC_CHANNEL_RMA ? &engine->regions->outbound_news
+                                                    : &engine->outbound_news,
     };
     rmc_list_init(&outbound->readers);
     rmc_list_init(&outbound->flows);
-    rmc_list_init(&outbound->misses);
+    rmc_list_init(&outbound->undelivered_ranges);
     if (!outbound->direct)
         outbound->ready =
-            rmc_note_create(&(rmc_event_t){.kind = RMC_EVENT_READY, .channel = channel});
+            rmc_queued_event_create(&(rmc_event_t){.kind = RMC_EVENT_READY, .channel = channel});
     if ((outbound->ready == NULL && !outbound->direct) || copy_expected(outbound, settings) != 0 ||
         enter_maps(outbound) != 0) {
         destroy(outbound);
@@ -144,15 +144,15 @@ void rmc_outbound_close(rmc_outbound_t *outbound)
         miss_absentee(outbound, &name, 0, RMC_ENOENT);
     }
     /* Receivers that have yet to be found cannot be named, but they rule out success. */
-    if ((outbound->ready != NULL || outbound->awaits_self) && outbound->standing.heard_until > 0)
+    if ((outbound->ready != NULL || outbound->awaits_self) && outbound->acked.subscribed_until > 0)
         miss_absentee(outbound,
                       &(rmc_name_t){.job = outbound->engine->name.job, .rank = RMC_RANK_NONE}, 0,
                       RMC_ETIMEDOUT);
     if (outbound->direct)
-        miss_absentee(outbound, &outbound->target, outbound->standing.heard_until,
+        miss_absentee(outbound, &outbound->target, outbound->acked.subscribed_until,
                       outbound->awaits_target ? RMC_ENOENT : RMC_EPEER);
 
-    outbound->standing.settled_seq = outbound->log->next_seq;
+    outbound->acked.settled_seq = outbound->log->next_seq;
     rmc_outbound_update_ledger(outbound);
     rmc_count_closing(outbound);
     destroy(outbound);

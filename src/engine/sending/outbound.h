@@ -30,7 +30,7 @@ typedef struct rmc_outbound {
     bool warm;            /* its ring holds pages */
 
     /* While any of these holds, the log is kept from its start. */
-    rmc_note_t *ready; /* the node has yet to find its peers */
+    rmc_queued_event_t *ready; /* the node has yet to find its peers */
     bool awaits_self;
     bool awaits_target;
     uint32_t *expected; /* ranks that have yet to join */
@@ -61,8 +61,8 @@ typedef struct rmc_outbound {
     rmc_timer_t stall_timer;
 
     /* News for the program. */
-    rmc_standing_t standing;
-    rmc_list_t misses;
+    rmc_acked_state_t acked;
+    rmc_list_t undelivered_ranges;
     uint64_t unrecorded_seq; /* UINT64_MAX: every miss is on record */
     bool forgot_departure;   /* so any new receiver may be one that returns */
     bool owes_writable;      /* a send gave RMC_EAGAIN */
@@ -109,8 +109,8 @@ void rmc_outbounds_on_forgotten_departure(rmc_engine_t *engine);
 /* Records that `receiver` did not confirm these messages. An `end_seq` of RMC_SEQ_OPEN is for one
  * that did not choose to go, and is recorded even if it had confirmed all. Returns the
  * ledger's record, if one was made. */
-rmc_miss_t *rmc_outbound_miss(rmc_outbound_t *outbound, const rmc_name_t *receiver,
-                              uint64_t first_seq, uint64_t end_seq, int status);
+rmc_undelivered_t *rmc_outbound_miss(rmc_outbound_t *outbound, const rmc_name_t *receiver,
+                                     uint64_t first_seq, uint64_t end_seq, int status);
 
 /* For the program's thread: brings the channel's ledger up to date. Misses that there was no memory
  * for are recorded and raised now, without their names. */

@@ -16,8 +16,8 @@ static void destroy(rmc_reader_t *reader)
     if (reader->cursor != NULL)
         peer->next_mapped_lease = (uint32_t)rmc_min(peer->next_mapped_lease, reader->lease);
     rmc_backing_unref(reader->backing);
-    rmc_note_destroy(reader->undelivered);
-    free(reader->miss);
+    rmc_queued_event_destroy(reader->undelivered);
+    free(reader->undelivered_range);
     free(reader);
 }
 
@@ -64,12 +64,13 @@ static rmc_reader_t *create(rmc_outbound_t *outbound, rmc_peer_t *peer, bool obs
         .branch = branch,
         .replaced_seq = UINT64_MAX,
         .progress = {.released = start.position, .consumed_seq = start.seq},
-        .miss = calloc(1, sizeof *reader->miss),
-        .undelivered = rmc_note_create(&(rmc_event_t){
+        .undelivered_range = calloc(1, sizeof *reader->undelivered_range),
+        .undelivered = rmc_queued_event_create(&(rmc_event_t){
             .kind = RMC_EVENT_UNDELIVERED, .channel = outbound->channel, .peer = peer->name}),
     };
     mapped = reader->lease < RMC_MAPPED_LEASES;
-    if (reader->miss == NULL || reader->undelivered == NULL || rmc_outbound_back(outbound) != 0 ||
+    if (reader->undelivered_range == NULL || reader->undelivered == NULL ||
+        rmc_outbound_back(outbound) != 0 ||
         rmc_map_put(&peer->readers_by_lease, reader->lease, reader) != 0 ||
         rmc_map_put(&peer->readers_by_stream, outbound->stream, reader) != 0 ||
         (!mapped && rmc_flow_join(reader, start.position) != 0)) {
@@ -161,12 +162,12 @@ static void record_miss(rmc_reader_t *reader, uint64_t end_seq, int status, bool
     if (first_seq == end_seq && !unwilling)
         return;
 
-    reader->miss->receiver = reader->peer->name;
-    reader->miss->first_seq = first_seq;
-    reader->miss->end_seq = end_seq;
-    rmc_list_append(&outbound->misses, &reader->miss->in_ledger);
-    reader->open_miss = end_seq == UINT64_MAX ? reader->miss : NULL;
-    reader->miss = NULL;
+    reader->undelivered_range->receiver = reader->peer->name;
+    reader->undelivered_range->first_seq = first_seq;
+    reader->undelivered_range->end_seq = end_seq;
+    rmc_list_append(&outbound->undelivered_ranges, &reader->undelivered_range->in_queue);
+    reader->open_miss = end_seq == UINT64_MAX ? reader->undelivered_range : NULL;
+    reader->undelivered_range = NULL;
 
     rmc_event_t *event = &reader->undelivered->event;
     event->status = status;

@@ -35,9 +35,9 @@ typedef struct rmc_reader {
     bool named;
 
     /* Made in advance, so that reporting a loss cannot fail. */
-    rmc_miss_t *miss;
-    rmc_note_t *undelivered;
-    rmc_miss_t *open_miss; /* the ledger's, from its eviction until it rejoins */
+    rmc_undelivered_t *undelivered_range;
+    rmc_queued_event_t *undelivered;
+    rmc_undelivered_t *open_miss; /* the ledger's, from its eviction until it rejoins */
 } rmc_reader_t;
 
 static inline bool rmc_reader_counts(const rmc_reader_t *reader)

@@ -181,7 +181,7 @@ static uint64_t find_settled_seq(rmc_outbound_t *outbound)
 /* Returns whether the program is still waiting for something. */
 static bool meet_wants(rmc_outbound_t *outbound)
 {
-    rmc_standing_t *standing = &outbound->standing;
+    rmc_acked_state_t *acked = &outbound->acked;
 
     pump_spill(outbound);
     if (outbound->wants_room && outbound->log->spill.left == 0 &&
@@ -190,8 +190,8 @@ static bool meet_wants(rmc_outbound_t *outbound)
         rmc_outbound_make_news(outbound);
     }
     if (outbound->wanted_seq != 0) {
-        standing->settled_seq = rmc_max(standing->settled_seq, find_settled_seq(outbound));
-        if (standing->settled_seq >= outbound->wanted_seq) {
+        acked->settled_seq = rmc_max(acked->settled_seq, find_settled_seq(outbound));
+        if (acked->settled_seq >= outbound->wanted_seq) {
             outbound->wanted_seq = 0;
             rmc_outbound_make_news(outbound);
         }

@@ -31,12 +31,12 @@ rmc_admission_t rmc_outbound_admission(rmc_outbound_t *outbound, uint32_t rank, 
 
 void rmc_outbound_count(rmc_outbound_t *outbound, uint32_t rank, uint64_t seq, bool returned)
 {
-    rmc_standing_t *standing = &outbound->standing;
+    rmc_acked_state_t *acked = &outbound->acked;
 
     /* It may start in history, whose fate is settled already. */
-    seq = rmc_max(seq, standing->settled_seq);
+    seq = rmc_max(seq, acked->settled_seq);
     /* One that returns skips all before the place where it stopped, whether it had it or not. */
-    if ((returned || outbound->forgot_departure) && standing->heard_until > 0)
+    if ((returned || outbound->forgot_departure) && acked->subscribed_until > 0)
         seq = rmc_log_head(outbound->log).seq;
 
     for (size_t i = outbound->expected_count; i-- > 0;) {
@@ -45,14 +45,14 @@ void rmc_outbound_count(rmc_outbound_t *outbound, uint32_t rank, uint64_t seq, b
     }
     outbound->awaits_target = false;
     outbound->receivers++;
-    rmc_standing_hear(standing, seq, &outbound->misses);
+    rmc_acked_state_set_subscribed(acked, seq, &outbound->undelivered_ranges);
     rmc_outbound_make_news(outbound);
 }
 
 void rmc_outbound_uncount(rmc_outbound_t *outbound)
 {
     if (--outbound->receivers == 0)
-        outbound->standing.heard_until = rmc_log_head(outbound->log).seq;
+        outbound->acked.subscribed_until = rmc_log_head(outbound->log).seq;
     rmc_outbound_make_news(outbound);
 }
 
@@ -62,8 +62,8 @@ void rmc_outbounds_on_forgotten_departure(rmc_engine_t *engine)
         outbound->forgot_departure = true;
 }
 
-rmc_miss_t *rmc_outbound_miss(rmc_outbound_t *outbound, const rmc_name_t *receiver,
-                              uint64_t first_seq, uint64_t end_seq, int status)
+rmc_undelivered_t *rmc_outbound_miss(rmc_outbound_t *outbound, const rmc_name_t *receiver,
+                                     uint64_t first_seq, uint64_t end_seq, int status)
 {
     bool open = end_seq == RMC_SEQ_OPEN;
 
@@ -73,25 +73,26 @@ rmc_miss_t *rmc_outbound_miss(rmc_outbound_t *outbound, const rmc_name_t *receiv
     } else if (first_seq >= end_seq) {
         return NULL;
     }
-    rmc_miss_t *miss = malloc(sizeof *miss);
-    rmc_note_t *note =
-        rmc_note_create(&(rmc_event_t){.kind = RMC_EVENT_UNDELIVERED,
-                                       .status = status,
-                                       .channel = outbound->channel,
-                                       .peer = *receiver,
-                                       .first_seq = first_seq,
-                                       .last_seq = open ? RMC_SEQ_OPEN : end_seq - 1});
+    rmc_undelivered_t *undelivered_range = malloc(sizeof *undelivered_range);
+    rmc_queued_event_t *queued_event =
+        rmc_queued_event_create(&(rmc_event_t){.kind = RMC_EVENT_UNDELIVERED,
+                                               .status = status,
+                                               .channel = outbound->channel,
+                                               .peer = *receiver,
+                                               .first_seq = first_seq,
+                                               .last_seq = open ? RMC_SEQ_OPEN : end_seq - 1});
     rmc_outbound_make_news(outbound);
-    if (miss == NULL || note == NULL) {
-        free(miss);
-        rmc_note_destroy(note);
+    if (undelivered_range == NULL || queued_event == NULL) {
+        free(undelivered_range);
+        rmc_queued_event_destroy(queued_event);
         outbound->unrecorded_seq = rmc_min(outbound->unrecorded_seq, first_seq);
         return NULL;
     }
-    *miss = (rmc_miss_t){.receiver = *receiver, .first_seq = first_seq, .end_seq = end_seq};
-    rmc_list_append(&outbound->misses, &miss->in_ledger);
-    rmc_engine_post(outbound->engine, &note);
-    return miss;
+    *undelivered_range =
+        (rmc_undelivered_t){.receiver = *receiver, .first_seq = first_seq, .end_seq = end_seq};
+    rmc_list_append(&outbound->undelivered_ranges, &undelivered_range->in_queue);
+    rmc_engine_post(outbound->engine, &queued_event);
+    return undelivered_range;
 }
 
 void rmc_outbound_update_ledger(rmc_outbound_t *outbound)
@@ -107,9 +108,10 @@ void rmc_outbound_update_ledger(rmc_outbound_t *outbound)
             .first_seq = outbound->unrecorded_seq,
             .last_seq = RMC_SEQ_OPEN,
         };
-        rmc_ledger_add_unnamed(&channel->ledger, outbound->unrecorded_seq, channel->log.next_seq);
+        rmc_completion_queue_add_unnamed(&channel->completions, outbound->unrecorded_seq,
+                                         channel->log.next_seq);
         rmc_dispatch_queue(channel->dispatcher, &undelivered);
         outbound->unrecorded_seq = UINT64_MAX;
     }
-    rmc_ledger_update(channel, &outbound->standing, &outbound->misses);
+    rmc_completion_queue_update(channel, &outbound->acked, &outbound->undelivered_ranges);
 }

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 typedef struct rmc_snapshot_request {
-    rmc_note_t note;
+    rmc_queued_event_t queued_event;
     rmc_snapshot_fn done;
     void *arg;
     rmc_sheet_t sheet;
@@ -17,9 +17,9 @@ typedef struct rmc_snapshot_request {
     rmc_snapshot_t *snapshot;
 } rmc_snapshot_request_t;
 
-static void tell_program(rmc_note_t *note, rmc_dispatcher_t *dispatcher)
+static void tell_program(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
 {
-    rmc_snapshot_request_t *request = RMC_OWNER(note, rmc_snapshot_request_t, note);
+    rmc_snapshot_request_t *request = RMC_OWNER(queued_event, rmc_snapshot_request_t, queued_event);
 
     if (dispatcher == NULL) {
         free(request->snapshot);
@@ -37,7 +37,7 @@ static void finish(rmc_peer_t *peer, int status)
     peer->request = NULL;
     request->status = status;
     free(request->sheet.bytes);
-    rmc_engine_post(peer->engine, &(rmc_note_t *){&request->note});
+    rmc_engine_post(peer->engine, &(rmc_queued_event_t *){&request->queued_event});
 }
 
 int rmc_request_send(rmc_peer_t *peer, unsigned flags, rmc_snapshot_fn done, void *arg)
@@ -46,7 +46,7 @@ int rmc_request_send(rmc_peer_t *peer, unsigned flags, rmc_snapshot_fn done, voi
         return RMC_EAGAIN;
     if ((peer->request = malloc(sizeof *peer->request)) == NULL)
         return RMC_ENOMEM;
-    *peer->request = (rmc_snapshot_request_t){.note.run = tell_program,
+    *peer->request = (rmc_snapshot_request_t){.queued_event.run = tell_program,
                                               .done = done,
                                               .arg = arg,
                                               .sheet.limit = RMC_SHEET_MAX,

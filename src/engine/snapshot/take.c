@@ -16,7 +16,7 @@ void rmc_count_consumed(rmc_inbound_t *inbound)
         return;
     uint64_t fresh = rmc_excess(atomic_load(&inbound->cursor->consumed_seq), inbound->counted_seq);
     inbound->counted_seq += fresh;
-    inbound->feed.message.channel->counters.messages_received += fresh;
+    inbound->stream_reader.message.channel->counters.messages_received += fresh;
     if (inbound->peer != NULL)
         inbound->peer->counters.messages_received += fresh;
 }
@@ -158,7 +158,7 @@ static void count_inbounds(rmc_engine_t *engine)
         subscription->senders = 0;
     RMC_LIST_EACH (rmc_peer_t, peer, &engine->peers, in_engine) {
         RMC_LIST_EACH (rmc_inbound_t, inbound, &peer->inbounds, in_peer) {
-            rmc_subscription_t *subscription = inbound->feed.message.channel->subscription;
+            rmc_subscription_t *subscription = inbound->stream_reader.message.channel->subscription;
             rmc_count_consumed(inbound);
             if (subscription != NULL && !inbound->ending.known)
                 subscription->senders++;
@@ -169,7 +169,7 @@ static void count_inbounds(rmc_engine_t *engine)
 static void add_channels(rmc_sheet_t *sheet, rmc_engine_t *engine)
 {
     RMC_LIST_EACH (rmc_subscription_t, subscription, &engine->subscriptions, in_engine) {
-        if (subscription->number != RMC_CHANNEL_COURIER)
+        if (subscription->number != RMC_CHANNEL_RMA)
             add_channel(sheet, engine, subscription->channel, subscription->number);
     }
     RMC_LIST_EACH (rmc_outbound_t, outbound, &engine->outbounds, in_engine) {
@@ -204,7 +204,7 @@ static void add_peer(rmc_sheet_t *sheet, const rmc_peer_t *peer)
         .counters = peer->counters,
     };
     RMC_LIST_EACH (rmc_reader_t, reader, &peer->readers, in_peer) {
-        if (reader->state != RMC_READER_READING || reader->outbound->number == RMC_CHANNEL_COURIER)
+        if (reader->state != RMC_READER_READING || reader->outbound->number == RMC_CHANNEL_RMA)
             continue;
         rmc_receiver_stats_t receiver =
             describe_reader(reader, rmc_log_head(reader->outbound->log));

@@ -119,8 +119,8 @@ void rmc_canopy_forget(rmc_canopy_t *canopy, rmc_listener_t *listener)
 }
 
 /* At the sender: what the listener had not confirmed goes in the ledger. */
-static rmc_miss_t *settle(rmc_outbound_t *outbound, const rmc_listener_t *listener, int status,
-                          bool unwilling)
+static rmc_undelivered_t *settle(rmc_outbound_t *outbound, const rmc_listener_t *listener,
+                                 int status, bool unwilling)
 {
     rmc_name_t name = rmc_card_name(&listener->card, outbound->engine);
 

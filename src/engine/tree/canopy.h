@@ -19,8 +19,8 @@ typedef struct rmc_listener {
     uint32_t subscription;
     uint8_t flags;
     bool was_planted;
-    bool evicted;          /* it no longer counts, and has yet to be told */
-    rmc_miss_t *open_miss; /* the ledger's, meanwhile */
+    bool evicted;                 /* it no longer counts, and has yet to be told */
+    rmc_undelivered_t *open_miss; /* the ledger's, meanwhile */
     rmc_mark_t start;
     uint64_t live_seq;
     rmc_progress_t known; /* it had come this far at least when it was last planted */

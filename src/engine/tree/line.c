@@ -23,7 +23,7 @@ static rmc_entry_t *first_in_line(const rmc_tree_t *tree, const rmc_card_t *card
 
 static void destroy(rmc_entry_t *entry)
 {
-    rmc_note_destroy(entry->arrival);
+    rmc_queued_event_destroy(entry->arrival);
     rmc_list_remove(&entry->in_tree);
     if (entry->opener != NULL)
         rmc_opener_fini(entry->opener);
@@ -37,12 +37,12 @@ static bool bid_farewell(rmc_engine_t *engine, const rmc_entry_t *entry)
     rmc_event_t farewell = {.peer = rmc_card_name(&entry->card, engine)};
 
     rmc_departure_describe((rmc_departure_t)entry->departure, &farewell);
-    rmc_note_t *note = rmc_note_create(&farewell);
-    if (note == NULL) {
+    rmc_queued_event_t *queued_event = rmc_queued_event_create(&farewell);
+    if (queued_event == NULL) {
         rmc_liveness_start(engine);
         return false;
     }
-    rmc_engine_post(engine, &note);
+    rmc_engine_post(engine, &queued_event);
     return true;
 }
 
@@ -117,7 +117,7 @@ void rmc_line_promote(rmc_tree_t *tree, rmc_entry_t *heir)
 static void discard(rmc_inbound_t *inbound)
 {
     inbound->attached = true;
-    inbound->feed.state = RMC_FEED_FINISHED;
+    inbound->stream_reader.state = RMC_STREAM_READER_FINISHED;
     rmc_inbound_on_report(inbound);
 }
 

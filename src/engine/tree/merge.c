@@ -17,13 +17,14 @@ uint64_t rmc_relay_floor(rmc_relay_t *relay)
 
 void rmc_relay_checkpoint(rmc_relay_t *relay)
 {
-    const rmc_feed_t *feed = &relay->inbound->feed;
+    const rmc_stream_reader_t *stream_reader = &relay->inbound->stream_reader;
 
     /* The feed counts a long message at its last record, and a mark at its first. */
-    if (feed->state == RMC_FEED_READING && feed->stuck_seq == UINT64_MAX &&
-        feed->at.position > relay->log.checkpoint.position)
-        relay->log.checkpoint =
-            (rmc_mark_t){feed->at.position, feed->at.seq + (feed->assembly.size > 0)};
+    if (stream_reader->state == RMC_STREAM_READER_READING &&
+        stream_reader->stuck_seq == UINT64_MAX &&
+        stream_reader->at.position > relay->log.checkpoint.position)
+        relay->log.checkpoint = (rmc_mark_t){
+            stream_reader->at.position, stream_reader->at.seq + (stream_reader->assembly.size > 0)};
 }
 
 void rmc_relay_on_bytes(rmc_relay_t *relay)
@@ -84,7 +85,8 @@ static void report_refusal(rmc_relay_t *relay, const rmc_progress_t *own)
 static uint64_t merge(const rmc_relay_t *relay, rmc_progress_t *progress)
 {
     /* Nobody waits for history. */
-    progress->consumed_seq = rmc_max(progress->consumed_seq, relay->inbound->feed.live_seq);
+    progress->consumed_seq =
+        rmc_max(progress->consumed_seq, relay->inbound->stream_reader.live_seq);
     uint64_t laggard = rmc_canopy_least(relay->outbound.canopy, progress);
     return laggard != 0 ? laggard : relay->outbound.engine->id;
 }

@@ -97,7 +97,7 @@ static void end_with(rmc_relay_t *relay, int status, uint64_t end_seq)
     if (status == RMC_ECLOSED)
         rmc_relay_note_closed(relay);
     orphan(relay);
-    relay->inbound->ending = (rmc_ending_t){true, true, status, end_seq};
+    relay->inbound->ending = (rmc_end_of_stream_t){true, true, status, end_seq};
     end_orphan(relay);
 }
 
@@ -128,7 +128,7 @@ void rmc_relay_linger(rmc_relay_t *relay, bool anew)
     if (!relay->finished || relay->released || inbound->peer == NULL)
         return;
     if (canopy == NULL || canopy->listeners.count == 0 ||
-        inbound->feed.at.position < inbound->receiver.received)
+        inbound->stream_reader.at.position < inbound->receiver.received)
         arm_anew(relay, 0);
     else if (anew)
         arm_anew(relay, LINGER_NS);
@@ -162,8 +162,8 @@ static int create(rmc_entry_t *origin, const rmc_subscription_t *subscription,
         rmc_list_init(&relay->outbound.flows);
         rmc_list_append(&tree->relays, &relay->in_tree);
         inbound->relay = relay;
-        inbound->feed.stream = offer->origin_stream;
-        inbound->feed.owed = rmc_audience_is_owed(subscription, origin, offer);
+        inbound->stream_reader.stream = offer->origin_stream;
+        inbound->stream_reader.owed = rmc_audience_is_owed(subscription, origin, offer);
     }
     if (relay == NULL || !rmc_intake_make_ring(inbound) ||
         rmc_map_put(&tree->relays_by_lease,
@@ -330,7 +330,7 @@ bool rmc_relay_on_finished(rmc_relay_t *relay)
     /* It stays until the node above has confirmed how far it came. */
     relay->finished = true;
     /* Any thread may free it from here on, so it must be off the program's lists. */
-    rmc_feed_fini(&relay->inbound->feed);
+    rmc_stream_reader_fini(&relay->inbound->stream_reader);
     rmc_relay_review(relay);
     rmc_relay_linger(relay, true);
     return true;

@@ -139,7 +139,7 @@ bool rmc_roster_is_outnumbered(const rmc_tree_t *tree, uint64_t place)
 static int add(rmc_tree_t *tree, const rmc_card_t *card, rmc_entry_t **out)
 {
     rmc_entry_t *entry = malloc(sizeof *entry);
-    rmc_note_t *arrival = rmc_note_create(
+    rmc_queued_event_t *arrival = rmc_queued_event_create(
         &(rmc_event_t){.kind = RMC_EVENT_JOINED, .peer = rmc_card_name(card, tree->engine)});
     bool ranked = card->rank != RMC_RANK_NONE;
     bool rival = ranked && rmc_map_get(&tree->entries_by_rank, card->rank) != NULL;
@@ -150,7 +150,7 @@ static int add(rmc_tree_t *tree, const rmc_card_t *card, rmc_entry_t **out)
         if (entry != NULL)
             rmc_map_remove(&tree->entries_by_id, rmc_card_id(card), entry);
         free(entry);
-        rmc_note_destroy(arrival);
+        rmc_queued_event_destroy(arrival);
         return RMC_ENOMEM;
     }
     *entry =

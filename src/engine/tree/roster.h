@@ -22,8 +22,8 @@ typedef struct rmc_entry {
     struct rmc_interest *interests; /* oldest first */
     struct rmc_branch *waiting;     /* for a link to it */
     struct rmc_mail *mail;
-    rmc_opener_t *opener; /* for its multicast, once some has come */
-    rmc_note_t *arrival;  /* NULL once raised */
+    rmc_opener_t *opener;        /* for its multicast, once some has come */
+    rmc_queued_event_t *arrival; /* NULL once raised */
 } rmc_entry_t;
 
 static inline rmc_name_t rmc_card_name(const rmc_card_t *card, const rmc_engine_t *engine)

@@ -32,10 +32,10 @@ static bool succeeds(const rmc_inbound_t *other, const rmc_entry_t *sender,
     const rmc_entry_t *origin = relay->origin;
 
     if (other == relay->inbound || other->ending.known ||
-        other->feed.message.channel != relay->inbound->feed.message.channel)
+        other->stream_reader.message.channel != relay->inbound->stream_reader.message.channel)
         return false;
     if (sender == origin)
-        return !rmc_serial_after(relay->origin_stream, other->feed.stream);
+        return !rmc_serial_after(relay->origin_stream, other->stream_reader.stream);
     return origin->card.rank != RMC_RANK_NONE && sender->card.rank == origin->card.rank &&
            sender->serial > origin->serial && !sender->gone;
 }
@@ -67,19 +67,19 @@ static const rmc_inbound_t *find_successor(const rmc_relay_t *relay)
 void rmc_relay_check_overtaken(rmc_relay_t *relay)
 {
     const rmc_inbound_t *successor = find_successor(relay);
-    rmc_feed_t *feed = &relay->inbound->feed;
+    rmc_stream_reader_t *stream_reader = &relay->inbound->stream_reader;
 
     if (successor == NULL)
         return;
-    bool same_sender =
-        rmc_name_id(&successor->feed.message.sender) == rmc_name_id(&feed->message.sender);
-    if (same_sender && successor->feed.stream == feed->stream) {
+    bool same_sender = rmc_name_id(&successor->stream_reader.message.sender) ==
+                       rmc_name_id(&stream_reader->message.sender);
+    if (same_sender && successor->stream_reader.stream == stream_reader->stream) {
         /* The lease that replaced it reports whatever is lost. */
         relay->finished = relay->inbound->attached = true;
-        feed->state = RMC_FEED_FINISHED;
+        stream_reader->state = RMC_STREAM_READER_FINISHED;
         return;
     }
-    feed->overtaken = true;
+    stream_reader->overtaken = true;
     if (same_sender)
         rmc_relay_note_closed(relay);
 }

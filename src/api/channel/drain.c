@@ -1,0 +1,174 @@
+/* Waiting on a channel's peers: sync, wait and drain. */
+#include "agreed/agreed.h"
+#include "engine/sending/reader.h"
+#include "engine/tree/canopy.h"
+
+uint32_t rmc_channel_receivers(rmc_channel_t *channel)
+{
+    if (rmc_agreed_of(channel) != NULL && (channel->direction & RMC_XMIT))
+        return rmc_agreed_status(rmc_agreed_of(channel)).receivers;
+    if (channel->outbound == NULL)
+        return 0;
+    pthread_mutex_lock(&channel->node->engine_lock);
+    uint32_t receivers = channel->outbound->receivers;
+    pthread_mutex_unlock(&channel->node->engine_lock);
+    return receivers;
+}
+
+static int wait_on(rmc_channel_t *channel, rmc_wait_t *wait)
+{
+    int rc = rmc_node_wait(channel->node, wait);
+    const rmc_agreed_t *agreed = rmc_agreed_of(channel);
+
+    if (agreed != NULL && rmc_agreed_status(agreed).failure != 0)
+        return rmc_agreed_status(agreed).failure;
+    return channel->closed ? RMC_ECLOSED : rc;
+}
+
+int rmc_channel_sync(rmc_channel_t *channel, int timeout_ms)
+{
+    if (channel == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, 0, timeout_ms);
+    rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
+
+    while (rc == 0 && channel->unready > 0)
+        rc = wait_on(channel, &wait);
+    return rmc_channel_call_end(channel, rc);
+}
+
+int rmc_channel_wait(rmc_channel_t *channel, uint32_t receivers, int timeout_ms)
+{
+    if (channel == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, RMC_XMIT, timeout_ms);
+    rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
+
+    while (rc == 0 && rmc_channel_receivers(channel) < receivers)
+        rc = wait_on(channel, &wait);
+    return rmc_channel_call_end(channel, rc);
+}
+
+RMC_NOINLINE bool rmc_channel_is_settled(rmc_channel_t *channel, uint64_t end_seq)
+{
+    rmc_outbound_t *outbound = channel->outbound;
+
+    if (rmc_agreed_of(channel) != NULL)
+        rmc_agreed_await(rmc_agreed_of(channel), end_seq);
+    if (outbound != NULL && channel->completions.acked.settled_seq < end_seq) {
+        rmc_node_lock(channel->node);
+        rmc_outbound_await(outbound, end_seq);
+        rmc_outbound_update_ledger(outbound);
+        rmc_node_unlock(channel->node);
+    }
+    return channel->completions.acked.settled_seq >= end_seq;
+}
+
+/* Time has run out: names those who missed something, and those who are merely behind. Reading a
+ * receiver's progress may bring a refusal to light, so that comes first. */
+static int status_on_timeout(rmc_channel_t *channel, uint64_t end_seq)
+{
+    rmc_outbound_t *outbound = channel->outbound;
+    rmc_names_t *names = &channel->completions.missed;
+    const char *job = rmc_node_lock(channel->node)->name.job;
+
+    RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound) {
+        if (rmc_reader_counts(reader))
+            rmc_reader_consumed_seq(reader);
+    }
+    rmc_outbound_update_ledger(outbound);
+    int status = rmc_completion_queue_drain_status(&channel->completions, end_seq);
+    RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound) {
+        if (rmc_reader_counts(reader) && reader->branch == NULL &&
+            reader->progress.consumed_seq < end_seq)
+            rmc_names_add(names, &reader->peer->name);
+    }
+    rmc_canopy_name_behind(outbound->canopy, end_seq, names);
+    for (size_t i = 0; i < outbound->expected_count; i++)
+        rmc_names_add(names, &(rmc_name_t){.job = job, .rank = outbound->expected[i]});
+    if (outbound->awaits_target)
+        rmc_names_add(names, &outbound->target);
+    rmc_node_unlock(channel->node);
+    return status;
+}
+
+int rmc_node_drain(rmc_channel_t *channel, int timeout_ms)
+{
+    rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
+    uint64_t end_seq = channel->log.next_seq;
+    int rc = 0;
+
+    while (rc == 0 && !rmc_channel_is_settled(channel, end_seq))
+        rc = wait_on(channel, &wait);
+    if (rc != RMC_ETIMEDOUT)
+        return rc != 0 ? rc : rmc_completion_queue_drain_status(&channel->completions, end_seq);
+
+    const rmc_agreed_t *agreed = rmc_agreed_of(channel);
+    int status = agreed != NULL ? rmc_agreed_judge_in_haste(agreed, end_seq)
+                                : status_on_timeout(channel, end_seq);
+    bool too_early = timeout_ms == 0 && channel->completions.acked.settled_seq < end_seq;
+    return too_early ? RMC_EAGAIN : status;
+}
+
+int rmc_channel_drain(rmc_channel_t *channel, int timeout_ms)
+{
+    if (channel == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, RMC_XMIT, timeout_ms);
+    return rmc_channel_call_end(channel, rc != 0 ? rc : rmc_node_drain(channel, timeout_ms));
+}
+
+int rmc_channel_drain_notify(rmc_channel_t *channel, rmc_completion_fn done, void *arg)
+{
+    if (channel == NULL || done == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, RMC_XMIT, 0);
+    if (rc == 0)
+        rc = rmc_completion_queue_reserve(&channel->completions);
+    if (rc == 0) {
+        rmc_completion_queue_push(
+            channel, (rmc_queued_completion_t){channel->log.next_seq, RMC_TAG_WILDCARD, done, arg});
+        rmc_channel_is_settled(channel, channel->log.next_seq);
+    }
+    return rmc_channel_call_end(channel, rc);
+}
+
+int rmc_channel_missed(rmc_channel_t *channel, rmc_name_t *names, size_t capacity)
+{
+    if (channel == NULL || (names == NULL && capacity > 0))
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, RMC_XMIT, 0);
+    const rmc_names_t *missed = &channel->completions.missed;
+
+    for (size_t i = 0; rc == 0 && i < missed->count && i < capacity; i++)
+        names[i] = missed->items[i];
+    return rmc_channel_call_end(channel, rc != 0 ? rc : (int)missed->count);
+}
+
+int rmc_node_evict(rmc_channel_t *channel, const rmc_name_t *receiver)
+{
+    if (rmc_agreed_of(channel) != NULL)
+        return rmc_agreed_evict(rmc_agreed_of(channel), receiver);
+
+    rmc_engine_t *engine = rmc_node_lock(channel->node);
+    int rc = rmc_canopy_evict(channel->outbound, receiver) ? 0 : RMC_ENOENT;
+    RMC_LIST_EACH (rmc_reader_t, reader, &channel->outbound->readers, in_outbound) {
+        if (rmc_reader_counts(reader) && reader->branch == NULL &&
+            rmc_name_matches(receiver, &reader->peer->name)) {
+            rmc_reader_evict(reader);
+            rc = 0;
+        }
+    }
+    rmc_outbound_review(channel->outbound);
+    rmc_engine_run(engine);
+    rmc_node_unlock(channel->node);
+    return rc;
+}
+
+int rmc_channel_evict(rmc_channel_t *channel, const rmc_name_t *receiver)
+{
+    if (channel == NULL || receiver == NULL || !rmc_name_is_pattern(receiver))
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, RMC_XMIT, 0);
+    return rmc_channel_call_end(channel, rc != 0 ? rc : rmc_node_evict(channel, receiver));
+}

@@ -1,0 +1,312 @@
+/* Opening and finding channels: from a name, a number and options to one entry in the registry. */
+#include "agreed/agreed.h"
+#include "channels/names.h"
+#include "engine/receiving/subscription.h"
+#include "engine/sending/outbound.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+typedef struct request {
+    const char *name;
+    char digits[16]; /* the name of a channel that has only a number */
+    unsigned direction;
+    rmc_channel_settings_t settings;
+    const rmc_state_ops_t *state;
+} request_t;
+
+/* Follows "INPUT" and "OUTPUT". Gives NULL if the alias is not set. */
+static const char *resolve_alias(const rmc_node_t *node, const char *name, unsigned *direction)
+{
+    bool input = strcmp(name, "INPUT") == 0;
+    if (!input && strcmp(name, "OUTPUT") != 0)
+        return name;
+
+    const rmc_channel_t *open = input ? node->channels.input : node->channels.output;
+    *direction |= input ? RMC_GROUP_INPUT : RMC_GROUP_OUTPUT;
+    return open != NULL ? open->name : input ? node->config.group_input : node->config.group_output;
+}
+
+static const char *name_of_number(const rmc_node_t *node, uint32_t number, char *digits,
+                                  size_t size)
+{
+    const rmc_channel_t *open = rmc_channels_find_number(&node->channels, number);
+    const rmc_declared_channel_t *declared = rmc_config_channel_number(&node->config, number);
+
+    if (open != NULL || declared != NULL)
+        return open != NULL ? open->name : declared->name;
+    if (rmc_channel_known_name(number) != NULL)
+        return rmc_channel_known_name(number);
+    snprintf(digits, size, "%" PRIu32, number);
+    return digits;
+}
+
+/* How the program wants its channels to behave is no concern of an extension's; their sizes are. */
+static rmc_channel_settings_t defaults_for(const rmc_node_t *node, const request_t *request)
+{
+    const rmc_channel_settings_t *defaults = &node->config.channel_defaults;
+
+    if (!(request->direction & RMC_PRIVATE))
+        return *defaults;
+    return (rmc_channel_settings_t){
+        .log_size = defaults->log_size,
+        .hold_size = defaults->hold_size,
+        .lookback_size = defaults->lookback_size,
+        .stall_after_ns = defaults->stall_after_ns,
+    };
+}
+
+/* Settles the name and the number, and takes the settings that the config has for them. */
+static int identify(const rmc_node_t *node, request_t *request, const char *name, uint32_t asked)
+{
+    uint32_t implied;
+
+    name = resolve_alias(node, name, &request->direction);
+    if (name == NULL)
+        return RMC_ENOENT;
+    if (rmc_channel_name_number(name, &implied) != 0)
+        return RMC_EINVAL;
+    if (rmc_channel_name_is_digits(name))
+        name = name_of_number(node, implied, request->digits, sizeof request->digits);
+
+    const rmc_declared_channel_t *declared = rmc_config_channel(&node->config, name);
+    const rmc_channel_t *open = rmc_channels_find(&node->channels, name);
+    request->name = name;
+    request->settings = declared != NULL ? declared->settings : defaults_for(node, request);
+    request->settings.observer |= node->config.observer;
+    uint32_t known = implied != 0   ? implied
+                     : open != NULL ? open->settings.number
+                                    : request->settings.number;
+    request->settings.number = known != 0 ? known : asked;
+    if (asked == 0 || asked == known)
+        return 0;
+    if (asked < RMC_CHANNEL_FIRST && rmc_channel_known_name(asked) == NULL)
+        return RMC_EINVAL;
+    bool taken =
+        asked < RMC_CHANNEL_FIRST || rmc_config_channel_number(&node->config, asked) != NULL;
+    return known != 0 || open != NULL || taken ? RMC_EEXIST : 0;
+}
+
+static void overlay(uint64_t *setting, uint64_t option)
+{
+    if (option != 0)
+        *setting = option;
+}
+
+/* A rank that cannot exist would hold the sender up for ever. */
+static bool can_expect(const rmc_node_t *node, const uint32_t *ranks, size_t count)
+{
+    uint32_t end = node->config.size != 0 ? node->config.size : RMC_RANK_AUTO;
+
+    for (size_t i = 0; i < count; i++) {
+        if (ranks == NULL || ranks[i] >= end)
+            return false;
+    }
+    return true;
+}
+
+static int apply_opts(const rmc_node_t *node, rmc_channel_settings_t *settings,
+                      const rmc_channel_opts_t *opts)
+{
+    if (opts->version != 1 || !can_expect(node, opts->expect, opts->expect_count))
+        return RMC_EINVAL;
+
+    settings->self_delivery |= opts->self_delivery;
+    settings->observer |= opts->observer;
+    settings->replay |= opts->replay;
+    overlay(&settings->log_size, opts->log_size);
+    overlay(&settings->history_size, opts->history_size);
+    overlay(&settings->hold_size, opts->hold_size);
+    overlay(&settings->lookback_size, opts->lookback_size);
+    overlay(&settings->stall_after_ns, opts->stall_after_ms * RMC_MS);
+    overlay(&settings->evict_after_ns, opts->evict_after_ms * RMC_MS);
+    if (opts->expect_count > 0) {
+        settings->expect = opts->expect;
+        settings->expect_count = opts->expect_count;
+    }
+
+    uint64_t size = settings->log_size;
+    bool sound = size >= rmc_max(RMC_LOG_SIZE_MIN, (uint64_t)getpagesize()) &&
+                 size <= RMC_LOG_SIZE_MAX && (size & (size - 1)) == 0 &&
+                 settings->history_size <= size / 4;
+    return sound ? 0 : RMC_EINVAL;
+}
+
+static int open_streams(rmc_channel_t *channel, const request_t *request)
+{
+    rmc_node_t *node = channel->node;
+    rmc_channel_settings_t settings = request->settings;
+    int rc = 0;
+
+    settings.unhurried = request->direction & RMC_UNHURRIED;
+    settings.self_delivery |= channel->settings.self_delivery;
+    if (channel->direction == 0 || (request->direction & RMC_RECV)) {
+        channel->settings = settings;
+        channel->settings.expect = NULL;
+    }
+    rmc_engine_t *engine = rmc_node_lock(node);
+    if (request->direction & RMC_RECV)
+        rc = rmc_subscription_open(engine, channel);
+    if (rc == 0 && (request->direction & RMC_XMIT)) {
+        rmc_log_init(&channel->log, settings.log_size, node->config.max_message_size);
+        rc = rmc_outbound_open(engine, channel, &settings, NULL);
+    }
+    rmc_engine_run(engine);
+    rmc_node_unlock(node);
+    return rc;
+}
+
+static int open_directions(rmc_channel_t *channel, const request_t *request)
+{
+    int rc;
+
+    if (request->settings.order == RMC_ORDER_AGREED || channel->delivery_source != NULL) {
+        rc = rmc_agreed_open(channel, request->direction, &request->settings, request->state);
+        if (rc == 0 && (channel->direction == 0 || (request->direction & RMC_RECV)))
+            channel->settings.lookback_size = request->settings.lookback_size;
+    } else {
+        rc = open_streams(channel, request);
+    }
+    if (rc == 0) {
+        channel->direction |= request->direction & RMC_BIDIR;
+        channel->opens++;
+    }
+    return rc;
+}
+
+static int open_new(rmc_node_t *node, const request_t *request, rmc_channel_t **out)
+{
+    if (rmc_channels_count(&node->channels) >= node->config.max_channels)
+        return RMC_ELIMIT;
+    rmc_channel_t *channel = rmc_channel_create(&node->dispatcher, request->name);
+    if (channel == NULL)
+        return RMC_ENOMEM;
+
+    channel->settings.number = request->settings.number;
+    channel->is_private = request->direction & RMC_PRIVATE;
+    int rc = rmc_channels_add(&node->channels, channel);
+    if (rc == 0)
+        rc = open_directions(channel, request);
+    if (rc == 0)
+        *out = channel;
+    else
+        rmc_node_shut_channel(node, channel);
+    return rc;
+}
+
+int rmc_node_open_private(rmc_node_t *node, const char *name, unsigned direction,
+                          const rmc_channel_settings_t *settings, rmc_channel_t **out)
+{
+    request_t request = {.name = name, .direction = direction | RMC_PRIVATE, .settings = *settings};
+    return open_new(node, &request, out);
+}
+
+static bool is_alias_free(const rmc_channel_t *holder, const rmc_channel_t *channel, bool wanted)
+{
+    return !wanted || holder == NULL || holder == channel;
+}
+
+/* A channel with no opens left is being closed, and its handle is about to go. */
+static bool can_add(const rmc_channel_t *channel, unsigned direction)
+{
+    return channel->opens > 0 && !(channel->direction & direction);
+}
+
+/* `request` has the direction and, if the caller insists on it, the agreed order. */
+static int open_channel(rmc_node_t *node, const char *name, request_t request,
+                        const rmc_channel_opts_t *opts, rmc_channel_t **out)
+{
+    unsigned direction = request.direction;
+    bool agreed = request.settings.order == RMC_ORDER_AGREED;
+    rmc_channels_t *channels = &node->channels;
+
+    if (!(direction & RMC_BIDIR) ||
+        (direction &
+         ~(unsigned)(RMC_BIDIR | RMC_GROUP_INPUT | RMC_GROUP_OUTPUT | RMC_PRIVATE | RMC_UNHURRIED)))
+        return RMC_EINVAL;
+    if (node->config.observer && (direction & RMC_XMIT))
+        return RMC_EDIRECTION;
+    if (node->closing || node->fatal != 0)
+        return node->closing ? RMC_ECLOSED : node->fatal;
+    int rc = identify(node, &request, name, opts != NULL ? opts->number : 0);
+    if (rc != 0 || (opts != NULL && (rc = apply_opts(node, &request.settings, opts)) != 0))
+        return rc;
+
+    /* An extension's channel is not subject to the program's choice of order. */
+    if (agreed || (direction & RMC_PRIVATE))
+        request.settings.order = agreed ? RMC_ORDER_AGREED : RMC_ORDER_SENDER;
+
+    rmc_channel_t *channel = rmc_channels_find(channels, request.name);
+    if (!is_alias_free(channels->input, channel, request.direction & RMC_GROUP_INPUT) ||
+        !is_alias_free(channels->output, channel, request.direction & RMC_GROUP_OUTPUT) ||
+        (channel != NULL && !can_add(channel, direction)))
+        return RMC_EEXIST;
+    rc = channel != NULL ? open_directions(channel, &request) : open_new(node, &request, &channel);
+    if (rc != 0)
+        return rc;
+
+    if (request.direction & RMC_GROUP_INPUT)
+        channels->input = channel;
+    if (request.direction & RMC_GROUP_OUTPUT)
+        channels->output = channel;
+    *out = channel;
+    return 0;
+}
+
+int rmc_channel_open(rmc_node_t *node, const char *name, unsigned direction,
+                     const rmc_channel_opts_t *opts, rmc_channel_t **out)
+{
+    if (node == NULL || name == NULL || out == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_call_begin(node, 0);
+    request_t request = {.direction = direction};
+    return rmc_call_end(node, rc != 0 ? rc : open_channel(node, name, request, opts, out));
+}
+
+int rmc_channel_open_agreed(rmc_node_t *node, const char *name, unsigned direction,
+                            const rmc_channel_opts_t *opts, const rmc_state_ops_t *state,
+                            rmc_channel_t **out)
+{
+    if (node == NULL || name == NULL || out == NULL ||
+        (state != NULL && (state->save == NULL || state->load == NULL || !(direction & RMC_RECV))))
+        return RMC_EINVAL;
+    int rc = rmc_call_begin(node, 0);
+    request_t request = {
+        .direction = direction, .settings.order = RMC_ORDER_AGREED, .state = state};
+    return rmc_call_end(node, rc != 0 ? rc : open_channel(node, name, request, opts, out));
+}
+
+int rmc_channel_open_number(rmc_node_t *node, uint32_t number, unsigned direction,
+                            const rmc_channel_opts_t *opts, rmc_channel_t **out)
+{
+    char digits[16];
+    snprintf(digits, sizeof digits, "%" PRIu32, number);
+    return rmc_channel_open(node, digits, direction, opts, out);
+}
+
+rmc_channel_t *rmc_channel_find(rmc_node_t *node, const char *name)
+{
+    if (node == NULL || name == NULL)
+        return NULL;
+    if (strcmp(name, node->direct->name) == 0)
+        return node->direct;
+
+    request_t request = {0};
+    rmc_channel_t *channel = NULL;
+    if (rmc_call_begin(node, 0) == 0 && identify(node, &request, name, 0) == 0)
+        channel = rmc_channels_find(&node->channels, request.name);
+    rmc_call_end(node, 0);
+    return channel;
+}
+
+rmc_channel_t *rmc_channel_find_number(rmc_node_t *node, uint32_t number)
+{
+    if (node == NULL || number == RMC_CHANNEL_DIRECT)
+        return rmc_channel_direct(node);
+
+    rmc_call_begin(node, 0);
+    rmc_channel_t *channel = rmc_channels_find_number(&node->channels, number);
+    rmc_call_end(node, 0);
+    return channel;
+}

@@ -1,0 +1,138 @@
+/* What a program can ask of a node as a whole. */
+#include "agreed/agreed.h"
+#include "channels/stream_reader.h"
+#include "engine/tree/roster.h"
+
+const char *rmc_version(void)
+{
+    return RMC_VERSION;
+}
+
+rmc_name_t rmc_node_name(rmc_node_t *node)
+{
+    if (node == NULL)
+        return (rmc_name_t){.rank = RMC_RANK_NONE};
+    pthread_mutex_lock(&node->engine_lock);
+    rmc_name_t name = node->engine.name;
+    pthread_mutex_unlock(&node->engine_lock);
+    return name;
+}
+
+uint32_t rmc_node_size(const rmc_node_t *node)
+{
+    return node != NULL ? node->config.size : 0;
+}
+
+uint64_t rmc_node_max_message_size(const rmc_node_t *node)
+{
+    return node != NULL ? node->config.max_message_size : 0;
+}
+
+static rmc_member_t describe(const rmc_engine_t *engine, const rmc_entry_t *entry)
+{
+    rmc_name_t name = rmc_card_name(&entry->card, engine);
+    const rmc_peer_t *peer = rmc_peer_find(engine, &name);
+
+    if (peer == NULL)
+        return (rmc_member_t){name, true, "tree"};
+    return (rmc_member_t){name, !peer->unreachable, peer->data_port->transport->name};
+}
+
+int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
+{
+    if (node == NULL || (members == NULL && capacity > 0))
+        return RMC_EINVAL;
+
+    size_t count = 1;
+    pthread_mutex_lock(&node->engine_lock);
+    if (capacity > 0)
+        members[0] = (rmc_member_t){node->engine.name, true, "self"};
+    RMC_LIST_EACH (rmc_peer_t, peer, &node->engine.peers, in_engine) {
+        if (peer->state != RMC_PEER_LINKED || rmc_peer_is_self(peer) || peer->observer ||
+            peer->rostered)
+            continue;
+        if (count < capacity)
+            members[count] =
+                (rmc_member_t){peer->name, !peer->unreachable, peer->data_port->transport->name};
+        count++;
+    }
+    if (node->engine.tree != NULL) {
+        RMC_LIST_EACH (rmc_entry_t, entry, &node->engine.tree->entries, in_tree) {
+            if (count < capacity && !entry->card.observer)
+                members[count] = describe(&node->engine, entry);
+            count += !entry->card.observer;
+        }
+    }
+    pthread_mutex_unlock(&node->engine_lock);
+    return (int)count;
+}
+
+int rmc_node_stats(rmc_node_t *node, rmc_stats_t *stats, size_t size)
+{
+    if (node == NULL || stats == NULL)
+        return RMC_EINVAL;
+
+    int rc = rmc_call_begin(node, 0);
+    pthread_mutex_lock(&node->engine_lock);
+    node->engine.stats.lookback_dropped = node->dispatcher.lookback_dropped;
+    memcpy(memset(stats, 0, size), &node->engine.stats, rmc_min(size, sizeof *stats));
+    pthread_mutex_unlock(&node->engine_lock);
+    return rmc_call_end(node, rc);
+}
+
+int rmc_channel_query(rmc_channel_t *channel, rmc_channel_info_t *info)
+{
+    if (channel == NULL || info == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, 0, 0);
+    if (rc != 0)
+        return rmc_channel_call_end(channel, rc);
+
+    *info = (rmc_channel_info_t){
+        .node = channel->node,
+        .name = channel->name,
+        .number = channel->settings.number,
+        .direction = channel->direction,
+        .ready = channel->unready == 0,
+        .paused = channel->paused,
+        .receivers = rmc_channel_receivers(channel),
+        .next_seq = channel->log.next_seq,
+    };
+    RMC_LIST_EACH (rmc_stream_reader_t, reader, &channel->readers, in_channel)
+        info->senders += reader->state < RMC_STREAM_READER_EXHAUSTED;
+    if (rmc_agreed_of(channel) != NULL && (channel->direction & RMC_RECV))
+        info->senders = rmc_agreed_status(rmc_agreed_of(channel)).senders;
+    return rmc_channel_call_end(channel, 0);
+}
+
+const char *rmc_channel_name(const rmc_channel_t *channel)
+{
+    return channel != NULL ? channel->name : "INVALID";
+}
+
+int rmc_channel_list(rmc_node_t *node, rmc_channel_t **channels, size_t capacity)
+{
+    if (node == NULL || (channels == NULL && capacity > 0))
+        return RMC_EINVAL;
+
+    size_t count = 0;
+    int rc = rmc_call_begin(node, 0);
+    RMC_LIST_EACH (rmc_channel_t, channel, &node->channels.channels, in_registry) {
+        if (channel->is_private)
+            continue;
+        if (count < capacity)
+            channels[count] = channel;
+        count++;
+    }
+    return rmc_call_end(node, rc != 0 ? rc : (int)count);
+}
+
+rmc_channel_t *rmc_channel_any(rmc_node_t *node)
+{
+    return node != NULL ? node->dispatcher.any : NULL;
+}
+
+rmc_channel_t *rmc_channel_direct(rmc_node_t *node)
+{
+    return node != NULL ? node->direct : NULL;
+}

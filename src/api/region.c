@@ -1,0 +1,203 @@
+/* The one-sided calls. */
+#include "engine/program.h"
+#include "engine/regions/regions.h"
+#include "runtime/node.h"
+
+#include <stdlib.h>
+
+typedef struct revocation {
+    rmc_queued_event_t queued_event;
+    rmc_region_t *region; /* with a reference */
+} revocation_t;
+
+int rmc_region_expose(rmc_node_t *node, void *data, size_t size, unsigned rights,
+                      rmc_access_fn on_doorbell, void *arg, rmc_region_t **out)
+{
+    if (node == NULL || data == NULL || out == NULL || rights == 0 ||
+        (rights & ~(unsigned)(RMC_READ | RMC_WRITE)))
+        return RMC_EINVAL;
+    rmc_region_t *region = malloc(sizeof *region);
+    if (region == NULL)
+        return RMC_ENOMEM;
+
+    *region = (rmc_region_t){
+        .bytes = data, .size = size, .rights = rights, .on_doorbell = on_doorbell, .arg = arg};
+    int rc = rmc_call_begin(node, 0);
+    if (rc == 0) {
+        rc = rmc_region_add(rmc_node_lock(node)->regions, region);
+        rmc_node_unlock(node);
+    }
+    if (rc == 0)
+        *out = region;
+    else
+        free(region);
+    return rmc_call_end(node, rc);
+}
+
+rmc_handle_t rmc_region_handle(const rmc_region_t *region)
+{
+    return region != NULL ? region->handle : (rmc_handle_t){0};
+}
+
+/* Frees the region if its memory is free. */
+static bool try_to_finish(rmc_region_t *region)
+{
+    rmc_node_t *node = region->node;
+
+    rmc_node_lock(node);
+    bool finished = rmc_region_remove(region);
+    rmc_node_unlock(node);
+    return finished;
+}
+
+/* Without a callback this only wakes whoever waits in rmc_region_revoke. */
+static void tell_revoked(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
+{
+    rmc_region_t *region = RMC_OWNER(queued_event, revocation_t, queued_event)->region;
+
+    if (dispatcher != NULL && region->on_revoked != NULL && try_to_finish(region)) {
+        rmc_dispatch_enter(dispatcher);
+        region->on_revoked(region->arg);
+        rmc_dispatch_leave(dispatcher);
+    }
+    rmc_region_unref(region);
+}
+
+static int begin_revoking(rmc_region_t *region)
+{
+    revocation_t *revocation = malloc(sizeof *revocation);
+    if (revocation == NULL)
+        return RMC_ENOMEM;
+
+    *revocation = (revocation_t){.queued_event.run = tell_revoked, .region = region};
+    region->references++;
+    region->on_doorbell = NULL;
+    rmc_engine_t *engine = rmc_node_lock(region->node);
+    rmc_region_recall(region, &revocation->queued_event);
+    rmc_engine_run(engine);
+    rmc_node_unlock(region->node);
+    return 0;
+}
+
+int rmc_region_revoke(rmc_region_t *region, int timeout_ms)
+{
+    if (region == NULL)
+        return RMC_EINVAL;
+    rmc_node_t *node = region->node;
+    int rc = rmc_call_begin(node, timeout_ms);
+    rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(node, timeout_ms)};
+
+    if (rc == 0 && !region->revoking)
+        rc = begin_revoking(region);
+    while (rc == 0 && !try_to_finish(region))
+        rc = rmc_node_wait(node, &wait);
+    if (rc == 0)
+        rmc_library_thread_await_callback(node);
+    return rmc_call_end(node, rc);
+}
+
+int rmc_region_revoke_notify(rmc_region_t *region, void (*revoked)(void *arg), void *arg)
+{
+    if (region == NULL || revoked == NULL)
+        return RMC_EINVAL;
+    rmc_node_t *node = region->node;
+    int rc = rmc_call_begin(node, 0);
+
+    if (rc == 0)
+        rc = region->revoking ? RMC_EEXIST : begin_revoking(region);
+    if (rc == 0) {
+        region->on_revoked = revoked;
+        region->arg = arg;
+    }
+    return rmc_call_end(node, rc);
+}
+
+/* A new node may be given a handle before it has met the region's owner. */
+static int try_to_start(rmc_node_t *node, const rmc_access_request_t *request)
+{
+    if (node->closing || node->dispatcher.disabled)
+        return node->closing ? RMC_ECLOSED : RMC_EDISABLED;
+
+    rmc_engine_t *engine = rmc_node_lock(node);
+    int rc = engine->regions->accesses < RMC_ACCESSES_MAX
+                 ? rmc_regions_start(engine->regions, request)
+                 : RMC_EAGAIN;
+    if (rc == 0)
+        rmc_node_service_access(node);
+    else if (rc == RMC_EPEER && engine->discovering)
+        rc = RMC_EAGAIN;
+    rmc_node_unlock(node);
+    return rc;
+}
+
+static int start(rmc_node_t *node, const rmc_access_request_t *request, int timeout_ms)
+{
+    if (node == NULL || request->handle == NULL ||
+        (request->access.data == NULL && request->access.size > 0) ||
+        (request->flags & ~(unsigned)(RMC_ORDERED | RMC_DOORBELL)))
+        return RMC_EINVAL;
+    int rc = rmc_call_begin(node, timeout_ms);
+    rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(node, timeout_ms)};
+
+    while (rc == 0 && (rc = try_to_start(node, request)) == RMC_EAGAIN && timeout_ms != 0)
+        rc = rmc_node_wait(node, &wait);
+    return rmc_call_end(node, rc == RMC_ETIMEDOUT ? RMC_EAGAIN : rc);
+}
+
+int rmc_put(rmc_node_t *node, const rmc_handle_t *to, uint64_t offset, const void *data,
+            size_t size, unsigned flags, rmc_access_fn done, void *arg, int timeout_ms)
+{
+    rmc_access_t access = {
+        .is_put = true, .data = (void *)(uintptr_t)data, .offset = offset, .size = size};
+    return start(node, &(rmc_access_request_t){to, access, flags, done, arg}, timeout_ms);
+}
+
+int rmc_get(rmc_node_t *node, const rmc_handle_t *from, uint64_t offset, void *data, size_t size,
+            unsigned flags, rmc_access_fn done, void *arg, int timeout_ms)
+{
+    rmc_access_t access = {.data = data, .offset = offset, .size = size};
+    return start(node, &(rmc_access_request_t){from, access, flags, done, arg}, timeout_ms);
+}
+
+int rmc_node_end_accesses(rmc_node_t *node, uint64_t deadline_ns)
+{
+    rmc_regions_t *regions = node->engine.regions;
+    rmc_wait_t wait = {.deadline_ns = deadline_ns};
+
+    while (regions->accesses > 0 && !node->dispatcher.disabled && rmc_node_wait(node, &wait) == 0)
+        continue;
+    int status = regions->accesses > 0 ? RMC_EPARTIAL : 0;
+    rmc_engine_t *engine = rmc_node_lock(node);
+    rmc_regions_close(regions);
+    rmc_program_collect(engine, &node->dispatcher);
+    rmc_node_unlock(node);
+    return status;
+}
+
+uint64_t rmc_handle_size(const rmc_handle_t *handle)
+{
+    return handle != NULL ? rmc_handle_read(handle).size : 0;
+}
+
+int rmc_pack_handle(rmc_buffer_t *buffer, const rmc_handle_t *handle)
+{
+    return handle != NULL ? rmc_pack_bytes(buffer, handle->bytes, sizeof handle->bytes)
+                          : RMC_EINVAL;
+}
+
+int rmc_unpack_handle(rmc_buffer_t *buffer, rmc_handle_t *handle)
+{
+    const void *bytes;
+    size_t size;
+    rmc_buffer_t view;
+
+    if (buffer == NULL || handle == NULL)
+        return RMC_EINVAL;
+    bytes = rmc_buffer_unread(buffer, &size);
+    rmc_buffer_view(&view, bytes, size);
+    int rc = rmc_borrow_bytes(&view, &bytes, &size);
+    if (rc != 0 || size != sizeof handle->bytes)
+        return rc != 0 ? rc : RMC_ETYPE;
+    memcpy(handle->bytes, bytes, size);
+    return rmc_skip(buffer);
+}

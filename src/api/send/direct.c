@@ -1,0 +1,213 @@
+/* Direct messages. Those for one node go on a channel of their own, made on first use and kept
+ * until that node is gone. */
+#include "api/send/send.h"
+#include "engine/peers/tombstone.h"
+#include "engine/sending/outbound.h"
+#include "engine/tree/roster.h"
+
+#include <rmcast/extension.h>
+
+static uint64_t key_of(const rmc_channel_t *channel)
+{
+    return rmc_target_key(channel->settings.number, &channel->target);
+}
+
+bool rmc_node_keeps_direct(const rmc_node_t *node, const rmc_channel_t *channel)
+{
+    return !channel->is_private &&
+           rmc_map_get(&node->directs_by_target, key_of(channel)) == channel;
+}
+
+void rmc_node_forget_direct(rmc_node_t *node, const rmc_channel_t *channel)
+{
+    rmc_map_remove(&node->directs_by_target, key_of(channel), channel);
+}
+
+static void retire(rmc_node_t *node, rmc_channel_t *channel)
+{
+    rmc_list_remove(&channel->in_target_lost);
+    rmc_node_forget_direct(node, channel);
+    if (channel->opens > 0)
+        return;
+    /* The node's close answers for what no drain has reported. */
+    bool reported = channel->completions.drained_seq == channel->log.next_seq;
+    int status = rmc_node_shut_channel(node, channel);
+    if (!reported)
+        node->direct_status = rmc_worse_status(node->direct_status, status);
+}
+
+void rmc_node_retire_directs(rmc_node_t *node)
+{
+    rmc_channel_t *channel;
+    while ((channel = RMC_LIST_FIRST(&node->dispatcher.target_lost, rmc_channel_t,
+                                     in_target_lost)) != NULL)
+        retire(node, channel);
+}
+
+/* Turns `to` into the name of a member or, for one that may yet come, leaves it as it is. */
+static int resolve(const rmc_node_t *node, rmc_name_t *to)
+{
+    const rmc_engine_t *engine = &node->engine;
+    const rmc_peer_t *peer = rmc_peer_find(engine, to);
+    const rmc_entry_t *entry = rmc_roster_find(engine->tree, to);
+    uint64_t id = rmc_name_id(to);
+
+    to->job = engine->name.job;
+    if (entry != NULL || (peer != NULL && !peer->rostered)) {
+        *to = entry != NULL ? rmc_card_name(&entry->card, engine) : peer->name;
+        return 0;
+    }
+    if (rmc_tombstone_find(engine, to) != NULL)
+        return RMC_EPEER;
+    if (id == 0)
+        return node->config.size == 0 || to->rank < node->config.size ? 0 : RMC_EINVAL;
+
+    peer = rmc_map_get(&engine->peers_by_id, id);
+    if (rmc_map_get(&engine->peers_by_rank, to->rank) != NULL ||
+        rmc_roster_find(engine->tree, &(rmc_name_t){.rank = to->rank}) != NULL)
+        return RMC_EPEER;
+    if (peer != NULL)
+        return peer->state == RMC_PEER_CONNECTING ? 0 : RMC_EPEER;
+    /* A third node may pass on a name before its owner is met, which is no sign of its death. */
+    return engine->discovering ? 0 : RMC_ENOENT;
+}
+
+int rmc_node_lookup(rmc_node_t *node, const rmc_name_t *pattern, rmc_name_t *name)
+{
+    if (node == NULL || pattern == NULL || name == NULL || !rmc_name_is_pattern(pattern))
+        return RMC_EINVAL;
+
+    rmc_name_t found = *pattern;
+    pthread_mutex_lock(&node->engine_lock);
+    int rc = resolve(node, &found);
+    pthread_mutex_unlock(&node->engine_lock);
+    if (rc == 0 && rmc_name_id(&found) == 0)
+        return RMC_ENOENT;
+    if (rc == 0)
+        *name = found;
+    return rc;
+}
+
+static int create(rmc_node_t *node, const rmc_channel_t *inbox, const rmc_name_t *target,
+                  rmc_channel_t **out)
+{
+    const rmc_channel_settings_t *defaults = &node->config.channel_defaults;
+
+    if (node->directs_by_target.count > 2 * (uint64_t)node->config.max_peers)
+        return RMC_ELIMIT;
+    rmc_channel_t *channel = rmc_channel_create(&node->dispatcher, inbox->name);
+    if (channel == NULL)
+        return RMC_ENOMEM;
+
+    channel->direction = RMC_XMIT;
+    channel->target = *target;
+    channel->is_private = inbox->is_private;
+    channel->settings = (rmc_channel_settings_t){
+        .number = inbox->settings.number,
+        .unhurried = inbox == node->lane,
+        .log_size = defaults->log_size,
+        .stall_after_ns = defaults->stall_after_ns,
+    };
+    rmc_log_init(&channel->log, defaults->log_size, node->config.max_message_size);
+    rmc_list_append(&node->directs, &channel->in_registry);
+    int rc = rmc_map_put(&node->directs_by_target, key_of(channel), channel);
+    if (rc == 0) {
+        rc = rmc_outbound_open(rmc_node_lock(node), channel, &channel->settings, target);
+        rmc_node_unlock(node);
+    }
+    if (rc == 0)
+        *out = channel;
+    else
+        rmc_node_shut_channel(node, channel);
+    return rc;
+}
+
+RMC_NOINLINE static int find_or_create(rmc_node_t *node, const rmc_channel_t *inbox,
+                                       const rmc_name_t *to, rmc_channel_t **out)
+{
+    rmc_name_t target = *to;
+
+    if (!rmc_name_is_pattern(to))
+        return RMC_EINVAL;
+    if (node->config.observer)
+        return RMC_EDIRECTION;
+    rmc_node_lock(node);
+    int rc = resolve(node, &target);
+    rmc_channel_t *channel =
+        rmc_map_get(&node->directs_by_target, rmc_target_key(inbox->settings.number, &target));
+    bool stale = false;
+    if (rc == 0 && channel != NULL) {
+        rmc_outbound_t *outbound = channel->outbound;
+        outbound->target_gone |=
+            rmc_name_id(&target) != 0 && !rmc_name_matches(&outbound->target, &target);
+        stale = outbound->target_gone;
+    }
+    rmc_node_unlock(node);
+    if (rc != 0)
+        return rc;
+
+    if (stale)
+        retire(node, channel);
+    if (channel == NULL || stale)
+        return node->closing ? RMC_ECLOSED : create(node, inbox, &target, out);
+    channel->target = target;
+    *out = channel;
+    return 0;
+}
+
+static int find(rmc_node_t *node, const rmc_name_t *to, rmc_channel_t **out)
+{
+    rmc_channel_t *channel =
+        rmc_map_get(&node->directs_by_target, rmc_target_key(RMC_CHANNEL_DIRECT, to));
+
+    /* A limit of 0 may mean that the node has gone. */
+    if (channel == NULL || channel->log.limit == 0 ||
+        (rmc_name_id(to) != 0 &&
+         memcmp(&to->incarnation, &channel->target.incarnation, sizeof to->incarnation) != 0))
+        return find_or_create(node, node->direct, to, out);
+    *out = channel;
+    return 0;
+}
+
+RMC_FLATTEN int rmc_send_direct(rmc_node_t *node, const rmc_name_t *to, rmc_tag_t tag,
+                                const void *data, size_t size, int timeout_ms)
+{
+    rmc_channel_t *channel = NULL;
+
+    if (node == NULL || to == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_call_begin(node, timeout_ms);
+    if (rc != 0 || (rc = find(node, to, &channel)) != 0)
+        return rmc_call_end(node, rc);
+
+    channel->calls++;
+    rc = rmc_node_send(channel, &(rmc_outgoing_t){.tag = tag, .data = data, .size = size},
+                       timeout_ms);
+    return rmc_channel_call_end(channel, rc == RMC_ECLOSED && !node->closing ? RMC_EPEER : rc);
+}
+
+static int open_direct(rmc_node_t *node, const rmc_channel_t *inbox, const rmc_name_t *to,
+                       rmc_channel_t **out)
+{
+    if (to == NULL || out == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_call_begin(node, 0);
+    if (rc == 0 && (rc = find_or_create(node, inbox, to, out)) == 0)
+        (*out)->opens++;
+    return rmc_call_end(node, rc);
+}
+
+int rmc_channel_open_direct(rmc_node_t *node, const rmc_name_t *to, rmc_channel_t **out)
+{
+    return node != NULL ? open_direct(node, node->direct, to, out) : RMC_EINVAL;
+}
+
+int rmc_channel_open_lane(rmc_node_t *node, const rmc_name_t *to, rmc_channel_t **out)
+{
+    return node != NULL ? open_direct(node, node->lane, to, out) : RMC_EINVAL;
+}
+
+rmc_channel_t *rmc_channel_lane(rmc_node_t *node)
+{
+    return node != NULL ? node->lane : NULL;
+}

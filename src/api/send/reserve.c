@@ -1,0 +1,90 @@
+/* Writing a message straight into the log. */
+#include "agreed/agreed.h"
+#include "engine/sending/outbound.h"
+
+static int lend(rmc_channel_t *channel, void *room, size_t size, void **data)
+{
+    channel->reserved = true;
+    channel->reserved_size = size;
+    channel->reserved_by = channel->shared ? (uintptr_t)pthread_self() : 0;
+    channel->reserved_limit = channel->log.limit;
+    channel->log.limit = 0;
+    *data = room;
+    return 0;
+}
+
+RMC_NOINLINE static int reserve(rmc_channel_t *channel, size_t size, void **data, int timeout_ms)
+{
+    rmc_log_t *log = &channel->log;
+    rmc_agreed_t *agreed = rmc_agreed_of(channel);
+
+    if (size > (agreed != NULL ? rmc_agreed_status(agreed).max_length : log->max_length))
+        return RMC_EMSGSIZE;
+    if (!rmc_log_admits(log, size)) {
+        rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
+        int rc = rmc_node_wait_for_window(channel, rmc_record_size(size), &wait);
+        if (rc != 0)
+            return rc;
+    }
+    void *room = agreed != NULL ? rmc_agreed_reserve(agreed, size) : rmc_log_payload(log);
+    return room != NULL ? lend(channel, room, size, data) : RMC_ENOMEM;
+}
+
+RMC_FLATTEN int rmc_reserve(rmc_channel_t *channel, size_t size, void **data, int timeout_ms)
+{
+    if (channel == NULL || data == NULL)
+        return RMC_EINVAL;
+    if (RMC_LIKELY(rmc_channel_allows_fast_send(channel, timeout_ms) &&
+                   rmc_log_admits(&channel->log, size)))
+        return lend(channel, rmc_log_payload(&channel->log), size, data);
+    int rc = rmc_channel_call_begin(channel, RMC_XMIT, timeout_ms);
+    return rmc_channel_call_end(channel, rc != 0 ? rc : reserve(channel, size, data, timeout_ms));
+}
+
+static void release(rmc_channel_t *channel)
+{
+    rmc_node_t *node = channel->node;
+
+    channel->reserved = false;
+    channel->log.limit = channel->reserved_limit;
+    if (RMC_UNLIKELY(rmc_agreed_of(channel) != NULL))
+        rmc_agreed_unreserve(rmc_agreed_of(channel));
+    if (!channel->reservation_awaited)
+        return;
+    channel->reservation_awaited = false;
+    rmc_node_lock(node);
+    rmc_outbound_make_news(channel->outbound);
+    rmc_node_unlock(node);
+    pthread_cond_broadcast(&node->changed);
+}
+
+RMC_FLATTEN int rmc_commit(rmc_channel_t *channel, rmc_tag_t tag, size_t size)
+{
+    if (channel == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, RMC_XMIT, 0);
+    if (rc == 0 && (!channel->reserved || size > channel->reserved_size || tag <= RMC_TAG_INVALID))
+        rc = RMC_EINVAL;
+    if (rc == 0 && RMC_UNLIKELY(rmc_agreed_of(channel) != NULL)) {
+        if ((rc = rmc_agreed_commit(rmc_agreed_of(channel), tag, size)) == 0)
+            release(channel);
+    } else if (rc == 0) {
+        bool must_notify = rmc_log_commit(&channel->log, tag, RMC_PAYLOAD_BYTES, size);
+        release(channel);
+        if (must_notify)
+            rmc_node_notify_append(channel);
+    }
+    return rmc_channel_call_end(channel, rc);
+}
+
+int rmc_unreserve(rmc_channel_t *channel)
+{
+    if (channel == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, RMC_XMIT, 0);
+    if (rc == 0 && !channel->reserved)
+        rc = RMC_EINVAL;
+    if (rc == 0)
+        release(channel);
+    return rmc_channel_call_end(channel, rc);
+}

@@ -1,0 +1,345 @@
+#include "api/send/send.h"
+
+#include "agreed/agreed.h"
+#include "core/base/copy.h"
+#include "core/log/parts.h"
+#include "engine/sending/outbound.h"
+
+#include <stdlib.h>
+
+static bool has_flow_work(const rmc_engine_t *engine)
+{
+    for (size_t i = 0; i < engine->port_count; i++) {
+        if (rmc_port_has_work(&engine->ports[i]))
+            return true;
+    }
+    return false;
+}
+
+RMC_NOINLINE void rmc_node_notify_append(rmc_channel_t *channel)
+{
+    rmc_node_t *node = channel->node;
+    rmc_engine_t *engine = rmc_node_lock(node);
+    bool in_burst = rmc_listed(&channel->outbound->in_bursting) || rmc_node_is_in_burst(node);
+
+    if (node->threaded)
+        rmc_node_record_volume(node,
+                               rmc_log_tail(&channel->log) - channel->log.checkpoint.position);
+    rmc_outbound_on_append(channel->outbound, in_burst);
+    do
+        rmc_node_service(node);
+    while (has_flow_work(engine));
+    /* Sending may take longer than the gap that ends a burst. */
+    node->sent_ns = node->networked ? rmc_node_now_ns(node) : engine->now_ns;
+    rmc_node_unlock(node);
+}
+
+static int check_sendable(const rmc_channel_t *channel)
+{
+    const rmc_node_t *node = channel->node;
+
+    if (channel->closed || node->fatal != 0)
+        return channel->closed ? RMC_ECLOSED : node->fatal;
+    if (node->dispatcher.disabled)
+        return RMC_EDISABLED;
+    if (!channel->reserved)
+        return 0;
+    bool others = node->threaded && channel->reserved_by != (uintptr_t)pthread_self();
+    return others ? RMC_EAGAIN : RMC_EBUSY;
+}
+
+static int try_for_window(rmc_channel_t *channel, uint64_t size, bool last_try)
+{
+    rmc_node_t *node = channel->node;
+    rmc_outbound_t *outbound = channel->outbound;
+
+    if (rmc_agreed_of(channel) != NULL)
+        return rmc_agreed_try_for_room(rmc_agreed_of(channel), last_try);
+    rmc_node_lock(node);
+    int rc = channel->reserved ? RMC_EAGAIN : rmc_outbound_make_room(outbound, size);
+    if (rc == RMC_EAGAIN && !channel->reserved) {
+        /* Nothing more is coming for now, and acknowledgements may be waiting to be read. */
+        rmc_outbound_on_append(outbound, false);
+        rmc_node_service(node);
+        rc = rmc_outbound_make_room(outbound, size);
+    }
+    outbound->owes_writable |= rc == RMC_EAGAIN && last_try;
+    channel->reservation_awaited |= channel->reserved;
+    rmc_node_unlock(node);
+    return rc;
+}
+
+RMC_NOINLINE int rmc_node_wait_for_window(rmc_channel_t *channel, uint64_t size, rmc_wait_t *wait)
+{
+    for (bool last_try = wait->deadline_ns == 0;;) {
+        int rc = check_sendable(channel);
+        if (rc == 0 || rc == RMC_EAGAIN)
+            rc = try_for_window(channel, size, last_try);
+        if (rc != RMC_EAGAIN || last_try)
+            return rc;
+        rc = rmc_node_wait(channel->node, wait);
+        if (rc != 0 && rc != RMC_ETIMEDOUT)
+            return rc;
+        last_try = rc == RMC_ETIMEDOUT;
+    }
+}
+
+/* Works out the payload's length, and checks the arguments on the way. */
+static int measure(const rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t *length)
+{
+    uint64_t most = channel->dispatcher->max_message_size;
+
+    if (outgoing->tag <= RMC_TAG_INVALID || (outgoing->data == NULL && outgoing->size > 0))
+        return RMC_EINVAL;
+    *length = outgoing->size;
+    if (outgoing->kind != RMC_PAYLOAD_IOVEC)
+        return *length <= most ? 0 : RMC_EMSGSIZE;
+    if (outgoing->size > RMC_IOV_MAX)
+        return RMC_ELIMIT;
+
+    const struct iovec *iov = outgoing->data;
+    *length = 0;
+    for (size_t i = 0; i < outgoing->size; i++) {
+        if (iov[i].iov_base == NULL && iov[i].iov_len > 0)
+            return RMC_EINVAL;
+        if (iov[i].iov_len > most - *length)
+            return RMC_EMSGSIZE;
+        *length += iov[i].iov_len;
+    }
+    *length += rmc_parts_table_size(outgoing->size);
+    return 0;
+}
+
+void rmc_outgoing_write(const rmc_outgoing_t *outgoing, rmc_copier_t *copier, uint8_t *payload)
+{
+    if (outgoing->kind == RMC_PAYLOAD_IOVEC)
+        rmc_parts_write(copier, payload, outgoing->data, outgoing->size);
+    else
+        rmc_copy_by(copier, payload, outgoing->data, outgoing->size);
+}
+
+/* The message has just been given its number. */
+static void add_completion(rmc_channel_t *channel, const rmc_outgoing_t *outgoing)
+{
+    if (outgoing->done == NULL)
+        return;
+    /* When an earlier completion is settled, the engine is asked about the next. */
+    bool asked = rmc_completion_queue_is_waiting(&channel->completions);
+    uint64_t end_seq = channel->log.next_seq;
+    rmc_completion_queue_push(
+        channel, (rmc_queued_completion_t){end_seq, outgoing->tag, outgoing->done, outgoing->arg});
+    if (!asked)
+        rmc_channel_is_settled(channel, end_seq);
+}
+
+static bool is_spill_borrowed(rmc_channel_t *channel)
+{
+    pthread_mutex_lock(&channel->node->engine_lock);
+    bool borrowed = rmc_log_spill_is_borrowed(&channel->log);
+    pthread_mutex_unlock(&channel->node->engine_lock);
+    return borrowed;
+}
+
+/* A long message streams through the log from the caller's memory for as long as the call may
+ * wait, and what is left then is copied. The copy's memory is claimed first, since the message
+ * cannot be refused once it has begun; it costs nothing until it is touched. */
+static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length,
+                     rmc_wait_t *wait)
+{
+    rmc_node_t *node = channel->node;
+    rmc_log_t *log = &channel->log;
+    const uint8_t *data = outgoing->data;
+
+    uint8_t *copy = rmc_log_claim_stash(log, length);
+    if (copy == NULL)
+        return RMC_ENOMEM;
+    if (outgoing->kind == RMC_PAYLOAD_IOVEC) {
+        rmc_outgoing_write(outgoing, NULL, copy);
+        data = copy;
+    }
+
+    rmc_node_lock(node);
+    rmc_log_spill_begin(log, outgoing->tag, outgoing->kind, data, length);
+    uint64_t end_seq = log->next_seq;
+    rmc_outbound_on_append(channel->outbound, false);
+    rmc_outbound_review(channel->outbound);
+    rmc_node_service(node);
+    rmc_node_unlock(node);
+    add_completion(channel, outgoing);
+
+    /* A callback, or another thread, may begin the next long message once this one is through. */
+    while (wait->deadline_ns != 0 && log->next_seq == end_seq && is_spill_borrowed(channel) &&
+           rmc_node_wait(node, wait) == 0)
+        continue;
+    rmc_node_lock(node);
+    if (log->next_seq == end_seq && rmc_log_spill_is_borrowed(log))
+        rmc_log_spill_adopt(log);
+    rmc_node_unlock(node);
+    return 0;
+}
+
+/* The log of an agreed channel admits nothing, so all of its messages come here. */
+static int send_agreed(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length,
+                       int timeout_ms)
+{
+    rmc_agreed_status_t status = rmc_agreed_status(rmc_agreed_of(channel));
+    rmc_wait_t wait = {0};
+
+    if (length > status.max_length)
+        return RMC_EMSGSIZE;
+    if (!status.has_room || channel->reserved)
+        wait.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms);
+    int rc = rmc_node_wait_for_window(channel, 0, &wait);
+    if (rc == 0 && outgoing->done != NULL)
+        rc = rmc_completion_queue_reserve(&channel->completions);
+    if (rc == 0 && (rc = rmc_agreed_send(rmc_agreed_of(channel), outgoing, length)) == 0)
+        add_completion(channel, outgoing);
+    return rc;
+}
+
+/* There is room for it in the log, and for its completion in the ledger. */
+static void send_record(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length)
+{
+    rmc_outgoing_write(outgoing, &channel->log.copier, rmc_log_payload(&channel->log));
+    bool must_notify = rmc_log_commit(&channel->log, outgoing->tag, outgoing->kind, length);
+    add_completion(channel, outgoing);
+    if (must_notify)
+        rmc_node_notify_append(channel);
+}
+
+/* By value, so that callers need not keep theirs in memory. */
+RMC_NOINLINE static int send_without_window(rmc_channel_t *channel, rmc_outgoing_t outgoing,
+                                            size_t length, int timeout_ms)
+{
+    if (rmc_agreed_of(channel) != NULL)
+        return send_agreed(channel, &outgoing, length, timeout_ms);
+
+    rmc_log_t *log = &channel->log;
+    rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
+    bool is_long = length > rmc_record_max_length(log->ring.size);
+
+    int rc = rmc_node_wait_for_window(
+        channel, is_long ? rmc_log_piece_size(log) : rmc_record_size(length), &wait);
+    if (rc == 0 && outgoing.done != NULL)
+        rc = rmc_completion_queue_reserve(&channel->completions);
+    if (rc == 0 && is_long)
+        return send_long(channel, &outgoing, length, &wait);
+    if (rc == 0)
+        send_record(channel, &outgoing, length);
+    return rc;
+}
+
+int rmc_node_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, int timeout_ms)
+{
+    size_t length;
+
+    int rc = measure(channel, outgoing, &length);
+    if (rc != 0)
+        return rc;
+    if (RMC_UNLIKELY(!rmc_log_admits(&channel->log, length)))
+        return send_without_window(channel, *outgoing, length, timeout_ms);
+    if (outgoing->done != NULL && (rc = rmc_completion_queue_reserve(&channel->completions)) != 0)
+        return rc;
+    send_record(channel, outgoing, length);
+    return 0;
+}
+
+static int send_call(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, int timeout_ms)
+{
+    if (channel == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, RMC_XMIT, timeout_ms);
+    return rmc_channel_call_end(channel,
+                                rc != 0 ? rc : rmc_node_send(channel, outgoing, timeout_ms));
+}
+
+RMC_FLATTEN RMC_NOINLINE static int send_slowly(rmc_channel_t *channel, rmc_tag_t tag,
+                                                const void *data, size_t size, int timeout_ms,
+                                                rmc_payload_kind_t kind)
+{
+    return send_call(channel, &(rmc_outgoing_t){tag, kind, data, size, NULL, NULL}, timeout_ms);
+}
+
+RMC_NOINLINE static int notified(rmc_channel_t *channel)
+{
+    rmc_node_notify_append(channel);
+    return 0;
+}
+
+RMC_NOINLINE static int append(rmc_channel_t *channel, rmc_tag_t tag, const void *data, size_t size,
+                               rmc_payload_kind_t kind)
+{
+    rmc_copy_by(&channel->log.copier, rmc_log_payload(&channel->log), data, size);
+    return rmc_log_commit(&channel->log, tag, kind, size) ? notified(channel) : 0;
+}
+
+/* The fast path: no lock, no fence and no clock. Whatever would forbid the send, such as a
+ * reservation or a disabled node, has set the log's limit to 0. Every call that it makes is its
+ * last act, so it needs no stack frame. */
+RMC_ALWAYS_INLINE static inline int send_plain(rmc_channel_t *channel, rmc_tag_t tag,
+                                               rmc_payload_kind_t kind, const void *data,
+                                               size_t size, int timeout_ms)
+{
+    if (RMC_UNLIKELY(!rmc_channel_allows_fast_send(channel, timeout_ms) || tag <= RMC_TAG_INVALID ||
+                     data == NULL))
+        return send_slowly(channel, tag, data, size, timeout_ms, kind);
+
+    rmc_log_t *log = &channel->log;
+    uint64_t position = atomic_load_explicit(&log->tail, memory_order_relaxed);
+    if (RMC_UNLIKELY(!rmc_log_admits_at(log, position, size)))
+        return send_slowly(channel, tag, data, size, timeout_ms, kind);
+    if (RMC_UNLIKELY(size > RMC_COPY_SHORT))
+        return append(channel, tag, data, size, kind);
+
+    uint8_t *record = rmc_ring_at(&log->ring, position);
+    rmc_copy_short(record + RMC_RECORD_HEADER, data, size);
+    return RMC_UNLIKELY(rmc_log_commit_at(log, position, record, tag, kind, size))
+               ? notified(channel)
+               : 0;
+}
+
+int rmc_send(rmc_channel_t *channel, rmc_tag_t tag, const void *data, size_t size, int timeout_ms)
+{
+    return send_plain(channel, tag, RMC_PAYLOAD_BYTES, data, size, timeout_ms);
+}
+
+int rmc_send_buffer(rmc_channel_t *channel, rmc_tag_t tag, const rmc_buffer_t *buffer,
+                    int timeout_ms)
+{
+    size_t size;
+    if (buffer == NULL)
+        return RMC_EINVAL;
+    const void *data = rmc_buffer_unread(buffer, &size);
+    return send_plain(channel, tag, RMC_PAYLOAD_BUFFER, data, size, timeout_ms);
+}
+
+RMC_FLATTEN int rmc_sendv(rmc_channel_t *channel, rmc_tag_t tag, const struct iovec *iov,
+                          size_t count, int timeout_ms)
+{
+    return rmc_sendv_notify(channel, tag, iov, count, NULL, NULL, timeout_ms);
+}
+
+RMC_FLATTEN int rmc_send_notify(rmc_channel_t *channel, rmc_tag_t tag, const void *data,
+                                size_t size, rmc_completion_fn done, void *arg, int timeout_ms)
+{
+    return send_call(channel, &(rmc_outgoing_t){tag, RMC_PAYLOAD_BYTES, data, size, done, arg},
+                     timeout_ms);
+}
+
+RMC_FLATTEN int rmc_sendv_notify(rmc_channel_t *channel, rmc_tag_t tag, const struct iovec *iov,
+                                 size_t count, rmc_completion_fn done, void *arg, int timeout_ms)
+{
+    return send_call(channel, &(rmc_outgoing_t){tag, RMC_PAYLOAD_IOVEC, iov, count, done, arg},
+                     timeout_ms);
+}
+
+RMC_FLATTEN int rmc_send_buffer_notify(rmc_channel_t *channel, rmc_tag_t tag,
+                                       const rmc_buffer_t *buffer, rmc_completion_fn done,
+                                       void *arg, int timeout_ms)
+{
+    rmc_outgoing_t outgoing = {.tag = tag, .kind = RMC_PAYLOAD_BUFFER, .done = done, .arg = arg};
+    if (buffer == NULL)
+        return RMC_EINVAL;
+    outgoing.data = rmc_buffer_unread(buffer, &outgoing.size);
+    return send_call(channel, &outgoing, timeout_ms);
+}

@@ -1,0 +1,34 @@
+/* The slow path that all sends share. */
+#ifndef RMC_API_SEND_SEND_H
+#define RMC_API_SEND_SEND_H
+
+#include "runtime/node.h"
+
+typedef struct rmc_outgoing {
+    rmc_tag_t tag;
+    rmc_payload_kind_t kind;
+    const void *data; /* for an iovec, its parts */
+    size_t size;      /* and how many there are */
+    rmc_completion_fn done;
+    void *arg;
+} rmc_outgoing_t;
+
+/* Whether a send may skip the frame of a call: nothing to lock, and no timeout to refuse. */
+static inline bool rmc_channel_allows_fast_send(const rmc_channel_t *channel, int timeout_ms)
+{
+    return channel != NULL && !channel->shared &&
+           (timeout_ms == 0 || (timeout_ms >= RMC_FOREVER && !channel->dispatcher->calling));
+}
+
+void rmc_outgoing_write(const rmc_outgoing_t *outgoing, rmc_copier_t *copier, uint8_t *payload);
+
+/* Inside a call on the channel. */
+int rmc_node_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, int timeout_ms);
+
+/* Raises the log's limit by `size` bytes at least, waiting if need be. */
+int rmc_node_wait_for_window(rmc_channel_t *channel, uint64_t size, rmc_wait_t *wait);
+
+/* Tells the engine of an append, as the log has asked. */
+void rmc_node_notify_append(rmc_channel_t *channel);
+
+#endif

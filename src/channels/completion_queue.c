@@ -1,0 +1,278 @@
+#include "channels/completion_queue.h"
+
+#include "channels/dispatch.h"
+
+#include <stdlib.h>
+
+/* Beyond this many misses the oldest are forgotten. A drain then names fewer, but is partial all
+ * the same, and each was raised as an event. */
+#define UNDELIVERED_MAX 4096U
+
+int rmc_names_add(rmc_names_t *names, const rmc_name_t *name)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        if (names->items[i].rank == name->rank &&
+            memcmp(&names->items[i].incarnation, &name->incarnation, sizeof name->incarnation) == 0)
+            return 0;
+    }
+    if (names->count == names->capacity) {
+        size_t capacity = 2 * names->capacity + 4;
+        rmc_name_t *items = realloc(names->items, capacity * sizeof *items);
+        if (items == NULL)
+            return RMC_ENOMEM;
+        names->items = items;
+        names->capacity = capacity;
+    }
+    names->items[names->count++] = *name;
+    return 0;
+}
+
+void rmc_acked_state_set_subscribed(rmc_acked_state_t *acked, uint64_t seq,
+                                    rmc_list_t *undelivered_ranges)
+{
+    bool after_gap = seq > acked->subscribed_until;
+    /* Without memory the run counts as unheard, which claims no success. */
+    rmc_undelivered_t *run =
+        after_gap && acked->subscribed_from < acked->subscribed_until ? malloc(sizeof *run) : NULL;
+
+    if (run != NULL) {
+        *run = (rmc_undelivered_t){.first_seq = acked->subscribed_from,
+                                   .end_seq = acked->subscribed_until,
+                                   .subscribed = true};
+        rmc_list_append(undelivered_ranges, &run->in_queue);
+    }
+    acked->subscribed_from = after_gap ? seq : rmc_min(acked->subscribed_from, seq);
+    acked->subscribed_until = UINT64_MAX;
+}
+
+void rmc_completion_queue_init(rmc_completion_queue_t *completions)
+{
+    *completions = (rmc_completion_queue_t){0};
+    rmc_list_init(&completions->undelivered_ranges);
+    rmc_list_init(&completions->subscribed_runs);
+}
+
+void rmc_completion_queue_fini(rmc_completion_queue_t *completions)
+{
+    rmc_list_remove(&completions->unnamed.in_queue);
+    rmc_list_splice(&completions->undelivered_ranges, &completions->subscribed_runs);
+    RMC_LIST_EACH (rmc_undelivered_t, range, &completions->undelivered_ranges, in_queue)
+        free(range);
+    free(completions->missed.items);
+    free(completions->entries);
+}
+
+static rmc_queued_completion_t *entry_at(const rmc_completion_queue_t *completions, size_t index)
+{
+    return &completions->entries[(completions->first + index) & (completions->capacity - 1)];
+}
+
+static bool is_due(const rmc_completion_queue_t *completions, size_t index)
+{
+    return index < completions->count &&
+           entry_at(completions, index)->end_seq <= completions->acked.settled_seq;
+}
+
+static void enlist(rmc_channel_t *channel)
+{
+    rmc_completion_queue_t *completions = &channel->completions;
+    if (is_due(completions, 0) && !rmc_listed(&completions->in_completing))
+        rmc_list_append(&channel->dispatcher->completing,
+                        &rmc_channel_ref(channel)->completions.in_completing);
+}
+
+/* One that was still open when it was reported may since have grown past that drain. */
+static bool is_reported(const rmc_completion_queue_t *completions, const rmc_undelivered_t *range)
+{
+    return range->reported && range->end_seq <= completions->drained_seq;
+}
+
+void rmc_completion_queue_add_unnamed(rmc_completion_queue_t *completions, uint64_t first_seq,
+                                      uint64_t end_seq)
+{
+    rmc_undelivered_t *unnamed = &completions->unnamed;
+    bool widens = rmc_listed(&unnamed->in_queue);
+
+    unnamed->first_seq = widens ? rmc_min(unnamed->first_seq, first_seq) : first_seq;
+    unnamed->end_seq = widens ? rmc_max(unnamed->end_seq, end_seq) : end_seq;
+    unnamed->reported = false;
+    if (!widens)
+        rmc_list_insert_before(completions->undelivered_ranges.next, &unnamed->in_queue);
+}
+
+/* Drops the misses that are closed, that no completion needs, and that are reported or surplus. */
+static void prune(rmc_completion_queue_t *completions, bool reported_too)
+{
+    uint64_t needed_from = completions->count > 0 ? entry_at(completions, 0)->end_seq : UINT64_MAX;
+
+    RMC_LIST_EACH (rmc_undelivered_t, range, &completions->undelivered_ranges, in_queue) {
+        bool named = range != &completions->unnamed;
+        bool reported = is_reported(completions, range);
+        bool unwanted = (named && completions->undelivered_count > UNDELIVERED_MAX) ||
+                        (reported_too && reported);
+        if (!unwanted || range->end_seq >= needed_from)
+            continue;
+        rmc_list_remove(&range->in_queue);
+        if (!reported)
+            rmc_completion_queue_add_unnamed(completions, range->first_seq, range->end_seq);
+        if (named) {
+            completions->undelivered_count--;
+            free(range);
+        }
+    }
+}
+
+static void prune_subscribed_runs(rmc_completion_queue_t *completions)
+{
+    RMC_LIST_EACH (rmc_undelivered_t, run, &completions->subscribed_runs, in_queue) {
+        if (completions->count > 0 && run->end_seq >= entry_at(completions, 0)->end_seq)
+            return;
+        rmc_list_remove(&run->in_queue);
+        free(run);
+    }
+}
+
+void rmc_completion_queue_update(rmc_channel_t *channel, const rmc_acked_state_t *acked,
+                                 rmc_list_t *undelivered_ranges)
+{
+    rmc_completion_queue_t *completions = &channel->completions;
+
+    completions->acked = *acked;
+    for (rmc_undelivered_t *range;
+         (range = RMC_LIST_POP(undelivered_ranges, rmc_undelivered_t, in_queue)) != NULL;) {
+        rmc_list_append(range->subscribed ? &completions->subscribed_runs
+                                          : &completions->undelivered_ranges,
+                        &range->in_queue);
+        completions->undelivered_count += !range->subscribed;
+    }
+    prune_subscribed_runs(completions);
+    if (completions->undelivered_count > UNDELIVERED_MAX)
+        prune(completions, false);
+    enlist(channel);
+}
+
+RMC_NOINLINE static int grow(rmc_completion_queue_t *completions)
+{
+    size_t capacity = completions->capacity == 0 ? 16 : 2 * completions->capacity;
+    rmc_queued_completion_t *entry = malloc(capacity * sizeof *entry);
+    if (entry == NULL)
+        return RMC_ENOMEM;
+    for (size_t i = 0; i < completions->count; i++)
+        entry[i] = *entry_at(completions, i);
+    free(completions->entries);
+    completions->entries = entry;
+    completions->capacity = capacity;
+    completions->first = 0;
+    return 0;
+}
+
+int rmc_completion_queue_reserve(rmc_completion_queue_t *completions)
+{
+    return completions->count < completions->capacity ? 0 : grow(completions);
+}
+
+void rmc_completion_queue_push(rmc_channel_t *channel, rmc_queued_completion_t entry)
+{
+    *entry_at(&channel->completions, channel->completions.count++) = entry;
+    enlist(channel);
+}
+
+bool rmc_completion_queue_is_waiting(const rmc_completion_queue_t *completions)
+{
+    return completions->count > 0 && !is_due(completions, completions->count - 1);
+}
+
+uint64_t rmc_completion_queue_awaited_seq(const rmc_completion_queue_t *completions)
+{
+    size_t low = 0;
+    for (size_t high = completions->count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (is_due(completions, middle))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < completions->count ? entry_at(completions, low)->end_seq : 0;
+}
+
+static int receiver_status(const rmc_completion_queue_t *completions, uint64_t seq)
+{
+    bool subscribed =
+        seq >= completions->acked.subscribed_from && seq < completions->acked.subscribed_until;
+
+    if (!subscribed) {
+        RMC_LIST_EACH (rmc_undelivered_t, run, &completions->subscribed_runs, in_queue)
+            subscribed |= seq >= run->first_seq && seq < run->end_seq;
+    }
+    return subscribed ? 0 : RMC_ENORECEIVERS;
+}
+
+int rmc_completion_queue_drain_status(rmc_completion_queue_t *completions, uint64_t end_seq)
+{
+    bool settled = end_seq <= completions->acked.settled_seq;
+    bool fresh = end_seq > completions->drained_seq;
+    int status = !settled      ? RMC_EPARTIAL
+                 : end_seq > 0 ? receiver_status(completions, end_seq - 1)
+                               : 0;
+
+    if (fresh)
+        prune(completions, true);
+    completions->missed.count = 0;
+    RMC_LIST_EACH (rmc_undelivered_t, range, &completions->undelivered_ranges, in_queue) {
+        if (range->first_seq >= end_seq)
+            continue;
+        if (fresh && is_reported(completions, range))
+            continue;
+        status = RMC_EPARTIAL;
+        range->reported |= settled && (range->end_seq <= end_seq || range->end_seq == UINT64_MAX);
+        if (range != &completions->unnamed)
+            rmc_names_add(&completions->missed, &range->receiver);
+    }
+    if (settled)
+        completions->drained_seq = rmc_max(completions->drained_seq, end_seq);
+    return status;
+}
+
+static int message_status(const rmc_completion_queue_t *completions, uint64_t seq,
+                          rmc_names_t *missed)
+{
+    int status = receiver_status(completions, seq);
+
+    RMC_LIST_EACH (rmc_undelivered_t, range, &completions->undelivered_ranges, in_queue) {
+        if (seq >= range->first_seq && seq < range->end_seq) {
+            status = RMC_EPARTIAL;
+            if (range != &completions->unnamed)
+                rmc_names_add(missed, &range->receiver);
+        }
+    }
+    return status;
+}
+
+bool rmc_completion_queue_run_next(rmc_channel_t *channel)
+{
+    rmc_completion_queue_t *completions = &channel->completions;
+    if (!is_due(completions, 0))
+        return false;
+
+    rmc_queued_completion_t entry = *entry_at(completions, 0);
+    rmc_completion_t completion = {.channel = channel, .tag = entry.tag, .seq = entry.end_seq};
+    rmc_names_t missed = {0};
+    if (entry.tag == RMC_TAG_WILDCARD) {
+        completion.status = rmc_completion_queue_drain_status(completions, entry.end_seq);
+        for (size_t i = 0; i < completions->missed.count; i++)
+            rmc_names_add(&missed, &completions->missed.items[i]);
+    } else {
+        completion.status = message_status(completions, --completion.seq, &missed);
+    }
+    completion.missed = missed.items;
+    completion.missed_count = missed.count;
+    completions->first++;
+    completions->count--;
+
+    rmc_dispatch_enter(channel->dispatcher);
+    entry.done(&completion, entry.arg);
+    rmc_dispatch_leave(channel->dispatcher);
+    if (missed.items != NULL)
+        free(missed.items);
+    return true;
+}

@@ -1,0 +1,91 @@
+/* What became of a channel's sent messages: completions, and the verdicts of drains. The engine
+ * keeps the standing up to date, and the rest follows from it. */
+#ifndef RMC_CHANNELS_COMPLETION_QUEUE_H
+#define RMC_CHANNELS_COMPLETION_QUEUE_H
+
+#include "core/base/list.h"
+
+#include <rmcast/send.h>
+#include <stdatomic.h>
+
+/* Messages that one receiver did not confirm. The range is empty for one that failed with nothing
+ * outstanding; a drain still counts later messages against it, once. */
+typedef struct rmc_undelivered {
+    rmc_list_t in_queue;
+    rmc_name_t receiver;
+    uint64_t first_seq;
+    _Atomic uint64_t end_seq; /* UINT64_MAX until the engine knows, and lets go of the miss */
+    bool subscribed;          /* no miss, but an earlier run of messages that had a receiver */
+    bool reported;            /* by a drain */
+} rmc_undelivered_t;
+
+typedef struct rmc_acked_state {
+    uint64_t settled_seq;     /* the fate of every earlier message is known */
+    uint64_t subscribed_from; /* the latest run of messages that had a receiver */
+    uint64_t subscribed_until;
+} rmc_acked_state_t;
+
+/* A completion that has yet to run. */
+typedef struct rmc_queued_completion {
+    uint64_t end_seq; /* it runs when the messages before this one are settled */
+    rmc_tag_t tag;    /* RMC_TAG_WILDCARD: it is a drain */
+    rmc_completion_fn done;
+    void *arg;
+} rmc_queued_completion_t;
+
+typedef struct rmc_names {
+    rmc_name_t *items;
+    size_t count;
+    size_t capacity;
+} rmc_names_t;
+
+typedef struct rmc_completion_queue {
+    rmc_acked_state_t acked;
+    rmc_list_t undelivered_ranges;
+    size_t undelivered_count;
+    rmc_undelivered_t unnamed;  /* spans the misses that there was no memory or no room for */
+    rmc_list_t subscribed_runs; /* before the standing's, for as long as a completion needs them */
+    uint64_t drained_seq;       /* where the last drain that reached a verdict ended */
+    rmc_names_t missed;         /* at the last drain */
+
+    rmc_queued_completion_t *entries; /* a ring */
+    size_t first, count, capacity;
+    rmc_list_t in_completing;
+} rmc_completion_queue_t;
+
+/* For the engine: the messages from `seq` on have a receiver. A run that this ends goes on
+ * `misses`. */
+void rmc_acked_state_set_subscribed(rmc_acked_state_t *acked, uint64_t seq,
+                                    rmc_list_t *undelivered_ranges);
+
+/* Adds the name unless it is there already. */
+int rmc_names_add(rmc_names_t *names, const rmc_name_t *name);
+
+void rmc_completion_queue_init(rmc_completion_queue_t *completions);
+void rmc_completion_queue_fini(rmc_completion_queue_t *completions);
+
+/* Takes the engine's news, and every miss on `misses`. */
+void rmc_completion_queue_update(rmc_channel_t *channel, const rmc_acked_state_t *acked,
+                                 rmc_list_t *undelivered_ranges);
+
+/* Records that some receiver missed these messages. It needs no memory. */
+void rmc_completion_queue_add_unnamed(rmc_completion_queue_t *completions, uint64_t first_seq,
+                                      uint64_t end_seq);
+
+/* Makes sure that the next rmc_completion_queue_push has room. */
+int rmc_completion_queue_reserve(rmc_completion_queue_t *completions);
+void rmc_completion_queue_push(rmc_channel_t *channel, rmc_queued_completion_t entry);
+
+/* Whether some completion is not yet settled. */
+bool rmc_completion_queue_is_waiting(const rmc_completion_queue_t *completions);
+
+/* The end_seq of the oldest completion that is not yet settled, or 0. */
+uint64_t rmc_completion_queue_awaited_seq(const rmc_completion_queue_t *completions);
+
+/* The verdict on the messages before `end_seq`. Fills `missed`. */
+int rmc_completion_queue_drain_status(rmc_completion_queue_t *completions, uint64_t end_seq);
+
+/* Runs the oldest completion if it is settled. Returns whether it did. */
+bool rmc_completion_queue_run_next(rmc_channel_t *channel);
+
+#endif

@@ -1,0 +1,18 @@
+/* What makes a channel's deliveries in place of feeds, as an agreed channel's replica does. It runs
+ * after the feeds of a round, under the program's lock, and is no callback. */
+#ifndef RMC_CHANNELS_DELIVERY_SOURCE_H
+#define RMC_CHANNELS_DELIVERY_SOURCE_H
+
+#include "core/base/list.h"
+
+#include <rmcast/event.h>
+
+typedef struct rmc_delivery_source {
+    rmc_list_t in_dispatcher;
+    rmc_list_t in_due;
+    void (*run)(struct rmc_delivery_source *delivery_source);
+    /* Sees every event before the program does. It runs no callback. */
+    void (*on_event)(struct rmc_delivery_source *delivery_source, const rmc_event_t *event);
+} rmc_delivery_source_t;
+
+#endif

@@ -1,0 +1,54 @@
+#include "engine/program.h"
+#include "runtime/node.h"
+
+static void run(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
+{
+    rmc_alarm_t *alarm = RMC_OWNER(queued_event, rmc_alarm_t, queued_event);
+    if (dispatcher == NULL)
+        return;
+
+    pthread_mutex_lock(&alarm->node->engine_lock);
+    alarm->queued = false;
+    pthread_mutex_unlock(&alarm->node->engine_lock);
+    alarm->ring(alarm);
+}
+
+static void fire(rmc_timer_t *timer)
+{
+    rmc_alarm_t *alarm = RMC_OWNER(timer, rmc_alarm_t, timer);
+
+    if (!alarm->queued)
+        rmc_engine_post(&alarm->node->engine, &(rmc_queued_event_t *){&alarm->queued_event});
+    alarm->queued = true;
+}
+
+void rmc_alarm_init(rmc_alarm_t *alarm, rmc_node_t *node, void (*ring)(rmc_alarm_t *alarm))
+{
+    *alarm = (rmc_alarm_t){.node = node,
+                           .ring = ring,
+                           .timer.fire = fire,
+                           .queued_event = {.run = run, .embedded = true}};
+}
+
+void rmc_alarm_set(rmc_alarm_t *alarm, uint64_t at_ns)
+{
+    rmc_engine_t *engine = rmc_node_lock(alarm->node);
+
+    if (at_ns <= engine->now_ns)
+        fire(&alarm->timer);
+    else
+        rmc_engine_arm(engine, &alarm->timer, at_ns);
+    /* A closing node may run no further round, but only what is queued. */
+    if (alarm->node->closing)
+        rmc_program_collect(engine, &alarm->node->dispatcher);
+    rmc_node_unlock(alarm->node);
+}
+
+void rmc_alarm_cancel(rmc_alarm_t *alarm)
+{
+    pthread_mutex_lock(&alarm->node->engine_lock);
+    rmc_timer_cancel(&alarm->node->engine.timers, &alarm->timer);
+    rmc_list_remove(&alarm->queued_event.in_queue);
+    alarm->queued = false;
+    pthread_mutex_unlock(&alarm->node->engine_lock);
+}

@@ -1,0 +1,65 @@
+#include "runtime/node.h"
+
+bool rmc_node_in_callback(const rmc_node_t *node)
+{
+    return node->dispatcher.calling &&
+           (!node->threaded ||
+            pthread_equal(node->held ? node->holder : node->thread, pthread_self()));
+}
+
+int rmc_call_begin(rmc_node_t *node, int timeout_ms)
+{
+    if (node->threaded)
+        pthread_mutex_lock(&node->program_lock);
+    node->depth++;
+    if (timeout_ms != 0 && rmc_node_in_callback(node))
+        return RMC_ECALLBACK;
+    if (timeout_ms < RMC_FOREVER)
+        return RMC_EINVAL;
+    return node->closed ? RMC_ECLOSED : 0;
+}
+
+int rmc_call_end(rmc_node_t *node, int rc)
+{
+    rmc_dispatcher_t *dispatcher = &node->dispatcher;
+
+    if (node->fd_driven && !dispatcher->running &&
+        (rmc_dispatch_is_busy(dispatcher) || !rmc_list_empty(&dispatcher->reports)) &&
+        !dispatcher->out_of_memory)
+        node->platform->ops->set_signal(node->platform, true);
+
+    bool last = --node->depth == 0 && node->closed;
+    if (node->threaded) {
+        if (node->closed)
+            pthread_cond_broadcast(&node->changed);
+        pthread_mutex_unlock(&node->program_lock);
+    }
+    if (RMC_UNLIKELY(last))
+        rmc_node_destroy(node, node->goodbye_deadline_ns);
+    return rc;
+}
+
+static int check_channel(const rmc_channel_t *channel, unsigned direction)
+{
+    if (channel->closed)
+        return RMC_ECLOSED;
+    return (channel->direction & direction) == direction ? 0 : RMC_EDIRECTION;
+}
+
+int rmc_channel_call_begin(rmc_channel_t *channel, unsigned direction, int timeout_ms)
+{
+    int rc = rmc_call_begin(channel->node, timeout_ms);
+    channel->calls++;
+    return rc != 0 ? rc : check_channel(channel, direction);
+}
+
+int rmc_channel_call_end(rmc_channel_t *channel, int rc)
+{
+    rmc_node_t *node = channel->node;
+
+    if (--channel->calls == 0 && channel->orphaned) {
+        channel->orphaned = false;
+        rmc_channel_unref(channel);
+    }
+    return rmc_call_end(node, rc);
+}

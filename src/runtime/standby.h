@@ -1,0 +1,17 @@
+/* The standby thread runs the engine, never callbacks, while the program is away: it sends the end
+ * of a burst, repairs, acknowledges and keeps the node alive. */
+#ifndef RMC_RUNTIME_STANDBY_H
+#define RMC_RUNTIME_STANDBY_H
+
+#include "runtime/node.h"
+
+/* Sets `node->standby`. */
+int rmc_standby_start(rmc_node_t *node, rmc_error_t *error);
+void rmc_standby_stop(rmc_node_t *node);
+
+/* These two need the engine's lock. A parked thread sleeps until the node's descriptor has news,
+ * so it must be roused for any work that the descriptor will not announce. */
+void rmc_standby_park(rmc_standby_t *standby);
+void rmc_standby_wake(rmc_standby_t *standby);
+
+#endif

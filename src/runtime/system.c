@@ -1,0 +1,280 @@
+/* The platform that Linux provides. */
+#include "runtime/platform.h"
+#include "transports/fabric.h"
+#include "transports/os.h"
+#include "transports/shm/shm.h"
+#include "transports/udp/udp.h"
+
+#include <openssl/crypto.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+/* Brisk polls that have found something within BUSY_NS look at the descriptors only this often. */
+#define GLANCE_NS (25 * RMC_US)
+#define BUSY_NS RMC_MS
+
+typedef struct system {
+    rmc_platform_t platform;
+    rmc_poller_t poller;
+    rmc_arena_t arena;
+    rmc_watch_t alarm;
+    rmc_watch_t signal;
+    _Atomic bool raised;
+    rmc_shm_t *shm;
+    rmc_udp_t *udp;
+    rmc_transport_t *fabric;
+    const rmc_engine_t *engine;
+    uint64_t busy_until_ns;
+    uint64_t descriptors_polled_ns;
+    bool passed_over; /* the last poll did not look at the descriptors */
+} system_t;
+
+static system_t *system_of(rmc_platform_t *platform)
+{
+    return RMC_OWNER(platform, system_t, platform);
+}
+
+static uint64_t now_ns(rmc_platform_t *platform)
+{
+    (void)platform;
+    return rmc_clock_ns(CLOCK_MONOTONIC);
+}
+
+static int add(rmc_engine_t *engine, rmc_transport_t *transport, rmc_error_t *error)
+{
+    int rc = rmc_engine_add_transport(engine, transport);
+    return rc == 0 ? 0 : rmc_fail_errno(error, "cannot start the %s transport", transport->name);
+}
+
+static int start_network(system_t *system, rmc_engine_t *engine, const rmc_config_t *config,
+                         rmc_error_t *error)
+{
+    rmc_udp_opts_t udp_opts = {
+        .site = {&config->udp, config->job, config->hosts, config->host_count},
+        .poller = &system->poller,
+        /* Nodes of this host that use another folder are met over the network. */
+        .with_shm = (config->transports & RMC_USE_SHM) && config->shm.path == NULL,
+    };
+    rmc_udp_t *udp;
+
+    /* Peers are always found, and watched, over UDP. */
+    int rc = rmc_udp_create(&udp_opts, &udp, error);
+    if (rc != 0)
+        return rc;
+    snprintf(system->platform.network, sizeof system->platform.network,
+             "using interface %s, address %s, port %u", udp->site.interface,
+             rmc_address_print(&udp->site.address, (char[INET6_ADDRSTRLEN]){0}), udp->shared_port);
+    system->udp = udp;
+    udp->transport.control_only = !(config->transports & RMC_USE_UDP);
+    rc = add(engine, &udp->transport, error);
+    if (rc != 0 || !(config->transports & RMC_USE_FABRIC))
+        return rc;
+
+    rmc_fabric_opts_t fabric_opts = {
+        .settings = &config->fabric,
+        .poller = &system->poller,
+        .id = engine->id,
+        .interface = udp->site.interface,
+        .address = udp->site.address,
+    };
+    rmc_error_t why;
+    rc = rmc_fabric_create(&fabric_opts, &system->fabric, &why);
+    if (rc == 0)
+        return add(engine, system->fabric, error);
+    if (udp->transport.control_only)
+        return rmc_fail(error, rc, "%s", why.text);
+    rmc_engine_raise_text(engine, &(rmc_event_t){.kind = RMC_EVENT_NETWORK, .status = RMC_ESYSTEM},
+                          "the fabric cannot be used, so data goes over udp: %s", why.text);
+    return 0;
+}
+
+static int start(rmc_platform_t *platform, rmc_engine_t *engine, const rmc_config_t *config,
+                 rmc_error_t *error)
+{
+    system_t *system = system_of(platform);
+    rmc_shm_opts_t shm_opts = {
+        .poller = &system->poller,
+        .arena = &system->arena,
+        .settings = &config->shm,
+        .job = config->job,
+        .rank = config->rank,
+        .observer = config->observer,
+        .meets_neighbours = config->transports & RMC_USE_SHM,
+    };
+
+    int rc = rmc_shm_create(&shm_opts, &system->shm, error);
+    if (rc != 0)
+        return rc;
+    system->engine = engine;
+    platform->wake_flag = &system->shm->door->knocked;
+    rc = add(engine, &system->shm->transport, error);
+    if (rc != 0 || !(config->transports & (RMC_USE_UDP | RMC_USE_FABRIC)))
+        return rc;
+    return start_network(system, engine, config, error);
+}
+
+/* Returns whether the descriptor covers everything again. */
+static bool watch_all(system_t *system)
+{
+    system->busy_until_ns = 0;
+    system->platform.unwatched = system->udp != NULL && !rmc_udp_watch_all(system->udp);
+    return !system->platform.unwatched;
+}
+
+static bool poll_descriptors(system_t *system, bool active_only)
+{
+    uint64_t now_ns = system->engine->now_ns;
+    bool found = system->fabric != NULL ? system->fabric->ops->progress(system->fabric, now_ns)
+                                        : system->udp == NULL && *system->platform.wake_flag != 0;
+
+    if (!active_only) {
+        watch_all(system);
+    } else if (system->udp != NULL) {
+        found |= rmc_udp_poll(system->udp, now_ns);
+        system->platform.unwatched = system->udp->unwatched > 0;
+        system->busy_until_ns = found ? now_ns + BUSY_NS : system->busy_until_ns;
+    }
+    if (now_ns < system->busy_until_ns && now_ns < system->descriptors_polled_ns + GLANCE_NS)
+        return found;
+
+    /* What was found goes to the program first; the descriptors get the next turn. */
+    system->passed_over = found && !system->passed_over;
+    if (system->passed_over)
+        return true;
+    system->descriptors_polled_ns = now_ns;
+    return rmc_poller_run(&system->poller) || found;
+}
+
+static bool poll_once(rmc_platform_t *platform, rmc_poll_t how)
+{
+    system_t *system = system_of(platform);
+    bool more = how != RMC_POLL_MEMORY && poll_descriptors(system, how == RMC_POLL_ACTIVE);
+
+    rmc_shm_answer(system->shm);
+    return more;
+}
+
+static void wait_until(rmc_platform_t *platform, uint64_t until_ns)
+{
+    struct timespec left = rmc_ns_timespec(rmc_excess(until_ns, now_ns(platform)));
+    struct pollfd watched = {.fd = platform->fd, .events = POLLIN};
+
+    ppoll(&watched, 1, until_ns == RMC_NEVER ? NULL : &left, NULL);
+}
+
+/* An alarm that turns out early costs one wake-up; putting it off would cost a call each time. */
+static void set_alarm(rmc_platform_t *platform, uint64_t at_ns)
+{
+    if (at_ns >= platform->alarm_ns)
+        return;
+    struct itimerspec setting = {.it_value = rmc_ns_timespec(rmc_max(at_ns, 1))};
+    timerfd_settime(system_of(platform)->alarm.fd, TFD_TIMER_ABSTIME, &setting, NULL);
+    platform->alarm_ns = at_ns;
+}
+
+static bool prepare_wait(rmc_platform_t *platform)
+{
+    system_t *system = system_of(platform);
+    rmc_door_t *door = system->shm->door;
+
+    if (!watch_all(system))
+        return false;
+    if (system->fabric != NULL) {
+        uint64_t due_ns = system->fabric->ops->arm(system->fabric, now_ns(platform));
+        if (due_ns == 0)
+            return false;
+        set_alarm(platform, due_ns);
+    }
+    atomic_store(&door->asleep, 1);
+    return atomic_load(&door->knocked) == 0;
+}
+
+static void on_alarm(rmc_watch_t *watch, uint32_t events)
+{
+    uint64_t count;
+
+    (void)events;
+    if (read(watch->fd, &count, sizeof count) > 0)
+        RMC_OWNER(watch, system_t, alarm)->platform.alarm_ns = RMC_NEVER;
+}
+
+static void set_signal(rmc_platform_t *platform, bool raised)
+{
+    system_t *system = system_of(platform);
+    eventfd_t count;
+
+    if (system->raised == raised || atomic_exchange(&system->raised, raised) == raised)
+        return;
+    if (raised)
+        eventfd_write(system->signal.fd, 1);
+    else
+        eventfd_read(system->signal.fd, &count);
+}
+
+static void destroy(rmc_platform_t *platform)
+{
+    system_t *system = system_of(platform);
+
+    rmc_poller_close(&system->poller, &system->alarm);
+    rmc_poller_close(&system->poller, &system->signal);
+    rmc_poller_fini(&system->poller);
+    rmc_arena_fini(&system->arena);
+    free(system);
+}
+
+static const rmc_platform_ops_t ops = {
+    .now_ns = now_ns,
+    .start = start,
+    .poll = poll_once,
+    .prepare_wait = prepare_wait,
+    .wait = wait_until,
+    .set_alarm = set_alarm,
+    .set_signal = set_signal,
+    .destroy = destroy,
+};
+
+static int open_parts(system_t *system)
+{
+    rmc_platform_t *platform = &system->platform;
+
+    if (rmc_poller_init(&system->poller) != 0 || rmc_arena_init(&system->arena) != 0 ||
+        getentropy(&platform->incarnation, sizeof platform->incarnation) != 0 ||
+        getentropy(&platform->seed, sizeof platform->seed) != 0)
+        return -1;
+    platform->fd = system->poller.fd;
+    system->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    if (rmc_poller_add(&system->poller, &system->alarm) != 0)
+        return -1;
+    system->signal.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    return rmc_poller_add(&system->poller, &system->signal);
+}
+
+int rmc_system_create(rmc_platform_t **out, rmc_error_t *error)
+{
+    /* libcrypto would free itself at exit, under the standby thread and before an exit handler that
+     * closes the node. Its first user decides that (OPENSSL_init_crypto(3)). */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+
+    system_t *system = malloc(sizeof *system);
+    if (system == NULL)
+        return rmc_fail(error, RMC_ENOMEM, "out of memory");
+
+    *system = (system_t){
+        .platform = {.ops = &ops, .memory = &system->arena.memory, .alarm_ns = RMC_NEVER},
+        .arena.fd = -1,
+        .alarm = {-1, on_alarm},
+        .signal = {-1, NULL},
+    };
+    if (open_parts(system) != 0) {
+        int rc = rmc_fail_errno(error, "cannot set up a node");
+        destroy(&system->platform);
+        return rc;
+    }
+    *out = &system->platform;
+    return 0;
+}
