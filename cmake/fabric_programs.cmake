@@ -22,18 +22,23 @@ target_include_directories(test_support PUBLIC ${RMC_LIBFABRIC_INCLUDE_DIRS})
 target_link_options(test_support INTERFACE
     LINKER:--export-dynamic-symbol=fi_getinfo,--export-dynamic-symbol=fi_fabric)
 
-# The suites once more, on a provider that is made strict and faulty. One build is enough for the
-# transports' suite, and tests/fabric/matrix.sh has the other providers.
-function(rmc_add_shim_test name filter)
-    add_test(NAME ${name}_shim COMMAND bash ${PROJECT_SOURCE_DIR}/cmake/run_criterion.sh
-             $<TARGET_FILE:test_${name}> --jobs 4 --filter ${filter})
-    set_tests_properties(${name}_shim PROPERTIES TIMEOUT 300
-        ENVIRONMENT RMC_TEST_FABRIC=strict,again,errors FAIL_REGULAR_EXPRESSION ": runtime error: ")
+target_link_options(test_fabric PRIVATE
+    LINKER:--export-dynamic-symbol=ibv_modify_qp,--export-dynamic-symbol=ibv_destroy_qp)
+
+# The suites once more, under the shim's modes. One build is enough for some of them,
+# and tests/fabric/matrix.sh has the other providers.
+function(rmc_add_shim_test name program filter words)
+    add_test(NAME ${name} COMMAND bash ${PROJECT_SOURCE_DIR}/cmake/run_criterion.sh
+             $<TARGET_FILE:test_${program}> --jobs 4 --filter ${filter})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 300
+        ENVIRONMENT RMC_TEST_FABRIC=${words} FAIL_REGULAR_EXPRESSION ": runtime error: ")
 endfunction()
 
-rmc_add_shim_test(fabric "*")
+rmc_add_shim_test(fabric_shim fabric "@(connections|memory|peers|transfers)/*" strict,again,errors)
+rmc_add_shim_test(fabric_efa fabric "@(memory|peers|reachability|transfers)/*" efa,again,errors)
 if(NOT RMC_SANITIZE)
-    rmc_add_shim_test(transports "*/*_fabric")
+    rmc_add_shim_test(fabric_verbs fabric "@(memory|transfers)/*" verbs)
+    rmc_add_shim_test(transports_shim transports "*/*_fabric" strict,again,errors)
     add_test(NAME package_fabric
              COMMAND sh ${PROJECT_SOURCE_DIR}/tests/lab/isolate.sh
                      bash ${PROJECT_SOURCE_DIR}/tests/fabric/install.sh

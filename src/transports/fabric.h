@@ -19,14 +19,15 @@ typedef struct rmc_fabric_opts {
     rmc_address_t address; /* and its IP address there */
 } rmc_fabric_opts_t;
 
-/* Loads the plug-in and opens an endpoint. */
+/* Loads the plug-in and opens the best provider that works. */
 int rmc_fabric_create(const rmc_fabric_opts_t *opts, rmc_transport_t **out, rmc_error_t *error);
 
 /* The library's names are hidden, so it hands the plug-in the calls that it needs. */
 typedef struct rmc_fabric_library {
     void (*on_packet)(rmc_port_t *port, const rmc_envelope_t *envelope, const uint8_t *bytes,
                       size_t size);
-    void (*on_failure)(rmc_port_t *port, const char *cause);
+    void (*on_unreachable)(rmc_port_t *port, const rmc_address_t *address, const char *cause);
+    void (*on_reachable)(rmc_port_t *port, const rmc_address_t *address);
     int (*poller_add)(rmc_poller_t *poller, rmc_watch_t *watch);
     void (*poller_close)(rmc_poller_t *poller, rmc_watch_t *watch);
 } rmc_fabric_library_t;

@@ -16,7 +16,8 @@
 
 static const rmc_fabric_library_t library = {
     .on_packet = rmc_port_on_packet,
-    .on_failure = rmc_port_on_failure,
+    .on_unreachable = rmc_port_on_unreachable,
+    .on_reachable = rmc_port_on_reachable,
     .poller_add = rmc_poller_add,
     .poller_close = rmc_poller_close,
 };

@@ -1,6 +1,5 @@
 #include "fabric/rig.h"
 
-#include "fabric/shim/shim.h"
 #include "transports/os.h"
 #include "transports/udp/address.h"
 
@@ -10,6 +9,9 @@
 #include <stdlib.h>
 
 side_t sides[RIG_SIDES];
+unsigned rig_completed;
+
+#define FIRST_ID 1000U
 
 typedef struct label {
     uint32_t number;
@@ -32,53 +34,72 @@ static void on_packet(rmc_port_t *port, const rmc_envelope_t *envelope, const ui
 
     uint32_t *next = &side->next[label.from][label.lane];
     side->out_of_order += label.number != *next;
+    side->gaps += label.number > *next;
     *next = (uint32_t)rmc_max(*next, label.number + 1);
     side->received++;
 }
 
-static void on_failure(rmc_port_t *port, const char *cause)
+static bool *unreachable(side_t *side, const rmc_address_t *address)
 {
-    (void)port;
-    cr_assert_fail("%s", cause);
+    uint64_t id;
+
+    memcpy(&id, address->host, sizeof id);
+    return &side->unreachable[id - FIRST_ID];
 }
 
-static const rmc_fabric_library_t library = {on_packet, on_failure, rmc_poller_add,
-                                             rmc_poller_close};
-
-static void forbid_errors(void)
+static void on_unreachable(rmc_port_t *port, const rmc_address_t *address, const char *cause)
 {
-    char words[64];
+    side_t *side = (side_t *)port;
 
-    snprintf(words, sizeof words, "%s %s %s", shim_has("basic") ? "basic" : "",
-             shim_has("strict") ? "strict" : "", shim_has("again") ? "again" : "");
-    setenv("RMC_TEST_FABRIC", words, 1);
+    *unreachable(side, address) = true;
+    side->reports++;
+    snprintf(side->cause, sizeof side->cause, "%s", cause);
 }
 
-void rig_open(int count, bool lossy)
+static void on_reachable(rmc_port_t *port, const rmc_address_t *address)
 {
+    cr_assert(*unreachable((side_t *)port, address), "a peer is reachable twice");
+    *unreachable((side_t *)port, address) = false;
+}
+
+static const rmc_fabric_library_t library = {on_packet, on_unreachable, on_reachable,
+                                             rmc_poller_add, rmc_poller_close};
+
+int rig_create(int index, const char *provider, rmc_error_t *error)
+{
+    side_t *side = &sides[index];
+    rmc_fabric_settings_t settings = {(char *)provider};
+    rmc_fabric_opts_t opts = {&settings, &side->poller, FIRST_ID + index, "lo", {{0}, 0, 0}};
+
     /* The library's loader would undo these handlers. */
     setenv("IPATH_NO_BACKTRACE", "1", 1);
     void *handle = dlopen(RMC_BINARY_DIR "/librmcast-fabric.so.0", RTLD_NOW | RTLD_NODELETE);
     cr_assert_not_null(handle, "%s", dlerror());
     const rmc_fabric_plugin_t *plugin = dlsym(handle, RMC_FABRIC_ENTRY);
-
-    if (!lossy)
-        forbid_errors();
-    for (int i = 0; i < count; i++) {
-        side_t *side = &sides[i];
-        rmc_fabric_settings_t settings = {0};
-        rmc_fabric_opts_t opts = {
-            &settings, &side->poller, side->id = 1000U + i, "lo", {{0}, 0, 0}};
-        rmc_error_t error;
-
-        cr_assert(rmc_address_parse("127.0.0.1", &opts.address));
-        cr_assert_eq(rmc_poller_init(&side->poller), 0);
-        cr_assert_eq(plugin->create(&library, &opts, &side->transport, &error), 0, "%s",
-                     error.text);
-        side->transport->port = (rmc_port_t *)side;
-        side->fabric = rmc_fabric_of(side->transport);
-    }
     dlclose(handle);
+
+    *side = (side_t){.id = opts.id};
+    cr_assert(rmc_address_parse("127.0.0.1", &opts.address));
+    cr_assert_eq(rmc_poller_init(&side->poller), 0);
+    int rc = plugin->create(&library, &opts, &side->transport, error);
+    if (rc != 0) {
+        rmc_poller_fini(&side->poller);
+        return rc;
+    }
+    side->transport->port = (rmc_port_t *)side;
+    side->fabric = rmc_fabric_of(side->transport);
+    return 0;
+}
+
+void rig_open(int count, bool lossy)
+{
+    rmc_error_t error;
+
+    for (int i = 0; i < count; i++) {
+        cr_assert_eq(rig_create(i, shim_has("psm3") ? "psm3" : NULL, &error), 0, "%s", error.text);
+        cr_assert_null(sides[i].transport->notice, "%s", sides[i].transport->notice);
+        rig_shim(i)->errors &= lossy;
+    }
 }
 
 void rig_destroy(int side)
@@ -109,7 +130,7 @@ rmc_address_t rig_locate(int from, int to)
 
 void rig_disconnect(int from, int to)
 {
-    rmc_address_t address = rmc_endpoint_address(sides[to].id);
+    rmc_address_t address = rmc_fabric_peer_address(sides[to].id);
     sides[from].transport->ops->disconnect(sides[from].transport, &address);
 }
 
@@ -126,7 +147,7 @@ void rig_send(int from, int to, rmc_lane_t lane, size_t size)
 {
     static uint8_t bytes[RMC_MESSAGE_MAX];
     label_t label = {sides[from].sent[to][lane]++, (uint8_t)from, (uint8_t)lane};
-    rmc_address_t address = rmc_endpoint_address(sides[to].id);
+    rmc_address_t address = rmc_fabric_peer_address(sides[to].id);
     rmc_parcel_t parcel = {&address, 0, lane, bytes, size, size};
 
     for (size_t i = 0; i < size; i++)
@@ -134,6 +155,84 @@ void rig_send(int from, int to, rmc_lane_t lane, size_t size)
     memcpy(bytes, &label, sizeof label);
     if (sides[from].transport->ops->send(sides[from].transport, &parcel) != size)
         cr_assert_fail("send left some of a parcel");
+}
+
+void rig_exchange(int a, int b)
+{
+    rig_send(a, b, RMC_LANE_DATA, 100);
+    rig_send(b, a, RMC_LANE_DATA, 100);
+    RIG_UNTIL(sides[b].next[a][RMC_LANE_DATA] == sides[a].sent[b][RMC_LANE_DATA] &&
+              sides[a].next[b][RMC_LANE_DATA] == sides[b].sent[a][RMC_LANE_DATA]);
+}
+
+rmc_fabric_peer_t *rig_peer(int from, int to)
+{
+    return rmc_map_get(&sides[from].fabric->peers, sides[to].id);
+}
+
+shim_t *rig_shim(int side)
+{
+    return shim_of_fabric(sides[side].fabric->device.fabric);
+}
+
+bool rig_has_connections(void)
+{
+    return rmc_device_has_connections(&sides[0].fabric->device);
+}
+
+bool rig_is_real_verbs(void)
+{
+    return strcmp(sides[0].transport->device, "verbs") == 0 && rig_shim(0)->model == SHIM_REAL;
+}
+
+size_t rig_count_slabs(int side)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < RMC_POOL_COUNT; i++)
+        count += sides[side].fabric->pools[i].slab_count;
+    return count;
+}
+
+int rig_expose(int side, void *bytes, size_t size, unsigned rights, rmc_exposure_t **exposure,
+               rmc_remote_t *remote)
+{
+    rmc_transport_t *transport = sides[side].transport;
+    return transport->pull->expose(transport, bytes, size, rights, exposure, remote);
+}
+
+void rig_revoke(int side, rmc_exposure_t *exposure)
+{
+    sides[side].transport->pull->revoke(sides[side].transport, exposure);
+}
+
+static void on_done(rmc_transfer_t *transfer, int status)
+{
+    rig_access_t *access = RMC_OWNER(transfer, rig_access_t, transfer);
+
+    cr_assert_eq(access->place, 0, "done ran twice");
+    access->status = status;
+    access->place = ++rig_completed;
+}
+
+void rig_start(rig_access_t *access, int to, rmc_transfer_t transfer)
+{
+    rmc_transport_t *transport = sides[0].transport;
+    rmc_address_t peer = rmc_fabric_peer_address(sides[to].id);
+
+    *access = (rig_access_t){.transfer = transfer};
+    access->transfer.done = on_done;
+    cr_assert_eq(transport->pull->transfer(transport, &peer, &access->transfer), 0);
+    cr_assert_eq(access->place, 0, "done ran inside the call");
+}
+
+int rig_transfer(int to, rmc_transfer_t transfer)
+{
+    rig_access_t access;
+
+    rig_start(&access, to, transfer);
+    RIG_UNTIL(access.place != 0);
+    return access.status;
 }
 
 uint64_t rig_now_ns(void)

@@ -4,15 +4,8 @@
 
 #define SIZE (3 * RMC_MIB)
 
-typedef struct errand {
-    rmc_transfer_t transfer;
-    int status;
-    unsigned place; /* in the order of completion, from 1 */
-} errand_t;
-
 static uint8_t near[SIZE];
 static uint8_t far[SIZE];
-static unsigned completed;
 
 TestSuite(transfers, .fini = rig_close, .timeout = 60);
 
@@ -22,45 +15,35 @@ static void fill(uint8_t *bytes, uint64_t seed)
         memcpy(bytes + i, &(uint64_t){rmc_random(&seed)}, sizeof seed);
 }
 
-static void on_done(rmc_transfer_t *transfer, int status)
-{
-    errand_t *errand = RMC_OWNER(transfer, errand_t, transfer);
-
-    cr_assert_eq(errand->place, 0, "done ran twice");
-    errand->status = status;
-    errand->place = ++completed;
-}
-
+/* With every right, on a provider that cannot hold peers to fewer. */
 static rmc_exposure_t *expose(int side, uint8_t *bytes, unsigned rights, rmc_remote_t *remote)
 {
-    rmc_transport_t *transport = sides[side].transport;
     rmc_exposure_t *exposure;
 
-    cr_assert_eq(transport->pull->expose(transport, bytes, SIZE, rights, &exposure, remote), 0);
+    if (rig_expose(side, bytes, SIZE, rights, &exposure, remote) == 0)
+        return exposure;
+    cr_assert_neq(rig_shim(side)->model, SHIM_REAL);
+    cr_assert_eq(rig_expose(side, bytes, SIZE, RMC_PEERS_READ | RMC_PEERS_WRITE, &exposure, remote),
+                 0);
     return exposure;
 }
 
-/* From side 0, at the same offset on both sides. */
-static void start(errand_t *errand, int to, rmc_transfer_t transfer, size_t offset)
+/* At the same offset on both sides. */
+static rmc_transfer_t at_offset(rmc_transfer_t transfer, size_t offset)
 {
-    rmc_address_t peer = rmc_endpoint_address(sides[to].id);
+    transfer.bytes = near + offset;
+    transfer.remote.address += offset;
+    return transfer;
+}
 
-    *errand = (errand_t){.transfer = transfer};
-    errand->transfer.bytes = near + offset;
-    errand->transfer.remote.address += offset;
-    errand->transfer.done = on_done;
-    cr_assert_eq(sides[0].transport->pull->transfer(sides[0].transport, &peer, &errand->transfer),
-                 0);
-    cr_assert_eq(errand->place, 0, "done ran inside the call");
+static void start(rig_access_t *access, int to, rmc_transfer_t transfer, size_t offset)
+{
+    rig_start(access, to, at_offset(transfer, offset));
 }
 
 static int run(int to, rmc_transfer_t transfer, size_t offset)
 {
-    errand_t errand;
-
-    start(&errand, to, transfer, offset);
-    RIG_UNTIL(errand.place != 0);
-    return errand.status;
+    return rig_transfer(to, at_offset(transfer, offset));
 }
 
 Test(transfers, reads_and_writes_of_every_size_move_their_bytes_and_no_others)
@@ -89,138 +72,157 @@ Test(transfers, reads_and_writes_of_every_size_move_their_bytes_and_no_others)
 Test(transfers, an_ordered_one_ends_after_all_before_it)
 {
     enum { COUNT = 600, PIECE = SIZE / COUNT, EVERY = 50 };
-    static errand_t errands[COUNT];
+    static rig_access_t accesses[COUNT];
     rmc_remote_t remote;
 
     rig_open_linked(2, true);
     expose(1, far, RMC_PEERS_READ | RMC_PEERS_WRITE, &remote);
     fill(near, 1);
     for (size_t i = 0; i < COUNT; i++)
-        start(&errands[i], 1,
+        start(&accesses[i], 1,
               (rmc_transfer_t){
                   .write = i & 1, .ordered = i % EVERY == 0, .size = PIECE, .remote = remote},
               i * PIECE);
-    RIG_UNTIL(completed == COUNT);
+    RIG_UNTIL(rig_completed == COUNT);
 
     for (size_t i = 0; i < COUNT; i++) {
-        cr_assert_eq(errands[i].status, 0);
+        cr_assert_eq(accesses[i].status, 0);
         for (size_t earlier = 0; i % EVERY == 0 && earlier < i; earlier++)
-            cr_assert_lt(errands[earlier].place, errands[i].place);
+            cr_assert_lt(accesses[earlier].place, accesses[i].place);
     }
     cr_assert(memcmp(near, far, (size_t)COUNT * PIECE) == 0);
 }
 
 Test(transfers, a_refused_one_fails_alone)
 {
-    errand_t errands[4];
+    rig_access_t accesses[4];
     rmc_remote_t readable;
     rmc_remote_t revoked;
 
     rig_open_linked(2, false);
-    expose(1, far, RMC_PEERS_READ, &readable);
-    sides[1].transport->pull->revoke(sides[1].transport, expose(1, far, RMC_PEERS_READ, &revoked));
+    bool read_only = !(expose(1, far, RMC_PEERS_READ, &readable)->remote_access & FI_REMOTE_WRITE);
+    rig_revoke(1, expose(1, far, RMC_PEERS_READ, &revoked));
     fill(far, 1);
-    start(&errands[0], 1, (rmc_transfer_t){.size = 4096, .remote = revoked}, 0);
-    start(&errands[1], 1, (rmc_transfer_t){.size = 4096, .remote = readable}, 4096);
-    start(&errands[2], 1, (rmc_transfer_t){.write = true, .size = 4096, .remote = readable}, 8192);
-    start(&errands[3], 1, (rmc_transfer_t){.size = 4096, .remote = readable}, 12288);
-    RIG_UNTIL(completed == 4);
+    start(&accesses[0], 1, (rmc_transfer_t){.size = 4096, .remote = revoked}, 0);
+    start(&accesses[1], 1, (rmc_transfer_t){.size = 4096, .remote = readable}, 4096);
+    start(&accesses[2], 1,
+          (rmc_transfer_t){.write = true, .size = 4096, .remote = read_only ? readable : revoked},
+          8192);
+    start(&accesses[3], 1, (rmc_transfer_t){.size = 4096, .remote = readable}, 12288);
+    RIG_UNTIL(rig_completed == 4);
 
     for (size_t i = 0; i < 4; i++) {
-        cr_assert_eq(errands[i].status, i % 2 == 0 ? RMC_ESYSTEM : 0, "transfer %zu", i);
+        cr_assert_eq(accesses[i].status, i % 2 == 0 ? RMC_ESYSTEM : 0, "transfer %zu", i);
         cr_assert_eq(memcmp(near + i * 4096, far + i * 4096, 4096) == 0, i % 2 == 1);
     }
 }
 
-static void start_many_at_stopped_peer(errand_t *errands, size_t count)
+static void start_many_at_stopped_peer(rig_access_t *accesses, size_t count)
 {
     rmc_remote_t remote;
 
     expose(1, far, RMC_PEERS_READ, &remote);
     cr_assert_eq(run(1, (rmc_transfer_t){.size = 8, .remote = remote}, 0), 0);
-    completed = 0;
+    rig_completed = 0;
     fill(far, 1);
     sides[1].stopped = true;
     for (size_t i = 0; i < count; i++)
-        start(&errands[i], 1, (rmc_transfer_t){.size = SIZE, .remote = remote}, 0);
+        start(&accesses[i], 1, (rmc_transfer_t){.size = SIZE, .remote = remote}, 0);
 }
 
 Test(transfers, memory_is_left_alone_once_a_stopped_peer_is_given_up)
 {
-    errand_t errands[40];
+    rig_access_t accesses[40];
 
     rig_open_linked(3, false);
     rig_send(2, 0, RMC_LANE_DATA, 8);
     RIG_UNTIL(sides[0].received == 1);
-    start_many_at_stopped_peer(errands, RMC_COUNT(errands));
+    uint64_t generation = rig_peer(0, 2)->connection.generation;
+    start_many_at_stopped_peer(accesses, RMC_COUNT(accesses));
     rig_disconnect(0, 1);
 
-    /* Hardware, which the strict shim plays, ends a transfer by itself. */
-    sides[1].stopped = rmc_device_can_resume(&sides[0].fabric->device);
-    RIG_UNTIL(completed == RMC_COUNT(errands));
-    cr_assert_eq(errands[RMC_COUNT(errands) - 1].status, RMC_EPEER);
+    /* Without a connection to close, a transfer has to end by itself. */
+    sides[1].stopped = rig_has_connections();
+    RIG_UNTIL(rig_completed == RMC_COUNT(accesses));
+    cr_assert_eq(accesses[RMC_COUNT(accesses) - 1].status, RMC_EPEER);
     memset(near, 0, SIZE);
     sides[1].stopped = false;
 
-    /* The third side is reached as before, though what was in flight may be lost. */
-    for (int tries = 0; sides[0].received < 2 || sides[2].received < 1; tries++) {
-        cr_assert_lt(tries, 200);
-        rig_send(2, 0, RMC_LANE_DATA, 8);
-        rig_send(0, 2, RMC_LANE_DATA, 8);
-        rig_run_for(50 * RMC_MS);
-    }
+    rig_exchange(0, 2);
+    rig_run_for(50 * RMC_MS);
+    cr_assert_eq(rig_peer(0, 2)->connection.generation, generation);
     cr_assert(near[0] == 0 && memcmp(near, near + 1, SIZE - 1) == 0);
     RIG_UNTIL(rmc_list_empty(&sides[0].fabric->closing));
 }
 
-Test(transfers, a_writer_that_was_given_up_cannot_finish_after_a_revoke)
+static void revoke_during_writes(bool writer_failed)
 {
-    errand_t errands[8];
+    static rig_access_t accesses[8];
     rmc_remote_t remote;
 
     rig_open_linked(2, false);
+    /* A card checks the key of every packet, which a model on top of TCP cannot imitate. */
+    if (rig_shim(0)->model != SHIM_REAL)
+        return;
     rmc_exposure_t *exposure = expose(1, far, RMC_PEERS_WRITE, &remote);
-    cr_assert_eq(run(1, (rmc_transfer_t){.write = true, .size = 8, .remote = remote}, 0), 0);
     memset(near, 1, SIZE);
-    for (size_t i = 0; i < RMC_COUNT(errands); i++)
-        start(&errands[i], 1, (rmc_transfer_t){.write = true, .size = SIZE, .remote = remote}, 0);
+    for (size_t i = 0; i < RMC_COUNT(accesses); i++)
+        start(&accesses[i], 1, (rmc_transfer_t){.write = true, .size = SIZE, .remote = remote}, 0);
     RIG_UNTIL(far[0] == 1);
     sides[0].stopped = true;
     rig_run_for(50 * RMC_MS);
 
-    rig_disconnect(1, 0);
-    sides[1].transport->pull->revoke(sides[1].transport, exposure);
-    /* Hardware, which the strict shim plays, checks the key of every packet. */
-    if (!rmc_device_can_resume(&sides[1].fabric->device))
-        rig_destroy(1);
+    if (writer_failed)
+        rig_disconnect(1, 0);
+    rig_revoke(1, exposure);
     memset(far, 0, SIZE);
     sides[0].stopped = false;
-    rig_run_for(200 * RMC_MS);
+    RIG_UNTIL(rig_completed == RMC_COUNT(accesses));
     cr_assert(memchr(far, 1, SIZE) == NULL);
-    rig_destroy(0);
+    if (!writer_failed)
+        rig_exchange(0, 1);
+}
+
+Test(transfers, a_write_that_is_halfway_ends_at_a_revoke)
+{
+    revoke_during_writes(false);
+}
+
+Test(transfers, a_failed_peer_cannot_finish_a_write_after_a_revoke)
+{
+    revoke_during_writes(true);
+}
+
+/* A card serves reads while its program is stopped, so there the first may have succeeded. */
+static void expect_status(const rig_access_t *accesses, size_t count, int status, bool on_card)
+{
+    for (size_t i = 0; i < count; i++) {
+        bool may_succeed = on_card && i < count / 2;
+        cr_assert(accesses[i].status == status || (may_succeed && accesses[i].status == 0),
+                  "transfer %zu: %d", i, accesses[i].status);
+    }
 }
 
 Test(transfers, all_end_when_the_peer_dies)
 {
-    errand_t errands[40];
+    rig_access_t accesses[40];
 
     rig_open_linked(2, false);
-    start_many_at_stopped_peer(errands, RMC_COUNT(errands));
+    start_many_at_stopped_peer(accesses, RMC_COUNT(accesses));
     rig_destroy(1);
     rig_disconnect(0, 1);
-    RIG_UNTIL(completed == RMC_COUNT(errands));
-    for (size_t i = 0; i < RMC_COUNT(errands); i++)
-        cr_assert_eq(errands[i].status, RMC_EPEER);
+    RIG_UNTIL(rig_completed == RMC_COUNT(accesses));
+    expect_status(accesses, RMC_COUNT(accesses), RMC_EPEER, rig_is_real_verbs());
 }
 
 Test(transfers, all_end_when_the_transport_does)
 {
-    errand_t errands[40];
+    rig_access_t accesses[40];
 
     rig_open_linked(2, false);
-    start_many_at_stopped_peer(errands, RMC_COUNT(errands));
+    start_many_at_stopped_peer(accesses, RMC_COUNT(accesses));
+    bool on_card = rig_is_real_verbs();
     rig_destroy(0);
-    cr_assert_eq(completed, RMC_COUNT(errands));
-    for (size_t i = 0; i < RMC_COUNT(errands); i++)
-        cr_assert_eq(errands[i].status, RMC_ECLOSED);
+    cr_assert_eq(rig_completed, RMC_COUNT(accesses));
+    expect_status(accesses, RMC_COUNT(accesses), RMC_ECLOSED, on_card);
 }

@@ -8,15 +8,15 @@
 
 #include "core/wire/codec.h"
 
-/* A message is a header and any number of packets, each behind its 16-bit length. The size is the
- * most that ofi_rxm sends in one piece. */
+/* A message is a header and any number of packets, each behind its 16-bit length. */
 #define RMC_MESSAGE_MAX 16384U
 #define RMC_HEADER_SIZE 34U
 #define RMC_LENGTH_SIZE 2U
 
 enum {
-    RMC_HEADER_ASK = 0x01, /* answer at once */
-    RMC_HEADER_BYE = 0x02, /* the sender has disconnected */
+    RMC_HEADER_ASK = 0x01,    /* answer at once */
+    RMC_HEADER_BYE = 0x02,    /* the sender has disconnected */
+    RMC_HEADER_WRITES = 0x04, /* the sender may write to memory over this connection */
 };
 
 typedef struct rmc_header {
@@ -38,16 +38,16 @@ static inline void rmc_codec_header(rmc_codec_t *codec, rmc_header_t *header)
     rmc_codec_u8(codec, &header->flags);
 }
 
-/* Bare headers may use the whole window, control packets all but the first of these, and data all
- * but the second. Credit goes back unasked once half a window is owed, so at most two such headers,
- * and one that asks, are ever under way. */
-#define RMC_RESERVE_BARE 3U
+/* Messages without packets may use the whole window, control packets all but the first of these,
+ * and data all but the second. Credit goes back unasked once half a window is owed, so at most two
+ * such empty messages, and one that asks, are ever under way. */
+#define RMC_RESERVE_EMPTY 3U
 #define RMC_RESERVE_CONTROL 6U
-#define RMC_WINDOW_MIN (2 * RMC_RESERVE_CONTROL)
 
 typedef struct rmc_credit {
-    uint64_t first; /* above every number that this node has used before */
+    uint64_t first; /* the first number since the connection was last opened */
     uint64_t next;
+    uint64_t acked; /* the highest number that the peer has seen */
     uint64_t limit; /* the first number that the peer has no buffer for */
 
     uint64_t seen;
@@ -65,7 +65,7 @@ static inline bool rmc_credit_is_owed(const rmc_credit_t *credit)
     return credit->seen - credit->told >= credit->window / 2U;
 }
 
-/* Whether the sender of `header` has heard from this endpoint, and not only from an earlier one. */
+/* Whether the sender of `header` has seen a message that was sent since `first`. */
 static inline bool rmc_credit_is_answer(const rmc_credit_t *credit, const rmc_header_t *header)
 {
     return header->seen >= credit->first && header->seen < credit->next;

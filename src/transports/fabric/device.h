@@ -1,4 +1,5 @@
-/* libfabric's objects: one endpoint for all peers, its completion queue, and registered memory. */
+/* libfabric's objects that all peers share: the domain, its queues, and the endpoint at which this
+ * node is reached. Calls that can fail return libfabric's negative error codes. */
 #ifndef RMC_TRANSPORTS_FABRIC_DEVICE_H
 #define RMC_TRANSPORTS_FABRIC_DEVICE_H
 
@@ -8,6 +9,19 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 
+/* Closes a libfabric object, if there is one, and clears the pointer if that worked. */
+#define RMC_FI_CLOSE(object)                                                                       \
+    do {                                                                                           \
+        if ((object) != NULL && fi_close(&(object)->fid) == 0)                                     \
+            (object) = NULL;                                                                       \
+    } while (0)
+
+/* The most that one connection's queues hold. */
+#define RMC_CONNECTION_TRANSMITS 64U
+#define RMC_CONNECTION_RECEIVES 40U
+
+#define RMC_CAUSE_MAX 200
+
 /* What fi_getname gives. The bytes past `size` are zero. */
 #define RMC_DEVICE_NAME_MAX (RMC_LOCATOR_MAX - 16)
 typedef struct rmc_device_name {
@@ -15,58 +29,69 @@ typedef struct rmc_device_name {
     uint8_t bytes[RMC_DEVICE_NAME_MAX + 1];
 } rmc_device_name_t;
 
+typedef enum rmc_wait_kind {
+    RMC_WAIT_COMPLETIONS,
+    RMC_WAIT_EVENTS,
+    RMC_WAIT_COUNT
+} rmc_wait_kind_t;
+
+/* How to sleep until a queue has entries. */
+typedef struct rmc_wait {
+    struct fid *queue;
+    struct fid_wait *set; /* with RMC_QUIRK_WAIT_SET */
+    int fd;               /* the provider's, or -1 */
+} rmc_wait_t;
+
 typedef struct rmc_device {
     const rmc_provider_t *provider;
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
-    struct fid_av *av;
-    struct fid_wait *wait_set; /* with RMC_QUIRK_WAIT_SET */
-    struct fid_cq *cq;         /* these two are NULL while it is halted */
+    struct fid_cq *cq;
+    struct fid_eq *eq;        /* NULL where the provider needs none */
+    struct fid_pep *listener; /* with FI_EP_MSG */
+    struct fid_av *av;        /* these two with FI_EP_RDM */
     struct fid_ep *ep;
-    int fd; /* the provider's, to sleep on, or -1 */
+    rmc_wait_t waits[RMC_WAIT_COUNT];
+    size_t max_transmits; /* posted to all peers together */
+    size_t max_receives;
     int mr_mode;
     rmc_device_name_t name;
     rmc_list_t exposures;
 } rmc_device_t;
 
-struct rmc_exposure {
-    rmc_list_t in_device;
-    struct fid_mr *mr; /* NULL where the provider needs none */
-    void *descriptor;
-    bool writable; /* by peers */
-    bool haunted;  /* a peer that is gone may be halfway through a write of it */
-};
-
-/* Whatever open returns, call close. It also revokes what is still exposed. */
-int rmc_device_open(rmc_device_t *device, const rmc_fabric_opts_t *opts, rmc_error_t *error);
+/* Takes over `info`. Whatever open returns, call stop and then close, which also deregisters what
+ * is left. After stop, the provider has let go of the buffers of the shared endpoint. */
+int rmc_device_open(rmc_device_t *device, const rmc_provider_t *provider, struct fi_info *info);
+void rmc_device_stop(rmc_device_t *device);
 void rmc_device_close(rmc_device_t *device);
 
-/* Once the first returns, the provider has let go of every buffer. The second, where it can be
- * used, returns whether the endpoint is back; if not, halt again. */
-void rmc_device_halt(rmc_device_t *device);
-bool rmc_device_resume(rmc_device_t *device);
+/* Opens an endpoint on the device's queues. Once `*ep` is set, the caller must close it, even on
+ * failure. */
+int rmc_device_open_endpoint(rmc_device_t *device, struct fi_info *info, void *context,
+                             struct fid_ep **ep);
 
-/* Whether `fd` will become readable as soon as there is work. */
-bool rmc_device_may_sleep(rmc_device_t *device);
+/* Whether the descriptor will become readable as soon as the queue has an entry. */
+bool rmc_device_may_sleep(rmc_device_t *device, rmc_wait_kind_t kind);
 
-static inline bool rmc_device_can_resume(const rmc_device_t *device)
+/* Writes "<provider> cannot <action>: <cause>; <cure>". */
+void rmc_device_explain(const rmc_device_t *device, const char *action, int error,
+                        char cause[RMC_CAUSE_MAX]);
+
+static inline bool rmc_device_has_quirk(const rmc_device_t *device, unsigned quirk)
 {
-    return device->provider->quirks & RMC_QUIRK_REOPEN && !(device->mr_mode & FI_MR_ENDPOINT);
+    return device->provider->quirks & quirk;
 }
 
+static inline bool rmc_device_has_connections(const rmc_device_t *device)
+{
+    return device->provider->endpoint_type == FI_EP_MSG;
+}
+
+/* Such a provider pins what is registered. */
 static inline bool rmc_device_needs_descriptors(const rmc_device_t *device)
 {
     return device->mr_mode & FI_MR_LOCAL;
 }
-
-/* `access` is libfabric's. `remote` may be NULL. */
-int rmc_device_register(rmc_device_t *device, void *bytes, size_t size, uint64_t access,
-                        rmc_exposure_t **out, rmc_remote_t *remote);
-/* Accepts NULL. */
-void rmc_device_deregister(rmc_exposure_t *exposure);
-
-/* Ends the provider's TCP connections, and discards the completions that follow. */
-void rmc_device_sever(rmc_device_t *device);
 
 #endif

@@ -1,11 +1,15 @@
 #include "transports/fabric/messages.h"
 
+#include "transports/fabric/completions.h"
+#include "transports/fabric/connection.h"
 #include "transports/fabric/progress.h"
+#include "transports/fabric/timing.h"
 #include "transports/os.h"
 
-/* Buffers beyond the credits, for nodes that ask to connect. */
-#define SPARE_RECEIVES 16U
-#define RECEIVE_RETRY_NS (10 * RMC_MS)
+#include <assert.h>
+
+/* The shared endpoint's receives beyond the credits, for nodes that ask to connect. */
+#define SHARED_SPARE_RECEIVES 16U
 
 #define SENDS_POSTED_MAX 32U
 
@@ -15,43 +19,37 @@ static const size_t queue_limits[RMC_QUEUE_COUNT] = {
     [RMC_QUEUE_DATA] = RMC_PACKETS_AHEAD,
 };
 
-static void enqueue(rmc_queue_t *queue, rmc_op_t *op)
+static rmc_op_t *begin_message(rmc_fabric_peer_t *peer)
 {
-    rmc_list_append(&queue->ops, &op->in_queue);
-    queue->count++;
-}
-
-static rmc_op_t *begin_message(rmc_endpoint_t *endpoint)
-{
-    rmc_op_t *op = rmc_pool_take(&endpoint->fabric->buffers, RMC_OP_SEND);
+    rmc_op_t *op = rmc_pool_take(&peer->fabric->pools[RMC_POOL_MESSAGES], RMC_OP_SEND);
     if (op != NULL) {
-        op->endpoint = endpoint;
+        op->peer = peer;
         op->size = RMC_HEADER_SIZE;
     }
     return op;
 }
 
-static rmc_op_t *message_with_room(rmc_endpoint_t *endpoint, rmc_queue_kind_t kind, size_t size)
+static rmc_op_t *message_with_room(rmc_fabric_peer_t *peer, rmc_queue_kind_t kind, size_t size)
 {
-    rmc_queue_t *queue = &endpoint->queues[kind];
+    rmc_queue_t *queue = &peer->queues[kind];
     rmc_op_t *op = RMC_OWNER(queue->ops.prev, rmc_op_t, in_queue);
 
     if (queue->count > 0 && op->size + RMC_LENGTH_SIZE + size <= RMC_MESSAGE_MAX)
         return op;
     if (size > RMC_PACKET_MAX || queue->count >= queue_limits[kind] ||
-        (op = begin_message(endpoint)) == NULL)
+        (op = begin_message(peer)) == NULL)
         return NULL;
-    enqueue(queue, op);
+    rmc_queue_append(queue, op);
     return op;
 }
 
-void rmc_messages_queue(rmc_endpoint_t *endpoint, const rmc_parcel_t *parcel)
+void rmc_messages_queue(rmc_fabric_peer_t *peer, const rmc_parcel_t *parcel)
 {
     rmc_queue_kind_t kind = parcel->lane == RMC_LANE_DATA ? RMC_QUEUE_DATA : RMC_QUEUE_CONTROL;
 
     for (size_t at = 0; at < parcel->size; at += parcel->segment) {
         size_t size = rmc_min(parcel->segment, parcel->size - at);
-        rmc_op_t *op = message_with_room(endpoint, kind, size);
+        rmc_op_t *op = message_with_room(peer, kind, size);
         if (op == NULL)
             return;
         rmc_codec_t codec = rmc_codec_writer(op->bytes + op->size, RMC_LENGTH_SIZE);
@@ -61,133 +59,208 @@ void rmc_messages_queue(rmc_endpoint_t *endpoint, const rmc_parcel_t *parcel)
     }
 }
 
-void rmc_messages_drop(rmc_endpoint_t *endpoint)
+/* A message that is posted is freed at its completion. */
+static void discard(rmc_queue_t *queue, rmc_op_t *op)
 {
-    for (size_t i = 0; i < RMC_QUEUE_COUNT; i++) {
-        RMC_LIST_EACH (rmc_op_t, op, &endpoint->queues[i].ops, in_queue)
-            rmc_pool_give(&endpoint->fabric->buffers, op);
-        endpoint->queues[i].count = 0;
+    rmc_queue_remove(queue, op);
+    if (op->state == RMC_OP_UNPOSTED)
+        rmc_pool_give(op);
+}
+
+void rmc_messages_drop(rmc_fabric_peer_t *peer)
+{
+    for (size_t i = 0; i <= RMC_QUEUE_UNACKED; i++) {
+        RMC_LIST_EACH (rmc_op_t, op, &peer->queues[i].ops, in_queue)
+            discard(&peer->queues[i], op);
     }
 }
 
-static void write_header(const rmc_endpoint_t *endpoint, rmc_op_t *op, unsigned flags)
+void rmc_messages_free_acked(rmc_fabric_peer_t *peer)
+{
+    rmc_queue_t *unacked = &peer->queues[RMC_QUEUE_UNACKED];
+
+    RMC_LIST_EACH (rmc_op_t, op, &unacked->ops, in_queue) {
+        if (op->number > peer->credit.acked)
+            break;
+        discard(unacked, op);
+    }
+}
+
+/* Some of these may have arrived, but the engine drops duplicates. */
+void rmc_messages_requeue_unacked(rmc_fabric_peer_t *peer)
+{
+    rmc_queue_t *unacked = &peer->queues[RMC_QUEUE_UNACKED];
+    rmc_queue_t *resend = &peer->queues[RMC_QUEUE_RESEND];
+
+    rmc_list_splice(&unacked->ops, &resend->ops);
+    rmc_list_splice(&resend->ops, &unacked->ops);
+    resend->count += unacked->count;
+    unacked->count = 0;
+}
+
+static void write_header(const rmc_fabric_peer_t *peer, rmc_op_t *op, unsigned flags)
 {
     rmc_codec_t codec = rmc_codec_writer(op->bytes, RMC_HEADER_SIZE);
     rmc_header_t header = {
-        .secret = endpoint->secret,
-        .source = endpoint->fabric->id,
-        .number = endpoint->credit.next,
-        .seen = endpoint->credit.seen,
-        .window = endpoint->credit.window,
-        .flags = (uint8_t)(flags | (endpoint->must_ask ? RMC_HEADER_ASK : 0U)),
+        .secret = peer->secret,
+        .source = peer->fabric->id,
+        .number = peer->credit.next,
+        .seen = peer->credit.seen,
+        .window = peer->credit.window,
+        .flags = (uint8_t)(flags | (peer->must_ask ? RMC_HEADER_ASK : 0U) |
+                           (peer->connection.writes_number != 0 ? RMC_HEADER_WRITES : 0U)),
     };
     rmc_codec_header(&codec, &header);
 }
 
-/* If this succeeds, `op` has left its queue. A goodbye is not injected, since its completion says
- * when the peer's address can go. */
-static bool post_message(rmc_endpoint_t *endpoint, rmc_op_t *op, unsigned flags)
+/* Messages wait in memory that is not pinned, and are copied only for the time of the send. */
+static bool post_send(rmc_fabric_peer_t *peer, rmc_op_t *op)
 {
-    rmc_fabric_t *fabric = endpoint->fabric;
-    rmc_device_t *device = &fabric->device;
-    bool inject = op->size <= device->info->tx_attr->inject_size && !(flags & RMC_HEADER_BYE);
+    rmc_fabric_t *fabric = peer->fabric;
+    rmc_endpoint_t *endpoint = rmc_connection_endpoint(peer);
+    rmc_op_t *bounce = NULL;
 
-    write_header(endpoint, op, flags);
-    if (!rmc_endpoint_may_post(endpoint) ||
-        (inject ? fi_inject(device->ep, op->bytes, op->size, endpoint->address)
-                : fi_send(device->ep, op->bytes, op->size, op->descriptor, endpoint->address,
-                          &op->context)) != 0)
-        return false;
-
-    fabric->highest_number = rmc_max(fabric->highest_number, endpoint->credit.next++);
-    endpoint->credit.told = endpoint->credit.seen;
-    endpoint->must_ask = endpoint->must_answer = false;
-    endpoint->refused_ns = 0;
-    if (inject) {
-        rmc_pool_give(&fabric->buffers, op);
-        return true;
+    if (rmc_device_needs_descriptors(&fabric->device)) {
+        if ((bounce = rmc_pool_take(&fabric->pools[RMC_POOL_BOUNCES], RMC_OP_SEND)) == NULL)
+            return false;
+        memcpy(bounce->bytes, op->bytes, op->size);
     }
-    rmc_list_remove(&op->in_queue);
-    rmc_list_append(&fabric->posted, &op->in_posted);
-    fabric->transmits++;
-    endpoint->sends_posted++;
+    const rmc_op_t *source = bounce != NULL ? bounce : op;
+    if (fi_send(endpoint->ep, source->bytes, op->size, source->descriptor, peer->connection.address,
+                &op->context) != 0) {
+        rmc_pool_give(bounce);
+        return false;
+    }
+    op->bounce = bounce;
+    rmc_completions_expect(endpoint, op);
     return true;
 }
 
-bool rmc_messages_post_bare(rmc_endpoint_t *endpoint, unsigned flags)
+/* A goodbye is not injected, since its completion says when the peer's address can go. */
+static bool post_message(rmc_fabric_peer_t *peer, rmc_op_t *op, unsigned flags)
 {
-    rmc_op_t *op = endpoint->sends_posted < SENDS_POSTED_MAX ? begin_message(endpoint) : NULL;
-    if (op == NULL)
+    rmc_fabric_t *fabric = peer->fabric;
+    bool inject =
+        op->size <= fabric->device.info->tx_attr->inject_size && !(flags & RMC_HEADER_BYE);
+
+    assert(peer->connection.state == RMC_CONNECTION_OPEN);
+    if (op->state != RMC_OP_UNPOSTED || !rmc_fabric_peer_may_post(peer))
         return false;
-    if (post_message(endpoint, op, flags))
-        return true;
-    rmc_pool_give(&endpoint->fabric->buffers, op);
-    return false;
+    write_header(peer, op, flags);
+    if (inject ? fi_inject(rmc_connection_endpoint(peer)->ep, op->bytes, op->size,
+                           peer->connection.address) != 0
+               : !post_send(peer, op))
+        return false;
+
+    op->number = peer->credit.next++;
+    fabric->highest_number = rmc_max(fabric->highest_number, op->number);
+    peer->credit.told = peer->credit.seen;
+    peer->must_ask = peer->must_answer = false;
+    peer->refused_ns = 0;
+    return true;
 }
 
-static rmc_outcome_t post_queue(rmc_endpoint_t *endpoint, rmc_queue_kind_t kind)
+bool rmc_messages_post_empty(rmc_fabric_peer_t *peer, unsigned flags)
 {
-    rmc_queue_t *queue = &endpoint->queues[kind];
-    unsigned reserve = kind == RMC_QUEUE_CONTROL ? RMC_RESERVE_BARE : RMC_RESERVE_CONTROL;
+    rmc_op_t *op = peer->posted[RMC_OP_SEND] < SENDS_POSTED_MAX ? begin_message(peer) : NULL;
+    if (op == NULL)
+        return false;
 
-    for (; queue->count > 0 && endpoint->sends_posted < SENDS_POSTED_MAX; queue->count--) {
-        if (!rmc_credit_allows(&endpoint->credit, reserve))
-            return RMC_OUTCOME_STARVED;
-        if (!post_message(endpoint, RMC_LIST_FIRST(&queue->ops, rmc_op_t, in_queue), 0))
+    bool posted = post_message(peer, op, flags);
+    if (op->state == RMC_OP_UNPOSTED)
+        rmc_pool_give(op);
+    return posted;
+}
+
+static rmc_outcome_t post_queue(rmc_fabric_peer_t *peer, rmc_queue_kind_t kind)
+{
+    rmc_queue_t *queue = &peer->queues[kind];
+    unsigned reserve = kind == RMC_QUEUE_CONTROL ? RMC_RESERVE_EMPTY : RMC_RESERVE_CONTROL;
+
+    while (queue->count > 0 && peer->posted[RMC_OP_SEND] < SENDS_POSTED_MAX) {
+        rmc_op_t *op = RMC_LIST_FIRST(&queue->ops, rmc_op_t, in_queue);
+        if (!rmc_credit_allows(&peer->credit, reserve))
+            return RMC_OUTCOME_NO_CREDIT;
+        if (!post_message(peer, op, 0))
             return RMC_OUTCOME_REFUSED;
+        rmc_queue_remove(queue, op);
+        rmc_queue_append(&peer->queues[RMC_QUEUE_UNACKED], op);
     }
     return RMC_OUTCOME_DONE;
 }
 
-rmc_outcome_t rmc_messages_post(rmc_endpoint_t *endpoint)
+rmc_outcome_t rmc_messages_post(rmc_fabric_peer_t *peer)
 {
     rmc_outcome_t outcome = RMC_OUTCOME_DONE;
+    bool lacks_receives = rmc_device_has_connections(&peer->fabric->device) &&
+                          rmc_messages_post_receives(peer->fabric, peer) != 0;
 
-    for (rmc_queue_kind_t kind = 0; kind < RMC_QUEUE_COUNT && outcome == RMC_OUTCOME_DONE; kind++)
-        outcome = post_queue(endpoint, kind);
+    for (rmc_queue_kind_t kind = 0; kind < RMC_QUEUE_UNACKED && outcome == RMC_OUTCOME_DONE; kind++)
+        outcome = post_queue(peer, kind);
 
-    bool bare_is_due =
-        endpoint->must_ask || endpoint->must_answer || rmc_credit_is_owed(&endpoint->credit);
-    if (outcome != RMC_OUTCOME_REFUSED && bare_is_due && !rmc_messages_post_bare(endpoint, 0))
+    bool header_is_due = peer->must_ask || peer->must_answer || rmc_credit_is_owed(&peer->credit);
+    if (outcome != RMC_OUTCOME_REFUSED && header_is_due && !rmc_messages_post_empty(peer, 0))
         return RMC_OUTCOME_REFUSED;
-    return outcome;
+    return lacks_receives ? RMC_OUTCOME_REFUSED : outcome;
 }
 
-/* A message that failed may have arrived all the same, but the engine drops duplicates. */
-void rmc_messages_on_sent(rmc_op_t *op, bool failed)
+void rmc_messages_on_sent(rmc_op_t *op)
 {
-    rmc_endpoint_t *endpoint = op->endpoint;
+    rmc_fabric_peer_t *peer = op->peer;
 
-    endpoint->sends_posted--;
-    if (failed && op->size > RMC_HEADER_SIZE && endpoint->state == RMC_ENDPOINT_CONNECTED &&
-        ++op->failures < RMC_FAILURES_MAX)
-        enqueue(&endpoint->queues[RMC_QUEUE_REPOST], op);
-    else
-        rmc_pool_give(&endpoint->fabric->buffers, op);
-    rmc_endpoint_stir(endpoint);
-}
-
-void rmc_messages_post_receives(rmc_fabric_t *fabric)
-{
-    rmc_device_t *device = &fabric->device;
-    size_t wanted = rmc_min(fabric->granted + SPARE_RECEIVES, device->info->rx_attr->size);
-
-    for (; device->ep != NULL && fabric->receives < wanted; fabric->receives++) {
-        rmc_op_t *op = rmc_pool_take(&fabric->buffers, RMC_OP_RECEIVE);
-        if (op == NULL || fi_recv(device->ep, op->bytes, RMC_MESSAGE_MAX, op->descriptor,
-                                  FI_ADDR_UNSPEC, &op->context) != 0) {
-            if (op != NULL)
-                rmc_pool_give(&fabric->buffers, op);
-            rmc_fabric_wake_at(fabric, rmc_clock_ns(CLOCK_MONOTONIC) + RECEIVE_RETRY_NS);
-            return;
-        }
-        rmc_list_append(&fabric->posted, &op->in_posted);
+    rmc_pool_give(op->bounce);
+    op->bounce = NULL;
+    rmc_fabric_peer_schedule(peer);
+    if (!rmc_listed(&op->in_queue)) {
+        rmc_pool_give(op);
+    } else if (op->error != 0 && rmc_connection_is_current(op)) {
+        /* With FI_EP_RDM, a send fails alone. */
+        rmc_queue_remove(&peer->queues[RMC_QUEUE_UNACKED], op);
+        if (++op->failures < RMC_FAILURES_MAX)
+            rmc_queue_append(&peer->queues[RMC_QUEUE_RESEND], op);
+        else
+            rmc_pool_give(op);
     }
+}
+
+static int post_receives(rmc_fabric_t *fabric, rmc_endpoint_t *endpoint, rmc_fabric_peer_t *peer,
+                         size_t wanted)
+{
+    rmc_pool_t *pool = &fabric->pools[RMC_POOL_RECEIVES];
+
+    for (; endpoint->ep != NULL && endpoint->receives < wanted; endpoint->receives++) {
+        rmc_op_t *op = rmc_pool_take(pool, RMC_OP_RECEIVE);
+        if (op == NULL)
+            return pool->error;
+        ssize_t rc = fi_recv(endpoint->ep, op->bytes, RMC_MESSAGE_MAX, op->descriptor,
+                             FI_ADDR_UNSPEC, &op->context);
+        if (rc != 0) {
+            rmc_pool_give(op);
+            return (int)rc;
+        }
+        op->peer = peer;
+        rmc_completions_expect(endpoint, op);
+    }
+    return 0;
+}
+
+int rmc_messages_post_receives(rmc_fabric_t *fabric, rmc_fabric_peer_t *peer)
+{
+    if (peer != NULL && rmc_device_has_connections(&fabric->device))
+        return post_receives(fabric, &peer->connection.own, peer,
+                             peer->credit.window + RMC_SPARE_RECEIVES);
+
+    int rc = post_receives(
+        fabric, &fabric->shared, NULL,
+        rmc_min(fabric->granted + SHARED_SPARE_RECEIVES, fabric->device.max_receives));
+    if (rc == -FI_EAGAIN)
+        rmc_fabric_wake_at(fabric, rmc_clock_ns(CLOCK_MONOTONIC) + RMC_RECEIVE_RETRY_NS);
+    return rc;
 }
 
 static void deliver(rmc_fabric_t *fabric, rmc_codec_t *codec, uint64_t source, uint64_t now_ns)
 {
-    rmc_envelope_t envelope = {.from = rmc_endpoint_address(source), .arrived_ns = now_ns};
+    rmc_envelope_t envelope = {.from = rmc_fabric_peer_address(source), .arrived_ns = now_ns};
 
     while (rmc_codec_left(codec) > 0) {
         uint16_t size = 0;
@@ -199,23 +272,33 @@ static void deliver(rmc_fabric_t *fabric, rmc_codec_t *codec, uint64_t source, u
     }
 }
 
-void rmc_messages_on_received(rmc_fabric_t *fabric, rmc_op_t *op, size_t size, uint64_t now_ns)
+static void read_message(rmc_fabric_t *fabric, const rmc_op_t *op, uint64_t now_ns)
 {
-    rmc_codec_t codec = rmc_codec_reader(op->bytes, rmc_min(size, RMC_MESSAGE_MAX));
+    rmc_codec_t codec = rmc_codec_reader(op->bytes, rmc_min(op->size, RMC_MESSAGE_MAX));
     rmc_header_t header = {0};
 
-    /* Another buffer takes its place first, so the credit is good as soon as it can be told. */
-    fabric->receives--;
-    rmc_messages_post_receives(fabric);
-
     rmc_codec_header(&codec, &header);
-    if (!codec.failed && header.secret == fabric->secret) {
-        rmc_endpoint_t *endpoint = rmc_endpoint_on_header(fabric, &header);
-        if (endpoint != NULL) {
-            endpoint->credit.seen = rmc_max(endpoint->credit.seen, header.number);
-            rmc_endpoint_stir(endpoint);
-            deliver(fabric, &codec, header.source, now_ns);
-        }
-    }
-    rmc_pool_give(&fabric->buffers, op);
+    if (codec.failed || header.secret != fabric->secret ||
+        (op->peer != NULL && op->peer->id != header.source))
+        return;
+    /* The credit of a closed connection is void, but its last packets may never be sent again. */
+    if (rmc_connection_is_current(op) ? rmc_fabric_peer_on_header(fabric, &header)
+                                      : op->peer->state != RMC_FABRIC_PEER_CLOSING)
+        deliver(fabric, &codec, header.source, now_ns);
+}
+
+void rmc_messages_on_received(rmc_fabric_t *fabric, rmc_op_t *op, uint64_t now_ns)
+{
+    rmc_fabric_peer_t *peer = op->peer;
+
+    if (op->error == 0)
+        read_message(fabric, op, now_ns);
+
+    bool is_current = rmc_connection_is_current(op);
+    rmc_pool_give(op);
+    if (!is_current)
+        return;
+    (peer != NULL ? &peer->connection.own : &fabric->shared)->receives--;
+    if (rmc_messages_post_receives(fabric, peer) != 0 && peer != NULL)
+        rmc_fabric_peer_schedule(peer);
 }

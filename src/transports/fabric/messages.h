@@ -1,26 +1,33 @@
-/* The engine's packets, as messages sent against credit. */
+/* The engine's packets, as messages sent against credit. A message is kept until the peer has
+ * acknowledged it, so that a broken connection loses none. */
 #ifndef RMC_TRANSPORTS_FABRIC_MESSAGES_H
 #define RMC_TRANSPORTS_FABRIC_MESSAGES_H
 
-#include "transports/fabric/endpoint.h"
+#include "transports/fabric/peer.h"
 
 #define RMC_PACKET_MAX (RMC_MESSAGE_MAX - RMC_HEADER_SIZE - RMC_LENGTH_SIZE)
 
 /* How many packets the engine lets a peer send unacknowledged, and so how many may have to wait. */
 #define RMC_PACKETS_AHEAD 128U
 
+/* A connection's receives beyond its window: the one being read, and one for a request for credit.
+ */
+#define RMC_SPARE_RECEIVES 2U
+
 /* Copies the packets. Those that find the queue full are dropped. */
-void rmc_messages_queue(rmc_endpoint_t *endpoint, const rmc_parcel_t *parcel);
-void rmc_messages_drop(rmc_endpoint_t *endpoint);
+void rmc_messages_queue(rmc_fabric_peer_t *peer, const rmc_parcel_t *parcel);
+void rmc_messages_drop(rmc_fabric_peer_t *peer);
+void rmc_messages_free_acked(rmc_fabric_peer_t *peer);
+void rmc_messages_requeue_unacked(rmc_fabric_peer_t *peer);
 
-/* Posts queued messages, and a bare header if one is still due after them. */
-rmc_outcome_t rmc_messages_post(rmc_endpoint_t *endpoint);
-bool rmc_messages_post_bare(rmc_endpoint_t *endpoint, unsigned flags);
-void rmc_messages_on_sent(rmc_op_t *op, bool failed);
+/* Posts queued messages, and one without packets if a header is still due after them. */
+rmc_outcome_t rmc_messages_post(rmc_fabric_peer_t *peer);
+bool rmc_messages_post_empty(rmc_fabric_peer_t *peer, unsigned flags);
+void rmc_messages_on_sent(rmc_op_t *op);
 
-/* Posts a buffer for every credit that is granted. */
-void rmc_messages_post_receives(rmc_fabric_t *fabric);
-/* `size` is 0 if the receive failed. */
-void rmc_messages_on_received(rmc_fabric_t *fabric, rmc_op_t *op, size_t size, uint64_t now_ns);
+/* Posts a buffer for every credit that is granted: to `peer`, or with FI_EP_RDM to anyone, when
+ * `peer` may be NULL. Returns libfabric's error if some are missing. */
+int rmc_messages_post_receives(rmc_fabric_t *fabric, rmc_fabric_peer_t *peer);
+void rmc_messages_on_received(rmc_fabric_t *fabric, rmc_op_t *op, uint64_t now_ns);
 
 #endif

@@ -1,13 +1,16 @@
 /* The transport's table of operations, and the plug-in's entry. */
+#include "transports/fabric/completions.h"
 #include "transports/fabric/messages.h"
 #include "transports/fabric/progress.h"
 #include "transports/fabric/transfers.h"
 #include "transports/os.h"
 
+#include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 #define BATCH_PACKETS 8
 #define PULL_MOST RMC_MIB
 
@@ -37,62 +40,66 @@ static int locate(rmc_transport_t *transport, uint64_t id, const rmc_locator_t *
         (!is_text && name.size != fabric->device.name.size))
         return RMC_ENOENT;
 
-    int rc = rmc_endpoint_locate(fabric, id, secret, &name);
+    int rc = rmc_fabric_peer_locate(fabric, id, secret, &name);
     if (rc == 0)
-        *address = rmc_endpoint_address(id);
+        *address = rmc_fabric_peer_address(id);
     return rc;
 }
 
 static void hold(rmc_transport_t *transport, const rmc_address_t *address)
 {
-    rmc_endpoint_t *endpoint = rmc_endpoint_at(rmc_fabric_of(transport), address);
-    if (endpoint != NULL)
-        endpoint->holds++;
+    rmc_fabric_peer_t *peer = rmc_fabric_peer_at(rmc_fabric_of(transport), address);
+    if (peer != NULL)
+        peer->holds++;
 }
 
 static void release(rmc_transport_t *transport, const rmc_address_t *address)
 {
-    rmc_endpoint_t *endpoint = rmc_endpoint_at(rmc_fabric_of(transport), address);
-    if (endpoint != NULL)
-        rmc_endpoint_release(endpoint);
+    rmc_fabric_peer_t *peer = rmc_fabric_peer_at(rmc_fabric_of(transport), address);
+    if (peer != NULL)
+        rmc_fabric_peer_release(peer);
 }
 
 static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel)
 {
-    rmc_endpoint_t *endpoint =
-        parcel->to != NULL ? rmc_endpoint_at(rmc_fabric_of(transport), parcel->to) : NULL;
+    rmc_fabric_peer_t *peer =
+        parcel->to != NULL ? rmc_fabric_peer_at(rmc_fabric_of(transport), parcel->to) : NULL;
 
-    if (endpoint != NULL) {
-        rmc_endpoint_use(endpoint);
-        rmc_messages_queue(endpoint, parcel);
-        rmc_endpoint_pump(endpoint);
+    if (peer != NULL) {
+        rmc_fabric_peer_activate(peer);
+        rmc_messages_queue(peer, parcel);
+        rmc_fabric_peer_post(peer);
     }
     return parcel->size;
 }
 
-static void release_for_good(void *value)
+static void release_all_holds(void *value)
 {
-    rmc_endpoint_t *endpoint = value;
+    rmc_fabric_peer_t *peer = value;
 
-    rmc_transfers_fail(endpoint, RMC_ECLOSED);
-    endpoint->holds = 1;
-    rmc_endpoint_release(endpoint);
+    rmc_transfers_fail(peer, RMC_ECLOSED);
+    peer->holds = 1;
+    rmc_fabric_peer_release(peer);
 }
 
 static void destroy(rmc_transport_t *transport)
 {
     rmc_fabric_t *fabric = rmc_fabric_of(transport);
-    rmc_map_t endpoints = fabric->endpoints;
+    rmc_map_t peers = fabric->peers;
 
-    fabric->endpoints = (rmc_map_t){0};
-    rmc_map_fini(&endpoints, release_for_good);
-    rmc_fabric_cancel_all(fabric);
+    fabric->peers = (rmc_map_t){0};
+    rmc_map_fini(&peers, release_all_holds);
+    rmc_fabric_unwatch_queues(fabric);
+    rmc_device_stop(&fabric->device);
+    fabric->shared.ep = NULL;
+    rmc_completions_cancel(fabric, &fabric->shared);
+    rmc_completions_handle(fabric, 0);
     rmc_transfers_report(fabric);
-    RMC_LIST_EACH (rmc_endpoint_t, endpoint, &fabric->closing, in_waiting)
-        rmc_endpoint_destroy(endpoint);
+    rmc_fabric_peers_reap(fabric);
+    assert(rmc_list_empty(&fabric->closing));
 
-    rmc_pool_fini(&fabric->descriptors);
-    rmc_pool_fini(&fabric->buffers);
+    for (size_t i = 0; i < RMC_POOL_COUNT; i++)
+        rmc_pool_fini(&fabric->pools[i]);
     rmc_device_close(&fabric->device);
     fabric->library->poller_close(fabric->poller, &fabric->timer);
     free(fabric);
@@ -122,31 +129,60 @@ static uint64_t identify(const rmc_device_t *device, const rmc_address_t *host)
     return state;
 }
 
-static int open_parts(rmc_fabric_t *fabric, const rmc_fabric_opts_t *opts, rmc_error_t *error)
+/* Pins the buffers that sending cannot do without, and tries whether a first peer's would fit. */
+static int pin_first_buffers(rmc_fabric_t *fabric)
+{
+    rmc_op_t *buffers[1 + RMC_CONNECTION_RECEIVES] = {0};
+    int rc = 0;
+
+    for (size_t i = 0; i < RMC_COUNT(buffers) && rc == 0; i++) {
+        rmc_pool_t *pool = &fabric->pools[i == 0 ? RMC_POOL_BOUNCES : RMC_POOL_RECEIVES];
+        if (rmc_device_needs_descriptors(&fabric->device) &&
+            (buffers[i] = rmc_pool_take(pool, RMC_OP_RECEIVE)) == NULL)
+            rc = pool->error;
+    }
+    for (size_t i = 0; i < RMC_COUNT(buffers); i++)
+        rmc_pool_give(buffers[i]);
+    return rc;
+}
+
+/* Returns libfabric's error, and explains it in `cause`. */
+static int open_parts(rmc_fabric_t *fabric, const rmc_fabric_opts_t *opts,
+                      const rmc_provider_t *provider, struct fi_info *info,
+                      char cause[RMC_CAUSE_MAX])
 {
     rmc_transport_t *transport = &fabric->transport;
+    rmc_device_t *device = &fabric->device;
 
-    int rc = rmc_device_open(&fabric->device, opts, error);
-    if (rc != 0)
+    int rc = rmc_device_open(device, provider, info);
+    if (rc == 0 &&
+        (getentropy(&fabric->secret, sizeof fabric->secret) != 0 || rmc_fabric_watch(fabric) != 0))
+        rc = -errno;
+    if (rc != 0) {
+        rmc_device_explain(device, "be opened", rc, cause);
         return rc;
-    if (getentropy(&fabric->secret, sizeof fabric->secret) != 0 || rmc_fabric_watch(fabric) != 0)
-        return rmc_fail_errno(error, "cannot start the fabric transport");
+    }
+    if ((rc = pin_first_buffers(fabric)) != 0) {
+        rmc_device_explain(device, "pin its buffers", rc, cause);
+        return rc;
+    }
 
     rmc_codec_t codec = rmc_codec_writer(transport->locator.bytes, RMC_LOCATOR_MAX);
-    fabric->identity = identify(&fabric->device, &opts->address);
-    codec_locator(&codec, &fabric->identity, &fabric->secret, &fabric->device.name);
+    fabric->identity = identify(device, &opts->address);
+    codec_locator(&codec, &fabric->identity, &fabric->secret, &device->name);
     transport->locator.size = (uint8_t)(codec.at - transport->locator.bytes);
-    transport->pull_least = fabric->device.provider->pull_least;
-    rmc_messages_post_receives(fabric);
+    transport->pull_least = provider->pull_least;
+    transport->device = info->fabric_attr->prov_name;
+    fabric->shared.ep = device->ep;
+    rmc_messages_post_receives(fabric, NULL);
     return 0;
 }
 
-static int create(const rmc_fabric_library_t *library, const rmc_fabric_opts_t *opts,
-                  rmc_transport_t **out, rmc_error_t *error)
+static rmc_fabric_t *allocate(const rmc_fabric_library_t *library, const rmc_fabric_opts_t *opts)
 {
     rmc_fabric_t *fabric = malloc(sizeof *fabric);
     if (fabric == NULL)
-        return rmc_fail(error, RMC_ENOMEM, "out of memory");
+        return NULL;
 
     *fabric = (rmc_fabric_t){
         .transport =
@@ -154,7 +190,7 @@ static int create(const rmc_fabric_library_t *library, const rmc_fabric_opts_t *
                 .ops = &ops,
                 .pull = &rmc_transfers_ops,
                 .name = "fabric",
-                .address = rmc_endpoint_address(opts->id),
+                .address = rmc_fabric_peer_address(opts->id),
                 .mtu = RMC_PACKET_MAX,
                 .batch_packets = BATCH_PACKETS,
                 .receive_packets = RMC_PACKETS_AHEAD,
@@ -164,25 +200,56 @@ static int create(const rmc_fabric_library_t *library, const rmc_fabric_opts_t *
         .library = library,
         .poller = opts->poller,
         .id = opts->id,
-        .queue_watch.fd = -1,
+        .watches = {{.fd = -1}, {.fd = -1}},
         .timer.fd = -1,
         .timer_ns = RMC_NEVER,
+        .check_ns = RMC_NEVER,
     };
-    rmc_list_t *lists[] = {&fabric->posted, &fabric->finished, &fabric->due, &fabric->waiting,
-                           &fabric->closing};
+    rmc_list_t *lists[] = {&fabric->shared.posted, &fabric->completed, &fabric->finished,
+                           &fabric->due,           &fabric->waiting,   &fabric->checked,
+                           &fabric->writers,       &fabric->closing};
     for (size_t i = 0; i < RMC_COUNT(lists); i++)
         rmc_list_init(lists[i]);
-    rmc_pool_init(&fabric->buffers, &fabric->device, RMC_MESSAGE_MAX);
-    rmc_pool_init(&fabric->descriptors, &fabric->device, 0);
+    for (rmc_pool_kind_t kind = 0; kind < RMC_POOL_COUNT; kind++)
+        rmc_pool_init(&fabric->pools[kind], &fabric->device, kind);
+    return fabric;
+}
 
-    int rc = open_parts(fabric, opts, error);
-    if (rc != 0) {
-        destroy(&fabric->transport);
-        return rc;
+/* A provider that fails gives way to the next. The fault that is reported is the best one's. */
+static int create(const rmc_fabric_library_t *library, const rmc_fabric_opts_t *opts,
+                  rmc_transport_t **out, rmc_error_t *error)
+{
+    const rmc_provider_t *provider;
+    struct fi_info *info;
+    char first_cause[RMC_CAUSE_MAX];
+    char later_cause[RMC_CAUSE_MAX];
+    int first_error = 0;
+
+    for (size_t cursor = 0; (provider = rmc_provider_next(opts, &cursor, &info)) != NULL;) {
+        rmc_fabric_t *fabric = allocate(library, opts);
+        if (fabric == NULL) {
+            fi_freeinfo(info);
+            return rmc_fail(error, RMC_ENOMEM, "out of memory");
+        }
+        int rc =
+            open_parts(fabric, opts, provider, info, first_error == 0 ? first_cause : later_cause);
+        if (rc != 0) {
+            destroy(&fabric->transport);
+            first_error = first_error != 0 ? first_error : rc;
+            continue;
+        }
+        if (first_error != 0) {
+            snprintf(fabric->notice, sizeof fabric->notice, "the fabric uses %.32s, since %s",
+                     fabric->transport.device, first_cause);
+            fabric->transport.notice = fabric->notice;
+        }
+        *out = &fabric->transport;
+        return 0;
     }
-    fabric->transport.device = fabric->device.info->fabric_attr->prov_name;
-    *out = &fabric->transport;
-    return 0;
+    if (first_error == 0)
+        return rmc_provider_fail_missing(opts, error);
+    return rmc_fail(error, first_error == -FI_ENOMEM ? RMC_ENOMEM : RMC_ESYSTEM, "libfabric's %s",
+                    first_cause);
 }
 
 static uint64_t version(void)

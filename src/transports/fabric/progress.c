@@ -1,43 +1,58 @@
 #include "transports/fabric/progress.h"
 
+#include "transports/fabric/completions.h"
+#include "transports/fabric/connection.h"
 #include "transports/fabric/messages.h"
+#include "transports/fabric/timing.h"
 #include "transports/fabric/transfers.h"
 #include "transports/os.h"
 
 #include <fcntl.h>
 #include <sys/timerfd.h>
 
-#define COMPLETIONS_PER_ROUND 64
-
-/* A provider without a descriptor is polled, the less often the longer it has been quiet. */
-#define NAP_MIN_NS (20 * RMC_US)
-#define NAP_MAX_NS (10 * RMC_MS)
-
 /* A watched descriptor slows every message down, so a program that finds work this often without
- * sleeping goes without. A timer then tells the standby thread if the program has stopped coming.
- */
+ * sleeping goes without. */
 #define POLLING_ROUNDS 64U
-#define POLLING_TICK_NS RMC_MS
 
-#define REOPEN_RETRY_NS (100 * RMC_MS)
-
-static int watch_queue(rmc_fabric_t *fabric)
+static void on_events_ready(rmc_watch_t *watch, uint32_t events)
 {
-    if (fabric->device.fd < 0 || fabric->queue_watch.fd >= 0)
-        return 0;
-    /* A copy, since the poller closes what it watches. */
-    fabric->queue_watch.fd = fcntl(fabric->device.fd, F_DUPFD_CLOEXEC, 0);
-    if (fabric->library->poller_add(fabric->poller, &fabric->queue_watch) == 0)
-        return 0;
-    rmc_close(&fabric->queue_watch.fd);
-    return -1;
+    (void)events;
+    RMC_OWNER(watch, rmc_fabric_t, watches[RMC_WAIT_EVENTS])->events_due = true;
+}
+
+static int watch_queues(rmc_fabric_t *fabric)
+{
+    for (size_t i = 0; i < RMC_WAIT_COUNT; i++) {
+        rmc_watch_t *watch = &fabric->watches[i];
+        if (fabric->device.waits[i].fd < 0 || watch->fd >= 0)
+            continue;
+        /* A copy, since the poller closes what it watches. */
+        watch->fd = fcntl(fabric->device.waits[i].fd, F_DUPFD_CLOEXEC, 0);
+        if (fabric->library->poller_add(fabric->poller, watch) != 0) {
+            rmc_close(&watch->fd);
+            return -1;
+        }
+    }
+    return 0;
 }
 
 int rmc_fabric_watch(rmc_fabric_t *fabric)
 {
+    fabric->watches[RMC_WAIT_EVENTS].ready = on_events_ready;
     fabric->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     return fabric->library->poller_add(fabric->poller, &fabric->timer) != 0 ? -1
-                                                                            : watch_queue(fabric);
+                                                                            : watch_queues(fabric);
+}
+
+void rmc_fabric_unwatch_queues(rmc_fabric_t *fabric)
+{
+    for (size_t i = 0; i < RMC_WAIT_COUNT; i++)
+        fabric->library->poller_close(fabric->poller, &fabric->watches[i]);
+}
+
+static bool is_unwatched(const rmc_fabric_t *fabric, rmc_wait_kind_t kind)
+{
+    return fabric->device.waits[kind].fd >= 0 && fabric->watches[kind].fd < 0;
 }
 
 /* Setting a timer also clears it. */
@@ -56,120 +71,67 @@ void rmc_fabric_wake_at(rmc_fabric_t *fabric, uint64_t at_ns)
         set_timer(fabric, at_ns);
 }
 
-static void complete(rmc_fabric_t *fabric, void *context, size_t size, int error)
+void rmc_fabric_schedule_check(rmc_fabric_t *fabric)
 {
-    /* The failure of an injected message, or of a connection, names no operation. */
-    if (context == NULL)
-        return;
-    rmc_op_t *op = RMC_OWNER(context, rmc_op_t, context);
-    if (!rmc_listed(&op->in_posted))
-        return;
-
-    rmc_list_remove(&op->in_posted);
-    if (op->kind == RMC_OP_RECEIVE) {
-        rmc_messages_on_received(fabric, op, size, fabric->active_ns);
-        return;
-    }
-    fabric->transmits--;
-    if (op->kind == RMC_OP_SEND)
-        rmc_messages_on_sent(op, error != 0);
-    else
-        rmc_transfers_on_completion(op, error);
+    if (fabric->check_ns == RMC_NEVER)
+        fabric->check_ns = rmc_clock_ns(CLOCK_MONOTONIC) + RMC_CHECK_INTERVAL_NS;
+    rmc_fabric_wake_at(fabric, fabric->check_ns);
 }
 
-static bool read_completions(rmc_fabric_t *fabric, uint64_t now_ns)
+static void check(rmc_fabric_t *fabric)
 {
-    struct fi_cq_msg_entry entries[COMPLETIONS_PER_ROUND];
-    ssize_t count = fi_cq_read(fabric->device.cq, entries, RMC_COUNT(entries));
+    bool again = false;
 
-    if (count <= 0 && count != -FI_EAVAIL)
-        return false;
-    fabric->active_ns = now_ns;
-    for (ssize_t i = 0; i < count; i++)
-        complete(fabric, entries[i].op_context, entries[i].len, 0);
-
-    struct fi_cq_err_entry failure = {0};
-    if (count == -FI_EAVAIL && fi_cq_readerr(fabric->device.cq, &failure, 0) == 1)
-        complete(fabric, failure.op_context, 0, failure.err != 0 ? failure.err : FI_EOTHER);
-    return true;
-}
-
-static bool is_transferring(rmc_fabric_t *fabric)
-{
-    RMC_LIST_EACH (rmc_op_t, op, &fabric->posted, in_posted) {
-        if (op->kind == RMC_OP_TRANSFER)
-            return true;
-    }
-    return false;
-}
-
-void rmc_fabric_cancel_all(rmc_fabric_t *fabric)
-{
-    rmc_op_t *op;
-
-    fabric->library->poller_close(fabric->poller, &fabric->queue_watch);
-    if (is_transferring(fabric) && (fabric->device.provider->quirks & RMC_QUIRK_SEVER))
-        rmc_device_sever(&fabric->device);
-    rmc_device_halt(&fabric->device);
-    while ((op = RMC_LIST_FIRST(&fabric->posted, rmc_op_t, in_posted)) != NULL)
-        complete(fabric, &op->context, 0, FI_ECANCELED);
-}
-
-/* libfabric cannot cancel a transfer, and its memory cannot go back to the caller while a stopped
- * peer might yet fill it. Closing the provider's endpoint is the only way out. The other peers lose
- * what was in flight, which is posted again or repaired. */
-static void reap(rmc_fabric_t *fabric, uint64_t now_ns)
-{
-    bool can_reopen = rmc_device_can_resume(&fabric->device);
-
-    RMC_LIST_EACH (rmc_endpoint_t, endpoint, &fabric->closing, in_waiting) {
-        if (endpoint->transfers_posted > 0 && can_reopen && now_ns >= endpoint->retry_ns)
-            rmc_fabric_cancel_all(fabric);
-        if (endpoint->sends_posted + endpoint->transfers_posted == 0)
-            rmc_endpoint_destroy(endpoint);
-        else if (now_ns < endpoint->retry_ns)
-            rmc_fabric_wake_at(fabric, endpoint->retry_ns);
-    }
-}
-
-static void reopen(rmc_fabric_t *fabric, uint64_t now_ns)
-{
-    if (rmc_device_resume(&fabric->device))
-        return;
-    rmc_fabric_cancel_all(fabric);
-    fabric->library->on_failure(fabric->transport.port, "cannot reopen the fabric's endpoint");
-    rmc_fabric_wake_at(fabric, now_ns + REOPEN_RETRY_NS);
+    fabric->check_ns = RMC_NEVER;
+    RMC_LIST_EACH (rmc_fabric_peer_t, peer, &fabric->checked, in_checked)
+        rmc_fabric_peer_check(peer);
+    for (size_t i = 0; i < RMC_POOL_COUNT; i++)
+        again |= rmc_pool_trim(&fabric->pools[i]);
+    if (again || !rmc_list_empty(&fabric->checked))
+        rmc_fabric_schedule_check(fabric);
 }
 
 static void on_timer(rmc_fabric_t *fabric, uint64_t now_ns)
 {
     set_timer(fabric, RMC_NEVER);
-    reap(fabric, now_ns);
-    if (fabric->device.ep == NULL)
-        reopen(fabric, now_ns);
-    rmc_messages_post_receives(fabric);
-    RMC_LIST_EACH (rmc_endpoint_t, endpoint, &fabric->waiting, in_waiting) {
-        if (now_ns >= endpoint->retry_ns)
-            rmc_endpoint_stir(endpoint);
+    fabric->events_due = true;
+    if (now_ns >= fabric->check_ns)
+        check(fabric);
+    rmc_fabric_wake_at(fabric, fabric->check_ns);
+    rmc_messages_post_receives(fabric, NULL);
+    RMC_LIST_EACH (rmc_fabric_peer_t, peer, &fabric->waiting, in_waiting) {
+        if (now_ns >= peer->retry_ns)
+            rmc_fabric_peer_schedule(peer);
         else
-            rmc_fabric_wake_at(fabric, endpoint->retry_ns);
+            rmc_fabric_wake_at(fabric, peer->retry_ns);
     }
 }
 
 bool rmc_fabric_progress(rmc_transport_t *transport, uint64_t now_ns)
 {
     rmc_fabric_t *fabric = rmc_fabric_of(transport);
-    rmc_endpoint_t *endpoint;
+    rmc_fabric_peer_t *peer;
 
-    bool found = fabric->device.cq != NULL && read_completions(fabric, now_ns);
-    if (found && ++fabric->busy_rounds == POLLING_ROUNDS)
-        fabric->library->poller_close(fabric->poller, &fabric->queue_watch);
+    bool found = rmc_completions_read(fabric);
+    if (found) {
+        fabric->active_ns = now_ns;
+        if (++fabric->busy_rounds == POLLING_ROUNDS)
+            rmc_fabric_unwatch_queues(fabric);
+    }
+    rmc_completions_handle(fabric, now_ns);
     if (now_ns >= fabric->timer_ns)
         on_timer(fabric, now_ns);
-    if (fabric->queue_watch.fd < 0 && fabric->device.fd >= 0)
-        rmc_fabric_wake_at(fabric, now_ns + POLLING_TICK_NS);
-    while ((endpoint = RMC_LIST_POP(&fabric->due, rmc_endpoint_t, in_due)) != NULL)
-        rmc_endpoint_pump(endpoint);
+    if (RMC_UNLIKELY(fabric->events_due)) {
+        fabric->events_due = false;
+        found |= rmc_connections_read_events(fabric);
+        /* Those of the connections that have just been closed. */
+        rmc_completions_handle(fabric, now_ns);
+    }
+    if (is_unwatched(fabric, RMC_WAIT_COMPLETIONS) || is_unwatched(fabric, RMC_WAIT_EVENTS))
+        rmc_fabric_wake_at(fabric, now_ns + RMC_UNWATCHED_TICK_NS);
+    while ((peer = RMC_LIST_POP(&fabric->due, rmc_fabric_peer_t, in_due)) != NULL)
+        rmc_fabric_peer_post(peer);
+    rmc_fabric_peers_reap(fabric);
     if (rmc_list_empty(&fabric->finished))
         return found;
     rmc_transfers_report(fabric);
@@ -180,10 +142,13 @@ uint64_t rmc_fabric_arm(rmc_transport_t *transport, uint64_t now_ns)
 {
     rmc_fabric_t *fabric = rmc_fabric_of(transport);
 
-    if (fabric->device.fd >= 0 && !rmc_device_may_sleep(&fabric->device))
+    /* Looking at the event queue can make a software provider complete operations. */
+    fabric->events_due |= !rmc_device_may_sleep(&fabric->device, RMC_WAIT_EVENTS);
+    if (fabric->events_due || !rmc_device_may_sleep(&fabric->device, RMC_WAIT_COMPLETIONS))
         return 0;
     fabric->busy_rounds = 0;
-    if (fabric->device.fd >= 0 && watch_queue(fabric) == 0)
+    if (watch_queues(fabric) == 0 && fabric->device.waits[RMC_WAIT_COMPLETIONS].fd >= 0)
         return RMC_NEVER;
-    return now_ns + rmc_clamp(rmc_excess(now_ns, fabric->active_ns) / 8, NAP_MIN_NS, NAP_MAX_NS);
+    return now_ns +
+           rmc_clamp(rmc_excess(now_ns, fabric->active_ns) / 8, RMC_POLL_MIN_NS, RMC_POLL_MAX_NS);
 }

@@ -10,29 +10,37 @@
 #define HARDWARE_PULL (32 * RMC_KIB)
 #define SOFTWARE_PULL (64 * RMC_KIB)
 
-/* Best first. */
+#define TCP_QUIRKS (RMC_QUIRK_IP | RMC_QUIRK_KEY_CHECKED_ONCE | RMC_QUIRK_TCP)
+#define SLOW_QUIRKS (RMC_QUIRK_ON_REQUEST | RMC_QUIRK_IP | RMC_QUIRK_KEY_CHECKED_ONCE)
+
+/* Best first. Providers that have connections are used without the ofi_rxm layer, which pins 34 MB,
+ * never replaces a failed queue pair, and cannot close one peer's connection. */
 static const rmc_provider_t providers[] = {
-    {"cxi", 0, HARDWARE_PULL},
-    {"efa", 0, HARDWARE_PULL},
-    {"verbs;ofi_rxm", RMC_QUIRK_MAYBE_IP, HARDWARE_PULL},
-    {"tcp", RMC_QUIRK_IP | RMC_QUIRK_REOPEN | RMC_QUIRK_SEVER, SOFTWARE_PULL},
-    {"tcp;ofi_rxm", RMC_QUIRK_IP | RMC_QUIRK_REOPEN | RMC_QUIRK_SEVER, SOFTWARE_PULL},
-    {"net", RMC_QUIRK_IP | RMC_QUIRK_REOPEN | RMC_QUIRK_SEVER | RMC_QUIRK_WAIT_SET, SOFTWARE_PULL},
+    /* Its registration cache does not notice a hole punched in a file, and cannot be bypassed. */
+    {"cxi", FI_EP_RDM, RMC_QUIRK_UNSAFE_KEYS, HARDWARE_PULL},
+    {"efa", FI_EP_RDM, RMC_QUIRK_EVENT_QUEUE | RMC_QUIRK_KEEP_ADDRESSES | RMC_QUIRK_ALWAYS_READABLE,
+     HARDWARE_PULL},
+    {"verbs", FI_EP_MSG, RMC_QUIRK_MAYBE_IP | RMC_QUIRK_VERBS_CACHE, HARDWARE_PULL},
+    {"tcp", FI_EP_MSG, TCP_QUIRKS, SOFTWARE_PULL},
+    {"net", FI_EP_MSG, TCP_QUIRKS | RMC_QUIRK_WAIT_SET, SOFTWARE_PULL},
     /* It also offers itself on plain Ethernet, where tcp is the better choice. */
-    {"psm3", RMC_QUIRK_ON_REQUEST, HARDWARE_PULL},
-    /* In libfabric 1, a sender that is killed can leave the receiver's lock held. */
-    {"shm", RMC_QUIRK_ON_REQUEST | RMC_QUIRK_ONE_HOST, HARDWARE_PULL},
+    {"psm3", FI_EP_RDM, RMC_QUIRK_ON_REQUEST | RMC_QUIRK_SILENT_FD | RMC_QUIRK_KEY_CHECKED_ONCE,
+     HARDWARE_PULL},
+    /* In libfabric 1, a sender that is killed can leave the receiver's lock held. Peers copy with
+     * process_vm_readv, which knows no keys. */
+    {"shm", FI_EP_RDM, RMC_QUIRK_ON_REQUEST | RMC_QUIRK_ONE_HOST | RMC_QUIRK_UNSAFE_KEYS,
+     HARDWARE_PULL},
     /* Slow, and deprecated. */
-    {"sockets", RMC_QUIRK_ON_REQUEST | RMC_QUIRK_IP, SOFTWARE_PULL},
+    {"sockets", FI_EP_RDM, SLOW_QUIRKS, SOFTWARE_PULL},
     /* It reports no failure of any kind. */
-    {"udp;ofi_rxd", RMC_QUIRK_ON_REQUEST | RMC_QUIRK_IP, SOFTWARE_PULL},
+    {"udp;ofi_rxd", FI_EP_RDM, SLOW_QUIRKS, SOFTWARE_PULL},
 };
 
-static const rmc_provider_t unlisted = {NULL, RMC_QUIRK_ON_REQUEST, SOFTWARE_PULL};
+static const rmc_provider_t unlisted = {NULL, FI_EP_RDM, RMC_QUIRK_UNSAFE_KEYS, SOFTWARE_PULL};
 
 /* Every provider that has what the transport needs, or those called `name`. The modes are all that
  * the transport can obey. */
-static struct fi_info *query(const char *name, const char *source)
+static struct fi_info *query(const char *name, enum fi_ep_type type, const char *source)
 {
     struct fi_info *hints = fi_allocinfo();
     struct fi_info *found = NULL;
@@ -40,8 +48,8 @@ static struct fi_info *query(const char *name, const char *source)
         return NULL;
 
     hints->caps = FI_MSG | FI_RMA;
-    hints->mode = FI_CONTEXT | FI_CONTEXT2;
-    hints->ep_attr->type = FI_EP_RDM;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
+    hints->ep_attr->type = type;
     hints->tx_attr->msg_order = FI_ORDER_SAS;
     hints->rx_attr->msg_order = FI_ORDER_SAS;
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -58,9 +66,9 @@ static struct fi_info *query(const char *name, const char *source)
 }
 
 /* Asked for one provider, libfabric also answers with others layered on it. */
-static struct fi_info *query_exactly(const char *name, const char *source)
+static struct fi_info *query_exactly(const char *name, enum fi_ep_type type, const char *source)
 {
-    struct fi_info *found = query(name, source);
+    struct fi_info *found = query(name, type, source);
     struct fi_info *match = found;
 
     while (match != NULL && strcmp(match->fabric_attr->prov_name, name) != 0)
@@ -80,18 +88,17 @@ static struct fi_info *query_provider(const rmc_provider_t *provider, const rmc_
     snprintf(source, sizeof source, "%s%s%s", rmc_address_print(&opts->address, address),
              scoped ? "%" : "", scoped ? opts->interface : "");
     if (provider->quirks & (RMC_QUIRK_IP | RMC_QUIRK_MAYBE_IP))
-        info = query_exactly(provider->name, source);
+        info = query_exactly(provider->name, provider->endpoint_type, source);
     if (info == NULL && !(provider->quirks & RMC_QUIRK_IP))
-        info = query_exactly(provider->name, NULL);
+        info = query_exactly(provider->name, provider->endpoint_type, NULL);
     return info;
 }
 
-/* "tcp" also stands for "tcp;ofi_rxm". */
-static bool answers_to(const rmc_provider_t *provider, const char *wanted)
+/* Only the core provider's name counts: "verbs;ofi_rxm" means "verbs". */
+static bool has_name(const rmc_provider_t *provider, const char *wanted)
 {
-    size_t length = strlen(wanted);
-    return strncasecmp(provider->name, wanted, length) == 0 &&
-           (provider->name[length] == '\0' || provider->name[length] == ';');
+    size_t length = strcspn(provider->name, ";");
+    return strcspn(wanted, ";") == length && strncasecmp(provider->name, wanted, length) == 0;
 }
 
 static bool is_first_of_its_name(const struct fi_info *list, const struct fi_info *info)
@@ -101,10 +108,10 @@ static bool is_first_of_its_name(const struct fi_info *list, const struct fi_inf
     return list == info;
 }
 
-static int fail_with_list(const rmc_fabric_opts_t *opts, rmc_error_t *error)
+int rmc_provider_fail_missing(const rmc_fabric_opts_t *opts, rmc_error_t *error)
 {
     const char *wanted = opts->settings->provider;
-    struct fi_info *all = query(NULL, NULL);
+    struct fi_info *all = query(NULL, FI_EP_RDM, NULL);
     char names[256] = "none";
     size_t used = 0;
 
@@ -129,22 +136,30 @@ static int fail_with_list(const rmc_fabric_opts_t *opts, rmc_error_t *error)
                     major, minor, wanted, names);
 }
 
-int rmc_provider_choose(const rmc_fabric_opts_t *opts, const rmc_provider_t **provider,
-                        struct fi_info **info, rmc_error_t *error)
+static bool is_listed(const char *wanted)
+{
+    for (size_t i = 0; i < RMC_COUNT(providers); i++) {
+        if (has_name(&providers[i], wanted))
+            return true;
+    }
+    return false;
+}
+
+const rmc_provider_t *rmc_provider_next(const rmc_fabric_opts_t *opts, size_t *cursor,
+                                        struct fi_info **info)
 {
     const char *wanted = opts->settings->provider;
-    bool listed = wanted == NULL;
 
-    for (size_t i = 0; i < RMC_COUNT(providers); i++) {
-        if (wanted != NULL ? !answers_to(&providers[i], wanted)
-                           : providers[i].quirks & RMC_QUIRK_ON_REQUEST)
-            continue;
-        listed = true;
-        *provider = &providers[i];
-        if ((*info = query_provider(*provider, opts)) != NULL)
-            return 0;
+    if (wanted != NULL && !is_listed(wanted)) {
+        *info = (*cursor)++ == 0 ? query_exactly(wanted, unlisted.endpoint_type, NULL) : NULL;
+        return *info != NULL ? &unlisted : NULL;
     }
-    *provider = &unlisted;
-    *info = listed ? NULL : query_exactly(wanted, NULL);
-    return *info != NULL ? 0 : fail_with_list(opts, error);
+    while (*cursor < RMC_COUNT(providers)) {
+        const rmc_provider_t *provider = &providers[(*cursor)++];
+        bool allowed = wanted != NULL ? has_name(provider, wanted)
+                                      : !(provider->quirks & RMC_QUIRK_ON_REQUEST);
+        if (allowed && (*info = query_provider(provider, opts)) != NULL)
+            return provider;
+    }
+    return NULL;
 }

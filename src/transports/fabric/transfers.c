@@ -1,6 +1,10 @@
 #include "transports/fabric/transfers.h"
 
+#include "transports/fabric/completions.h"
+#include "transports/fabric/connection.h"
+#include "transports/fabric/messages.h"
 #include "transports/fabric/progress.h"
+#include "transports/fabric/timing.h"
 #include "transports/os.h"
 
 #include <rdma/fi_rma.h>
@@ -9,8 +13,13 @@
 #define TRANSFERS_POSTED_MAX 16U
 #define TRANSFERS_MAX 65536U
 
-/* Doubled at each failure. A provider takes a while to replace a broken connection. */
-#define PAUSE_NS (500 * RMC_US)
+/* Each piece that completes shows that the peer is there, and messages get a turn between two. */
+#define PIECE_MAX (4 * RMC_MIB)
+
+static int status_of(int error)
+{
+    return error == 0 ? 0 : error == -FI_ENOMEM || error == -EPERM ? RMC_ENOMEM : RMC_ESYSTEM;
+}
 
 static int expose(rmc_transport_t *transport, void *bytes, size_t size, unsigned rights,
                   rmc_exposure_t **exposure, rmc_remote_t *remote)
@@ -19,65 +28,70 @@ static int expose(rmc_transport_t *transport, void *bytes, size_t size, unsigned
     uint64_t access = FI_WRITE | (rights & RMC_PEERS_READ ? FI_REMOTE_READ : 0) |
                       (rights & RMC_PEERS_WRITE ? FI_REMOTE_WRITE : 0);
 
-    int rc = rmc_device_register(device, bytes, size, access | FI_READ, exposure, remote);
+    int rc = rmc_memory_register_exactly(device, bytes, size, access | FI_READ, exposure);
     /* Hardware does not take read-only pages as the destination of reads. */
-    if (rc == RMC_ESYSTEM && rights == RMC_PEERS_READ)
-        rc = rmc_device_register(device, bytes, size, access, exposure, remote);
-    return rc;
+    if (status_of(rc) == RMC_ESYSTEM && rights == RMC_PEERS_READ)
+        rc = rmc_memory_register_exactly(device, bytes, size, access, exposure);
+    if (rc == 0 && remote != NULL)
+        *remote = (rmc_remote_t){
+            .key = (*exposure)->mr != NULL ? fi_mr_key((*exposure)->mr) : 0,
+            .address = device->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)bytes : 0,
+        };
+    return status_of(rc);
 }
 
-/* A TCP provider checks a write's key as it begins. If the writer stopped halfway and was given up,
- * the rest would land whenever it went on, in memory that is the caller's again. */
-static void withdraw(rmc_transport_t *transport, rmc_exposure_t *exposure)
+/* With RMC_QUIRK_KEY_CHECKED_ONCE, the rest of a write that has begun would land whenever it came.
+ * So the connections that may carry one are replaced. Closing one lets the provider read from the
+ * others, which is why the key goes first. */
+static void revoke_exposure(rmc_transport_t *transport, rmc_exposure_t *exposure)
 {
     rmc_fabric_t *fabric = rmc_fabric_of(transport);
+    bool writable = exposure->remote_access & FI_REMOTE_WRITE;
 
-    if (exposure->haunted && rmc_device_can_resume(&fabric->device)) {
-        rmc_fabric_cancel_all(fabric);
-        rmc_fabric_wake_at(fabric, 0);
-    }
-    rmc_device_deregister(exposure);
+    rmc_memory_deregister(exposure);
+    if (!writable)
+        return;
+    RMC_LIST_EACH (rmc_fabric_peer_t, peer, &fabric->writers, in_writers)
+        rmc_fabric_peer_reset(peer);
 }
 
-static int start(rmc_transport_t *transport, const rmc_address_t *peer, rmc_transfer_t *transfer)
+static int start(rmc_transport_t *transport, const rmc_address_t *address, rmc_transfer_t *transfer)
 {
     rmc_fabric_t *fabric = rmc_fabric_of(transport);
-    rmc_endpoint_t *endpoint = rmc_endpoint_at(fabric, peer);
+    rmc_fabric_peer_t *peer = rmc_fabric_peer_at(fabric, address);
 
-    if (endpoint == NULL)
+    if (peer == NULL)
         return RMC_EPEER;
-    if (endpoint->transfers.count >= TRANSFERS_MAX)
+    if (peer->state == RMC_FABRIC_PEER_UNREACHABLE)
+        return RMC_ETIMEDOUT;
+    if (peer->queues[RMC_QUEUE_TRANSFERS].count >= TRANSFERS_MAX)
         return RMC_EAGAIN;
-    rmc_op_t *op = rmc_pool_take(&fabric->descriptors, RMC_OP_TRANSFER);
+    rmc_op_t *op = rmc_pool_take(&fabric->pools[RMC_POOL_TRANSFERS], RMC_OP_TRANSFER);
     if (op == NULL)
         return RMC_ENOMEM;
 
-    op->endpoint = endpoint;
+    op->peer = peer;
     op->transfer = transfer;
     op->bytes = transfer->bytes;
     op->descriptor = transfer->exposure != NULL ? transfer->exposure->descriptor : NULL;
-    rmc_list_append(&endpoint->transfers.ops, &op->in_queue);
-    endpoint->transfers.count++;
-    rmc_endpoint_use(endpoint);
-    rmc_endpoint_pump(endpoint);
+    rmc_queue_append(&peer->queues[RMC_QUEUE_TRANSFERS], op);
+    rmc_fabric_peer_activate(peer);
+    rmc_fabric_peer_post(peer);
     return 0;
 }
 
-const rmc_pull_ops_t rmc_transfers_ops = {.expose = expose, .revoke = withdraw, .transfer = start};
+const rmc_pull_ops_t rmc_transfers_ops = {
+    .expose = expose, .revoke = revoke_exposure, .transfer = start};
 
 static void finish(rmc_op_t *op, int status)
 {
-    rmc_fabric_t *fabric = op->endpoint->fabric;
+    rmc_fabric_t *fabric = op->peer->fabric;
 
-    if (op->bounce != NULL) {
-        if (status == 0 && !op->transfer->write)
-            memcpy(op->transfer->bytes, op->bytes, op->transfer->size);
-        rmc_pool_give(&fabric->buffers, op->bounce);
-    }
-    rmc_device_deregister(op->registration);
+    rmc_pool_give(op->bounce);
+    op->bounce = NULL;
+    rmc_memory_deregister(op->registration);
     op->status = status;
-    op->endpoint->transfers.count--;
-    rmc_list_remove(&op->in_queue);
+    rmc_queue_remove(&op->peer->queues[RMC_QUEUE_TRANSFERS], op);
     rmc_list_append(&fabric->finished, &op->in_queue);
 }
 
@@ -85,11 +99,12 @@ static void finish(rmc_op_t *op, int status)
 static void finish_unposted(rmc_op_t *op, int status)
 {
     finish(op, status);
-    rmc_fabric_wake_at(op->endpoint->fabric, 0);
+    rmc_fabric_wake_at(op->peer->fabric, 0);
 }
 
-/* Memory that the caller has not registered is never kept registered: nothing would say when its
- * pages have changed. A short range goes through a pooled buffer instead. */
+/* Memory that the engine has not registered is never kept registered: nothing would say when its
+ * pages have changed. A range that is short, or cannot be registered, goes through a pooled buffer.
+ */
 static int register_local(rmc_fabric_t *fabric, rmc_op_t *op)
 {
     const rmc_transfer_t *transfer = op->transfer;
@@ -97,113 +112,147 @@ static int register_local(rmc_fabric_t *fabric, rmc_op_t *op)
     if (!rmc_device_needs_descriptors(&fabric->device) || transfer->exposure != NULL ||
         op->bounce != NULL || op->registration != NULL)
         return 0;
-    if (transfer->size > RMC_MESSAGE_MAX) {
-        int rc = rmc_device_register(&fabric->device, transfer->bytes, transfer->size,
-                                     transfer->write ? FI_WRITE : FI_READ, &op->registration, NULL);
-        op->descriptor = rc == 0 ? op->registration->descriptor : NULL;
-        return rc;
+    if (transfer->size > RMC_MESSAGE_MAX &&
+        rmc_memory_register_exactly(&fabric->device, transfer->bytes, transfer->size,
+                                    transfer->write ? FI_WRITE : FI_READ, &op->registration) == 0) {
+        op->descriptor = op->registration->descriptor;
+        return 0;
     }
-    if ((op->bounce = rmc_pool_take(&fabric->buffers, RMC_OP_TRANSFER)) == NULL)
+    if ((op->bounce = rmc_pool_take(&fabric->pools[RMC_POOL_BOUNCES], RMC_OP_TRANSFER)) == NULL)
         return RMC_ENOMEM;
-    op->bytes = op->bounce->bytes;
     op->descriptor = op->bounce->descriptor;
-    if (transfer->write)
-        memcpy(op->bytes, transfer->bytes, transfer->size);
     return 0;
 }
 
 static size_t piece_size(const rmc_op_t *op)
 {
-    return rmc_min(op->transfer->size - op->size,
-                   op->endpoint->fabric->device.info->ep_attr->max_msg_size);
+    size_t most = rmc_min(op->peer->fabric->device.info->ep_attr->max_msg_size,
+                          op->bounce != NULL ? RMC_MESSAGE_MAX : PIECE_MAX);
+    return rmc_min(op->transfer->size - op->size, most);
 }
 
-static bool post_piece(rmc_fabric_t *fabric, rmc_op_t *op)
+static bool post_piece(rmc_op_t *op)
 {
+    rmc_endpoint_t *endpoint = rmc_connection_endpoint(op->peer);
     const rmc_transfer_t *transfer = op->transfer;
-    struct iovec local = {op->bytes + op->size, piece_size(op)};
+    struct iovec local = {op->bounce != NULL ? op->bounce->bytes : op->bytes + op->size,
+                          piece_size(op)};
     struct fi_rma_iov remote = {transfer->remote.address + op->size, local.iov_len,
                                 transfer->remote.key};
     struct fi_msg_rma message = {
         .msg_iov = &local,
         .desc = &op->descriptor,
         .iov_count = 1,
-        .addr = op->endpoint->address,
+        .addr = op->peer->connection.address,
         .rma_iov = &remote,
         .rma_iov_count = 1,
         .context = &op->context,
     };
 
-    if ((transfer->write
-             ? fi_writemsg(fabric->device.ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
-             : fi_readmsg(fabric->device.ep, &message, FI_COMPLETION)) != 0)
+    if (op->bounce != NULL && transfer->write)
+        memcpy(local.iov_base, op->bytes + op->size, local.iov_len);
+    if ((transfer->write ? fi_writemsg(endpoint->ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
+                         : fi_readmsg(endpoint->ep, &message, FI_COMPLETION)) != 0)
         return false;
-    rmc_list_append(&fabric->posted, &op->in_posted);
-    fabric->transmits++;
-    op->endpoint->transfers_posted++;
-    op->endpoint->refused_ns = 0;
+    rmc_completions_expect(endpoint, op);
+    op->peer->refused_ns = 0;
     return true;
 }
 
-/* A transfer that the peer refuses can break the connection, and so fail the others on it. Each
- * that has failed therefore runs alone, and only the culprit uses up its tries. */
-rmc_outcome_t rmc_transfers_post(rmc_endpoint_t *endpoint)
+/* The peer has to know of writes before the first can begin: see revoke_exposure. */
+static rmc_outcome_t announce_writes(rmc_fabric_peer_t *peer)
 {
-    rmc_fabric_t *fabric = endpoint->fabric;
+    rmc_connection_t *connection = &peer->connection;
 
-    if (endpoint->transfers.count == endpoint->transfers_posted)
+    if (!rmc_device_has_quirk(&peer->fabric->device, RMC_QUIRK_KEY_CHECKED_ONCE))
         return RMC_OUTCOME_DONE;
-    if (endpoint->state != RMC_ENDPOINT_CONNECTED)
-        return RMC_OUTCOME_STARVED;
+    if (connection->writes_number == 0) {
+        connection->writes_number = peer->credit.next;
+        peer->must_ask = true;
+        if (!rmc_messages_post_empty(peer, 0))
+            return RMC_OUTCOME_REFUSED;
+    }
+    return peer->credit.acked >= connection->writes_number ? RMC_OUTCOME_DONE
+                                                           : RMC_OUTCOME_NO_CREDIT;
+}
 
-    RMC_LIST_EACH (rmc_op_t, op, &endpoint->transfers.ops, in_queue) {
-        if (!rmc_listed(&op->in_posted)) {
+static rmc_outcome_t post_transfer(rmc_op_t *op)
+{
+    rmc_fabric_peer_t *peer = op->peer;
+    rmc_outcome_t outcome = op->transfer->write ? announce_writes(peer) : RMC_OUTCOME_DONE;
+
+    if (outcome != RMC_OUTCOME_DONE)
+        return outcome;
+    if (!rmc_fabric_peer_may_post(peer) ||
+        (op->failures > 0 && rmc_clock_ns(CLOCK_MONOTONIC) < op->retry_ns))
+        return RMC_OUTCOME_REFUSED;
+
+    int rc = op->transfer->size > 0 ? register_local(peer->fabric, op) : 0;
+    if (rc != 0 || op->transfer->size == 0)
+        finish_unposted(op, rc);
+    else if (!post_piece(op))
+        return RMC_OUTCOME_REFUSED;
+    return RMC_OUTCOME_DONE;
+}
+
+/* A transfer that the peer refuses can break the connection, and so fail the others on it. Each
+ * that has failed therefore runs alone, and only the one at fault uses up its tries. */
+rmc_outcome_t rmc_transfers_post(rmc_fabric_peer_t *peer)
+{
+    rmc_queue_t *queue = &peer->queues[RMC_QUEUE_TRANSFERS];
+
+    if (queue->count == peer->posted[RMC_OP_TRANSFER])
+        return RMC_OUTCOME_DONE;
+    if (peer->state != RMC_FABRIC_PEER_CONNECTED)
+        return RMC_OUTCOME_NO_CREDIT;
+
+    RMC_LIST_EACH (rmc_op_t, op, &queue->ops, in_queue) {
+        if (op->state == RMC_OP_UNPOSTED) {
             bool alone = op->transfer->ordered || op->failures > 0;
-            if (endpoint->transfers_posted >= (alone ? 1 : TRANSFERS_POSTED_MAX))
+            if (peer->posted[RMC_OP_TRANSFER] >= (alone ? 1 : TRANSFERS_POSTED_MAX))
                 break;
-            if (!rmc_endpoint_may_post(endpoint) ||
-                (op->failures > 0 && rmc_clock_ns(CLOCK_MONOTONIC) < op->retry_ns))
-                return RMC_OUTCOME_REFUSED;
-            int rc = op->transfer->size > 0 ? register_local(fabric, op) : 0;
-            if (rc != 0 || op->transfer->size == 0)
-                finish_unposted(op, rc);
-            else if (!post_piece(fabric, op))
-                return RMC_OUTCOME_REFUSED;
+            rmc_outcome_t outcome = post_transfer(op);
+            if (outcome != RMC_OUTCOME_DONE)
+                return outcome;
         }
-        if (op->failures > 0)
+        if (op->failures > 0 && op->state != RMC_OP_UNPOSTED)
             break;
     }
     return RMC_OUTCOME_DONE;
 }
 
-void rmc_transfers_on_completion(rmc_op_t *op, int error)
+void rmc_transfers_on_completion(rmc_op_t *op, uint64_t now_ns)
 {
-    op->endpoint->transfers_posted--;
-    rmc_endpoint_stir(op->endpoint);
-    if (error == 0)
+    rmc_fabric_peer_schedule(op->peer);
+    if (op->error == 0) {
+        if (op->bounce != NULL && !op->transfer->write)
+            memcpy(op->bytes + op->size, op->bounce->bytes, piece_size(op));
         op->size += piece_size(op);
+        op->failures = op->peer->silent_checks = 0;
+    }
 
     if (op->size == op->transfer->size)
         finish(op, 0);
     else if (op->status != 0)
         finish(op, op->status);
-    else if (error == FI_EACCES || (error != 0 && ++op->failures >= RMC_FAILURES_MAX))
+    else if (op->error == FI_EACCES || (op->error != 0 && ++op->failures >= RMC_FAILURES_MAX))
         finish(op, RMC_ESYSTEM);
-    else if (error != 0)
-        op->retry_ns = op->endpoint->fabric->active_ns + (PAUSE_NS << op->failures);
+    else if (op->error != 0)
+        op->retry_ns = now_ns + (RMC_TRANSFER_RETRY_NS << op->failures);
 }
 
-void rmc_transfers_fail(rmc_endpoint_t *endpoint, int status)
+void rmc_transfers_fail(rmc_fabric_peer_t *peer, int status)
 {
-    RMC_LIST_EACH (rmc_op_t, op, &endpoint->transfers.ops, in_queue) {
-        if (!rmc_listed(&op->in_posted))
+    RMC_LIST_EACH (rmc_op_t, op, &peer->queues[RMC_QUEUE_TRANSFERS].ops, in_queue) {
+        if (op->state == RMC_OP_UNPOSTED)
             finish_unposted(op, status);
         else if (op->status == 0)
             op->status = status;
     }
 }
 
-/* Those that end meanwhile wait for the next round, or a caller's retries could go on for ever. */
+/* Those that end meanwhile wait for the next round, or the engine's retries could go on for ever.
+ */
 void rmc_transfers_report(rmc_fabric_t *fabric)
 {
     rmc_list_t finished;
@@ -213,6 +262,6 @@ void rmc_transfers_report(rmc_fabric_t *fabric)
     rmc_list_splice(&finished, &fabric->finished);
     while ((op = RMC_LIST_POP(&finished, rmc_op_t, in_queue)) != NULL) {
         op->transfer->done(op->transfer, op->status);
-        rmc_pool_give(&fabric->descriptors, op);
+        rmc_pool_give(op);
     }
 }

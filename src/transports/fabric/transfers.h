@@ -2,16 +2,15 @@
 #ifndef RMC_TRANSPORTS_FABRIC_TRANSFERS_H
 #define RMC_TRANSPORTS_FABRIC_TRANSFERS_H
 
-#include "transports/fabric/endpoint.h"
+#include "transports/fabric/peer.h"
 
 extern const rmc_pull_ops_t rmc_transfers_ops;
 
-rmc_outcome_t rmc_transfers_post(rmc_endpoint_t *endpoint);
-/* `error` is 0 or libfabric's. */
-void rmc_transfers_on_completion(rmc_op_t *op, int error);
+rmc_outcome_t rmc_transfers_post(rmc_fabric_peer_t *peer);
+void rmc_transfers_on_completion(rmc_op_t *op, uint64_t now_ns);
 
 /* Fails them all. One that is posted ends only when the provider has let go of its memory. */
-void rmc_transfers_fail(rmc_endpoint_t *endpoint, int status);
+void rmc_transfers_fail(rmc_fabric_peer_t *peer, int status);
 
 /* Runs `done` for those that have ended. */
 void rmc_transfers_report(rmc_fabric_t *fabric);

@@ -6,19 +6,33 @@
 
 #define AGAIN_ONE_IN 8
 #define ERROR_ONE_IN 64
+#define CONNECTION_ERROR_ONE_IN 512 /* each costs the connection */
 #define SCRIBBLE 0xa5
+
+typedef struct endpoint {
+    shim_t *shim;
+    struct fi_ops fid;
+    struct fi_ops_msg msg;
+    struct fi_ops_rma rma;
+    struct fid_ep real; /* as the provider filled it in */
+    size_t inject_size;
+    size_t transmits; /* pending operations that are not receives */
+    bool has_event_queue;
+    bool broken;
+} endpoint_t;
 
 typedef struct operation {
     rmc_list_t in_shim;
+    endpoint_t *endpoint;
     void *context;
     uint64_t access; /* FI_SEND, FI_RECV, FI_READ or FI_WRITE */
     struct iovec buffer;
     shim_region_t *region;
 } operation_t;
 
-static shim_t *shim_of(const struct fid_ep *ep)
+static endpoint_t *endpoint_of(const struct fid *fid)
 {
-    return RMC_OWNER(ep->msg, shim_t, msg);
+    return RMC_OWNER(fid->ops, endpoint_t, fid);
 }
 
 static operation_t *find(const shim_t *shim, const void *context)
@@ -48,15 +62,17 @@ static void check(const shim_t *shim, const operation_t *operation)
                  "a descriptor covers the buffer");
     shim_require(region->access & operation->access, "a region allows the operation");
     shim_require(size <= SHIM_MAX_MESSAGE, "an operation fits max_msg_size");
-    shim_require(operation->access == FI_RECV || shim->transmits < SHIM_TX_SIZE,
+    shim_require(operation->access == FI_RECV || operation->endpoint->transmits < SHIM_TX_SIZE,
                  "the operations in flight fit the transmit queue");
 }
 
 /* Returns NULL to have the post refused. */
-static operation_t *begin(shim_t *shim, uint64_t access, struct iovec buffer, void *descriptor,
-                          void *context)
+static operation_t *begin(endpoint_t *endpoint, uint64_t access, struct iovec buffer,
+                          void *descriptor, void *context)
 {
-    operation_t wanted = {.context = context, .access = access, .buffer = buffer};
+    shim_t *shim = endpoint->shim;
+    operation_t wanted = {
+        .endpoint = endpoint, .context = context, .access = access, .buffer = buffer};
 
     if (shim->strict) {
         wanted.region = descriptor;
@@ -67,7 +83,7 @@ static operation_t *begin(shim_t *shim, uint64_t access, struct iovec buffer, vo
         return NULL;
     *operation = wanted;
     rmc_list_append(&shim->pending, &operation->in_shim);
-    shim->transmits += access != FI_RECV;
+    endpoint->transmits += access != FI_RECV;
     if (shim->strict) {
         operation->region->users++;
         memset(context, SCRIBBLE, sizeof(struct fi_context2));
@@ -84,7 +100,7 @@ static void end(shim_t *shim, operation_t *operation)
                      "a context is the provider's until its operation completes");
         operation->region->users--;
     }
-    shim->transmits -= operation->access != FI_RECV;
+    operation->endpoint->transmits -= operation->access != FI_RECV;
     rmc_list_remove(&operation->in_shim);
     free(operation);
 }
@@ -96,56 +112,85 @@ static ssize_t settle(shim_t *shim, operation_t *operation, ssize_t rc)
     return rc;
 }
 
+/* A strict provider's descriptors are the shim's own. */
+static void *real_descriptor(const shim_t *shim, void *descriptor)
+{
+    return shim->strict ? NULL : descriptor;
+}
+
+/* Only a provider without connections makes sockets as it posts. */
+static int enter_to_post(const shim_t *shim)
+{
+    return shim->endpoint_type == FI_EP_RDM ? shim_enter_namespace(shim) : -1;
+}
+
 static ssize_t post_receive(struct fid_ep *ep, void *bytes, size_t size, void *descriptor,
                             fi_addr_t from, void *context)
 {
-    shim_t *shim = shim_of(ep);
-    operation_t *operation = begin(shim, FI_RECV, (struct iovec){bytes, size}, descriptor, context);
+    endpoint_t *endpoint = endpoint_of(&ep->fid);
+    shim_t *shim = endpoint->shim;
+    operation_t *operation =
+        begin(endpoint, FI_RECV, (struct iovec){bytes, size}, descriptor, context);
 
     if (operation == NULL)
         return -FI_EAGAIN;
-    return settle(shim, operation, shim->real.msg->recv(ep, bytes, size, NULL, from, context));
+    descriptor = real_descriptor(shim, descriptor);
+    return settle(shim, operation,
+                  endpoint->real.msg->recv(ep, bytes, size, descriptor, from, context));
 }
 
 static ssize_t post_send(struct fid_ep *ep, const void *bytes, size_t size, void *descriptor,
                          fi_addr_t to, void *context)
 {
-    shim_t *shim = shim_of(ep);
+    endpoint_t *endpoint = endpoint_of(&ep->fid);
+    shim_t *shim = endpoint->shim;
     struct iovec buffer = {(void *)bytes, size};
-    operation_t *operation = begin(shim, FI_SEND, buffer, descriptor, context);
+    operation_t *operation = begin(endpoint, FI_SEND, buffer, descriptor, context);
 
     if (operation == NULL)
         return -FI_EAGAIN;
-    int away = shim_go_home(shim);
-    return settle(shim, operation,
-                  shim_go_back(away, shim->real.msg->send(ep, bytes, size, NULL, to, context)));
+    if (endpoint->broken)
+        return 0;
+    /* An empty message completes as any other, and the receiver drops it. */
+    size = shim->black_hole ? 0 : size;
+    descriptor = real_descriptor(shim, descriptor);
+    int previous = enter_to_post(shim);
+    ssize_t rc = endpoint->real.msg->send(ep, bytes, size, descriptor, to, context);
+    return settle(shim, operation, shim_leave_namespace(previous, rc));
 }
 
 static ssize_t post_inject(struct fid_ep *ep, const void *bytes, size_t size, fi_addr_t to)
 {
-    shim_t *shim = shim_of(ep);
+    endpoint_t *endpoint = endpoint_of(&ep->fid);
+    shim_t *shim = endpoint->shim;
 
-    shim_require(size <= shim->inject_size, "an injected message fits inject_size");
+    shim_require(size <= endpoint->inject_size, "an injected message fits inject_size");
     if (is_refused(shim))
         return -FI_EAGAIN;
-    int away = shim_go_home(shim);
-    return shim_go_back(away, shim->real.msg->inject(ep, bytes, size, to));
+    if (endpoint->broken || shim->black_hole)
+        return 0;
+    int previous = enter_to_post(shim);
+    return shim_leave_namespace(previous, endpoint->real.msg->inject(ep, bytes, size, to));
 }
 
 static ssize_t post_transfer(struct fid_ep *ep, uint64_t access, struct fi_msg_rma message,
                              uint64_t flags)
 {
-    shim_t *shim = shim_of(ep);
+    endpoint_t *endpoint = endpoint_of(&ep->fid);
+    shim_t *shim = endpoint->shim;
+    void *descriptor = real_descriptor(shim, message.desc[0]);
     operation_t *operation =
-        begin(shim, access, message.msg_iov[0], message.desc[0], message.context);
+        begin(endpoint, access, message.msg_iov[0], message.desc[0], message.context);
 
     if (operation == NULL)
         return -FI_EAGAIN;
-    message.desc = (void *[]){NULL};
-    int away = shim_go_home(shim);
-    ssize_t rc = (access == FI_READ ? shim->real.rma->readmsg
-                                    : shim->real.rma->writemsg)(ep, &message, flags);
-    return settle(shim, operation, shim_go_back(away, rc));
+    if (endpoint->broken || shim->black_hole)
+        return 0;
+    message.desc = &descriptor;
+    int previous = enter_to_post(shim);
+    ssize_t rc = (access == FI_READ ? endpoint->real.rma->readmsg
+                                    : endpoint->real.rma->writemsg)(ep, &message, flags);
+    return settle(shim, operation, shim_leave_namespace(previous, rc));
 }
 
 static ssize_t post_read(struct fid_ep *ep, const struct fi_msg_rma *message, uint64_t flags)
@@ -158,42 +203,83 @@ static ssize_t post_write(struct fid_ep *ep, const struct fi_msg_rma *message, u
     return post_transfer(ep, FI_WRITE, *message, flags);
 }
 
+void shim_break_connection(shim_t *shim)
+{
+    RMC_LIST_EACH (operation_t, operation, &shim->pending, in_shim) {
+        if (operation->access == FI_RECV) {
+            operation->endpoint->broken = true;
+            shim->failed = operation->context;
+            return;
+        }
+    }
+}
+
+static void spoil(const operation_t *operation)
+{
+    if (operation->access & (FI_RECV | FI_READ))
+        memset(operation->buffer.iov_base, SCRIBBLE, operation->buffer.iov_len);
+}
+
 static int close_endpoint(struct fid *fid)
 {
-    shim_t *shim = RMC_OWNER(fid->ops, shim_t, ep_fid);
+    endpoint_t *endpoint = endpoint_of(fid);
+    shim_t *shim = endpoint->shim;
+    struct fid_ep *ep = RMC_OWNER(fid, struct fid_ep, fid);
 
-    shim->closing = true;
+    shim->closing = shim->endpoint_type == FI_EP_RDM;
     if (shim->bound_regions > 0)
         return -FI_EBUSY;
-    RMC_LIST_EACH (operation_t, operation, &shim->pending, in_shim)
+    *ep = endpoint->real;
+    int rc = fi_close(fid);
+    RMC_LIST_EACH (operation_t, operation, &shim->pending, in_shim) {
+        if (operation->endpoint != endpoint)
+            continue;
+        if (endpoint->broken && operation->access == FI_RECV)
+            spoil(operation);
         end(shim, operation);
-    return shim->real.ep_fid->close(fid);
+    }
+    free(endpoint);
+    return rc;
+}
+
+static int bind_endpoint(struct fid *fid, struct fid *to, uint64_t flags)
+{
+    endpoint_t *endpoint = endpoint_of(fid);
+
+    if (endpoint->shim->model != SHIM_EFA || to->fclass != FI_CLASS_EQ)
+        return endpoint->real.fid.ops->bind(fid, to, flags);
+    endpoint->has_event_queue = true;
+    return 0;
 }
 
 static int control_endpoint(struct fid *fid, int command, void *argument)
 {
-    shim_t *shim = RMC_OWNER(fid->ops, shim_t, ep_fid);
-    int away = shim_go_home(shim);
+    endpoint_t *endpoint = endpoint_of(fid);
 
-    return shim_go_back(away, shim->real.ep_fid->control(fid, command, argument));
+    shim_require(endpoint->shim->model != SHIM_EFA || endpoint->has_event_queue,
+                 "efa's endpoint has an event queue, without which its first error aborts");
+    int previous = shim_enter_namespace(endpoint->shim);
+    return shim_leave_namespace(previous, endpoint->real.fid.ops->control(fid, command, argument));
 }
 
-void shim_wrap_endpoint(shim_t *shim, struct fid_ep *ep)
+void shim_wrap_endpoint(shim_t *shim, struct fid_ep *ep, size_t inject_size)
 {
-    shim->closing = false;
-    shim->real.ep_fid = ep->fid.ops;
-    shim->real.msg = ep->msg;
-    shim->real.rma = ep->rma;
-    SHIM_REDIRECT(ep->fid.ops, shim->ep_fid);
-    SHIM_REDIRECT(ep->msg, shim->msg);
-    SHIM_REDIRECT(ep->rma, shim->rma);
-    shim->ep_fid.close = close_endpoint;
-    shim->ep_fid.control = control_endpoint;
-    shim->msg.recv = post_receive;
-    shim->msg.send = post_send;
-    shim->msg.inject = post_inject;
-    shim->rma.readmsg = post_read;
-    shim->rma.writemsg = post_write;
+    endpoint_t *endpoint = malloc(sizeof *endpoint);
+    if (endpoint == NULL)
+        abort();
+
+    *endpoint = (endpoint_t){.shim = shim, .real = *ep, .inject_size = inject_size};
+    SHIM_REDIRECT(ep->fid.ops, endpoint->fid);
+    SHIM_REDIRECT(ep->msg, endpoint->msg);
+    SHIM_REDIRECT(ep->rma, endpoint->rma);
+    endpoint->fid.close = close_endpoint;
+    endpoint->fid.bind = bind_endpoint;
+    endpoint->fid.control = control_endpoint;
+    endpoint->msg.recv = post_receive;
+    endpoint->msg.send = post_send;
+    endpoint->msg.inject = post_inject;
+    endpoint->rma.readmsg = post_read;
+    endpoint->rma.writemsg = post_write;
 }
 
 /* Returns whether the success is to be reported as a failure, which spoils what came in. */
@@ -203,9 +289,12 @@ static bool complete(shim_t *shim, void *context)
     if (operation == NULL)
         return false;
 
-    bool fails = shim->errors && rmc_random(&shim->random) % ERROR_ONE_IN == 0;
-    if (fails && operation->access & (FI_RECV | FI_READ))
-        memset(operation->buffer.iov_base, SCRIBBLE, operation->buffer.iov_len);
+    unsigned one_in = shim->endpoint_type == FI_EP_MSG ? CONNECTION_ERROR_ONE_IN : ERROR_ONE_IN;
+    bool fails = shim->errors && rmc_random(&shim->random) % one_in == 0;
+    /* A connection receives nothing after its first error. */
+    if (fails || (operation->endpoint->broken && operation->access == FI_RECV))
+        spoil(operation);
+    operation->endpoint->broken |= fails && shim->endpoint_type == FI_EP_MSG;
     end(shim, operation);
     return fails;
 }

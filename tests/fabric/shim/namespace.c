@@ -14,24 +14,24 @@ int shim_open_namespace(void)
     return open(OWN_NAMESPACE, O_RDONLY | O_CLOEXEC);
 }
 
-int shim_go_home(const shim_t *shim)
+int shim_enter_namespace(const shim_t *shim)
 {
     struct stat here;
-    struct stat home;
+    struct stat own;
 
-    if (stat(OWN_NAMESPACE, &here) != 0 || fstat(shim->home, &home) != 0 ||
-        here.st_ino == home.st_ino)
+    if (stat(OWN_NAMESPACE, &here) != 0 || fstat(shim->namespace, &own) != 0 ||
+        here.st_ino == own.st_ino)
         return -1;
-    int away = shim_open_namespace();
-    setns(shim->home, CLONE_NEWNET);
-    return away;
+    int previous = shim_open_namespace();
+    setns(shim->namespace, CLONE_NEWNET);
+    return previous;
 }
 
-int shim_go_back(int away, ssize_t result)
+int shim_leave_namespace(int previous, ssize_t result)
 {
-    if (away >= 0) {
-        setns(away, CLONE_NEWNET);
-        close(away);
+    if (previous >= 0) {
+        setns(previous, CLONE_NEWNET);
+        close(previous);
     }
     return (int)result;
 }

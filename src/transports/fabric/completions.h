@@ -1,0 +1,19 @@
+/* An operation's way from posted to completed. Completions are read apart from being handled, since
+ * closing a connection has to empty the queue at times when the engine must not be called. */
+#ifndef RMC_TRANSPORTS_FABRIC_COMPLETIONS_H
+#define RMC_TRANSPORTS_FABRIC_COMPLETIONS_H
+
+#include "transports/fabric/state.h"
+
+void rmc_completions_expect(rmc_endpoint_t *endpoint, rmc_op_t *op);
+
+/* Moves one batch from the provider's queue to `fabric->completed`. Returns whether it had any. */
+bool rmc_completions_read(rmc_fabric_t *fabric);
+
+/* Completes with FI_ECANCELED what is left on an endpoint that has been closed. */
+void rmc_completions_cancel(rmc_fabric_t *fabric, rmc_endpoint_t *endpoint);
+
+/* Handles the completed operations, which may call the engine. */
+void rmc_completions_handle(rmc_fabric_t *fabric, uint64_t now_ns);
+
+#endif
