@@ -17,7 +17,31 @@
 static void on_events_ready(rmc_watch_t *watch, uint32_t events)
 {
     (void)events;
-    RMC_OWNER(watch, rmc_fabric_t, watches[RMC_WAIT_EVENTS])->events_due = true;
+    rmc_fabric_t *fabric = RMC_OWNER(watch, rmc_fabric_t, watches[RMC_WAIT_EVENTS]);
+    fabric->signalled[RMC_WAIT_EVENTS] = fabric->events_due = true;
+}
+
+static void on_completions_ready(rmc_watch_t *watch, uint32_t events)
+{
+    (void)events;
+    rmc_fabric_t *fabric = RMC_OWNER(watch, rmc_fabric_t, watches[RMC_WAIT_COMPLETIONS]);
+    fabric->signalled[RMC_WAIT_COMPLETIONS] = true;
+}
+
+/* A provider's descriptor stays readable until it is asked whether the node may sleep, and the node
+ * does not try to sleep while a descriptor is readable. Returns whether a queue has entries. */
+static bool clear_signals(rmc_fabric_t *fabric)
+{
+    bool has_entries = false;
+
+    for (rmc_wait_kind_t kind = 0; kind < RMC_WAIT_COUNT; kind++) {
+        if (fabric->signalled[kind] && !rmc_device_may_sleep(&fabric->device, kind)) {
+            fabric->events_due |= kind == RMC_WAIT_EVENTS;
+            has_entries = true;
+        }
+        fabric->signalled[kind] = false;
+    }
+    return has_entries;
 }
 
 static int watch_queues(rmc_fabric_t *fabric)
@@ -38,6 +62,7 @@ static int watch_queues(rmc_fabric_t *fabric)
 
 int rmc_fabric_watch(rmc_fabric_t *fabric)
 {
+    fabric->watches[RMC_WAIT_COMPLETIONS].ready = on_completions_ready;
     fabric->watches[RMC_WAIT_EVENTS].ready = on_events_ready;
     fabric->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     return fabric->library->poller_add(fabric->poller, &fabric->timer) != 0 ? -1
@@ -127,6 +152,7 @@ bool rmc_fabric_progress(rmc_transport_t *transport, uint64_t now_ns)
         /* Those of the connections that have just been closed. */
         rmc_completions_handle(fabric, now_ns);
     }
+    found = found || clear_signals(fabric);
     if (is_unwatched(fabric, RMC_WAIT_COMPLETIONS) || is_unwatched(fabric, RMC_WAIT_EVENTS))
         rmc_fabric_wake_at(fabric, now_ns + RMC_UNWATCHED_TICK_NS);
     while ((peer = RMC_LIST_POP(&fabric->due, rmc_fabric_peer_t, in_due)) != NULL)
@@ -147,6 +173,7 @@ uint64_t rmc_fabric_arm(rmc_transport_t *transport, uint64_t now_ns)
     if (fabric->events_due || !rmc_device_may_sleep(&fabric->device, RMC_WAIT_COMPLETIONS))
         return 0;
     fabric->busy_rounds = 0;
+    memset(fabric->signalled, 0, sizeof fabric->signalled);
     if (watch_queues(fabric) == 0 && fabric->device.waits[RMC_WAIT_COMPLETIONS].fd >= 0)
         return RMC_NEVER;
     return now_ns +

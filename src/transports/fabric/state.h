@@ -49,6 +49,7 @@ typedef struct rmc_fabric {
     size_t early_request_count;
 
     rmc_watch_t watches[RMC_WAIT_COUNT]; /* closed while the program polls */
+    bool signalled[RMC_WAIT_COUNT];      /* the poller has found the descriptor readable */
     bool events_due;                     /* the event queue may have entries */
     uint64_t busy_rounds;                /* that found something, since the node last slept */
     rmc_watch_t timer;

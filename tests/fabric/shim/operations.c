@@ -282,35 +282,42 @@ void shim_wrap_endpoint(shim_t *shim, struct fid_ep *ep, size_t inject_size)
     endpoint->rma.writemsg = post_write;
 }
 
-/* Returns whether the success is to be reported as a failure, which spoils what came in. */
-static bool complete(shim_t *shim, void *context)
+/* A success that is reported as a failure spoils what came in. */
+static void complete(shim_t *shim, void *context, bool fails)
 {
     operation_t *operation = find(shim, context);
     if (operation == NULL)
-        return false;
+        return;
 
-    unsigned one_in = shim->endpoint_type == FI_EP_MSG ? CONNECTION_ERROR_ONE_IN : ERROR_ONE_IN;
-    bool fails = shim->errors && rmc_random(&shim->random) % one_in == 0;
     /* A connection receives nothing after its first error. */
     if (fails || (operation->endpoint->broken && operation->access == FI_RECV))
         spoil(operation);
-    operation->endpoint->broken |= fails && shim->endpoint_type == FI_EP_MSG;
+    if (fails) {
+        operation->endpoint->broken = shim->endpoint_type == FI_EP_MSG;
+        shim->failed = context;
+    }
     end(shim, operation);
-    return fails;
 }
 
+/* The completion that is to fail is read alone. */
 static ssize_t read_queue(struct fid_cq *cq, void *buffer, size_t capacity)
 {
     shim_t *shim = RMC_OWNER(cq->ops, shim_t, cq);
     struct fi_cq_msg_entry *entries = buffer;
+    size_t one_in = shim->endpoint_type == FI_EP_MSG ? CONNECTION_ERROR_ONE_IN : ERROR_ONE_IN;
 
     if (shim->failed != NULL)
         return -FI_EAVAIL;
-    ssize_t count =
-        shim->real.cq->read(cq, entries, shim->errors ? rmc_min(capacity, 1) : capacity);
+    if (shim->until_error == 0)
+        shim->until_error = 1 + rmc_random(&shim->random) % (2 * one_in);
+    bool fails = shim->errors && shim->until_error == 1;
+    if (shim->errors)
+        capacity = rmc_min(capacity, fails ? 1 : shim->until_error - 1);
+
+    ssize_t count = shim->real.cq->read(cq, entries, capacity);
     for (ssize_t i = 0; i < count; i++) {
-        if (complete(shim, entries[i].op_context))
-            shim->failed = entries[i].op_context;
+        shim->until_error -= shim->errors;
+        complete(shim, entries[i].op_context, fails);
     }
     return shim->failed != NULL ? -FI_EAVAIL : count;
 }

@@ -44,7 +44,8 @@ typedef struct shim {
     bool memlock;
     bool black_hole; /* for tests to set: sends complete and never arrive, and transfers hang */
     uint64_t random;
-    int namespace; /* of the network */
+    size_t until_error; /* completions, the failing one included */
+    int namespace;      /* of the network */
     enum fi_ep_type endpoint_type;
 
     struct fi_ops fabric_fid, domain_fid, cq_fid;
