@@ -15,7 +15,8 @@ static _Atomic bool saw_bad_exit;
 static bool saw_failed_assertion;
 static int unfinished_teardowns;
 
-/* Criterion learns here how each test's process ended, and has no hook that passes it on. */
+/* Criterion learns here how each test's process ended, and has no hook that passes it on.
+ * NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 int waitid(idtype_t type, id_t id, siginfo_t *info, int options)
 {
     int rc = (int)syscall(SYS_waitid, type, id, info, options, NULL);

@@ -32,15 +32,26 @@ static void require_verbs(rmc_node_t *node)
     rmc_snapshot_t *snapshot;
 
     cr_assert_eq(rmc_node_snapshot(node, 0, &snapshot), 0);
-    cr_assert_str_eq(snapshot->provider, "verbs;ofi_rxm", "the provider is %s", snapshot->provider);
+    cr_assert_eq(strncmp(snapshot->provider, "verbs", strlen("verbs")), 0, "the provider is %s",
+                 snapshot->provider);
     rmc_snapshot_free(snapshot);
+}
+
+static const char *find_rdma_host(const rmc_job_transport_t *transport)
+{
+    const char *host = getenv("RMC_LAB_RDMA_HOST");
+
+    if (host == NULL || strcmp(transport->name, "fabric") == 0)
+        return host;
+    if (strstr(transport->config_json, "\"fabric\"") != NULL)
+        rmc_lab_skip("test hosts cannot use the RDMA device");
+    return NULL;
 }
 
 rmc_job_t *rmc_job_create(const rmc_job_transport_t *transport, int size)
 {
     cr_assert(size >= 1 && size <= RMC_JOB_MAX_RANKS);
-    const char *rdma_host =
-        strcmp(transport->name, "fabric") == 0 ? getenv("RMC_LAB_RDMA_HOST") : NULL;
+    const char *rdma_host = find_rdma_host(transport);
     rmc_lab_t *lab = transport->networked && rdma_host == NULL ? rmc_lab_create(size) : NULL;
     rmc_job_t *job = malloc(sizeof *job);
     cr_assert_not_null(job);

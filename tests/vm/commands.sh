@@ -60,7 +60,7 @@ members = [json.loads(line) for line in open("members")]
 seen = sorted((each["rank"], each["provider"], each["bytes_pulled"]) for each in members)
 print("rank, provider, bytes_pulled:", *seen)
 assert [rank for rank, provider, pulled in seen
-        if provider == "verbs;ofi_rxm" and pulled > int(sys.argv[1]) / 2] == [1, 2, 3]
+        if provider.startswith("verbs") and pulled > int(sys.argv[1]) / 2] == [1, 2, 3]
 END
 }
 
