@@ -14,18 +14,17 @@ static void on_memo(const rmc_message_t *message, void *arg)
     rmc_node_t *node = arg;
 
     /* Another thread may have closed the channel since the callback was begun. */
-    if (node->threaded)
-        pthread_mutex_lock(&node->program_lock);
+    rmc_node_lock_program(node);
     rmc_delivery_source_t *delivery_source = message->channel->delivery_source;
     if (delivery_source != NULL) {
         rmc_agreed_t *agreed = RMC_OWNER(delivery_source, rmc_agreed_t, delivery_source);
         rmc_replica_on_memo(&agreed->replica, &message->sender, message->data, message->size);
-        rmc_list_append(&node->dispatcher.due_sources, &delivery_source->in_due);
+        rmc_list_append(&rmc_node_dispatcher(node)->due_sources, &delivery_source->in_due);
     }
-    if (node->threaded)
-        pthread_mutex_unlock(&node->program_lock);
-    else
-        node->dispatcher.calls--; /* rmc_progress waits for, and counts, the program's callbacks */
+    rmc_node_unlock_program(node);
+    if (!rmc_node_has_thread(node))
+        rmc_node_dispatcher(node)
+            ->calls--; /* rmc_progress waits for, and counts, the program's callbacks */
 }
 
 /* `id` is that of the inbox's node, or 0 for the carrier that reaches everyone. */

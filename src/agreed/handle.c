@@ -26,17 +26,17 @@ static int create(rmc_channel_t *channel, const rmc_channel_settings_t *settings
     rmc_replica_init(&agreed->replica, &(rmc_replica_settings_t){
                                            .ops = &ops,
                                            .name = rmc_node_name(node),
-                                           .seed = rmc_random(&node->platform->seed),
+                                           .seed = rmc_random(&rmc_node_platform(node)->seed),
                                            .window = settings->log_size,
-                                           .max_size = node->config.max_message_size,
-                                           .dead_after_ns = node->config.dead_after_ns,
+                                           .max_size = rmc_node_config(node)->max_message_size,
+                                           .dead_after_ns = rmc_node_config(node)->dead_after_ns,
                                            .stall_after_ns = settings->stall_after_ns,
                                            .evict_after_ns = settings->evict_after_ns,
                                            .flags = state != NULL ? RMC_SEAT_KEEPS : 0,
                                        });
     channel->delivery_source = &agreed->delivery_source;
     channel->unready = 1;
-    rmc_list_append(&node->dispatcher.sources, &agreed->delivery_source.in_dispatcher);
+    rmc_list_append(&rmc_node_dispatcher(node)->sources, &agreed->delivery_source.in_dispatcher);
     return rmc_carriers_open(agreed);
 }
 
@@ -60,7 +60,8 @@ int rmc_agreed_open(rmc_channel_t *channel, unsigned direction,
     bool is_new = channel->direction == 0;
 
     if (settings->observer || settings->replay || settings->history_size > 0 ||
-        channel->is_private || channel->node->config.max_message_size < RMC_AGREED_MESSAGE_SIZE_MIN)
+        channel->is_private ||
+        rmc_node_config(channel->node)->max_message_size < RMC_AGREED_MESSAGE_SIZE_MIN)
         return RMC_EINVAL;
     if (!is_new && (channel->delivery_source == NULL || state != NULL))
         return RMC_EEXIST;
@@ -81,7 +82,7 @@ bool rmc_agreed_wind_down(rmc_agreed_t *agreed)
     uint64_t now_ns = rmc_node_now_ns(agreed->node);
     uint64_t end_seq = replica->outbox.end;
 
-    if (agreed->node->dispatcher.disabled)
+    if (rmc_node_dispatcher(agreed->node)->disabled)
         return true;
     if (agreed->leave_by_ns == 0) {
         /* Its own messages may lie behind one that the program is never going to take. */
@@ -91,7 +92,7 @@ bool rmc_agreed_wind_down(rmc_agreed_t *agreed)
         if (!rmc_channel_is_settled(agreed->channel, end_seq) && !in_vain)
             return false;
         rmc_replica_leave(replica);
-        agreed->leave_by_ns = now_ns + agreed->node->config.dead_after_ns;
+        agreed->leave_by_ns = now_ns + rmc_node_config(agreed->node)->dead_after_ns;
         rmc_agreed_wake(agreed);
     }
     if (replica->state != RMC_REPLICA_LEFT || replica->owes_greeting)
@@ -116,7 +117,7 @@ void rmc_agreed_destroy(rmc_agreed_t *agreed)
 
 void rmc_agreed_shut(rmc_agreed_t *agreed)
 {
-    const rmc_dispatcher_t *dispatcher = &agreed->node->dispatcher;
+    const rmc_dispatcher_t *dispatcher = rmc_node_dispatcher(agreed->node);
     const rmc_message_t *running = dispatcher->delivery.message;
 
     /* As on any channel, the message whose callback is running counts as consumed. */

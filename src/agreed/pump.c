@@ -9,7 +9,8 @@
 
 void rmc_agreed_wake(rmc_agreed_t *agreed)
 {
-    rmc_list_append(&agreed->node->dispatcher.due_sources, &agreed->delivery_source.in_due);
+    rmc_list_append(&rmc_node_dispatcher(agreed->node)->due_sources,
+                    &agreed->delivery_source.in_due);
 }
 
 void rmc_agreed_set_alarm(rmc_agreed_t *agreed, uint64_t at_ns)
@@ -69,7 +70,7 @@ void rmc_agreed_tell(rmc_replica_t *replica, const rmc_event_t *event)
     if (event->kind == RMC_EVENT_UNDELIVERED)
         record_miss(agreed, event);
     named.channel = agreed->channel;
-    rmc_dispatch_queue(&agreed->node->dispatcher, &named);
+    rmc_dispatch_queue(rmc_node_dispatcher(agreed->node), &named);
 }
 
 /* Any callback may close the channel. */
@@ -77,12 +78,12 @@ static void raise_now(rmc_agreed_t *agreed, rmc_event_t event)
 {
     event.channel = agreed->channel;
     if (event.channel != NULL)
-        rmc_dispatch_event(&agreed->node->dispatcher, &event);
+        rmc_dispatch_event(rmc_node_dispatcher(agreed->node), &event);
 }
 
 static bool may_call(const rmc_agreed_t *agreed)
 {
-    return agreed->channel != NULL && !agreed->node->dispatcher.disabled;
+    return agreed->channel != NULL && !rmc_node_dispatcher(agreed->node)->disabled;
 }
 
 /* Returns whether the program has heard all that must come before the next delivery. */
@@ -247,7 +248,7 @@ static bool is_turn_over(const rmc_dispatcher_t *dispatcher)
 /* Returns whether the replica has something new to act on. */
 static bool deliver_batch(rmc_agreed_t *agreed)
 {
-    rmc_dispatcher_t *dispatcher = &agreed->node->dispatcher;
+    rmc_dispatcher_t *dispatcher = rmc_node_dispatcher(agreed->node);
     rmc_replica_t *replica = &agreed->replica;
     uint64_t consumed = replica->consumed;
     uint64_t bytes = 0;
@@ -289,7 +290,7 @@ static uint64_t run_in_one_burst(rmc_agreed_t *agreed, uint64_t now_ns)
 
     if (!rmc_replica_has_burst(&agreed->replica))
         return rmc_replica_run(&agreed->replica, now_ns);
-    node->sent_ns = now_ns;
+    rmc_node_begin_burst(node, now_ns);
     uint64_t deadline_ns = rmc_replica_run(&agreed->replica, now_ns);
     rmc_engine_t *engine = rmc_node_lock(node);
     rmc_engine_flush(engine, true);
@@ -337,7 +338,7 @@ void rmc_agreed_run(rmc_delivery_source_t *delivery_source)
     }
     raise_news(agreed);
     raise_writable(agreed);
-    if (agreed->channel != NULL && agreed->node->dispatcher.disabled)
+    if (agreed->channel != NULL && rmc_node_dispatcher(agreed->node)->disabled)
         rmc_agreed_wake(agreed);
     agreed->running = false;
     if (agreed->channel == NULL)

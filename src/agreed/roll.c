@@ -82,17 +82,17 @@ static census_t take_census(const rmc_agreed_t *agreed)
 {
     rmc_node_t *node = agreed->node;
     const rmc_engine_t *engine = &node->engine;
-    uint32_t size = node->config.size;
+    uint32_t size = rmc_node_config(node)->size;
     census_t census = {0};
 
-    pthread_mutex_lock(&node->engine_lock);
+    rmc_node_lock_passive(node);
     count_in(&census, ~(uint64_t)rmc_name_generation(&engine->name), engine->name.rank, true);
     count_peers(agreed, engine, &census);
     if (engine->tree != NULL)
         count_roster(engine, &census);
     census.outnumbered = size > 0 ? 2 * census.ranks <= size : lacks_most_hosts(engine, &census);
     census.others = agreed->everyone->outbound->receivers;
-    pthread_mutex_unlock(&node->engine_lock);
+    rmc_node_unlock_passive(node);
     return census;
 }
 
@@ -107,7 +107,7 @@ void rmc_roll_call(rmc_agreed_t *agreed)
     bool possible = agreed->everyone->unready == 0 && !census.outnumbered;
 
     if (!possible || census.company != agreed->probed_company ||
-        now_ns - agreed->probed_ns > agreed->node->config.dead_after_ns / 2)
+        now_ns - agreed->probed_ns > rmc_node_config(agreed->node)->dead_after_ns / 2)
         rmc_carriers_close_probe(agreed);
     if (possible && agreed->probe == NULL) {
         agreed->probed_company = census.company;

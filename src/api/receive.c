@@ -28,10 +28,10 @@ RMC_FLATTEN int rmc_subscribe(rmc_channel_t *channel, rmc_tag_t tag, unsigned fl
  * is none for those opened later. */
 static void stop_listening_to_all(rmc_node_t *node)
 {
-    RMC_LIST_EACH (rmc_channel_t, channel, &node->channels.channels, in_registry)
+    RMC_LIST_EACH (rmc_channel_t, channel, &rmc_node_channels(node)->channels, in_registry)
         channel->listening |= (channel->direction & RMC_RECV) && !channel->is_private;
-    node->direct->listening = true;
-    node->dispatcher.any->listening = false;
+    rmc_node_directs(node)->inbox->listening = true;
+    rmc_node_dispatcher(node)->any->listening = false;
 }
 
 int rmc_cancel_from(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from)
@@ -44,8 +44,7 @@ int rmc_cancel_from(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *fro
         rc = rmc_receive_table_cancel(channel, tag, from);
         if (rc == 0 && channel == dispatcher->any && rmc_list_empty(&channel->receives.all))
             stop_listening_to_all(channel->node);
-        if (channel->node->threaded)
-            pthread_cond_broadcast(&channel->node->changed);
+        rmc_node_wake_waiters(channel->node);
         /* The caller may free what the callback uses as soon as this returns. */
         if (dispatcher->delivery.message != NULL && dispatcher->delivery.posted == NULL)
             rmc_library_thread_await_callback(channel->node);
@@ -61,12 +60,13 @@ int rmc_cancel(rmc_channel_t *channel, rmc_tag_t tag)
 static int receive(rmc_channel_t *channel, rmc_waiter_t *waiter, int timeout_ms)
 {
     rmc_node_t *node = channel->node;
-    rmc_dispatcher_t *dispatcher = &node->dispatcher;
+    rmc_dispatcher_t *dispatcher = rmc_node_dispatcher(node);
 
     /* What is already here needs no poll, and in a callback it is all that can be had. */
     rmc_dispatch_serve(dispatcher, waiter);
     if (!rmc_listed(&waiter->in_posted)) {
-        if (!rmc_list_empty(&dispatcher->reports) && !dispatcher->running && !node->threaded)
+        if (!rmc_list_empty(&dispatcher->reports) && !dispatcher->running &&
+            !rmc_node_has_thread(node))
             rmc_node_report(node);
         return waiter->status;
     }
@@ -143,11 +143,10 @@ int rmc_node_disable(rmc_node_t *node)
         return RMC_EINVAL;
     int rc = rmc_call_begin(node, 0);
     if (rc == 0) {
-        node->dispatcher.disabled = node->dispatcher.interrupted = true;
-        stop_fast_sends(&node->channels.channels);
-        stop_fast_sends(&node->directs);
-        if (node->threaded)
-            pthread_cond_broadcast(&node->changed);
+        rmc_node_dispatcher(node)->disabled = rmc_node_dispatcher(node)->interrupted = true;
+        stop_fast_sends(&rmc_node_channels(node)->channels);
+        stop_fast_sends(&rmc_node_directs(node)->senders);
+        rmc_node_wake_waiters(node);
         rmc_library_thread_await_callback(node);
     }
     return rmc_call_end(node, rc);
@@ -159,6 +158,6 @@ int rmc_node_enable(rmc_node_t *node)
         return RMC_EINVAL;
     int rc = rmc_call_begin(node, 0);
     if (rc == 0)
-        node->dispatcher.disabled = false;
+        rmc_node_dispatcher(node)->disabled = false;
     return rmc_call_end(node, rc);
 }

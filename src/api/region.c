@@ -1,7 +1,7 @@
 /* The one-sided calls. */
+#include "api/internal.h"
 #include "engine/program.h"
 #include "engine/regions/regions.h"
-#include "runtime/node.h"
 
 #include <stdlib.h>
 
@@ -115,8 +115,8 @@ int rmc_region_revoke_notify(rmc_region_t *region, void (*revoked)(void *arg), v
 /* A new node may be given a handle before it has met the region's owner. */
 static int try_to_start(rmc_node_t *node, const rmc_access_request_t *request)
 {
-    if (node->closing || node->dispatcher.disabled)
-        return node->closing ? RMC_ECLOSED : RMC_EDISABLED;
+    if (rmc_node_is_closing(node) || rmc_node_dispatcher(node)->disabled)
+        return rmc_node_is_closing(node) ? RMC_ECLOSED : RMC_EDISABLED;
 
     rmc_engine_t *engine = rmc_node_lock(node);
     int rc = engine->regions->accesses < RMC_ACCESSES_MAX
@@ -164,12 +164,13 @@ int rmc_node_end_accesses(rmc_node_t *node, uint64_t deadline_ns)
     rmc_regions_t *regions = node->engine.regions;
     rmc_wait_t wait = {.deadline_ns = deadline_ns};
 
-    while (regions->accesses > 0 && !node->dispatcher.disabled && rmc_node_wait(node, &wait) == 0)
+    while (regions->accesses > 0 && !rmc_node_dispatcher(node)->disabled &&
+           rmc_node_wait(node, &wait) == 0)
         continue;
     int status = regions->accesses > 0 ? RMC_EPARTIAL : 0;
     rmc_engine_t *engine = rmc_node_lock(node);
     rmc_regions_close(regions);
-    rmc_program_collect(engine, &node->dispatcher);
+    rmc_program_collect(engine, rmc_node_dispatcher(node));
     rmc_node_unlock(node);
     return status;
 }

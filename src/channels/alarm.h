@@ -8,7 +8,7 @@
 
 typedef struct rmc_alarm {
     rmc_node_t *node;
-    void (*ring)(struct rmc_alarm *alarm); /* under the program's lock */
+    void (*callback)(struct rmc_alarm *alarm); /* under the program's lock */
 
     /* Under the engine's lock. */
     rmc_timer_t timer;

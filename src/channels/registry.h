@@ -12,6 +12,15 @@ typedef struct rmc_channels {
     rmc_channel_t *output;
 } rmc_channels_t;
 
+/* The channels for direct messages, which have no entry in the registry. */
+typedef struct rmc_directs {
+    rmc_channel_t *inbox; /* receives the program's direct messages */
+    rmc_channel_t *lane;  /* receives the extensions' direct messages */
+    rmc_list_t senders;   /* one sending channel for each inbox and target */
+    rmc_map_t by_target;
+    int retired_status; /* the worst unreported drain status of the channels whose target is gone */
+} rmc_directs_t;
+
 void rmc_channels_init(rmc_channels_t *registry);
 void rmc_channels_fini(rmc_channels_t *registry);
 

@@ -10,7 +10,7 @@ static void run(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
     pthread_mutex_lock(&alarm->node->engine_lock);
     alarm->queued = false;
     pthread_mutex_unlock(&alarm->node->engine_lock);
-    alarm->ring(alarm);
+    alarm->callback(alarm);
 }
 
 static void fire(rmc_timer_t *timer)
@@ -22,10 +22,10 @@ static void fire(rmc_timer_t *timer)
     alarm->queued = true;
 }
 
-void rmc_alarm_init(rmc_alarm_t *alarm, rmc_node_t *node, void (*ring)(rmc_alarm_t *alarm))
+void rmc_alarm_init(rmc_alarm_t *alarm, rmc_node_t *node, void (*callback)(rmc_alarm_t *alarm))
 {
     *alarm = (rmc_alarm_t){.node = node,
-                           .ring = ring,
+                           .callback = callback,
                            .timer.fire = fire,
                            .queued_event = {.run = run, .embedded = true}};
 }
@@ -39,8 +39,8 @@ void rmc_alarm_set(rmc_alarm_t *alarm, uint64_t at_ns)
     else
         rmc_engine_arm(engine, &alarm->timer, at_ns);
     /* A closing node may run no further round, but only what is queued. */
-    if (alarm->node->closing)
-        rmc_program_collect(engine, &alarm->node->dispatcher);
+    if (rmc_node_is_closing(alarm->node))
+        rmc_program_collect(engine, &alarm->node->program.dispatcher);
     rmc_node_unlock(alarm->node);
 }
 

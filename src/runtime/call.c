@@ -2,40 +2,41 @@
 
 bool rmc_node_in_callback(const rmc_node_t *node)
 {
-    return node->dispatcher.calling &&
-           (!node->threaded ||
-            pthread_equal(node->held ? node->holder : node->thread, pthread_self()));
+    return node->program.dispatcher.calling &&
+           (!rmc_node_has_thread(node) ||
+            pthread_equal(node->program.hold.active ? node->program.hold.holder
+                                                    : node->library_thread.id,
+                          pthread_self()));
 }
 
 int rmc_call_begin(rmc_node_t *node, int timeout_ms)
 {
-    if (node->threaded)
-        pthread_mutex_lock(&node->program_lock);
-    node->depth++;
+    rmc_node_lock_program(node);
+    node->program.depth++;
     if (timeout_ms != 0 && rmc_node_in_callback(node))
         return RMC_ECALLBACK;
     if (timeout_ms < RMC_FOREVER)
         return RMC_EINVAL;
-    return node->closed ? RMC_ECLOSED : 0;
+    return rmc_node_is_closed(node) ? RMC_ECLOSED : 0;
 }
 
 int rmc_call_end(rmc_node_t *node, int rc)
 {
-    rmc_dispatcher_t *dispatcher = &node->dispatcher;
+    rmc_dispatcher_t *dispatcher = &node->program.dispatcher;
 
-    if (node->fd_driven && !dispatcher->running &&
+    if (rmc_node_uses_descriptor(node) && !dispatcher->running &&
         (rmc_dispatch_is_busy(dispatcher) || !rmc_list_empty(&dispatcher->reports)) &&
         !dispatcher->out_of_memory)
         node->platform->ops->set_signal(node->platform, true);
 
-    bool last = --node->depth == 0 && node->closed;
-    if (node->threaded) {
-        if (node->closed)
-            pthread_cond_broadcast(&node->changed);
-        pthread_mutex_unlock(&node->program_lock);
+    bool last = --node->program.depth == 0 && rmc_node_is_closed(node);
+    if (rmc_node_has_thread(node)) {
+        if (rmc_node_is_closed(node))
+            pthread_cond_broadcast(&node->library_thread.changed);
+        pthread_mutex_unlock(&node->library_thread.program_lock);
     }
     if (RMC_UNLIKELY(last))
-        rmc_node_destroy(node, node->goodbye_deadline_ns);
+        node->hooks->destroy(node, node->program.goodbye_deadline_ns);
     return rc;
 }
 

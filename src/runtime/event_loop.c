@@ -1,5 +1,5 @@
 /* Driving a node from the caller's libevent loop. */
-#include "runtime/node.h"
+#include "runtime/internal.h"
 #include "transports/os.h"
 
 #include <event2/event.h>
@@ -8,20 +8,21 @@ static void on_readable(evutil_socket_t fd, short what, void *node)
 {
     (void)fd;
     (void)what;
-    rmc_progress(node, 0);
+    rmc_node_progress(node, 0);
 }
 
 int rmc_event_loop_attach(rmc_node_t *node, struct event_base *base, rmc_error_t *error)
 {
-    node->event = event_new(base, rmc_node_fd(node), EV_READ | EV_PERSIST, on_readable, node);
-    if (node->event == NULL || event_add(node->event, NULL) != 0)
+    node->program.event =
+        event_new(base, rmc_node_use_descriptor(node), EV_READ | EV_PERSIST, on_readable, node);
+    if (node->program.event == NULL || event_add(node->program.event, NULL) != 0)
         return rmc_fail(error, RMC_ESYSTEM, "cannot add the node to the event_base");
     return 0;
 }
 
 void rmc_event_loop_detach(rmc_node_t *node)
 {
-    if (node->event != NULL)
-        event_free(node->event);
-    node->event = NULL;
+    if (node->program.event != NULL)
+        event_free(node->program.event);
+    node->program.event = NULL;
 }

@@ -1,5 +1,6 @@
 #include "runtime/standby.h"
 
+#include "runtime/internal.h"
 #include "transports/os.h"
 
 #include <errno.h>
@@ -7,10 +8,6 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-
-/* How long the program has to come by before the thread steps in. */
-#define PATIENCE_NS RMC_MS
-#define TAKEOVER_DELAY_MAX_MS 8U
 
 struct rmc_standby {
     rmc_node_t *node;
@@ -35,7 +32,7 @@ void rmc_standby_wake(rmc_standby_t *standby)
 
 static uint64_t progress_count_of(const rmc_standby_t *standby)
 {
-    return atomic_load_explicit(&standby->node->progress_count, memory_order_relaxed);
+    return atomic_load_explicit(&standby->node->shared.progress_count, memory_order_relaxed);
 }
 
 /* A program that polls shared memory makes no system call, so this thread looks on its behalf. */
@@ -45,21 +42,21 @@ static void keep_watch(rmc_standby_t *standby)
     struct pollfd watched = {.fd = node->platform->fd, .events = POLLIN};
 
     if (poll(&watched, 1, 0) > 0)
-        node->poll_due = true;
-    if (node->deadline_ns <= rmc_node_now_ns(node))
-        node->engine_due = true;
+        node->shared.poll_due = true;
+    if (node->shared.deadline_ns <= rmc_node_now_ns(node))
+        node->shared.engine_due = true;
 }
 
 /* Returns whether the program stayed away. */
 static bool give_program_a_chance(rmc_standby_t *standby, uint64_t progress_count)
 {
-    struct timespec patience = rmc_ns_timespec(PATIENCE_NS);
+    struct timespec patience = rmc_ns_timespec(RMC_TAKEOVER_DELAY_NS);
 
     keep_watch(standby);
     for (unsigned ms = 1;; ms++) {
         nanosleep(&patience, NULL);
         if (progress_count_of(standby) != progress_count ||
-            ms >= rmc_min(standby->node->takeover_delay_ms, TAKEOVER_DELAY_MAX_MS))
+            ms >= rmc_min(standby->node->shared.takeover_delay_ms, RMC_TAKEOVER_DELAY_MAX_MS))
             break;
     }
     return progress_count_of(standby) == progress_count;

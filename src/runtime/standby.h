@@ -9,6 +9,10 @@
 int rmc_standby_start(rmc_node_t *node, rmc_error_t *error);
 void rmc_standby_stop(rmc_node_t *node);
 
+/* One step of the standby thread: polls and runs the engine. Returns whether more is due at once.
+ */
+bool rmc_node_run_standby(rmc_node_t *node);
+
 /* These two need the engine's lock. A parked thread sleeps until the node's descriptor has news,
  * so it must be roused for any work that the descriptor will not announce. */
 void rmc_standby_park(rmc_standby_t *standby);

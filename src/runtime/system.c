@@ -1,5 +1,6 @@
 /* The platform that Linux provides. */
 #include "runtime/platform.h"
+#include "runtime/timing.h"
 #include "transports/fabric.h"
 #include "transports/os.h"
 #include "transports/shm/shm.h"
@@ -13,10 +14,6 @@
 #include <sys/random.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
-
-/* Brisk polls that have found something within BUSY_NS look at the descriptors only this often. */
-#define GLANCE_NS (25 * RMC_US)
-#define BUSY_NS RMC_MS
 
 typedef struct system {
     rmc_platform_t platform;
@@ -137,9 +134,10 @@ static bool poll_descriptors(system_t *system, bool active_only)
     } else if (system->udp != NULL) {
         found |= rmc_udp_poll(system->udp, now_ns);
         system->platform.unwatched = system->udp->unwatched > 0;
-        system->busy_until_ns = found ? now_ns + BUSY_NS : system->busy_until_ns;
+        system->busy_until_ns = found ? now_ns + RMC_BUSY_NS : system->busy_until_ns;
     }
-    if (now_ns < system->busy_until_ns && now_ns < system->descriptors_polled_ns + GLANCE_NS)
+    if (now_ns < system->busy_until_ns &&
+        now_ns < system->descriptors_polled_ns + RMC_BUSY_POLL_INTERVAL_NS)
         return found;
 
     /* What was found goes to the program first; the descriptors get the next turn. */

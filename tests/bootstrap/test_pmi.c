@@ -94,8 +94,8 @@ Test(pmi, a_job_on_one_host_gets_a_fresh_name_and_no_network)
     cr_assert_eq(CREATE("{}", ALONE), 0, "%s", error.text);
     cr_assert(rmc_node_name(node).rank == 0 && rmc_node_size(node) == 1);
     cr_assert(strncmp(rmc_node_name(node).job, "kvs__7-", 7) == 0);
-    cr_assert_eq(node->config.transports, RMC_USE_SHM);
-    cr_assert(node->config.udp.port >= 10000 && node->config.udp.port < 32000);
+    cr_assert_eq(rmc_node_config(node)->transports, RMC_USE_SHM);
+    cr_assert(rmc_node_config(node)->udp.port >= 10000 && rmc_node_config(node)->udp.port < 32000);
     cr_assert_eq(dl_iterate_phdr(is_libpmix, NULL), 0);
     expect(create("{}"), RMC_ECONFIG, "only one node in a process");
 }
@@ -104,9 +104,9 @@ Test(pmi, what_the_config_gives_is_kept_so_that_guests_can_join)
 {
     cr_assert_eq(CREATE("{\"job\": \"mine\", \"security\": \"none\"}", ALONE), 0, "%s", error.text);
     cr_assert_str_eq(rmc_node_name(node).job, "mine");
-    cr_assert(node->engine.sealer == NULL && node->config.udp.port == 7470);
-    cr_assert(node->config.transports == (RMC_USE_SHM | RMC_USE_UDP));
-    cr_assert_str_eq(node->config.hosts[0], "127.0.0.1");
+    cr_assert(node->engine.sealer == NULL && rmc_node_config(node)->udp.port == 7470);
+    cr_assert(rmc_node_config(node)->transports == (RMC_USE_SHM | RMC_USE_UDP));
+    cr_assert_str_eq(rmc_node_config(node)->hosts[0], "127.0.0.1");
 }
 
 Test(pmi, it_is_not_asked_unless_the_config_says_so)

@@ -2,10 +2,12 @@
  * descriptor is readable, so that a lost wake-up is a hang, and the standby thread. */
 #include "world.h"
 
+#include "api/node/create.h"
 #include "core/base/identity.h"
 #include "engine/peers/peer.h"
 #include "engine/tree/roster.h"
 #include "runtime/node.h"
+#include "runtime/standby.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -59,7 +59,7 @@ static void disable_at_first_warning(rmc_log_level_t level, const char *text, vo
     rmc_node_t *node = ((sim_process_t *)process)->node;
 
     (void)level, (void)text;
-    node->dispatcher.on_log = NULL;
+    rmc_node_dispatcher(node)->on_log = NULL;
     rmc_node_disable(node);
 }
 
@@ -68,7 +68,7 @@ static bool disable_during_a_loss(void)
     plain_t *sender, *receiver;
     sim_t *sim = start_pair((sim_opts_t){.hosts = 1}, NULL, &sender, &receiver);
 
-    receiver->process->node->dispatcher.on_log = disable_at_first_warning;
+    rmc_node_dispatcher(receiver->process->node)->on_log = disable_at_first_warning;
     starve(receiver);
     cr_assert_eq(plain_send(sender, PLAIN_TAG, 2000), 0);
     bool failed = recover(receiver);

@@ -1,12 +1,10 @@
 /* Closing channels. */
 #include "agreed/agreed.h"
+#include "api/internal.h"
+#include "api/timing.h"
 #include "engine/program.h"
 #include "engine/receiving/subscription.h"
 #include "engine/sending/reader.h"
-
-/* Observers never hold a sender up, but a closing one gives them this long to fetch the end. */
-#define OBSERVER_GRACE_NS (100 * RMC_MS)
-#define OBSERVER_CHECK_NS RMC_MS
 
 static bool has_observer_behind(rmc_channel_t *channel)
 {
@@ -14,11 +12,11 @@ static bool has_observer_behind(rmc_channel_t *channel)
 
     if (channel->outbound == NULL)
         return false;
-    pthread_mutex_lock(&channel->node->engine_lock);
+    rmc_node_lock_passive(channel->node);
     RMC_LIST_EACH (rmc_reader_t, reader, &channel->outbound->readers, in_outbound)
         behind |= reader->observer && reader->flow != NULL &&
                   reader->path.received < rmc_log_tail(&channel->log);
-    pthread_mutex_unlock(&channel->node->engine_lock);
+    rmc_node_unlock_passive(channel->node);
     return behind;
 }
 
@@ -29,9 +27,9 @@ static bool may_send_more(rmc_channel_t *channel)
 
     if (!channel->is_private || channel->outbound == NULL || dispatcher->disabled)
         return false;
-    pthread_mutex_lock(&channel->node->engine_lock);
+    rmc_node_lock_passive(channel->node);
     bool owed = channel->outbound->owes_writable;
-    pthread_mutex_unlock(&channel->node->engine_lock);
+    rmc_node_unlock_passive(channel->node);
     return owed || dispatcher->running || !rmc_list_empty(&dispatcher->events);
 }
 
@@ -65,11 +63,11 @@ static fitness_t assess_all(rmc_node_t *node, rmc_channel_t *only)
         assess(only, &fitness);
         return fitness;
     }
-    assess(node->direct, &fitness);
-    assess(node->lane, &fitness);
-    RMC_LIST_EACH (rmc_channel_t, channel, &node->channels.channels, in_registry)
+    assess(rmc_node_directs(node)->inbox, &fitness);
+    assess(rmc_node_directs(node)->lane, &fitness);
+    RMC_LIST_EACH (rmc_channel_t, channel, &rmc_node_channels(node)->channels, in_registry)
         assess(channel, &fitness);
-    RMC_LIST_EACH (rmc_channel_t, channel, &node->directs, in_registry)
+    RMC_LIST_EACH (rmc_channel_t, channel, &rmc_node_directs(node)->senders, in_registry)
         assess(channel, &fitness);
     return fitness;
 }
@@ -84,11 +82,11 @@ void rmc_node_drain_for_close(rmc_node_t *node, rmc_channel_t *channel, uint64_t
         if (!fitness.unsettled) {
             uint64_t now_ns = rmc_node_now_ns(node);
             if (grace_end_ns == 0)
-                grace_end_ns = rmc_min(deadline_ns, now_ns + OBSERVER_GRACE_NS);
+                grace_end_ns = rmc_min(deadline_ns, now_ns + RMC_OBSERVER_GRACE_NS);
             if (!fitness.observed || now_ns >= grace_end_ns)
                 return;
             /* As a wait that is past its polling, or each check would begin that anew. */
-            wait = (rmc_wait_t){.deadline_ns = now_ns + OBSERVER_CHECK_NS, .turns = 2};
+            wait = (rmc_wait_t){.deadline_ns = now_ns + RMC_OBSERVER_CHECK_NS, .turns = 2};
             rmc_node_wait(node, &wait);
             wait.deadline_ns = deadline_ns;
         } else if (rmc_node_wait(node, &wait) != 0) {
@@ -101,7 +99,7 @@ int rmc_node_shut_channel(rmc_node_t *node, rmc_channel_t *channel)
 {
     int status = 0;
 
-    rmc_channels_remove(&node->channels, channel);
+    rmc_channels_remove(rmc_node_channels(node), channel);
     rmc_node_forget_direct(node, channel);
     rmc_channel_shut(channel);
     if (rmc_agreed_of(channel) != NULL) {
@@ -119,41 +117,24 @@ int rmc_node_shut_channel(rmc_node_t *node, rmc_channel_t *channel)
     }
     if (channel->subscription != NULL)
         rmc_subscription_close(channel->subscription);
-    rmc_program_collect(engine, &node->dispatcher);
-    rmc_program_report(&node->dispatcher);
+    rmc_program_collect(engine, rmc_node_dispatcher(node));
+    rmc_program_report(rmc_node_dispatcher(node));
     rmc_engine_run(engine);
     rmc_node_unlock(node);
 
-    if (node->threaded)
-        pthread_cond_broadcast(&node->changed);
+    rmc_node_wake_waiters(node);
     channel->orphaned = channel->calls > 0;
     if (!channel->orphaned)
         rmc_channel_unref(channel);
     return status;
 }
 
-void rmc_node_flush_events(rmc_node_t *node)
-{
-    rmc_dispatcher_t *dispatcher = &node->dispatcher;
-
-    if (rmc_node_in_callback(node)) {
-        dispatcher->flush_requested = true;
-    } else if (!node->threaded) {
-        rmc_dispatch_flush_events(dispatcher);
-    } else {
-        dispatcher->flush_requested = true;
-        node->platform->ops->set_signal(node->platform, true);
-        while (dispatcher->flush_requested && !dispatcher->disabled && !node->closed)
-            rmc_library_thread_sleep(node, RMC_NEVER);
-        rmc_library_thread_await_callback(node);
-    }
-}
-
 static int close_channel(rmc_channel_t *channel, int timeout_ms)
 {
     rmc_node_t *node = channel->node;
 
-    if (channel == node->direct || channel == node->lane || channel == node->dispatcher.any)
+    if (channel == rmc_node_directs(node)->inbox || channel == rmc_node_directs(node)->lane ||
+        channel == rmc_node_dispatcher(node)->any)
         return RMC_EINVAL;
     if (channel->opens == 0)
         return RMC_ECLOSED;

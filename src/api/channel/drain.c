@@ -9,9 +9,9 @@ uint32_t rmc_channel_receivers(rmc_channel_t *channel)
         return rmc_agreed_status(rmc_agreed_of(channel)).receivers;
     if (channel->outbound == NULL)
         return 0;
-    pthread_mutex_lock(&channel->node->engine_lock);
+    rmc_node_lock_passive(channel->node);
     uint32_t receivers = channel->outbound->receivers;
-    pthread_mutex_unlock(&channel->node->engine_lock);
+    rmc_node_unlock_passive(channel->node);
     return receivers;
 }
 

@@ -17,22 +17,25 @@ typedef struct request {
 } request_t;
 
 /* Follows "INPUT" and "OUTPUT". Gives NULL if the alias is not set. */
-static const char *resolve_alias(const rmc_node_t *node, const char *name, unsigned *direction)
+static const char *resolve_alias(rmc_node_t *node, const char *name, unsigned *direction)
 {
     bool input = strcmp(name, "INPUT") == 0;
     if (!input && strcmp(name, "OUTPUT") != 0)
         return name;
 
-    const rmc_channel_t *open = input ? node->channels.input : node->channels.output;
+    const rmc_channel_t *open =
+        input ? rmc_node_channels(node)->input : rmc_node_channels(node)->output;
     *direction |= input ? RMC_GROUP_INPUT : RMC_GROUP_OUTPUT;
-    return open != NULL ? open->name : input ? node->config.group_input : node->config.group_output;
+    return open != NULL ? open->name
+           : input      ? rmc_node_config(node)->group_input
+                        : rmc_node_config(node)->group_output;
 }
 
-static const char *name_of_number(const rmc_node_t *node, uint32_t number, char *digits,
-                                  size_t size)
+static const char *name_of_number(rmc_node_t *node, uint32_t number, char *digits, size_t size)
 {
-    const rmc_channel_t *open = rmc_channels_find_number(&node->channels, number);
-    const rmc_declared_channel_t *declared = rmc_config_channel_number(&node->config, number);
+    const rmc_channel_t *open = rmc_channels_find_number(rmc_node_channels(node), number);
+    const rmc_declared_channel_t *declared =
+        rmc_config_channel_number(rmc_node_config(node), number);
 
     if (open != NULL || declared != NULL)
         return open != NULL ? open->name : declared->name;
@@ -45,7 +48,7 @@ static const char *name_of_number(const rmc_node_t *node, uint32_t number, char 
 /* How the program wants its channels to behave is no concern of an extension's; their sizes are. */
 static rmc_channel_settings_t defaults_for(const rmc_node_t *node, const request_t *request)
 {
-    const rmc_channel_settings_t *defaults = &node->config.channel_defaults;
+    const rmc_channel_settings_t *defaults = &rmc_node_config(node)->channel_defaults;
 
     if (!(request->direction & RMC_PRIVATE))
         return *defaults;
@@ -58,7 +61,7 @@ static rmc_channel_settings_t defaults_for(const rmc_node_t *node, const request
 }
 
 /* Settles the name and the number, and takes the settings that the config has for them. */
-static int identify(const rmc_node_t *node, request_t *request, const char *name, uint32_t asked)
+static int identify(rmc_node_t *node, request_t *request, const char *name, uint32_t asked)
 {
     uint32_t implied;
 
@@ -70,11 +73,11 @@ static int identify(const rmc_node_t *node, request_t *request, const char *name
     if (rmc_channel_name_is_digits(name))
         name = name_of_number(node, implied, request->digits, sizeof request->digits);
 
-    const rmc_declared_channel_t *declared = rmc_config_channel(&node->config, name);
-    const rmc_channel_t *open = rmc_channels_find(&node->channels, name);
+    const rmc_declared_channel_t *declared = rmc_config_channel(rmc_node_config(node), name);
+    const rmc_channel_t *open = rmc_channels_find(rmc_node_channels(node), name);
     request->name = name;
     request->settings = declared != NULL ? declared->settings : defaults_for(node, request);
-    request->settings.observer |= node->config.observer;
+    request->settings.observer |= rmc_node_config(node)->observer;
     uint32_t known = implied != 0   ? implied
                      : open != NULL ? open->settings.number
                                     : request->settings.number;
@@ -83,8 +86,8 @@ static int identify(const rmc_node_t *node, request_t *request, const char *name
         return 0;
     if (asked < RMC_CHANNEL_FIRST && rmc_channel_known_name(asked) == NULL)
         return RMC_EINVAL;
-    bool taken =
-        asked < RMC_CHANNEL_FIRST || rmc_config_channel_number(&node->config, asked) != NULL;
+    bool taken = asked < RMC_CHANNEL_FIRST ||
+                 rmc_config_channel_number(rmc_node_config(node), asked) != NULL;
     return known != 0 || open != NULL || taken ? RMC_EEXIST : 0;
 }
 
@@ -97,7 +100,7 @@ static void overlay(uint64_t *setting, uint64_t option)
 /* A rank that cannot exist would hold the sender up for ever. */
 static bool can_expect(const rmc_node_t *node, const uint32_t *ranks, size_t count)
 {
-    uint32_t end = node->config.size != 0 ? node->config.size : RMC_RANK_AUTO;
+    uint32_t end = rmc_node_config(node)->size != 0 ? rmc_node_config(node)->size : RMC_RANK_AUTO;
 
     for (size_t i = 0; i < count; i++) {
         if (ranks == NULL || ranks[i] >= end)
@@ -149,7 +152,7 @@ static int open_streams(rmc_channel_t *channel, const request_t *request)
     if (request->direction & RMC_RECV)
         rc = rmc_subscription_open(engine, channel);
     if (rc == 0 && (request->direction & RMC_XMIT)) {
-        rmc_log_init(&channel->log, settings.log_size, node->config.max_message_size);
+        rmc_log_init(&channel->log, settings.log_size, rmc_node_config(node)->max_message_size);
         rc = rmc_outbound_open(engine, channel, &settings, NULL);
     }
     rmc_engine_run(engine);
@@ -177,15 +180,15 @@ static int open_directions(rmc_channel_t *channel, const request_t *request)
 
 static int open_new(rmc_node_t *node, const request_t *request, rmc_channel_t **out)
 {
-    if (rmc_channels_count(&node->channels) >= node->config.max_channels)
+    if (rmc_channels_count(rmc_node_channels(node)) >= rmc_node_config(node)->max_channels)
         return RMC_ELIMIT;
-    rmc_channel_t *channel = rmc_channel_create(&node->dispatcher, request->name);
+    rmc_channel_t *channel = rmc_channel_create(rmc_node_dispatcher(node), request->name);
     if (channel == NULL)
         return RMC_ENOMEM;
 
     channel->settings.number = request->settings.number;
     channel->is_private = request->direction & RMC_PRIVATE;
-    int rc = rmc_channels_add(&node->channels, channel);
+    int rc = rmc_channels_add(rmc_node_channels(node), channel);
     if (rc == 0)
         rc = open_directions(channel, request);
     if (rc == 0)
@@ -219,16 +222,16 @@ static int open_channel(rmc_node_t *node, const char *name, request_t request,
 {
     unsigned direction = request.direction;
     bool agreed = request.settings.order == RMC_ORDER_AGREED;
-    rmc_channels_t *channels = &node->channels;
+    rmc_channels_t *channels = rmc_node_channels(node);
 
     if (!(direction & RMC_BIDIR) ||
         (direction &
          ~(unsigned)(RMC_BIDIR | RMC_GROUP_INPUT | RMC_GROUP_OUTPUT | RMC_PRIVATE | RMC_UNHURRIED)))
         return RMC_EINVAL;
-    if (node->config.observer && (direction & RMC_XMIT))
+    if (rmc_node_config(node)->observer && (direction & RMC_XMIT))
         return RMC_EDIRECTION;
-    if (node->closing || node->fatal != 0)
-        return node->closing ? RMC_ECLOSED : node->fatal;
+    if (rmc_node_is_closing(node) || rmc_node_fatal_error(node) != 0)
+        return rmc_node_is_closing(node) ? RMC_ECLOSED : rmc_node_fatal_error(node);
     int rc = identify(node, &request, name, opts != NULL ? opts->number : 0);
     if (rc != 0 || (opts != NULL && (rc = apply_opts(node, &request.settings, opts)) != 0))
         return rc;
@@ -289,13 +292,13 @@ rmc_channel_t *rmc_channel_find(rmc_node_t *node, const char *name)
 {
     if (node == NULL || name == NULL)
         return NULL;
-    if (strcmp(name, node->direct->name) == 0)
-        return node->direct;
+    if (strcmp(name, rmc_node_directs(node)->inbox->name) == 0)
+        return rmc_node_directs(node)->inbox;
 
     request_t request = {0};
     rmc_channel_t *channel = NULL;
     if (rmc_call_begin(node, 0) == 0 && identify(node, &request, name, 0) == 0)
-        channel = rmc_channels_find(&node->channels, request.name);
+        channel = rmc_channels_find(rmc_node_channels(node), request.name);
     rmc_call_end(node, 0);
     return channel;
 }
@@ -306,7 +309,7 @@ rmc_channel_t *rmc_channel_find_number(rmc_node_t *node, uint32_t number)
         return rmc_channel_direct(node);
 
     rmc_call_begin(node, 0);
-    rmc_channel_t *channel = rmc_channels_find_number(&node->channels, number);
+    rmc_channel_t *channel = rmc_channels_find_number(rmc_node_channels(node), number);
     rmc_call_end(node, 0);
     return channel;
 }

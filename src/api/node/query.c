@@ -12,20 +12,20 @@ rmc_name_t rmc_node_name(rmc_node_t *node)
 {
     if (node == NULL)
         return (rmc_name_t){.rank = RMC_RANK_NONE};
-    pthread_mutex_lock(&node->engine_lock);
+    rmc_node_lock_passive(node);
     rmc_name_t name = node->engine.name;
-    pthread_mutex_unlock(&node->engine_lock);
+    rmc_node_unlock_passive(node);
     return name;
 }
 
 uint32_t rmc_node_size(const rmc_node_t *node)
 {
-    return node != NULL ? node->config.size : 0;
+    return node != NULL ? rmc_node_config(node)->size : 0;
 }
 
 uint64_t rmc_node_max_message_size(const rmc_node_t *node)
 {
-    return node != NULL ? node->config.max_message_size : 0;
+    return node != NULL ? rmc_node_config(node)->max_message_size : 0;
 }
 
 static rmc_member_t describe(const rmc_engine_t *engine, const rmc_entry_t *entry)
@@ -44,7 +44,7 @@ int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
         return RMC_EINVAL;
 
     size_t count = 1;
-    pthread_mutex_lock(&node->engine_lock);
+    rmc_node_lock_passive(node);
     if (capacity > 0)
         members[0] = (rmc_member_t){node->engine.name, true, "self"};
     RMC_LIST_EACH (rmc_peer_t, peer, &node->engine.peers, in_engine) {
@@ -63,7 +63,7 @@ int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
             count += !entry->card.observer;
         }
     }
-    pthread_mutex_unlock(&node->engine_lock);
+    rmc_node_unlock_passive(node);
     return (int)count;
 }
 
@@ -73,10 +73,10 @@ int rmc_node_stats(rmc_node_t *node, rmc_stats_t *stats, size_t size)
         return RMC_EINVAL;
 
     int rc = rmc_call_begin(node, 0);
-    pthread_mutex_lock(&node->engine_lock);
-    node->engine.stats.lookback_dropped = node->dispatcher.lookback_dropped;
+    rmc_node_lock_passive(node);
+    node->engine.stats.lookback_dropped = rmc_node_dispatcher(node)->lookback_dropped;
     memcpy(memset(stats, 0, size), &node->engine.stats, rmc_min(size, sizeof *stats));
-    pthread_mutex_unlock(&node->engine_lock);
+    rmc_node_unlock_passive(node);
     return rmc_call_end(node, rc);
 }
 
@@ -117,7 +117,7 @@ int rmc_channel_list(rmc_node_t *node, rmc_channel_t **channels, size_t capacity
 
     size_t count = 0;
     int rc = rmc_call_begin(node, 0);
-    RMC_LIST_EACH (rmc_channel_t, channel, &node->channels.channels, in_registry) {
+    RMC_LIST_EACH (rmc_channel_t, channel, &rmc_node_channels(node)->channels, in_registry) {
         if (channel->is_private)
             continue;
         if (count < capacity)
@@ -129,10 +129,10 @@ int rmc_channel_list(rmc_node_t *node, rmc_channel_t **channels, size_t capacity
 
 rmc_channel_t *rmc_channel_any(rmc_node_t *node)
 {
-    return node != NULL ? node->dispatcher.any : NULL;
+    return node != NULL ? rmc_node_dispatcher(node)->any : NULL;
 }
 
 rmc_channel_t *rmc_channel_direct(rmc_node_t *node)
 {
-    return node != NULL ? node->direct : NULL;
+    return node != NULL ? rmc_node_directs(node)->inbox : NULL;
 }

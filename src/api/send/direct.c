@@ -1,5 +1,6 @@
 /* Direct messages. Those for one node go on a channel of their own, made on first use and kept
  * until that node is gone. */
+#include "api/internal.h"
 #include "api/send/send.h"
 #include "engine/peers/tombstone.h"
 #include "engine/sending/outbound.h"
@@ -12,15 +13,15 @@ static uint64_t key_of(const rmc_channel_t *channel)
     return rmc_target_key(channel->settings.number, &channel->target);
 }
 
-bool rmc_node_keeps_direct(const rmc_node_t *node, const rmc_channel_t *channel)
+bool rmc_node_keeps_direct(rmc_node_t *node, const rmc_channel_t *channel)
 {
     return !channel->is_private &&
-           rmc_map_get(&node->directs_by_target, key_of(channel)) == channel;
+           rmc_map_get(&rmc_node_directs(node)->by_target, key_of(channel)) == channel;
 }
 
 void rmc_node_forget_direct(rmc_node_t *node, const rmc_channel_t *channel)
 {
-    rmc_map_remove(&node->directs_by_target, key_of(channel), channel);
+    rmc_map_remove(&rmc_node_directs(node)->by_target, key_of(channel), channel);
 }
 
 static void retire(rmc_node_t *node, rmc_channel_t *channel)
@@ -33,13 +34,14 @@ static void retire(rmc_node_t *node, rmc_channel_t *channel)
     bool reported = channel->completions.drained_seq == channel->log.next_seq;
     int status = rmc_node_shut_channel(node, channel);
     if (!reported)
-        node->direct_status = rmc_worse_status(node->direct_status, status);
+        rmc_node_directs(node)->retired_status =
+            rmc_worse_status(rmc_node_directs(node)->retired_status, status);
 }
 
 void rmc_node_retire_directs(rmc_node_t *node)
 {
     rmc_channel_t *channel;
-    while ((channel = RMC_LIST_FIRST(&node->dispatcher.target_lost, rmc_channel_t,
+    while ((channel = RMC_LIST_FIRST(&rmc_node_dispatcher(node)->target_lost, rmc_channel_t,
                                      in_target_lost)) != NULL)
         retire(node, channel);
 }
@@ -60,7 +62,9 @@ static int resolve(const rmc_node_t *node, rmc_name_t *to)
     if (rmc_tombstone_find(engine, to) != NULL)
         return RMC_EPEER;
     if (id == 0)
-        return node->config.size == 0 || to->rank < node->config.size ? 0 : RMC_EINVAL;
+        return rmc_node_config(node)->size == 0 || to->rank < rmc_node_config(node)->size
+                   ? 0
+                   : RMC_EINVAL;
 
     peer = rmc_map_get(&engine->peers_by_id, id);
     if (rmc_map_get(&engine->peers_by_rank, to->rank) != NULL ||
@@ -78,9 +82,9 @@ int rmc_node_lookup(rmc_node_t *node, const rmc_name_t *pattern, rmc_name_t *nam
         return RMC_EINVAL;
 
     rmc_name_t found = *pattern;
-    pthread_mutex_lock(&node->engine_lock);
+    rmc_node_lock_passive(node);
     int rc = resolve(node, &found);
-    pthread_mutex_unlock(&node->engine_lock);
+    rmc_node_unlock_passive(node);
     if (rc == 0 && rmc_name_id(&found) == 0)
         return RMC_ENOENT;
     if (rc == 0)
@@ -91,11 +95,11 @@ int rmc_node_lookup(rmc_node_t *node, const rmc_name_t *pattern, rmc_name_t *nam
 static int create(rmc_node_t *node, const rmc_channel_t *inbox, const rmc_name_t *target,
                   rmc_channel_t **out)
 {
-    const rmc_channel_settings_t *defaults = &node->config.channel_defaults;
+    const rmc_channel_settings_t *defaults = &rmc_node_config(node)->channel_defaults;
 
-    if (node->directs_by_target.count > 2 * (uint64_t)node->config.max_peers)
+    if (rmc_node_directs(node)->by_target.count > 2 * (uint64_t)rmc_node_config(node)->max_peers)
         return RMC_ELIMIT;
-    rmc_channel_t *channel = rmc_channel_create(&node->dispatcher, inbox->name);
+    rmc_channel_t *channel = rmc_channel_create(rmc_node_dispatcher(node), inbox->name);
     if (channel == NULL)
         return RMC_ENOMEM;
 
@@ -104,13 +108,13 @@ static int create(rmc_node_t *node, const rmc_channel_t *inbox, const rmc_name_t
     channel->is_private = inbox->is_private;
     channel->settings = (rmc_channel_settings_t){
         .number = inbox->settings.number,
-        .unhurried = inbox == node->lane,
+        .unhurried = inbox == rmc_node_directs(node)->lane,
         .log_size = defaults->log_size,
         .stall_after_ns = defaults->stall_after_ns,
     };
-    rmc_log_init(&channel->log, defaults->log_size, node->config.max_message_size);
-    rmc_list_append(&node->directs, &channel->in_registry);
-    int rc = rmc_map_put(&node->directs_by_target, key_of(channel), channel);
+    rmc_log_init(&channel->log, defaults->log_size, rmc_node_config(node)->max_message_size);
+    rmc_list_append(&rmc_node_directs(node)->senders, &channel->in_registry);
+    int rc = rmc_map_put(&rmc_node_directs(node)->by_target, key_of(channel), channel);
     if (rc == 0) {
         rc = rmc_outbound_open(rmc_node_lock(node), channel, &channel->settings, target);
         rmc_node_unlock(node);
@@ -129,12 +133,12 @@ RMC_NOINLINE static int find_or_create(rmc_node_t *node, const rmc_channel_t *in
 
     if (!rmc_name_is_pattern(to))
         return RMC_EINVAL;
-    if (node->config.observer)
+    if (rmc_node_config(node)->observer)
         return RMC_EDIRECTION;
     rmc_node_lock(node);
     int rc = resolve(node, &target);
-    rmc_channel_t *channel =
-        rmc_map_get(&node->directs_by_target, rmc_target_key(inbox->settings.number, &target));
+    rmc_channel_t *channel = rmc_map_get(&rmc_node_directs(node)->by_target,
+                                         rmc_target_key(inbox->settings.number, &target));
     bool stale = false;
     if (rc == 0 && channel != NULL) {
         rmc_outbound_t *outbound = channel->outbound;
@@ -149,7 +153,7 @@ RMC_NOINLINE static int find_or_create(rmc_node_t *node, const rmc_channel_t *in
     if (stale)
         retire(node, channel);
     if (channel == NULL || stale)
-        return node->closing ? RMC_ECLOSED : create(node, inbox, &target, out);
+        return rmc_node_is_closing(node) ? RMC_ECLOSED : create(node, inbox, &target, out);
     channel->target = target;
     *out = channel;
     return 0;
@@ -158,13 +162,13 @@ RMC_NOINLINE static int find_or_create(rmc_node_t *node, const rmc_channel_t *in
 static int find(rmc_node_t *node, const rmc_name_t *to, rmc_channel_t **out)
 {
     rmc_channel_t *channel =
-        rmc_map_get(&node->directs_by_target, rmc_target_key(RMC_CHANNEL_DIRECT, to));
+        rmc_map_get(&rmc_node_directs(node)->by_target, rmc_target_key(RMC_CHANNEL_DIRECT, to));
 
     /* A limit of 0 may mean that the node has gone. */
     if (channel == NULL || channel->log.limit == 0 ||
         (rmc_name_id(to) != 0 &&
          memcmp(&to->incarnation, &channel->target.incarnation, sizeof to->incarnation) != 0))
-        return find_or_create(node, node->direct, to, out);
+        return find_or_create(node, rmc_node_directs(node)->inbox, to, out);
     *out = channel;
     return 0;
 }
@@ -183,7 +187,8 @@ RMC_FLATTEN int rmc_send_direct(rmc_node_t *node, const rmc_name_t *to, rmc_tag_
     channel->calls++;
     rc = rmc_node_send(channel, &(rmc_outgoing_t){.tag = tag, .data = data, .size = size},
                        timeout_ms);
-    return rmc_channel_call_end(channel, rc == RMC_ECLOSED && !node->closing ? RMC_EPEER : rc);
+    return rmc_channel_call_end(channel,
+                                rc == RMC_ECLOSED && !rmc_node_is_closing(node) ? RMC_EPEER : rc);
 }
 
 static int open_direct(rmc_node_t *node, const rmc_channel_t *inbox, const rmc_name_t *to,
@@ -199,15 +204,15 @@ static int open_direct(rmc_node_t *node, const rmc_channel_t *inbox, const rmc_n
 
 int rmc_channel_open_direct(rmc_node_t *node, const rmc_name_t *to, rmc_channel_t **out)
 {
-    return node != NULL ? open_direct(node, node->direct, to, out) : RMC_EINVAL;
+    return node != NULL ? open_direct(node, rmc_node_directs(node)->inbox, to, out) : RMC_EINVAL;
 }
 
 int rmc_channel_open_lane(rmc_node_t *node, const rmc_name_t *to, rmc_channel_t **out)
 {
-    return node != NULL ? open_direct(node, node->lane, to, out) : RMC_EINVAL;
+    return node != NULL ? open_direct(node, rmc_node_directs(node)->lane, to, out) : RMC_EINVAL;
 }
 
 rmc_channel_t *rmc_channel_lane(rmc_node_t *node)
 {
-    return node != NULL ? node->lane : NULL;
+    return node != NULL ? rmc_node_directs(node)->lane : NULL;
 }

@@ -55,7 +55,7 @@ static void release(rmc_channel_t *channel)
     rmc_node_lock(node);
     rmc_outbound_make_news(channel->outbound);
     rmc_node_unlock(node);
-    pthread_cond_broadcast(&node->changed);
+    rmc_node_wake_waiters(node);
 }
 
 RMC_FLATTEN int rmc_commit(rmc_channel_t *channel, rmc_tag_t tag, size_t size)

@@ -22,29 +22,28 @@ RMC_NOINLINE void rmc_node_notify_append(rmc_channel_t *channel)
     rmc_engine_t *engine = rmc_node_lock(node);
     bool in_burst = rmc_listed(&channel->outbound->in_bursting) || rmc_node_is_in_burst(node);
 
-    if (node->threaded)
+    if (rmc_node_has_thread(node))
         rmc_node_record_volume(node,
                                rmc_log_tail(&channel->log) - channel->log.checkpoint.position);
     rmc_outbound_on_append(channel->outbound, in_burst);
     do
         rmc_node_service(node);
     while (has_flow_work(engine));
-    /* Sending may take longer than the gap that ends a burst. */
-    node->sent_ns = node->networked ? rmc_node_now_ns(node) : engine->now_ns;
+    rmc_node_record_send(node);
     rmc_node_unlock(node);
 }
 
 static int check_sendable(const rmc_channel_t *channel)
 {
-    const rmc_node_t *node = channel->node;
+    rmc_node_t *node = channel->node;
 
-    if (channel->closed || node->fatal != 0)
-        return channel->closed ? RMC_ECLOSED : node->fatal;
-    if (node->dispatcher.disabled)
+    if (channel->closed || rmc_node_fatal_error(node) != 0)
+        return channel->closed ? RMC_ECLOSED : rmc_node_fatal_error(node);
+    if (rmc_node_dispatcher(node)->disabled)
         return RMC_EDISABLED;
     if (!channel->reserved)
         return 0;
-    bool others = node->threaded && channel->reserved_by != (uintptr_t)pthread_self();
+    bool others = rmc_node_has_thread(node) && channel->reserved_by != (uintptr_t)pthread_self();
     return others ? RMC_EAGAIN : RMC_EBUSY;
 }
 
@@ -134,9 +133,9 @@ static void add_completion(rmc_channel_t *channel, const rmc_outgoing_t *outgoin
 
 static bool is_spill_borrowed(rmc_channel_t *channel)
 {
-    pthread_mutex_lock(&channel->node->engine_lock);
+    rmc_node_lock_passive(channel->node);
     bool borrowed = rmc_log_spill_is_borrowed(&channel->log);
-    pthread_mutex_unlock(&channel->node->engine_lock);
+    rmc_node_unlock_passive(channel->node);
     return borrowed;
 }
 

@@ -2,7 +2,7 @@
 #ifndef RMC_API_SEND_SEND_H
 #define RMC_API_SEND_SEND_H
 
-#include "runtime/node.h"
+#include "api/channel/channel.h"
 
 typedef struct rmc_outgoing {
     rmc_tag_t tag;

@@ -17,7 +17,7 @@ int rmc_node_snapshot(rmc_node_t *node, unsigned flags, rmc_snapshot_t **out)
     rmc_sheet_t sheet = {.limit = SIZE_MAX};
     rmc_snapshot_take(rmc_node_lock(node), flags, &sheet);
     rmc_node_unlock(node);
-    rc = rmc_sheet_read(&sheet, node->config.job, out);
+    rc = rmc_sheet_read(&sheet, rmc_node_config(node)->job, out);
     free(sheet.bytes);
     return rmc_call_end(node, rc);
 }

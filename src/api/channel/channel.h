@@ -1,0 +1,27 @@
+/* Operations on channels that several public calls share. Each runs inside a call. */
+#ifndef RMC_API_CHANNEL_CHANNEL_H
+#define RMC_API_CHANNEL_CHANNEL_H
+
+#include "runtime/node.h"
+
+/* Opens a channel for the library's own use, even while the node is closing. */
+int rmc_node_open_private(rmc_node_t *node, const char *name, unsigned direction,
+                          const rmc_channel_settings_t *settings, rmc_channel_t **out);
+
+/* The work of rmc_channel_evict and rmc_channel_drain. */
+int rmc_node_evict(rmc_channel_t *channel, const rmc_name_t *receiver);
+int rmc_node_drain(rmc_channel_t *channel, int timeout_ms);
+
+uint32_t rmc_channel_receivers(rmc_channel_t *channel);
+
+/* Whether the outcome of every message before `end_seq` is known. If not, the engine is asked to
+ * report when it is. */
+bool rmc_channel_is_settled(rmc_channel_t *channel, uint64_t end_seq);
+
+/* Waits until `channel`, or every channel if it is NULL, is ready to close. */
+void rmc_node_drain_for_close(rmc_node_t *node, rmc_channel_t *channel, uint64_t deadline_ns);
+
+/* Closes the channel without waiting, and returns the drain status of what it sent. */
+int rmc_node_shut_channel(rmc_node_t *node, rmc_channel_t *channel);
+
+#endif

@@ -1,0 +1,13 @@
+/* The time constants of the public calls. */
+#ifndef RMC_API_TIMING_H
+#define RMC_API_TIMING_H
+
+#include "core/base/base.h"
+
+/* Closing a channel. An observer never holds up a sender, so a closing sender gives observers only
+ * this long to fetch the end of the stream. */
+#define RMC_OBSERVER_GRACE_NS (100 * RMC_MS)
+/* An observer's progress wakes nobody, so the sender checks it at this interval. */
+#define RMC_OBSERVER_CHECK_NS RMC_MS
+
+#endif

@@ -1,0 +1,23 @@
+/* What the files of src/runtime share. */
+#ifndef RMC_RUNTIME_INTERNAL_H
+#define RMC_RUNTIME_INTERNAL_H
+
+#include "runtime/node.h"
+#include "runtime/timing.h"
+
+/* Polls, runs a round of callbacks, and transmits what the callbacks sent. */
+void rmc_node_round(rmc_node_t *node);
+
+/* Prepares for the program to sleep on the descriptor. Returns false if there is work to do first.
+ */
+bool rmc_node_prepare_sleep(rmc_node_t *node);
+
+/* Starts a thread with signals blocked. Returns 0 or an errno value. */
+int rmc_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+
+/* Waits, without `program_lock`, for `changed` or the deadline. */
+void rmc_library_thread_sleep(rmc_node_t *node, uint64_t deadline_ns);
+
+void rmc_event_loop_detach(rmc_node_t *node);
+
+#endif
