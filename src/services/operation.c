@@ -1,4 +1,4 @@
-/* An operation's life: from the call that starts it to the moment its caller is told. */
+/* An operation, from the call that starts it until its caller gets the result. */
 #include "services/services.h"
 
 #include <stdlib.h>
@@ -10,18 +10,18 @@ static void enter_bucket(rmc_operation_t *operation, uint64_t key)
                      in_bucket);
 }
 
-void rmc_operation_rename(rmc_operation_t *operation, uint64_t key)
+void rmc_operation_set_key(rmc_operation_t *operation, uint64_t key)
 {
     LIST_REMOVE(operation, in_bucket);
     enter_bucket(operation, key);
 }
 
-void *rmc_operation_find(rmc_services_t *services, const rmc_operation_kind_t *kind, uint64_t key)
+void *rmc_operation_find(rmc_services_t *services, rmc_operation_type_t type, uint64_t key)
 {
     rmc_operation_t *operation;
 
     LIST_FOREACH (operation, &services->buckets[key % RMC_OPERATION_BUCKETS], in_bucket) {
-        if (operation->key == key && operation->kind == kind && !operation->finished)
+        if (operation->key == key && operation->kind->type == type && !operation->finished)
             break;
     }
     return operation;
@@ -107,8 +107,8 @@ static int await(rmc_operation_t *operation, rmc_result_t **result)
     return status;
 }
 
-static int run(rmc_services_t *services, const rmc_operation_kind_t *kind, const void *arguments,
-               const rmc_service_caller_t *caller)
+int rmc_operation_run(rmc_services_t *services, const rmc_operation_kind_t *kind,
+                      const void *arguments, const rmc_service_caller_t *caller)
 {
     rmc_operation_t *operation;
 
@@ -121,25 +121,6 @@ static int run(rmc_services_t *services, const rmc_operation_kind_t *kind, const
     if (rc == 0)
         rc = await(operation, caller->result);
     destroy(services, operation);
-    return rc;
-}
-
-int rmc_operation_run(rmc_node_t *node, const rmc_operation_kind_t *kind, const void *arguments,
-                      const rmc_service_caller_t *caller)
-{
-    rmc_services_t *services;
-
-    if (caller->result != NULL)
-        *caller->result = NULL;
-    if (caller->timeout_ms == 0 || caller->timeout_ms < RMC_FOREVER ||
-        (!caller->waits && caller->done == NULL))
-        return RMC_EINVAL;
-    int in_callback = rmc_services_hold(node, &services);
-    if (in_callback < 0)
-        return in_callback;
-
-    int rc = in_callback && caller->waits ? RMC_ECALLBACK : run(services, kind, arguments, caller);
-    rmc_node_release(node);
     return rc;
 }
 
@@ -158,11 +139,12 @@ void rmc_operations_on_alarm(rmc_services_t *services)
                 rmc_services_wake(services, operation->due_ns);
         }
     } else if (services->alarm_ns != RMC_NO_DEADLINE) {
-        /* An alarm is never put off, so it may have been left set for an operation that is over. */
+        /* rmc_services_wake only moves the alarm earlier, so the alarm may have been set for an
+         * operation that has since finished. */
         rmc_extension_wake(services->attachment, services->alarm_ns);
     }
     if ((operation = STAILQ_FIRST(&services->finished)) != NULL) {
-        /* One at a time, since each may disable the node. */
+        /* One callback at a time, since each may disable the node. */
         STAILQ_REMOVE_HEAD(&services->finished, in_finished);
         operation->done(&operation->results->result, operation->arg);
         destroy(services, operation);

@@ -118,7 +118,7 @@ static rmc_contact_t *find(rmc_post_t *post, const rmc_name_t *name)
     rmc_contact_t *contact;
 
     LIST_FOREACH (contact, &post->contacts[bucket_of(name)], in_bucket) {
-        if (rmc_stands_for(name, &contact->name) || rmc_stands_for(&contact->name, name))
+        if (rmc_pattern_matches(name, &contact->name) || rmc_pattern_matches(&contact->name, name))
             break;
     }
     return contact;

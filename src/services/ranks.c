@@ -29,7 +29,7 @@ int rmc_ranks_init(rmc_ranks_t *ranks, const rmc_node_t *node, const uint32_t *l
         if (ranks->list[i] >= end || (i > 0 && ranks->list[i] == ranks->list[i - 1]))
             return RMC_EINVAL;
     }
-    /* One set has one form, however it was given. */
+    /* The ranks 0 to count - 1 are always stored without a list, so that equal sets hash alike. */
     if (ranks->list[count - 1] == count - 1)
         rmc_ranks_fini(ranks);
     return 0;

@@ -7,7 +7,7 @@
 
 #define RMC_NOT_A_MEMBER UINT32_MAX
 
-/* In ascending order. A member's place in it is its index. */
+/* Ranks in ascending order. A rank's index is its position in the set. */
 typedef struct rmc_ranks {
     uint32_t *list; /* NULL: 0 to count - 1 */
     uint32_t count;
@@ -34,8 +34,8 @@ static inline uint64_t rmc_identity(const rmc_name_t *name)
     return identity;
 }
 
-/* Whether `pattern`, an identity or a bare rank, stands for `name`. */
-static inline bool rmc_stands_for(const rmc_name_t *pattern, const rmc_name_t *name)
+/* Whether `name` matches `pattern`, which is an incarnation or only a rank. */
+static inline bool rmc_pattern_matches(const rmc_name_t *pattern, const rmc_name_t *name)
 {
     uint64_t identity = rmc_identity(pattern);
     return identity != 0 ? identity == rmc_identity(name) : pattern->rank == name->rank;

@@ -1,67 +1,55 @@
-/* Asking one node, or many. Both wait for a reply from each node in a list. */
+/* The client side of a request, to one node, and of an ask, to many. Both wait for a reply from
+ * each node in a list. */
 #include "services/request.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-/* The pause before an ask is repeated for newcomers doubles up to the second of these. */
-#define FIRST_PAUSE_NS (2 * RMC_SERVICES_MS)
-#define LONGEST_PAUSE_NS (500 * RMC_SERVICES_MS)
-
-typedef struct arguments {
-    const rmc_name_t *to; /* NULL: an ask */
-    const uint32_t *ranks;
-    size_t rank_count;
-    rmc_tag_t tag;
-    const void *data;
-    size_t size;
-} arguments_t;
-
-typedef struct question {
+typedef struct client {
     rmc_operation_t operation;
-    bool *settled; /* beside each answer */
-    size_t open;
+    bool *is_final; /* for each answer */
+    size_t outstanding;
 
-    /* An ask. */
+    /* Only for an ask, which is sent again when new receivers appear. */
     rmc_ranks_t ranks;
     rmc_tag_t tag;
-    rmc_wire_t data;    /* kept for each copy */
-    uint64_t heard_seq; /* that of the last copy, plus 1 */
-    uint32_t receivers; /* that the last copy had */
+    rmc_wire_t data;       /* kept for retransmission */
+    uint64_t previous_seq; /* seq of the last copy sent, plus 1 */
+    uint32_t receivers;    /* of the last copy sent */
     uint64_t deadline_ns;
-    uint64_t pause_ns;
-} question_t;
+    uint64_t backoff_ns;
+} client_t;
 
-static const rmc_operation_kind_t kind;
-
-static bool is_ask(const question_t *question)
+static bool is_ask(const client_t *client)
 {
-    return question->ranks.count > 0;
+    return client->ranks.count > 0;
 }
 
-static void conclude(question_t *question)
+static void finish(client_t *client)
 {
-    rmc_results_t *results = question->operation.results;
+    rmc_results_t *results = client->operation.results;
 
-    rmc_operation_finish(&question->operation, is_ask(question) ? rmc_results_verdict(results)
-                                                                : results->answers[0].status);
+    rmc_operation_finish(&client->operation,
+                         is_ask(client) ? rmc_results_status(results) : results->answers[0].status);
 }
 
-static void settle(question_t *question, size_t index, int status)
+static void set_final_status(client_t *client, size_t index, int status)
 {
-    question->operation.results->answers[index].status = status;
-    question->settled[index] = true;
-    if (--question->open == 0)
-        conclude(question);
+    client->operation.results->answers[index].status = status;
+    assert(!client->is_final[index] && client->outstanding > 0);
+    client->is_final[index] = true;
+    if (--client->outstanding == 0)
+        finish(client);
 }
 
 /* The index of the answer that is still expected of `peer`, or RMC_NOT_A_MEMBER. */
-static uint32_t expected_of(const question_t *question, const rmc_name_t *peer)
+static uint32_t expected_of(const client_t *client, const rmc_name_t *peer)
 {
-    const rmc_results_t *results = question->operation.results;
-    uint32_t index = is_ask(question) ? rmc_ranks_find(&question->ranks, peer->rank) : 0;
+    const rmc_results_t *results = client->operation.results;
+    uint32_t index = is_ask(client) ? rmc_ranks_find(&client->ranks, peer->rank) : 0;
 
-    return index != RMC_NOT_A_MEMBER && !question->settled[index] &&
-                   rmc_stands_for(&results->answers[index].peer, peer)
+    return index != RMC_NOT_A_MEMBER && !client->is_final[index] &&
+                   rmc_pattern_matches(&results->answers[index].peer, peer)
                ? index
                : RMC_NOT_A_MEMBER;
 }
@@ -69,30 +57,30 @@ static uint32_t expected_of(const question_t *question, const rmc_name_t *peer)
 void rmc_request_on_reply(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                           rmc_wire_t *wire)
 {
-    question_t *question = rmc_operation_find(services, &kind, key);
+    client_t *client = rmc_operation_find(services, RMC_OPERATION_REQUEST, key);
     int status = rmc_wire_get_status(wire);
     rmc_bytes_t data = rmc_wire_rest(wire);
-    uint32_t index = question != NULL ? expected_of(question, &message->sender) : RMC_NOT_A_MEMBER;
+    uint32_t index = client != NULL ? expected_of(client, &message->sender) : RMC_NOT_A_MEMBER;
 
     if (index == RMC_NOT_A_MEMBER || wire->status != 0)
         return;
-    rmc_answer_t *answer = &question->operation.results->answers[index];
+    rmc_answer_t *answer = &client->operation.results->answers[index];
     int rc = rmc_answer_fill(answer, data.data, data.size);
     answer->peer = message->sender;
-    settle(question, index, rc != 0 ? rc : status);
+    set_final_status(client, index, rc != 0 ? rc : status);
 }
 
 /* Expects an answer of `peer`, unless it is gone. */
-static int expect(question_t *question, rmc_name_t peer)
+static int expect(client_t *client, rmc_name_t peer)
 {
-    rmc_operation_t *operation = &question->operation;
+    rmc_operation_t *operation = &client->operation;
 
     peer.job = operation->services->self.job;
     int rc = rmc_node_lookup(operation->services->node, &peer, &peer);
     if (rc == RMC_EINVAL)
         return rc;
-    question->settled[operation->results->result.count] = rc == RMC_EPEER;
-    question->open += rc != RMC_EPEER;
+    client->is_final[operation->results->result.count] = rc == RMC_EPEER;
+    client->outstanding += rc != RMC_EPEER;
     return rmc_results_add(operation->results, &peer, rc == RMC_EPEER ? rc : RMC_ETIMEDOUT) != NULL
                ? 0
                : RMC_ENOMEM;
@@ -106,13 +94,13 @@ static void put_request(rmc_wire_t *draft, rmc_tag_t tag, const void *data, size
     rmc_wire_put_rest(draft, data, size);
 }
 
-static int start_request(question_t *question, const arguments_t *arguments)
+static int start_request(client_t *client, const rmc_request_args_t *arguments)
 {
-    rmc_operation_t *operation = &question->operation;
+    rmc_operation_t *operation = &client->operation;
 
-    question->settled = malloc(sizeof *question->settled);
-    int rc = question->settled != NULL ? expect(question, *arguments->to) : RMC_ENOMEM;
-    if (rc != 0 || question->open == 0)
+    client->is_final = malloc(sizeof *client->is_final);
+    int rc = client->is_final != NULL ? expect(client, *arguments->to) : RMC_ENOMEM;
+    if (rc != 0 || client->outstanding == 0)
         return rc;
 
     rmc_wire_t *draft = rmc_post_begin(operation->services, operation->id);
@@ -120,16 +108,16 @@ static int start_request(question_t *question, const arguments_t *arguments)
     rc = rmc_post_to(operation->services, &operation->results->answers[0].peer, RMC_WIRE_REQUEST,
                      RMC_POST_BOUNDED);
     if (rc == RMC_EPEER)
-        settle(question, 0, rc);
+        set_final_status(client, 0, rc);
     return rc == RMC_EPEER ? 0 : rc;
 }
 
-/* The ranks go as runs of count and first. One that is gone is left out, or its successor would
- * handle a request whose reply is no longer wanted. */
-static void put_ranks(rmc_wire_t *draft, const question_t *question)
+/* Encodes the ranks as runs of count and first rank. A rank that is gone is left out, or its next
+ * incarnation would handle a request whose reply is no longer wanted. */
+static void put_ranks(rmc_wire_t *draft, const client_t *client)
 {
-    const rmc_ranks_t *ranks = &question->ranks;
-    const rmc_answer_t *answers = question->operation.results->answers;
+    const rmc_ranks_t *ranks = &client->ranks;
+    const rmc_answer_t *answers = client->operation.results->answers;
 
     for (uint32_t first = 0; first < ranks->count;) {
         uint32_t rank = rmc_ranks_at(ranks, first);
@@ -146,23 +134,23 @@ static void put_ranks(rmc_wire_t *draft, const question_t *question)
     rmc_wire_put(draft, 0);
 }
 
-/* A node handles the first copy that it is there for, which it knows by having heard nothing of
- * this sender up to the copy before. */
-static int send_copy(question_t *question)
+/* A server handles only the first copy that it receives. Each copy carries the previous copy's seq,
+ * and the server ignores the copy if it was already receiving this sender's asks at that seq. */
+static int send_copy(client_t *client)
 {
-    rmc_services_t *services = question->operation.services;
-    rmc_bytes_t data = rmc_wire_rest(&question->data);
-    rmc_wire_t *draft = rmc_post_begin(services, question->operation.id);
+    rmc_services_t *services = client->operation.services;
+    rmc_bytes_t data = rmc_wire_rest(&client->data);
+    rmc_wire_t *draft = rmc_post_begin(services, client->operation.id);
     rmc_channel_info_t info;
 
-    rmc_wire_put(draft, question->heard_seq);
-    put_ranks(draft, question);
-    put_request(draft, question->tag, data.data, data.size);
+    rmc_wire_put(draft, client->previous_seq);
+    put_ranks(draft, client);
+    put_request(draft, client->tag, data.data, data.size);
     rmc_channel_query(services->asks.channel, &info);
     int rc = rmc_post_on(services, &services->asks, RMC_WIRE_ASK, RMC_POST_BOUNDED);
     if (rc == 0) {
-        question->heard_seq = ++services->asks_sent;
-        question->receivers = info.receivers;
+        client->previous_seq = ++services->asks_sent;
+        client->receivers = info.receivers;
     }
     return rc;
 }
@@ -189,154 +177,122 @@ static int list_others(rmc_services_t *services, uint32_t **list, size_t *count)
     return *list != NULL ? 0 : RMC_ENOMEM;
 }
 
-static int choose_ranks(question_t *question, const arguments_t *arguments)
+static int choose_ranks(client_t *client, const rmc_request_args_t *arguments)
 {
-    rmc_services_t *services = question->operation.services;
+    rmc_services_t *services = client->operation.services;
     uint32_t *others;
     size_t count;
 
     if (arguments->ranks != NULL || arguments->rank_count > 0)
-        return rmc_ranks_init(&question->ranks, services->node, arguments->ranks,
+        return rmc_ranks_init(&client->ranks, services->node, arguments->ranks,
                               arguments->rank_count);
     int rc = list_others(services, &others, &count);
     if (rc == 0)
-        rc = count > 0 ? rmc_ranks_init(&question->ranks, services->node, others, count)
+        rc = count > 0 ? rmc_ranks_init(&client->ranks, services->node, others, count)
                        : RMC_ENORECEIVERS;
     free(others);
     return rc;
 }
 
-static int start_ask(question_t *question, const arguments_t *arguments)
+static int start_ask(client_t *client, const rmc_request_args_t *arguments)
 {
-    rmc_services_t *services = question->operation.services;
+    rmc_services_t *services = client->operation.services;
 
-    int rc = choose_ranks(question, arguments);
+    int rc = choose_ranks(client, arguments);
     if (rc != 0)
         return rc;
-    question->settled = malloc(question->ranks.count * sizeof *question->settled);
-    if (question->settled == NULL)
+    client->is_final = malloc(client->ranks.count * sizeof *client->is_final);
+    if (client->is_final == NULL)
         return RMC_ENOMEM;
-    for (uint32_t i = 0; rc == 0 && i < question->ranks.count; i++)
-        rc = expect(question, (rmc_name_t){.rank = rmc_ranks_at(&question->ranks, i)});
+    for (uint32_t i = 0; rc == 0 && i < client->ranks.count; i++)
+        rc = expect(client, (rmc_name_t){.rank = rmc_ranks_at(&client->ranks, i)});
 
-    question->tag = arguments->tag;
-    rmc_wire_put_rest(&question->data, arguments->data, arguments->size);
-    question->pause_ns = FIRST_PAUSE_NS;
-    if (rc != 0 || (rc = question->data.status) != 0 || question->open == 0)
+    client->tag = arguments->tag;
+    rmc_wire_put_rest(&client->data, arguments->data, arguments->size);
+    client->backoff_ns = RMC_ASK_BACKOFF_FIRST_NS;
+    if (rc != 0 || (rc = client->data.status) != 0 || client->outstanding == 0)
         return rc;
     rc = rmc_outbox_open(services, &services->asks, RMC_ASKS, RMC_ASKS_OPTS);
-    return rc != 0 ? rc : send_copy(question);
+    return rc != 0 ? rc : send_copy(client);
 }
 
 static int start(rmc_operation_t *operation, const void *given)
 {
-    question_t *question = (question_t *)operation;
-    const arguments_t *arguments = given;
+    client_t *client = (client_t *)operation;
+    const rmc_request_args_t *arguments = given;
 
-    question->deadline_ns = operation->due_ns;
+    client->deadline_ns = operation->due_ns;
     int rc = arguments->tag > RMC_TAG_INVALID
                  ? rmc_services_check_data(operation->services, arguments->data, arguments->size)
                  : RMC_EINVAL;
     if (rc == 0)
-        rc = arguments->to != NULL ? start_request(question, arguments)
-                                   : start_ask(question, arguments);
-    if (rc == 0 && question->open == 0)
-        conclude(question);
+        rc =
+            arguments->to != NULL ? start_request(client, arguments) : start_ask(client, arguments);
+    if (rc == 0 && client->outstanding == 0)
+        finish(client);
     return rc;
 }
 
-static void plan_copy(question_t *question)
+static void schedule_copy(client_t *client)
 {
-    rmc_operation_t *operation = &question->operation;
-    uint64_t at_ns = rmc_node_clock_ns(operation->services->node) + question->pause_ns;
+    rmc_operation_t *operation = &client->operation;
+    uint64_t at_ns = rmc_node_clock_ns(operation->services->node) + client->backoff_ns;
 
     if (at_ns >= operation->due_ns)
         return;
     rmc_operation_set_due(operation, at_ns);
-    if (question->pause_ns < LONGEST_PAUSE_NS)
-        question->pause_ns *= 2;
+    if (client->backoff_ns < RMC_ASK_BACKOFF_LIMIT_NS)
+        client->backoff_ns *= 2;
 }
 
 static void on_due(rmc_operation_t *operation)
 {
-    question_t *question = (question_t *)operation;
+    client_t *client = (client_t *)operation;
 
-    if (operation->due_ns == question->deadline_ns) {
-        conclude(question);
+    if (operation->due_ns == client->deadline_ns) {
+        finish(client);
         return;
     }
-    operation->due_ns = question->deadline_ns;
-    if (send_copy(question) != 0)
-        plan_copy(question);
+    operation->due_ns = client->deadline_ns;
+    if (send_copy(client) != 0)
+        schedule_copy(client);
 }
 
 static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
 {
-    question_t *question = (question_t *)operation;
+    client_t *client = (client_t *)operation;
     bool recounted = event->kind == RMC_EVENT_RECEIVERS &&
                      event->channel == operation->services->asks.channel &&
-                     event->receivers != question->receivers;
+                     event->receivers != client->receivers;
 
-    /* One who comes as another goes leaves the count as it was. */
-    if (is_ask(question) && (recounted || rmc_is_departure(event)))
-        plan_copy(question);
-    uint32_t index =
-        rmc_is_departure(event) ? expected_of(question, &event->peer) : RMC_NOT_A_MEMBER;
+    /* If one receiver joins as another leaves, the count does not change. */
+    if (is_ask(client) && (recounted || rmc_is_departure(event)))
+        schedule_copy(client);
+    uint32_t index = rmc_is_departure(event) ? expected_of(client, &event->peer) : RMC_NOT_A_MEMBER;
     if (index != RMC_NOT_A_MEMBER)
-        settle(question, index, RMC_EPEER);
+        set_final_status(client, index, RMC_EPEER);
 }
 
 static void on_finish(rmc_operation_t *operation)
 {
-    const question_t *question = (question_t *)operation;
+    const client_t *client = (client_t *)operation;
     rmc_results_t *results = operation->results;
 
     for (size_t i = 0; results->result.status != RMC_EPARTIAL && i < results->result.count; i++) {
-        if (!question->settled[i])
+        if (!client->is_final[i])
             results->answers[i].status = results->result.status;
     }
 }
 
 static void destroy(rmc_operation_t *operation)
 {
-    question_t *question = (question_t *)operation;
+    client_t *client = (client_t *)operation;
 
-    rmc_ranks_fini(&question->ranks);
-    rmc_buffer_fini(&question->data.buffer);
-    free(question->settled);
+    rmc_ranks_fini(&client->ranks);
+    rmc_buffer_fini(&client->data.buffer);
+    free(client->is_final);
 }
 
-static const rmc_operation_kind_t kind = {
-    sizeof(question_t), start, on_due, on_event, on_finish, destroy,
+const rmc_operation_kind_t rmc_request_kind = {
+    RMC_OPERATION_REQUEST, sizeof(client_t), start, on_due, on_event, on_finish, destroy,
 };
-
-/* Stands for nobody, and so is refused. */
-static const rmc_name_t nobody = {.rank = RMC_RANK_NONE};
-
-int rmc_request(rmc_node_t *node, const rmc_name_t *to, rmc_tag_t tag, const void *data,
-                size_t size, rmc_result_t **result, int timeout_ms)
-{
-    arguments_t arguments = {to != NULL ? to : &nobody, NULL, 0, tag, data, size};
-    return rmc_operation_run(node, &kind, &arguments, RMC_WAITING(result, timeout_ms));
-}
-
-int rmc_request_notify(rmc_node_t *node, const rmc_name_t *to, rmc_tag_t tag, const void *data,
-                       size_t size, rmc_result_fn done, void *arg, int timeout_ms)
-{
-    arguments_t arguments = {to != NULL ? to : &nobody, NULL, 0, tag, data, size};
-    return rmc_operation_run(node, &kind, &arguments, RMC_NOTIFYING(done, arg, timeout_ms));
-}
-
-int rmc_ask(rmc_node_t *node, const uint32_t *ranks, size_t rank_count, rmc_tag_t tag,
-            const void *data, size_t size, rmc_result_t **result, int timeout_ms)
-{
-    arguments_t arguments = {NULL, ranks, rank_count, tag, data, size};
-    return rmc_operation_run(node, &kind, &arguments, RMC_WAITING(result, timeout_ms));
-}
-
-int rmc_ask_notify(rmc_node_t *node, const uint32_t *ranks, size_t rank_count, rmc_tag_t tag,
-                   const void *data, size_t size, rmc_result_fn done, void *arg, int timeout_ms)
-{
-    arguments_t arguments = {NULL, ranks, rank_count, tag, data, size};
-    return rmc_operation_run(node, &kind, &arguments, RMC_NOTIFYING(done, arg, timeout_ms));
-}

@@ -69,7 +69,7 @@ void rmc_result_free(rmc_result_t *result)
     free(results);
 }
 
-int rmc_results_verdict(const rmc_results_t *results)
+int rmc_results_status(const rmc_results_t *results)
 {
     for (size_t i = 0; i < results->result.count; i++) {
         if (results->answers[i].status != 0)

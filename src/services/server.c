@@ -21,9 +21,9 @@ static handler_t *find(rmc_services_t *services, rmc_tag_t tag)
     return handler;
 }
 
-static int serve(rmc_services_t *services, const handler_t *wanted)
+int rmc_server_add(rmc_services_t *services, rmc_tag_t tag, rmc_request_fn run, void *arg)
 {
-    if (find(services, wanted->tag) != NULL)
+    if (find(services, tag) != NULL)
         return RMC_EEXIST;
     int rc = services->asks_in != NULL
                  ? 0
@@ -32,38 +32,20 @@ static int serve(rmc_services_t *services, const handler_t *wanted)
     if (handler == NULL)
         return rc != 0 ? rc : RMC_ENOMEM;
 
-    *handler = *wanted;
+    *handler = (handler_t){.tag = tag, .run = run, .arg = arg};
     LIST_INSERT_HEAD(&services->handlers, handler, in_services);
     return 0;
 }
 
-int rmc_serve(rmc_node_t *node, rmc_tag_t tag, rmc_request_fn handler, void *arg)
+int rmc_server_remove(rmc_services_t *services, rmc_tag_t tag)
 {
-    rmc_services_t *services;
-
-    int rc =
-        tag > RMC_TAG_INVALID && handler != NULL ? rmc_services_hold(node, &services) : RMC_EINVAL;
-    if (rc < 0)
-        return rc;
-    rc = serve(services, &(handler_t){.tag = tag, .run = handler, .arg = arg});
-    rmc_node_release(node);
-    return rc;
-}
-
-int rmc_unserve(rmc_node_t *node, rmc_tag_t tag)
-{
-    rmc_services_t *services;
-
-    int rc = rmc_services_hold(node, &services);
-    if (rc < 0)
-        return rc;
     handler_t *handler = find(services, tag);
-    rc = handler != NULL ? 0 : RMC_ENOENT;
-    if (handler != NULL)
-        LIST_REMOVE(handler, in_services);
+
+    if (handler == NULL)
+        return RMC_ENOENT;
+    LIST_REMOVE(handler, in_services);
     free(handler);
-    rmc_node_release(node);
-    return rc;
+    return 0;
 }
 
 void rmc_server_fini(rmc_services_t *services)
@@ -74,8 +56,8 @@ void rmc_server_fini(rmc_services_t *services)
     }
 }
 
-static int reply(rmc_services_t *services, const rmc_request_t *request, int status,
-                 const void *data, size_t size)
+int rmc_server_reply(rmc_services_t *services, const rmc_request_t *request, int status,
+                     const void *data, size_t size)
 {
     rmc_wire_t *draft = rmc_post_begin(services, request->id);
     rmc_name_t asker;
@@ -88,28 +70,13 @@ static int reply(rmc_services_t *services, const rmc_request_t *request, int sta
                        RMC_POST_ANSWER | RMC_POST_BOUNDED);
 }
 
-int rmc_reply(const rmc_request_t *request, int status, const void *data, size_t size)
-{
-    rmc_services_t *services;
-
-    int rc =
-        request != NULL && status <= 0 ? rmc_services_hold(request->node, &services) : RMC_EINVAL;
-    if (rc < 0)
-        return rc;
-    rc = rmc_services_check_data(services, data, size);
-    if (rc == 0)
-        rc = reply(services, request, status, data, size);
-    rmc_node_release(request->node);
-    return rc;
-}
-
 static void skip_padding(const rmc_message_t *message, rmc_wire_t *wire)
 {
     rmc_bytes_t rest = rmc_wire_rest(wire);
     size_t padding = (rest.size - message->size) % RMC_REQUEST_ALIGNMENT;
 
     if (padding > rest.size)
-        rmc_wire_note(wire, RMC_EPROTO);
+        rmc_wire_keep_error(wire, RMC_EPROTO);
     else
         rmc_buffer_view(&wire->buffer, (const char *)rest.data + padding, rest.size - padding);
 }
@@ -129,14 +96,14 @@ void rmc_server_on_request(rmc_services_t *services, const rmc_message_t *messag
     if (handler != NULL)
         handler->run(&request, handler->arg);
     else
-        reply(services, &request, RMC_ENOENT, NULL, 0);
+        rmc_server_reply(services, &request, RMC_ENOENT, NULL, 0);
 }
 
 void rmc_server_on_ask(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                        rmc_wire_t *wire)
 {
     rmc_contact_t *asker = rmc_post_contact(services, &message->sender);
-    uint64_t heard_seq = rmc_wire_get(wire);
+    uint64_t previous_seq = rmc_wire_get(wire);
     bool named = false;
 
     if (asker == NULL)
@@ -145,6 +112,6 @@ void rmc_server_on_ask(rmc_services_t *services, const rmc_message_t *message, u
         asker->first_ask_seq = message->seq + 1;
     for (uint64_t count; (count = rmc_wire_get(wire)) > 0;)
         named |= services->self.rank - rmc_wire_get(wire) < count;
-    if (named && asker->first_ask_seq > heard_seq)
+    if (named && asker->first_ask_seq > previous_seq)
         rmc_server_on_request(services, message, key, wire);
 }

@@ -1,23 +1,30 @@
-/* What a node's services share: an extension that is attached on first use, and the operations
- * under way. Only callbacks and holders of the node touch it, so it needs no lock. */
+/* The state that a node's services share, and the operations under way. Only callbacks and threads
+ * that hold the node touch this state, so it needs no lock. */
 #ifndef RMC_SERVICES_SERVICES_H
 #define RMC_SERVICES_SERVICES_H
 
 #include "services/post.h"
 #include "services/ranks.h"
 #include "services/result.h"
+#include "services/timing.h"
 
-#define RMC_SERVICES_MS UINT64_C(1000000)
-#define RMC_NO_DEADLINE UINT64_MAX
 #define RMC_OPERATION_BUCKETS 256
 
 typedef struct rmc_operation rmc_operation_t;
 
+typedef enum rmc_operation_type {
+    RMC_OPERATION_COLLECTIVE,
+    RMC_OPERATION_REQUEST,
+    RMC_OPERATION_FILE_SEND,
+    RMC_OPERATION_FILE_ACCEPT,
+} rmc_operation_type_t;
+
 typedef struct rmc_operation_kind {
+    rmc_operation_type_t type;
     size_t size; /* of a struct that begins with an rmc_operation_t, and starts as zeroes */
     /* May finish the operation. After an error, only `destroy` follows. */
     int (*start)(rmc_operation_t *operation, const void *arguments);
-    /* Its time has come. This must finish the operation, or give it another. */
+    /* `due_ns` has passed. This must finish the operation, or set a new due time. */
     void (*on_due)(rmc_operation_t *operation);
     void (*on_event)(rmc_operation_t *operation, const rmc_event_t *event);
     /* Optional. The status has been set; this is the last chance to use the node. */
@@ -29,12 +36,13 @@ typedef struct rmc_operation_kind {
 struct rmc_operation {
     const rmc_operation_kind_t *kind;
     rmc_services_t *services;
-    uint64_t id;  /* unlike any other of this node or its predecessors */
-    uint64_t key; /* by which messages name it: `id`, unless rmc_operation_rename changed it */
+    uint64_t id;  /* unique across this node's incarnations */
+    uint64_t key; /* names the operation in messages: `id`, or as rmc_operation_set_key set it */
     uint64_t due_ns;
     int timeout_ms;
     rmc_results_t *results;
-    /* It stays in memory until its caller has been told, which is never within another callback. */
+    /* A finished operation stays in memory until its caller has the result, which is never
+     * delivered from inside another callback. */
     bool finished;
 
     rmc_result_fn done; /* NULL: a caller is waiting */
@@ -47,7 +55,8 @@ struct rmc_operation {
 struct rmc_services {
     rmc_node_t *node;
     rmc_attachment_t *attachment;
-    rmc_name_t self; /* its job and rank; the incarnation may since have changed */
+    rmc_message_fn on_message; /* passes a message to the service that owns its tag */
+    rmc_name_t self;           /* its job and rank; the incarnation may since have changed */
     bool closing;
     uint64_t next_id;
     uint64_t alarm_ns;
@@ -60,7 +69,7 @@ struct rmc_services {
     rmc_post_t post;
 
     /* Collectives. */
-    LIST_HEAD(, rmc_child_arrival) arrivals[RMC_OPERATION_BUCKETS]; /* by key */
+    LIST_HEAD(, rmc_contribution) contributions[RMC_OPERATION_BUCKETS]; /* by key */
     rmc_outbox_t releases;
     rmc_channel_t *releases_in;
     bool releases_ready;
@@ -75,7 +84,7 @@ struct rmc_services {
     LIST_HEAD(, rmc_topic) topics;
 };
 
-/* How a caller hears the result. */
+/* How a caller gets the result: by waiting, or by a callback. */
 typedef struct rmc_service_caller {
     bool waits;
     rmc_result_t **result;
@@ -89,10 +98,6 @@ typedef struct rmc_service_caller {
 #define RMC_NOTIFYING(done, arg, timeout_ms)                                                       \
     (&(rmc_service_caller_t){false, NULL, (done), (arg), (timeout_ms)})
 
-/* Holds the node and gives its services, which start if need be. Returns what rmc_node_hold does.
- * Unless that is an error, rmc_node_release follows. */
-int rmc_services_hold(rmc_node_t *node, rmc_services_t **out);
-
 /* Opens a private channel whose messages are handled as the lane's are. */
 int rmc_services_listen(rmc_services_t *services, const char *name, const rmc_channel_opts_t *opts,
                         rmc_channel_t **out);
@@ -102,19 +107,19 @@ void rmc_services_wake(rmc_services_t *services, uint64_t at_ns);
 /* Whether a contribution, request or reply may be sent: 0, or why not. */
 int rmc_services_check_data(const rmc_services_t *services, const void *data, size_t size);
 
-/* The body of every public call that starts an operation. */
-int rmc_operation_run(rmc_node_t *node, const rmc_operation_kind_t *kind, const void *arguments,
-                      const rmc_service_caller_t *caller);
+/* Starts an operation and, if the caller waits, runs it to its end. The node must be held. */
+int rmc_operation_run(rmc_services_t *services, const rmc_operation_kind_t *kind,
+                      const void *arguments, const rmc_service_caller_t *caller);
 
-/* The unfinished operation of this kind with this key, or NULL. */
-void *rmc_operation_find(rmc_services_t *services, const rmc_operation_kind_t *kind, uint64_t key);
-void rmc_operation_rename(rmc_operation_t *operation, uint64_t key);
+/* The unfinished operation of this type with this key, or NULL. */
+void *rmc_operation_find(rmc_services_t *services, rmc_operation_type_t type, uint64_t key);
+void rmc_operation_set_key(rmc_operation_t *operation, uint64_t key);
 
-/* Makes it due this long from now, or never for RMC_FOREVER. */
+/* Makes the operation due this long from now, or never for RMC_FOREVER. */
 void rmc_operation_set_timer(rmc_operation_t *operation, int after_ms);
 void rmc_operation_set_due(rmc_operation_t *operation, uint64_t at_ns);
 
-/* Does nothing to one that has finished. */
+/* Does nothing if the operation has already finished. */
 void rmc_operation_finish(rmc_operation_t *operation, int status);
 
 /* For the services' alarm: runs one callback, or all that is due. */

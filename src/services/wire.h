@@ -5,19 +5,19 @@
 
 #include <rmcast/rmcast.h>
 
-/* Their tags. */
+/* The tags of those messages. */
 enum {
-    RMC_WIRE_ARRIVE = 20,
+    RMC_WIRE_CONTRIBUTE = 20,
     RMC_WIRE_RELEASE,
     RMC_WIRE_FAIL,
-    RMC_WIRE_DOUBT,
-    RMC_WIRE_ROLL,
+    RMC_WIRE_DEPARTED,
+    RMC_WIRE_SEARCH,
     RMC_WIRE_PRESENT,
     RMC_WIRE_REQUEST,
     RMC_WIRE_ASK,
     RMC_WIRE_REPLY,
     RMC_WIRE_ACCEPT,
-    RMC_WIRE_VERDICT,
+    RMC_WIRE_FILE_RESULT,
     RMC_WIRE_END,
 };
 
@@ -26,7 +26,7 @@ typedef struct rmc_wire {
     int status;
 } rmc_wire_t;
 
-static inline void rmc_wire_note(rmc_wire_t *wire, int rc)
+static inline void rmc_wire_keep_error(rmc_wire_t *wire, int rc)
 {
     if (wire->status == 0)
         wire->status = rc;
@@ -34,17 +34,17 @@ static inline void rmc_wire_note(rmc_wire_t *wire, int rc)
 
 static inline void rmc_wire_put(rmc_wire_t *wire, uint64_t number)
 {
-    rmc_wire_note(wire, rmc_pack_uint64(&wire->buffer, number));
+    rmc_wire_keep_error(wire, rmc_pack_uint64(&wire->buffer, number));
 }
 
 static inline void rmc_wire_put_status(rmc_wire_t *wire, int status)
 {
-    rmc_wire_note(wire, rmc_pack_int32(&wire->buffer, status));
+    rmc_wire_keep_error(wire, rmc_pack_int32(&wire->buffer, status));
 }
 
 static inline void rmc_wire_put_bytes(rmc_wire_t *wire, const void *data, size_t size)
 {
-    rmc_wire_note(wire, rmc_pack_bytes(&wire->buffer, data, size));
+    rmc_wire_keep_error(wire, rmc_pack_bytes(&wire->buffer, data, size));
 }
 
 /* Appends bytes as they are: packed items, or a tail that lasts to the end of the message. */
@@ -52,7 +52,7 @@ static inline void rmc_wire_put_rest(rmc_wire_t *wire, const void *data, size_t 
 {
     rmc_buffer_t rest;
     rmc_buffer_view(&rest, data, size);
-    rmc_wire_note(wire, rmc_buffer_copy_payload(&wire->buffer, &rest));
+    rmc_wire_keep_error(wire, rmc_buffer_copy_payload(&wire->buffer, &rest));
 }
 
 static inline rmc_wire_t rmc_wire_view(rmc_bytes_t bytes)
@@ -65,21 +65,21 @@ static inline rmc_wire_t rmc_wire_view(rmc_bytes_t bytes)
 static inline uint64_t rmc_wire_get(rmc_wire_t *wire)
 {
     uint64_t number = 0;
-    rmc_wire_note(wire, rmc_unpack_uint64(&wire->buffer, &number));
+    rmc_wire_keep_error(wire, rmc_unpack_uint64(&wire->buffer, &number));
     return number;
 }
 
 static inline int rmc_wire_get_status(rmc_wire_t *wire)
 {
     int32_t status = 0;
-    rmc_wire_note(wire, rmc_unpack_int32(&wire->buffer, &status));
+    rmc_wire_keep_error(wire, rmc_unpack_int32(&wire->buffer, &status));
     return status <= 0 ? status : RMC_EPROTO;
 }
 
 static inline rmc_bytes_t rmc_wire_get_bytes(rmc_wire_t *wire)
 {
     rmc_bytes_t bytes = {"", 0};
-    rmc_wire_note(wire, rmc_borrow_bytes(&wire->buffer, &bytes.data, &bytes.size));
+    rmc_wire_keep_error(wire, rmc_borrow_bytes(&wire->buffer, &bytes.data, &bytes.size));
     return bytes;
 }
 

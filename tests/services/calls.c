@@ -1,6 +1,6 @@
 #include "calls.h"
 
-void note_result(const rmc_result_t *result, void *arg)
+void record_result(const rmc_result_t *result, void *arg)
 {
     call_t *call = arg;
     FILE *out = fmemopen(call->answers, sizeof call->answers, "w");

@@ -13,10 +13,10 @@ typedef struct call {
     char answers[4096];
 } call_t;
 
-void note_result(const rmc_result_t *result, void *arg /* call_t */);
+void record_result(const rmc_result_t *result, void *arg /* call_t */);
 
-/* Waits for the call to end, once, and compares its status and answers. It can then be used again.
- */
+/* Waits for the call to end, once, and compares its status and answers. `call` can then be used
+ * again. */
 #define ENDS(job, call, expected_status, expected_answers)                                         \
     do {                                                                                           \
         RMC_JOB_UNTIL(job, (call)->ends > 0);                                                      \

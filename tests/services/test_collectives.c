@@ -1,4 +1,4 @@
-/* Barrier and allgather on real transports. tests/sim has deep trees and storms. */
+/* Barrier and allgather on real transports. tests/sim has deep trees and random faults. */
 #include "calls.h"
 
 #include <pthread.h>
@@ -8,17 +8,17 @@ static call_t calls[RMC_JOB_MAX_RANKS];
 static void enter(rmc_job_t *job, int place, const char *name, const rmc_collective_opts_t *opts,
                   int timeout_ms)
 {
-    OK(rmc_barrier_notify(job->nodes[place], name, opts, note_result, &calls[place], timeout_ms));
+    OK(rmc_barrier_notify(job->nodes[place], name, opts, record_result, &calls[place], timeout_ms));
 }
 
-static void give(rmc_job_t *job, int place, const char *name, const char *word,
-                 const rmc_collective_opts_t *opts, call_t *call)
+static void contribute(rmc_job_t *job, int place, const char *name, const char *word,
+                       const rmc_collective_opts_t *opts, call_t *call)
 {
-    OK(rmc_allgather_notify(job->nodes[place], name, word, strlen(word), opts, note_result, call,
+    OK(rmc_allgather_notify(job->nodes[place], name, word, strlen(word), opts, record_result, call,
                             PATIENCE));
 }
 
-/* After a few, the release goes by channel. */
+/* After these barriers, the release goes by channel. */
 static void warm_up(rmc_job_t *job)
 {
     start_rest(job);
@@ -31,7 +31,7 @@ static void warm_up(rmc_job_t *job)
     }
 }
 
-RMC_JOB_TEST(barrier, nobody_leaves_until_the_last_has_come, 4)
+RMC_JOB_TEST(barrier, releases_nobody_until_every_rank_has_entered, 4)
 {
     warm_up(job);
     for (int last = 0; last < 4; last++) {
@@ -57,7 +57,7 @@ RMC_JOB_BASIC_TEST(barrier, waits_for_ranks_that_have_yet_to_start, 3)
         ENDS(job, &calls[place], 0, "");
 }
 
-RMC_JOB_BASIC_TEST(barrier, a_timeout_fails_all_and_names_those_who_never_came, 5)
+RMC_JOB_BASIC_TEST(barrier, timeout_fails_every_rank_and_names_the_absentees, 5)
 {
     for (int place = 0; place < 4; place++)
         start(job, place);
@@ -90,8 +90,8 @@ static void drive_alone(rmc_job_t *job, int place, unsigned duration_ms)
         job->driven[each] = true;
 }
 
-/* Rank 1 calls the roll, and then computes for longer than a roll call waits. */
-RMC_JOB_BASIC_TEST(barrier, one_that_is_busy_does_not_blame_those_who_have_answered_it, 3)
+/* Rank 1 starts an absentee search, and then computes for longer than the search waits. */
+RMC_JOB_BASIC_TEST(barrier, busy_searcher_does_not_blame_ranks_that_answered, 3)
 {
     warm_up(job);
     enter(job, 0, "b", NULL, RMC_FOREVER);
@@ -101,7 +101,7 @@ RMC_JOB_BASIC_TEST(barrier, one_that_is_busy_does_not_blame_those_who_have_answe
     ENDS(job, &calls[1], RMC_ETIMEDOUT, "2!-2");
 }
 
-RMC_JOB_BASIC_TEST(barrier, a_departure_fails_those_who_wait_and_those_who_come_later, 4)
+RMC_JOB_BASIC_TEST(barrier, departure_fails_waiting_and_later_calls, 4)
 {
     warm_up(job);
     enter(job, 1, "b", NULL, RMC_FOREVER);
@@ -115,7 +115,7 @@ RMC_JOB_BASIC_TEST(barrier, a_departure_fails_those_who_wait_and_those_who_come_
     }
 }
 
-RMC_JOB_BASIC_TEST(barrier, one_who_leaves_after_its_release_fails_nobody, 3)
+RMC_JOB_BASIC_TEST(barrier, departure_after_release_fails_no_other_rank, 3)
 {
     warm_up(job);
     for (int place = 0; place < 3; place++)
@@ -128,7 +128,7 @@ RMC_JOB_BASIC_TEST(barrier, one_who_leaves_after_its_release_fails_nobody, 3)
     ENDS(job, &calls[0], 0, "");
 }
 
-RMC_JOB_BASIC_TEST(barrier, a_close_ends_it_and_does_not_wait_for_the_absent, 3)
+RMC_JOB_BASIC_TEST(barrier, close_ends_the_barrier_without_waiting_for_absentees, 3)
 {
     start(job, 0);
     start(job, 1);
@@ -141,10 +141,10 @@ RMC_JOB_BASIC_TEST(barrier, a_close_ends_it_and_does_not_wait_for_the_absent, 3)
 static void wait_in_callback(const rmc_result_t *result, void *node)
 {
     EQUAL(rmc_barrier(node, "b", AMONG(0), NULL, PATIENCE), RMC_ECALLBACK);
-    note_result(result, &calls[0]);
+    record_result(result, &calls[0]);
 }
 
-RMC_JOB_BASIC_TEST(barrier, wrong_calls_are_refused, 2)
+RMC_JOB_BASIC_TEST(barrier, invalid_calls_are_refused, 2)
 {
     rmc_node_t *node = start_configured(job, 0, "{\"max_message_size\": 1000}");
     rmc_result_t *result = (rmc_result_t *)node;
@@ -179,12 +179,12 @@ RMC_JOB_BASIC_TEST(allgather, concurrent_calls_differ_by_name_or_by_set, 4)
     warm_up(job);
     for (int place = 0; place < 4; place++) {
         if (place % 2 == 0)
-            give(job, place, "a", words[place], NULL, &calls[place]);
-        give(job, place, "b", words[3 - place], NULL, &others[place]);
+            contribute(job, place, "a", words[place], NULL, &calls[place]);
+        contribute(job, place, "b", words[3 - place], NULL, &others[place]);
         if (place > 0)
-            give(job, place, "a", "s", AMONG(3, 1, 2), &subset[place]);
+            contribute(job, place, "a", "s", AMONG(3, 1, 2), &subset[place]);
         if (place % 2 == 1)
-            give(job, place, "a", words[place], NULL, &calls[place]);
+            contribute(job, place, "a", words[place], NULL, &calls[place]);
     }
     for (int place = 0; place < 4; place++) {
         ENDS(job, &calls[place], 0, "0=zero 1= 2=two 3=three");
@@ -200,7 +200,7 @@ static void count_success(const rmc_result_t *result, void *call)
     ((call_t *)call)->ends++;
 }
 
-RMC_JOB_BASIC_TEST(barrier, thousands_may_be_under_way_before_the_root_comes, 2)
+RMC_JOB_BASIC_TEST(barrier, thousands_may_be_pending_before_the_root_enters, 2)
 {
     enum { COUNT = 3000 };
 
@@ -218,14 +218,14 @@ RMC_JOB_BASIC_TEST(barrier, thousands_may_be_under_way_before_the_root_comes, 2)
     RMC_JOB_UNTIL(job, calls[0].ends == COUNT && calls[1].ends == COUNT);
 }
 
-RMC_JOB_BASIC_TEST(allgather, nothing_of_a_predecessor_counts_after_a_restart, 3)
+RMC_JOB_BASIC_TEST(allgather, old_incarnations_contribution_is_dropped_after_a_restart, 3)
 {
     rmc_collective_opts_t patient = RMC_COLLECTIVE_OPTS_INIT;
 
     patient.await_restart = true;
     warm_up(job);
     for (int restarted = 1; restarted >= 0; restarted--) {
-        give(job, restarted, "modex", "old", NULL, &calls[restarted]);
+        contribute(job, restarted, "modex", "old", NULL, &calls[restarted]);
         let_traffic_pass(job);
         rmc_job_close(job, restarted, PATIENCE);
         ENDS(job, &calls[restarted], RMC_ECLOSED, "");
@@ -233,10 +233,10 @@ RMC_JOB_BASIC_TEST(allgather, nothing_of_a_predecessor_counts_after_a_restart, 3
             if (place == restarted)
                 continue;
             next_event(job, place, RMC_EVENT_LEFT);
-            give(job, place, "modex", "same", &patient, &calls[place]);
+            contribute(job, place, "modex", "same", &patient, &calls[place]);
         }
         start(job, restarted);
-        give(job, restarted, "modex", "new", NULL, &calls[restarted]);
+        contribute(job, restarted, "modex", "new", NULL, &calls[restarted]);
         for (int place = 0; place < 3; place++)
             ENDS(job, &calls[place], 0, restarted ? "0=same 1=new 2=same" : "0=new 1=same 2=same");
     }
@@ -267,7 +267,7 @@ static void check_answer(const rmc_answer_t *answer, void *arg)
     HOLDS(is_pattern(answer->data, member->round + rank, answer->size));
 }
 
-/* Rank 4 sits the even rounds out, which makes a tree of the rest. */
+/* Rank 4 skips the even rounds, so in those the other ranks form a tree. */
 static void *gather_and_close(void *arg)
 {
     member_t *member = arg;
@@ -328,8 +328,8 @@ static void *pass_barriers(void *node)
     return NULL;
 }
 
-/* RMC_BARRIERS makes it longer. */
-Test(barrier, none_of_a_long_run_is_left_early_at_five_percent_loss, .timeout = 300)
+/* RMC_BARRIERS sets the number of barriers. */
+Test(barrier, no_rank_is_released_early_at_five_percent_loss, .timeout = 300)
 {
     rmc_job_t *job = rmc_job_create(&(rmc_job_transport_t){"udp", true, "{}"}, LOSSY_RANKS);
     pthread_t threads[LOSSY_RANKS];

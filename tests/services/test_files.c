@@ -1,4 +1,4 @@
-/* File broadcast as a library call, and what an acceptor makes of a sender that is wrong.
+/* File broadcast as a library call, and how an acceptor handles a sender that breaks the protocol.
  * tests/cli has whole trees, full disks and interruptions. */
 #include "calls.h"
 #include "nfs.h"
@@ -37,7 +37,7 @@ static void remove_scratch(void)
 
 TestSuite(files, .init = enter_scratch, .fini = remove_scratch);
 
-static void note_receipt(const rmc_file_transfer_t *transfer, void *arg)
+static void record_receipt(const rmc_file_transfer_t *transfer, void *arg)
 {
     (void)arg;
     receipts.status = transfer->status;
@@ -48,24 +48,24 @@ static void note_receipt(const rmc_file_transfer_t *transfer, void *arg)
 static rmc_acceptor_t *accept_in(rmc_node_t *node, const char *directory, const char *topic)
 {
     rmc_acceptor_t *acceptor;
-    OK(rmc_file_accept(node, directory, &(rmc_file_accept_opts_t){1, topic, .on_end = note_receipt},
-                       &acceptor));
+    OK(rmc_file_accept(node, directory,
+                       &(rmc_file_accept_opts_t){1, topic, .on_end = record_receipt}, &acceptor));
     return acceptor;
 }
 
 #define TO(count, ...) (&(rmc_file_send_opts_t){1, .receivers = (count), __VA_ARGS__})
 
-RMC_JOB_TEST(files, transfers_run_side_by_side_and_keep_to_their_topics, 3)
+RMC_JOB_TEST(files, concurrent_transfers_reach_only_their_topics, 3)
 {
     static call_t second;
     rmc_acceptor_t *acceptor;
     rmc_node_t *node = start(job, 0);
     rmc_result_t *result;
 
-    OK(rmc_file_send_notify(node, "a", TO(2), note_result, &call, PATIENCE));
-    OK(rmc_file_send_notify(node, "b", TO(2, .name = "renamed"), note_result, &second, PATIENCE));
+    OK(rmc_file_send_notify(node, "a", TO(2), record_result, &call, PATIENCE));
+    OK(rmc_file_send_notify(node, "b", TO(2, .name = "renamed"), record_result, &second, PATIENCE));
     accept_in(start_threaded(job, 1), "in", NULL);
-    /* Its thread is another, so it must not share `receipts`. */
+    /* This acceptor runs on another thread than rank 1's, so it must not share `receipts`. */
     OK(rmc_file_accept(start(job, 2), "in2", NULL, &acceptor));
     accept_in(job->nodes[1], "outside", "other");
     ENDS(job, &call, 0, "1= 2=");
@@ -89,12 +89,12 @@ RMC_JOB_BASIC_TEST(files, arrive_whole_on_a_file_system_like_nfs, 2)
     nfs_imitate();
     start_rest(job);
     rmc_acceptor_t *acceptor = accept_in(job->nodes[1], "in", NULL);
-    OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), note_result, &call, PATIENCE));
+    OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), record_result, &call, PATIENCE));
     ENDS(job, &call, 0, "1=");
     shell(only_whole_files);
     EQUAL(nfs_refusals(), 3); /* one nameless file, and two renames */
 
-    OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), note_result, &call, PATIENCE));
+    OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), record_result, &call, PATIENCE));
     RMC_JOB_UNTIL(job, receipts.count == 2 && call.ends == 1);
     call.ends--;
     EQUAL(receipts.status, RMC_EEXIST);
@@ -103,7 +103,7 @@ RMC_JOB_BASIC_TEST(files, arrive_whole_on_a_file_system_like_nfs, 2)
     shell("mv b tree/a");
     OK(rmc_file_accept_stop(acceptor));
     OK(rmc_file_accept(job->nodes[1], "in", &(rmc_file_accept_opts_t){1, .replace = true}, NULL));
-    OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), note_result, &call, PATIENCE));
+    OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), record_result, &call, PATIENCE));
     ENDS(job, &call, 0, "1=");
     shell(only_whole_files);
 }
@@ -119,28 +119,28 @@ RMC_JOB_BASIC_TEST(files, an_acceptor_may_stop_and_start_on_a_node_that_also_sen
     static rmc_acceptor_t *acceptor;
 
     start_rest(job);
-    OK(rmc_file_send_notify(job->nodes[1], "a", NULL, note_result, &call, PATIENCE));
+    OK(rmc_file_send_notify(job->nodes[1], "a", NULL, record_result, &call, PATIENCE));
     ENDS(job, &call, RMC_ENORECEIVERS, "");
     OK(rmc_file_accept(
         job->nodes[1], "in",
         &(rmc_file_accept_opts_t){1, .on_progress = stop_accepting, .arg = &acceptor}, &acceptor));
-    OK(rmc_file_send_notify(job->nodes[0], "a", TO(1), note_result, &call, PATIENCE));
+    OK(rmc_file_send_notify(job->nodes[0], "a", TO(1), record_result, &call, PATIENCE));
     ENDS(job, &call, RMC_EPARTIAL, "1!-34");
-    OK(rmc_file_send_notify(job->nodes[0], "a", NULL, note_result, &call, PATIENCE));
+    OK(rmc_file_send_notify(job->nodes[0], "a", NULL, record_result, &call, PATIENCE));
     ENDS(job, &call, RMC_ENORECEIVERS, "");
     shell("test -z \"$(ls -A in)\"");
 
     accept_in(job->nodes[1], "in", NULL);
-    OK(rmc_file_send_notify(job->nodes[0], "a", TO(2), note_result, &call, BRIEF));
+    OK(rmc_file_send_notify(job->nodes[0], "a", TO(2), record_result, &call, BRIEF));
     RMC_JOB_UNTIL(job, call.ends == 1);
     HOLDS(call.ends-- && call.status == RMC_ETIMEDOUT && strstr(call.text, " of 2 receivers"));
-    OK(rmc_file_send_notify(job->nodes[0], "a", TO(1), note_result, &call, PATIENCE));
+    OK(rmc_file_send_notify(job->nodes[0], "a", TO(1), record_result, &call, PATIENCE));
     ENDS(job, &call, 0, "1=");
     EQUAL(receipts.count, 1);
 }
 
-/* Streaming rings the services' alarm ahead of the time that it was set for. */
-RMC_JOB_BASIC_TEST(files, timeouts_still_run_out_after_a_transfer, 2)
+/* Streaming moves the services' alarm ahead of the time that an earlier operation set. */
+RMC_JOB_BASIC_TEST(files, timeouts_still_expire_after_a_transfer, 2)
 {
     enum { LONGER_THAN_THE_TRANSFER = 300 };
     rmc_node_t *node = start(job, 0);
@@ -149,17 +149,18 @@ RMC_JOB_BASIC_TEST(files, timeouts_still_run_out_after_a_transfer, 2)
     accept_in(start(job, 1), "in", NULL);
     next_event(job, 0, RMC_EVENT_JOINED);
     OK(rmc_barrier(node, "alone", AMONG(0), NULL, LONGER_THAN_THE_TRANSFER));
-    OK(rmc_file_send_notify(node, "small", TO(1), note_result, &call, PATIENCE));
+    OK(rmc_file_send_notify(node, "small", TO(1), record_result, &call, PATIENCE));
     ENDS(job, &call, 0, "1=");
-    OK(rmc_ask_notify(node, LIST(1), TAG_A, NULL, 0, note_result, &call, LONGER_THAN_THE_TRANSFER));
+    OK(rmc_ask_notify(node, LIST(1), TAG_A, NULL, 0, record_result, &call,
+                      LONGER_THAN_THE_TRANSFER));
     ENDS(job, &call, RMC_EPARTIAL, "1!-2");
 }
 
-RMC_JOB_BASIC_TEST(files, one_that_stops_and_accepts_again_before_the_start_gets_the_file, 3)
+RMC_JOB_BASIC_TEST(files, acceptor_restarted_during_the_offer_gets_the_file, 3)
 {
     start_rest(job);
     rmc_acceptor_t *acceptor = accept_in(job->nodes[1], "in", NULL);
-    OK(rmc_file_send_notify(job->nodes[0], "a", TO(2), note_result, &call, PATIENCE));
+    OK(rmc_file_send_notify(job->nodes[0], "a", TO(2), record_result, &call, PATIENCE));
     let_traffic_pass(job);
     OK(rmc_file_accept_stop(acceptor));
     let_traffic_pass(job);
@@ -175,10 +176,10 @@ static void shorten(const rmc_file_transfer_t *transfer, void *arg)
     OK(truncate(transfer->name, 10));
 }
 
-RMC_JOB_BASIC_TEST(files, a_source_that_changes_fails_everywhere, 2)
+RMC_JOB_BASIC_TEST(files, changed_source_file_fails_sender_and_receiver, 2)
 {
     accept_in(start(job, 1), "in", NULL);
-    OK(rmc_file_send_notify(start(job, 0), "a", TO(1, .on_progress = shorten), note_result, &call,
+    OK(rmc_file_send_notify(start(job, 0), "a", TO(1, .on_progress = shorten), record_result, &call,
                             PATIENCE));
     ENDS(job, &call, RMC_ESYSTEM, "1!-34");
     SAME_TEXT(call.text, "a: it changed while it was being sent");
@@ -187,7 +188,7 @@ RMC_JOB_BASIC_TEST(files, a_source_that_changes_fails_everywhere, 2)
     shell("test -z \"$(ls -A in)\"");
 }
 
-RMC_JOB_BASIC_TEST(files, a_directory_that_grows_or_shrinks_fails_too, 2)
+RMC_JOB_BASIC_TEST(files, source_directory_that_changes_size_fails_the_transfer, 2)
 {
     static const char *const changes[] = {"mv a tree", "rm tree/a"};
 
@@ -195,27 +196,27 @@ RMC_JOB_BASIC_TEST(files, a_directory_that_grows_or_shrinks_fails_too, 2)
     accept_in(start(job, 1), "in", NULL);
     start(job, 0);
     for (size_t i = 0; i < 2; i++) {
-        OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), note_result, &call, PATIENCE));
+        OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), record_result, &call, PATIENCE));
         shell(changes[i]);
         ENDS(job, &call, RMC_ESYSTEM, "1!-34");
         SAME_TEXT(call.text, "tree: it changed while it was being sent");
     }
 }
 
-RMC_JOB_BASIC_TEST(files, a_failure_names_the_path_as_far_as_it_is_printable, 1)
+RMC_JOB_BASIC_TEST(files, error_text_replaces_unprintable_bytes_of_the_path, 1)
 {
     static const char *const paths[][2] = {
         {"donn\u00e9es", "donn\u00e9es: "}, {"a\033\302\233z", "a???z: "}, {"a\233z", "a?z: "}};
 
     start(job, 0);
     for (size_t i = 0; i < 3; i++) {
-        OK(rmc_file_send_notify(job->nodes[0], paths[i][0], NULL, note_result, &call, PATIENCE));
+        OK(rmc_file_send_notify(job->nodes[0], paths[i][0], NULL, record_result, &call, PATIENCE));
         ENDS(job, &call, RMC_ENOENT, "");
         HOLDS(strstr(call.text, paths[i][1]) == call.text);
     }
 }
 
-/* A sender by hand. */
+/* A sender that writes the protocol's messages itself. */
 
 static rmc_channel_t *forged;
 static rmc_wire_t draft;
@@ -272,7 +273,7 @@ static void start_forging(rmc_job_t *job)
     await_receivers(job, forged, 1);
 }
 
-RMC_JOB_BASIC_TEST(files, no_name_or_link_leads_outside, 2)
+RMC_JOB_BASIC_TEST(files, names_and_links_cannot_escape_the_directory, 2)
 {
     static const char *const names[] = {"..", ".", "", "../outside/x", "/x"};
     static const char *const targets[] = {"../..",           "/",       "x/../..",
@@ -300,7 +301,7 @@ RMC_JOB_BASIC_TEST(files, no_name_or_link_leads_outside, 2)
           "test $(stat -c %a in/d) = 777");
 }
 
-RMC_JOB_BASIC_TEST(files, wrong_data_leaves_no_file, 2)
+RMC_JOB_BASIC_TEST(files, corrupt_transfer_leaves_no_file, 2)
 {
     start_forging(job);
     offer(RMC_STEP_FILE, "f", "");

@@ -17,7 +17,7 @@ static void refuse(const rmc_request_t *request, void *arg)
     OK(rmc_reply(request, RMC_EACCESS, "why", 3));
 }
 
-static void put_off(const rmc_request_t *request, void *kept)
+static void defer_reply(const rmc_request_t *request, void *kept)
 {
     *(rmc_request_t *)kept = *request;
     handled[rmc_node_name(request->node).rank]++;
@@ -25,7 +25,7 @@ static void put_off(const rmc_request_t *request, void *kept)
 
 static void request(rmc_node_t *node, const rmc_name_t *to, rmc_tag_t tag, int timeout_ms)
 {
-    OK(rmc_request_notify(node, to, tag, "hi", 2, note_result, &call, timeout_ms));
+    OK(rmc_request_notify(node, to, tag, "hi", 2, record_result, &call, timeout_ms));
 }
 
 RMC_JOB_TEST(request, gets_the_handlers_status_and_data, 2)
@@ -58,19 +58,19 @@ RMC_JOB_BASIC_TEST(request, waits_for_a_server_to_start_and_for_a_late_reply, 2)
     request(start(job, 0), RANK(1), TAG_A, PATIENCE);
     start(job, 1);
     let_traffic_pass(job);
-    OK(rmc_serve(job->nodes[1], TAG_A, put_off, &kept));
+    OK(rmc_serve(job->nodes[1], TAG_A, defer_reply, &kept));
     RMC_JOB_UNTIL(job, handled[1] == 1);
     OK(rmc_reply(&kept, 0, "late", 4));
     OK(rmc_reply(&kept, 0, "again", 5));
     ENDS(job, &call, 0, "1=late");
 }
 
-RMC_JOB_BASIC_TEST(request, a_reply_that_is_too_late_does_not_answer_the_next, 2)
+RMC_JOB_BASIC_TEST(request, late_reply_does_not_complete_the_next_request, 2)
 {
     static rmc_request_t kept;
     rmc_node_t *node = start(job, 0);
 
-    OK(rmc_serve(start(job, 1), TAG_A, put_off, &kept));
+    OK(rmc_serve(start(job, 1), TAG_A, defer_reply, &kept));
     request(node, RANK(1), TAG_A, BRIEF);
     ENDS(job, &call, RMC_ETIMEDOUT, "1!-2");
     RMC_JOB_UNTIL(job, handled[1] == 1);
@@ -86,12 +86,12 @@ RMC_JOB_BASIC_TEST(request, a_reply_that_is_too_late_does_not_answer_the_next, 2
     EQUAL(rmc_reply(&kept, 0, NULL, 0), RMC_EPEER);
 }
 
-RMC_JOB_BASIC_TEST(request, fails_with_its_server_and_a_rank_reaches_the_successor, 2)
+RMC_JOB_BASIC_TEST(request, fails_when_the_server_leaves_and_reaches_its_restart_by_rank, 2)
 {
     static rmc_request_t kept;
     rmc_node_t *node = start(job, 0);
 
-    OK(rmc_serve(start(job, 1), TAG_A, put_off, &kept));
+    OK(rmc_serve(start(job, 1), TAG_A, defer_reply, &kept));
     request(node, RANK(1), TAG_A, RMC_FOREVER);
     RMC_JOB_UNTIL(job, handled[1] == 1);
     rmc_name_t old = rmc_node_name(job->nodes[1]);
@@ -114,7 +114,7 @@ static void check_number(const rmc_result_t *result, void *arg)
     call.ends++;
 }
 
-RMC_JOB_BASIC_TEST(request, thousands_at_once_overflow_the_log_and_each_gets_its_own, 2)
+RMC_JOB_BASIC_TEST(request, requests_that_overflow_the_log_each_get_their_reply, 2)
 {
     rmc_node_t *node = start_configured(job, 0, SMALL_LOGS);
 
@@ -125,7 +125,7 @@ RMC_JOB_BASIC_TEST(request, thousands_at_once_overflow_the_log_and_each_gets_its
     RMC_JOB_UNTIL(job, call.ends == 3000);
 }
 
-RMC_JOB_BASIC_TEST(request, wrong_calls_and_endless_backlogs_are_refused, 2)
+RMC_JOB_BASIC_TEST(request, invalid_calls_and_full_send_queue_are_refused, 2)
 {
     enum { SIZE = 8 << 20 };
     rmc_node_t *node = start(job, 0);
@@ -143,7 +143,7 @@ RMC_JOB_BASIC_TEST(request, wrong_calls_and_endless_backlogs_are_refused, 2)
     EQUAL(rmc_serve(node, TAG_A, echo, NULL), RMC_EEXIST);
     EQUAL(rmc_reply(&(rmc_request_t){.node = node}, 1, NULL, 0), RMC_EINVAL);
 
-    while ((rc = rmc_request_notify(node, RANK(1), TAG_A, data, SIZE, note_result, &call,
+    while ((rc = rmc_request_notify(node, RANK(1), TAG_A, data, SIZE, record_result, &call,
                                     RMC_FOREVER)) == 0)
         taken++;
     EQUAL(rc, RMC_ELIMIT);
@@ -160,29 +160,29 @@ RMC_JOB_BASIC_TEST(ask, gives_a_status_for_each_rank, 6)
     OK(rmc_serve(job->nodes[1], TAG_A, echo, NULL));
     OK(rmc_serve(job->nodes[2], TAG_A, refuse, NULL));
     OK(rmc_serve(job->nodes[3], TAG_B, echo, NULL));
-    OK(rmc_serve(job->nodes[4], TAG_A, put_off, &kept));
-    OK(rmc_ask_notify(job->nodes[0], LIST(4, 3, 2, 1), TAG_A, "hi", 2, note_result, &call,
+    OK(rmc_serve(job->nodes[4], TAG_A, defer_reply, &kept));
+    OK(rmc_ask_notify(job->nodes[0], LIST(4, 3, 2, 1), TAG_A, "hi", 2, record_result, &call,
                       PATIENCE));
     RMC_JOB_UNTIL(job, handled[4] == 1);
     rmc_job_close(job, 4, PATIENCE);
     ENDS(job, &call, RMC_EPARTIAL, "1=hi 2!-20 3!-12 4!-32");
 
-    OK(rmc_ask_notify(job->nodes[0], LIST(4, 5), TAG_A, "hi", 2, note_result, &call, BRIEF));
+    OK(rmc_ask_notify(job->nodes[0], LIST(4, 5), TAG_A, "hi", 2, record_result, &call, BRIEF));
     ENDS(job, &call, RMC_EPARTIAL, "4!-32 5!-2");
     SAME_TEXT(call.text, "rank 4: the peer has left or failed; rank 5: timed out");
     let_traffic_pass(job);
     EQUAL(handled[1], 1);
 }
 
-RMC_JOB_TEST(ask, reaches_latecomers_and_nobody_twice, 4)
+RMC_JOB_TEST(ask, reaches_late_servers_and_each_server_once, 4)
 {
     static rmc_request_t kept;
     rmc_node_t *node = start(job, 0);
 
     OK(rmc_serve(node, TAG_A, echo, NULL));
-    OK(rmc_serve(start(job, 1), TAG_A, put_off, &kept));
+    OK(rmc_serve(start(job, 1), TAG_A, defer_reply, &kept));
     start(job, 2);
-    OK(rmc_ask_notify(node, NULL, 0, TAG_A, "hi", 2, note_result, &call, PATIENCE));
+    OK(rmc_ask_notify(node, NULL, 0, TAG_A, "hi", 2, record_result, &call, PATIENCE));
     RMC_JOB_UNTIL(job, handled[1] == 1);
     OK(rmc_serve(job->nodes[2], TAG_A, echo, NULL));
     RMC_JOB_UNTIL(job, handled[2] == 1);
@@ -192,18 +192,18 @@ RMC_JOB_TEST(ask, reaches_latecomers_and_nobody_twice, 4)
     ENDS(job, &call, 0, "1=slow 2=hi 3=hi");
     HOLDS(handled[0] == 0 && handled[1] == 1 && handled[2] == 1 && handled[3] == 1);
 
-    OK(rmc_ask_notify(node, LIST(0, 2), TAG_A, "me", 2, note_result, &call, PATIENCE));
+    OK(rmc_ask_notify(node, LIST(0, 2), TAG_A, "me", 2, record_result, &call, PATIENCE));
     ENDS(job, &call, 0, "0=me 2=me");
 }
 
-RMC_JOB_BASIC_TEST(ask, does_not_reach_the_successor_of_a_rank_that_it_has_given_up, 3)
+RMC_JOB_BASIC_TEST(ask, skips_the_restart_of_a_rank_that_already_failed, 3)
 {
     static rmc_request_t kept;
     static call_t other;
     rmc_node_t *node = start(job, 0);
 
-    OK(rmc_serve(start(job, 1), TAG_A, put_off, &kept));
-    OK(rmc_ask_notify(node, LIST(1, 2), TAG_A, "hi", 2, note_result, &call, PATIENCE));
+    OK(rmc_serve(start(job, 1), TAG_A, defer_reply, &kept));
+    OK(rmc_ask_notify(node, LIST(1, 2), TAG_A, "hi", 2, record_result, &call, PATIENCE));
     RMC_JOB_UNTIL(job, handled[1] == 1);
     rmc_job_close(job, 1, PATIENCE);
     next_event(job, 0, RMC_EVENT_LEFT);
@@ -212,7 +212,7 @@ RMC_JOB_BASIC_TEST(ask, does_not_reach_the_successor_of_a_rank_that_it_has_given
     OK(rmc_serve(start(job, 1), TAG_A, echo, NULL));
     OK(rmc_serve(job->nodes[1], TAG_B, refuse, NULL));
     RMC_JOB_UNTIL(job, count_events(0, RMC_EVENT_JOINED) == 2);
-    OK(rmc_ask_notify(node, LIST(1), TAG_B, NULL, 0, note_result, &other, PATIENCE));
+    OK(rmc_ask_notify(node, LIST(1), TAG_B, NULL, 0, record_result, &other, PATIENCE));
     ENDS(job, &other, RMC_EPARTIAL, "1!-20");
     OK(rmc_serve(start(job, 2), TAG_A, echo, NULL));
     ENDS(job, &call, RMC_EPARTIAL, "1!-32 2=hi");
@@ -232,6 +232,6 @@ RMC_JOB_BASIC_TEST(ask, a_guest_asks_the_members_of_a_job_of_unknown_size, 3)
         OK(rmc_serve(start(job, place), TAG_A, echo, NULL));
         next_event(job, 2, RMC_EVENT_JOINED);
     }
-    OK(rmc_ask_notify(guest, NULL, 0, TAG_A, "hi", 2, note_result, &call, PATIENCE));
+    OK(rmc_ask_notify(guest, NULL, 0, TAG_A, "hi", 2, record_result, &call, PATIENCE));
     ENDS(job, &call, 0, "0=hi 1=hi");
 }

@@ -1,4 +1,4 @@
-/* The calls, and a collective as an operation. */
+/* A barrier or allgather as an operation: its start, its events and its end. */
 #include "services/collective/collective.h"
 
 #include <stdlib.h>
@@ -6,14 +6,6 @@
 /* A node forwards the whole result to each child, so an allgather's tree is narrow. */
 #define ALLGATHER_RADIX 2U
 #define BARRIER_RADIX 8U
-
-typedef struct arguments {
-    const char *name;
-    bool gathers;
-    const void *data;
-    size_t size;
-    const rmc_collective_opts_t *opts;
-} arguments_t;
 
 /* A step of FNV-1a. */
 static uint64_t mix(uint64_t hash, uint32_t value)
@@ -24,7 +16,7 @@ static uint64_t mix(uint64_t hash, uint32_t value)
 static uint64_t key_of(const rmc_collective_t *collective, const char *name)
 {
     const rmc_ranks_t *ranks = &collective->ranks;
-    uint64_t hash = mix(mix(UINT64_C(0xcbf29ce484222325), collective->gathers), ranks->count);
+    uint64_t hash = mix(mix(UINT64_C(0xcbf29ce484222325), collective->is_allgather), ranks->count);
 
     for (uint32_t i = 0; ranks->list != NULL && i < ranks->count; i++)
         hash = mix(hash, ranks->list[i]);
@@ -34,8 +26,8 @@ static uint64_t key_of(const rmc_collective_t *collective, const char *name)
     return hash;
 }
 
-/* Finds this node's place in the tree, and the way by which its release is to come. */
-static int take_place(rmc_collective_t *collective)
+/* Finds this node's subtree, and whether its release comes by channel or by direct message. */
+static int find_subtree(rmc_collective_t *collective)
 {
     rmc_services_t *services = collective->operation.services;
     uint32_t count = collective->ranks.count;
@@ -44,10 +36,10 @@ static int take_place(rmc_collective_t *collective)
 
     if (index == RMC_NOT_A_MEMBER)
         return RMC_EINVAL;
-    uint32_t radix = flat                  ? RMC_TREE_RADIX_MAX
-                     : collective->gathers ? ALLGATHER_RADIX
-                                           : BARRIER_RADIX;
-    collective->place = rmc_subtree_at(count, radix, index);
+    uint32_t radix = flat                       ? RMC_TREE_RADIX_MAX
+                     : collective->is_allgather ? ALLGATHER_RADIX
+                                                : BARRIER_RADIX;
+    collective->subtree = rmc_subtree_at(count, radix, index);
     if (!flat || index == 0 || count == 2)
         return 0;
 
@@ -58,8 +50,8 @@ static int take_place(rmc_collective_t *collective)
                : rmc_services_listen(services, RMC_RELEASES, NULL, &services->releases_in);
 }
 
-/* Notes who the members are just now. Returns whether it has blamed any. */
-static bool survey(rmc_collective_t *collective)
+/* Records each member's current incarnation. Returns whether a member that is gone was blamed. */
+static bool look_up_members(rmc_collective_t *collective)
 {
     bool blamed = false;
 
@@ -67,7 +59,7 @@ static bool survey(rmc_collective_t *collective)
         rmc_name_t member = rmc_collective_member(collective, i);
         bool gone =
             rmc_node_lookup(collective->operation.services->node, &member, &member) == RMC_EPEER;
-        collective->identities[i] = gone ? RMC_AWAITED : rmc_identity(&member);
+        collective->identities[i] = gone ? RMC_AWAITING_RESTART : rmc_identity(&member);
         if (gone && !collective->awaits_restarts) {
             rmc_collective_blame(collective, member.rank, RMC_EPEER);
             blamed = true;
@@ -81,44 +73,44 @@ static int start(rmc_operation_t *operation, const void *given)
     static const rmc_collective_opts_t defaults = RMC_COLLECTIVE_OPTS_INIT;
     rmc_collective_t *collective = (rmc_collective_t *)operation;
     rmc_services_t *services = operation->services;
-    const arguments_t *arguments = given;
+    const rmc_collective_args_t *arguments = given;
     const rmc_collective_opts_t *opts = arguments->opts != NULL ? arguments->opts : &defaults;
 
     if (arguments->name == NULL || strnlen(arguments->name, RMC_NAME_MAX + 1) > RMC_NAME_MAX ||
         opts->version != 1)
         return RMC_EINVAL;
-    collective->gathers = arguments->gathers;
+    collective->is_allgather = arguments->is_allgather;
     collective->awaits_restarts = opts->await_restart;
     collective->on_answer = opts->on_answer;
     collective->arg = opts->arg;
     int rc = rmc_services_check_data(services, arguments->data, arguments->size);
     if (rc == 0)
         rc = rmc_ranks_init(&collective->ranks, services->node, opts->ranks, opts->rank_count);
-    if (rc != 0 || (rc = take_place(collective)) != 0)
+    if (rc != 0 || (rc = find_subtree(collective)) != 0)
         return rc;
 
     uint64_t key = key_of(collective, arguments->name);
-    if (rmc_operation_find(services, &rmc_collective_kind, key) != NULL)
+    if (rmc_operation_find(services, RMC_OPERATION_COLLECTIVE, key) != NULL)
         return RMC_EEXIST;
-    if (collective->gathers)
+    if (collective->is_allgather)
         rmc_wire_put_bytes(&collective->parts, arguments->data, arguments->size);
     collective->identities = malloc(collective->ranks.count * sizeof *collective->identities);
     if (collective->identities == NULL || collective->parts.status != 0)
         return RMC_ENOMEM;
 
-    rmc_operation_rename(operation, key);
-    if (survey(collective)) {
+    rmc_operation_set_key(operation, key);
+    if (look_up_members(collective)) {
         rmc_operation_finish(operation, RMC_EPEER);
         return 0;
     }
-    rmc_collective_adopt(collective);
+    rmc_collective_attach_all(collective);
     rmc_collective_advance(collective);
     return 0;
 }
 
 static void on_due(rmc_operation_t *operation)
 {
-    rmc_roll_call_on_due((rmc_collective_t *)operation);
+    rmc_absentee_search_on_due((rmc_collective_t *)operation);
 }
 
 static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
@@ -135,16 +127,16 @@ static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
     if (index == RMC_NOT_A_MEMBER)
         return;
 
-    /* The survey may have been ahead of the events, which then concern a predecessor. */
+    /* look_up_members may have seen a newer incarnation than the one that this event is about. */
     uint64_t *identity = &collective->identities[index];
-    rmc_name_t living;
+    rmc_name_t current;
     if (rmc_is_departure(event)) {
         if (*identity == 0 || *identity == rmc_identity(&event->peer))
             rmc_collective_on_departure(collective, index);
-    } else if (*identity == RMC_AWAITED &&
-               rmc_node_lookup(operation->services->node, &event->peer, &living) == 0) {
-        *identity = rmc_identity(&living);
-        rmc_collective_adopt(collective);
+    } else if (*identity == RMC_AWAITING_RESTART &&
+               rmc_node_lookup(operation->services->node, &event->peer, &current) == 0) {
+        *identity = rmc_identity(&current);
+        rmc_collective_attach_all(collective);
         rmc_collective_advance(collective);
     }
 }
@@ -154,9 +146,9 @@ static void on_finish(rmc_operation_t *operation)
     rmc_collective_t *collective = (rmc_collective_t *)operation;
 
     if (operation->results->result.status != 0)
-        rmc_collective_spread(collective);
+        rmc_collective_propagate_failure(collective);
     for (uint32_t i = 0; i < RMC_TREE_RADIX_MAX; i++) {
-        rmc_arrival_destroy(collective->children[i]);
+        rmc_contribution_destroy(collective->children[i]);
         collective->children[i] = NULL;
     }
 }
@@ -168,11 +160,11 @@ static void destroy(rmc_operation_t *operation)
     rmc_ranks_fini(&collective->ranks);
     rmc_buffer_fini(&collective->parts.buffer);
     free(collective->identities);
-    free(collective->roll_call);
+    free(collective->search);
 }
 
 const rmc_operation_kind_t rmc_collective_kind = {
-    sizeof(rmc_collective_t), start, on_due, on_event, on_finish, destroy,
+    RMC_OPERATION_COLLECTIVE, sizeof(rmc_collective_t), start, on_due, on_event, on_finish, destroy,
 };
 
 void rmc_collectives_on_event(rmc_services_t *services, const rmc_event_t *event)
@@ -180,42 +172,11 @@ void rmc_collectives_on_event(rmc_services_t *services, const rmc_event_t *event
     if (event->kind == RMC_EVENT_READY && event->channel == services->releases_in)
         services->releases_ready = true;
     if (rmc_is_departure(event))
-        rmc_arrivals_drop_all(services, &event->peer);
+        rmc_contributions_drop_all(services, &event->peer);
 }
 
 void rmc_collectives_fini(rmc_services_t *services)
 {
-    rmc_arrivals_drop_all(services, NULL);
+    rmc_contributions_drop_all(services, NULL);
     rmc_outbox_clear(&services->releases);
-}
-
-int rmc_barrier(rmc_node_t *node, const char *name, const rmc_collective_opts_t *opts,
-                rmc_result_t **result, int timeout_ms)
-{
-    return rmc_operation_run(node, &rmc_collective_kind, &(arguments_t){.name = name, .opts = opts},
-                             RMC_WAITING(result, timeout_ms));
-}
-
-int rmc_barrier_notify(rmc_node_t *node, const char *name, const rmc_collective_opts_t *opts,
-                       rmc_result_fn done, void *arg, int timeout_ms)
-{
-    return rmc_operation_run(node, &rmc_collective_kind, &(arguments_t){.name = name, .opts = opts},
-                             RMC_NOTIFYING(done, arg, timeout_ms));
-}
-
-int rmc_allgather(rmc_node_t *node, const char *name, const void *data, size_t size,
-                  const rmc_collective_opts_t *opts, rmc_result_t **result, int timeout_ms)
-{
-    return rmc_operation_run(node, &rmc_collective_kind,
-                             &(arguments_t){name, true, data, size, opts},
-                             RMC_WAITING(result, timeout_ms));
-}
-
-int rmc_allgather_notify(rmc_node_t *node, const char *name, const void *data, size_t size,
-                         const rmc_collective_opts_t *opts, rmc_result_fn done, void *arg,
-                         int timeout_ms)
-{
-    return rmc_operation_run(node, &rmc_collective_kind,
-                             &(arguments_t){name, true, data, size, opts},
-                             RMC_NOTIFYING(done, arg, timeout_ms));
 }

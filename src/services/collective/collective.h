@@ -1,53 +1,63 @@
-/* Barrier and allgather. Arrivals go up a tree, and the release comes down it. A barrier is an
- * allgather without contributions.
+/* Barrier and allgather. Contributions go up a tree, and the release comes down. A barrier is an
+ * allgather whose contributions carry no data.
  *
- * Each call has a ticket, its operation's id, and whatever ends a call names that ticket. So no
- * message of an earlier call, or for an earlier incarnation, can end it. */
+ * Each call has a call id, which is its operation's id, and every message that ends a call names
+ * that id. So a message for an earlier call or an earlier incarnation cannot end the call. */
 #ifndef RMC_SERVICES_COLLECTIVE_COLLECTIVE_H
 #define RMC_SERVICES_COLLECTIVE_COLLECTIVE_H
 
 #include "services/collective/tree.h"
 #include "services/services.h"
 
-/* A child's word that its whole subtree has come. It may precede this node's own call. */
-typedef struct rmc_child_arrival {
+/* A child's report that every rank of its subtree has made the call, with their data. A
+ * contribution may arrive before this node makes its own call. */
+typedef struct rmc_contribution {
     uint64_t key;
-    uint64_t ticket;
+    uint64_t call_id;
     rmc_name_t child;
     bool by_channel; /* the child expects the root's answer on the channel of releases */
-    bool whole;      /* its last frame has come */
+    bool complete;   /* the last frame has arrived */
     rmc_wire_t parts;
-    LIST_ENTRY(rmc_child_arrival) in_bucket;
-} rmc_child_arrival_t;
+    LIST_ENTRY(rmc_contribution) in_bucket;
+} rmc_contribution_t;
 
 typedef enum rmc_phase {
-    RMC_GATHERING, /* nobody can have been released */
-    RMC_ARRIVED,   /* the parent has been told, and only it knows the outcome */
+    RMC_GATHERING,   /* waiting for children; nobody is released yet */
+    RMC_CONTRIBUTED, /* sent to the parent, which alone knows the outcome */
     RMC_RELEASING,
 } rmc_phase_t;
 
-/* As a member's identity: it is gone, and has not come back. */
-#define RMC_AWAITED 1U
+/* In `identities`: the member has left or failed, and has not been restarted yet. */
+#define RMC_AWAITING_RESTART 1U
 
 typedef struct rmc_collective {
     rmc_operation_t operation;
     rmc_ranks_t ranks;
     uint64_t *identities; /* of each member; 0 if it has yet to join */
-    rmc_subtree_t place;
+    rmc_subtree_t subtree;
     rmc_phase_t phase;
-    bool gathers;
+    bool is_allgather;
     bool awaits_restarts;
     bool by_channel;
-    bool doubted;
-    rmc_child_arrival_t *children[RMC_TREE_RADIX_MAX];
+    bool reported_departure;
+    rmc_contribution_t *children[RMC_TREE_RADIX_MAX];
 
-    rmc_wire_t parts; /* this node's, then its subtree's */
+    rmc_wire_t parts; /* this node's data, then its subtree's */
     uint32_t delivered;
     void (*on_answer)(const rmc_answer_t *answer, void *arg);
     void *arg;
 
-    struct rmc_roll_call *roll_call;
+    struct rmc_absentee_search *search;
 } rmc_collective_t;
+
+/* What `start` of rmc_collective_kind takes. */
+typedef struct rmc_collective_args {
+    const char *name;
+    bool is_allgather;
+    const void *data;
+    size_t size;
+    const rmc_collective_opts_t *opts;
+} rmc_collective_args_t;
 
 extern const rmc_operation_kind_t rmc_collective_kind;
 
@@ -59,7 +69,7 @@ static inline rmc_name_t rmc_collective_member(const rmc_collective_t *collectiv
 
 static inline bool rmc_collective_has_child(const rmc_collective_t *collective, uint32_t child)
 {
-    return collective->children[child] != NULL && collective->children[child]->whole;
+    return collective->children[child] != NULL && collective->children[child]->complete;
 }
 
 /* collective.c */
@@ -67,55 +77,65 @@ static inline bool rmc_collective_has_child(const rmc_collective_t *collective, 
 void rmc_collectives_on_event(rmc_services_t *services, const rmc_event_t *event);
 void rmc_collectives_fini(rmc_services_t *services);
 
-/* exchange.c: the way up and the way down. */
+/* contribution.c */
 
-/* Takes the next step, if all that it needs has come. */
+/* Attaches the contributions that arrived before the call. */
+void rmc_collective_attach_all(rmc_collective_t *collective);
+
+rmc_contribution_t *rmc_contribution_find(rmc_services_t *services, uint64_t key,
+                                          const rmc_name_t *child);
+
+/* Returns the collective to which the contribution was attached, or NULL. */
+rmc_collective_t *rmc_contribution_drop(rmc_services_t *services, rmc_contribution_t *contribution);
+/* Drops the contributions of `child`, or of every child if `child` is NULL. */
+void rmc_contributions_drop_all(rmc_services_t *services, const rmc_name_t *child);
+void rmc_contribution_destroy(rmc_contribution_t *contribution);
+
+/* Finds the child's contribution to this call, or makes it in place of one to an earlier call. NULL
+ * without memory. */
+rmc_contribution_t *rmc_contribution_get(rmc_services_t *services, uint64_t key, uint64_t call_id,
+                                         const rmc_name_t *child);
+/* Does nothing unless the contribution is from the current incarnation of one of the children. */
+void rmc_collective_attach(rmc_collective_t *collective, rmc_contribution_t *contribution);
+
+/* exchange.c: gathering and release. */
+
+/* Once every child has contributed, sends to the parent or, at the root, releases. */
 void rmc_collective_advance(rmc_collective_t *collective);
 
-/* Takes up the arrivals that came before the call. */
-void rmc_collective_adopt(rmc_collective_t *collective);
-
-rmc_child_arrival_t *rmc_arrival_find(rmc_services_t *services, uint64_t key,
-                                      const rmc_name_t *child);
-
-/* Returns the collective that was counting on it, or NULL. */
-rmc_collective_t *rmc_arrival_drop(rmc_services_t *services, rmc_child_arrival_t *arrival);
-/* Those of one child, or of all if it is NULL. */
-void rmc_arrivals_drop_all(rmc_services_t *services, const rmc_name_t *child);
-void rmc_arrival_destroy(rmc_child_arrival_t *arrival);
-
-void rmc_collective_on_arrive(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
-                              rmc_wire_t *wire);
+void rmc_collective_on_contribute(rmc_services_t *services, const rmc_message_t *message,
+                                  uint64_t key, rmc_wire_t *wire);
 void rmc_collective_on_release(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                                rmc_wire_t *wire);
 
 /* failure.c */
 
-/* Names a rank that is at fault, in ascending order. */
+/* Adds a rank that is at fault to the result. Call it in ascending order of rank. */
 void rmc_collective_blame(rmc_collective_t *collective, uint32_t rank, int status);
 
-/* Passes the failure of a finished collective to the call with this ticket. */
-void rmc_collective_tell(rmc_collective_t *collective, const rmc_name_t *to, uint64_t ticket);
+/* Sends the failure of a finished collective to the call with this id. */
+void rmc_collective_send_failure(rmc_collective_t *collective, const rmc_name_t *to,
+                                 uint64_t call_id);
 
-/* Passes it to the parent and children that count on this node. */
-void rmc_collective_spread(rmc_collective_t *collective);
+/* Sends the failure to the parent and the children that are waiting for this node. */
+void rmc_collective_propagate_failure(rmc_collective_t *collective);
 
 void rmc_collective_on_departure(rmc_collective_t *collective, uint32_t index);
 void rmc_collective_on_fail(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                             rmc_wire_t *wire);
-void rmc_collective_on_doubt(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
-                             rmc_wire_t *wire);
+void rmc_collective_on_departed_report(rmc_services_t *services, const rmc_message_t *message,
+                                       uint64_t key, rmc_wire_t *wire);
 
-/* roll_call.c: who never came? */
+/* absentee_search.c: which ranks never made the call? */
 
-/* Begins the roll call, or in time gives up on those who have not answered it. */
-void rmc_roll_call_on_due(rmc_collective_t *collective);
-void rmc_collective_on_roll(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
-                            rmc_wire_t *wire);
+/* Begins the search or, on a later timeout, marks the ranks that have not answered as absent. */
+void rmc_absentee_search_on_due(rmc_collective_t *collective);
+void rmc_collective_on_search(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
+                              rmc_wire_t *wire);
 void rmc_collective_on_present(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                                rmc_wire_t *wire);
 
-/* The channel on which the root of a small job releases it with one message. */
+/* The channel on which the root of a small job releases all ranks with one message. */
 #define RMC_RELEASES "rmcast/releases"
 
 #endif

@@ -1,126 +1,33 @@
-/* Arrivals on their way up, and the release on its way down. Contributions travel as byte strings
- * in order of rank, in frames that hold whole ones, so that the way down is a pipeline. */
+/* Sends contributions up the tree and the release down. The ranks' data travels as byte strings in
+ * order of rank. Each frame holds whole strings, so a node forwards a frame of the release without
+ * waiting for the next. */
 #include "services/collective/collective.h"
-
-#include <stdlib.h>
 
 #define FRAME_BYTES (64 << 10)
 
-/* Arrivals */
-
-rmc_child_arrival_t *rmc_arrival_find(rmc_services_t *services, uint64_t key,
-                                      const rmc_name_t *child)
+void rmc_collective_on_contribute(rmc_services_t *services, const rmc_message_t *message,
+                                  uint64_t key, rmc_wire_t *wire)
 {
-    rmc_child_arrival_t *arrival;
-
-    LIST_FOREACH (arrival, &services->arrivals[key % RMC_OPERATION_BUCKETS], in_bucket) {
-        if (arrival->key == key && arrival->child.rank == child->rank)
-            break;
-    }
-    return arrival;
-}
-
-void rmc_arrival_destroy(rmc_child_arrival_t *arrival)
-{
-    if (arrival == NULL)
-        return;
-    LIST_REMOVE(arrival, in_bucket);
-    rmc_buffer_fini(&arrival->parts.buffer);
-    free(arrival);
-}
-
-rmc_collective_t *rmc_arrival_drop(rmc_services_t *services, rmc_child_arrival_t *arrival)
-{
-    rmc_collective_t *collective = rmc_operation_find(services, &rmc_collective_kind, arrival->key);
-    rmc_collective_t *counting = NULL;
-
-    for (uint32_t i = 0; collective != NULL && i < RMC_TREE_RADIX_MAX; i++) {
-        if (collective->children[i] == arrival) {
-            collective->children[i] = NULL;
-            counting = collective;
-        }
-    }
-    rmc_arrival_destroy(arrival);
-    return counting;
-}
-
-void rmc_arrivals_drop_all(rmc_services_t *services, const rmc_name_t *child)
-{
-    for (size_t i = 0; i < RMC_OPERATION_BUCKETS; i++) {
-        for (rmc_child_arrival_t *next, *each = LIST_FIRST(&services->arrivals[i]); each != NULL;
-             each = next) {
-            next = LIST_NEXT(each, in_bucket);
-            if (child == NULL || rmc_stands_for(&each->child, child))
-                rmc_arrival_drop(services, each);
-        }
-    }
-}
-
-static void adopt(rmc_collective_t *collective, rmc_child_arrival_t *arrival)
-{
-    uint32_t index = rmc_ranks_find(&collective->ranks, arrival->child.rank);
-
-    for (uint32_t i = 0; i < rmc_subtree_children(&collective->place); i++) {
-        if (rmc_subtree_child(&collective->place, i).head != index)
-            continue;
-        uint64_t identity = collective->identities[index];
-        if (identity == 0 || identity == rmc_identity(&arrival->child))
-            collective->children[i] = arrival;
-        return;
-    }
-}
-
-void rmc_collective_adopt(rmc_collective_t *collective)
-{
-    rmc_services_t *services = collective->operation.services;
-    uint64_t key = collective->operation.key;
-    rmc_child_arrival_t *arrival;
-
-    LIST_FOREACH (arrival, &services->arrivals[key % RMC_OPERATION_BUCKETS], in_bucket) {
-        if (arrival->key == key)
-            adopt(collective, arrival);
-    }
-}
-
-static rmc_child_arrival_t *arrival_for(rmc_services_t *services, uint64_t key, uint64_t ticket,
-                                        const rmc_name_t *child)
-{
-    rmc_child_arrival_t *arrival = rmc_arrival_find(services, key, child);
-
-    if (arrival != NULL && arrival->ticket == ticket)
-        return arrival;
-    if (arrival != NULL)
-        rmc_arrival_drop(services, arrival);
-    arrival = malloc(sizeof *arrival);
-    if (arrival != NULL) {
-        *arrival = (rmc_child_arrival_t){.key = key, .ticket = ticket, .child = *child};
-        LIST_INSERT_HEAD(&services->arrivals[key % RMC_OPERATION_BUCKETS], arrival, in_bucket);
-    }
-    return arrival;
-}
-
-void rmc_collective_on_arrive(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
-                              rmc_wire_t *wire)
-{
-    uint64_t ticket = rmc_wire_get(wire);
+    uint64_t call_id = rmc_wire_get(wire);
     bool by_channel = rmc_wire_get(wire);
     bool last = rmc_wire_get(wire);
     rmc_bytes_t parts = rmc_wire_rest(wire);
     if (wire->status != 0)
         return;
 
-    rmc_collective_t *collective = rmc_operation_find(services, &rmc_collective_kind, key);
-    rmc_child_arrival_t *arrival = arrival_for(services, key, ticket, &message->sender);
-    if (arrival == NULL) {
+    rmc_collective_t *collective = rmc_operation_find(services, RMC_OPERATION_COLLECTIVE, key);
+    rmc_contribution_t *contribution =
+        rmc_contribution_get(services, key, call_id, &message->sender);
+    if (contribution == NULL) {
         if (collective != NULL)
             rmc_operation_finish(&collective->operation, RMC_ENOMEM);
         return;
     }
-    arrival->by_channel = by_channel;
-    arrival->whole = last;
-    rmc_wire_put_rest(&arrival->parts, parts.data, parts.size);
+    contribution->by_channel = by_channel;
+    contribution->complete = last;
+    rmc_wire_put_rest(&contribution->parts, parts.data, parts.size);
     if (collective != NULL && collective->phase == RMC_GATHERING) {
-        adopt(collective, arrival);
+        rmc_collective_attach(collective, contribution);
         rmc_collective_advance(collective);
     }
 }
@@ -132,7 +39,7 @@ typedef struct frame {
     bool last;
 } frame_t;
 
-/* Takes as many contributions as fit, and at least one if there are any. */
+/* Takes as many ranks' data as fit in a frame, and at least one rank's if any is left. */
 static int cut_frame(const rmc_services_t *services, rmc_wire_t *parts, frame_t *frame)
 {
     uint64_t most = rmc_node_max_message_size(services->node) - RMC_SERVICE_OVERHEAD;
@@ -162,13 +69,13 @@ static void put_frame(rmc_wire_t *draft, const frame_t *frame)
 static int send_up(rmc_collective_t *collective, const frame_t *frame)
 {
     rmc_operation_t *operation = &collective->operation;
-    rmc_name_t parent = rmc_collective_member(collective, collective->place.parent);
+    rmc_name_t parent = rmc_collective_member(collective, collective->subtree.parent);
     rmc_wire_t *draft = rmc_post_begin(operation->services, operation->key);
 
     rmc_wire_put(draft, operation->id);
     rmc_wire_put(draft, collective->by_channel);
     put_frame(draft, frame);
-    int rc = rmc_post_to(operation->services, &parent, RMC_WIRE_ARRIVE, 0);
+    int rc = rmc_post_to(operation->services, &parent, RMC_WIRE_CONTRIBUTE, 0);
     if (rc == RMC_EPEER)
         rmc_collective_blame(collective, parent.rank, rc);
     return rc;
@@ -176,14 +83,14 @@ static int send_up(rmc_collective_t *collective, const frame_t *frame)
 
 /* The release */
 
-/* Passes the frame to the children that expect it by this way. */
+/* Sends the frame to the children that expect their release by channel, or to those that do not. */
 static int forward(rmc_collective_t *collective, const frame_t *frame, bool by_channel)
 {
     rmc_services_t *services = collective->operation.services;
-    const rmc_child_arrival_t *children[RMC_TREE_RADIX_MAX];
+    const rmc_contribution_t *children[RMC_TREE_RADIX_MAX];
     uint32_t count = 0;
 
-    for (uint32_t i = 0; i < rmc_subtree_children(&collective->place); i++) {
+    for (uint32_t i = 0; i < rmc_subtree_children(&collective->subtree); i++) {
         if (collective->children[i] != NULL && collective->children[i]->by_channel == by_channel)
             children[count++] = collective->children[i];
     }
@@ -193,7 +100,7 @@ static int forward(rmc_collective_t *collective, const frame_t *frame, bool by_c
     rmc_wire_t *draft = rmc_post_begin(services, collective->operation.key);
     rmc_wire_put(draft, count);
     for (uint32_t i = 0; i < count; i++)
-        rmc_wire_put(draft, children[i]->ticket);
+        rmc_wire_put(draft, children[i]->call_id);
     put_frame(draft, frame);
 
     if (by_channel) {
@@ -211,7 +118,7 @@ static int forward(rmc_collective_t *collective, const frame_t *frame, bool by_c
 static int deliver(rmc_collective_t *collective, const frame_t *frame)
 {
     rmc_operation_t *operation = &collective->operation;
-    uint32_t expected = collective->gathers ? collective->ranks.count : 0;
+    uint32_t expected = collective->is_allgather ? collective->ranks.count : 0;
     rmc_wire_t parts = rmc_wire_view(frame->parts);
 
     while (rmc_wire_rest(&parts).size > 0 && !operation->finished) {
@@ -254,7 +161,7 @@ static void fail(rmc_collective_t *collective, int status)
 void rmc_collective_on_release(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                                rmc_wire_t *wire)
 {
-    rmc_collective_t *collective = rmc_operation_find(services, &rmc_collective_kind, key);
+    rmc_collective_t *collective = rmc_operation_find(services, RMC_OPERATION_COLLECTIVE, key);
     bool named = false;
 
     (void)message;
@@ -270,19 +177,19 @@ void rmc_collective_on_release(rmc_services_t *services, const rmc_message_t *me
 
 static bool is_ready(const rmc_collective_t *collective)
 {
-    for (uint32_t i = 0; i < rmc_subtree_children(&collective->place); i++) {
+    for (uint32_t i = 0; i < rmc_subtree_children(&collective->subtree); i++) {
         if (!rmc_collective_has_child(collective, i))
             return false;
     }
-    return collective->identities[collective->place.parent] != RMC_AWAITED;
+    return collective->identities[collective->subtree.parent] != RMC_AWAITING_RESTART;
 }
 
 static int join_parts(rmc_collective_t *collective)
 {
-    for (uint32_t i = 0; i < rmc_subtree_children(&collective->place); i++) {
+    for (uint32_t i = 0; i < rmc_subtree_children(&collective->subtree); i++) {
         rmc_wire_t *parts = &collective->children[i]->parts;
         rmc_bytes_t bytes = rmc_wire_rest(parts);
-        rmc_wire_note(&collective->parts, parts->status);
+        rmc_wire_keep_error(&collective->parts, parts->status);
         rmc_wire_put_rest(&collective->parts, bytes.data, bytes.size);
         rmc_buffer_fini(&parts->buffer);
     }
@@ -297,12 +204,12 @@ void rmc_collective_advance(rmc_collective_t *collective)
     int rc = join_parts(collective);
     rmc_wire_t parts = rmc_wire_view(rmc_wire_rest(&collective->parts));
     frame_t frame = {.last = false};
-    collective->phase = RMC_ARRIVED;
+    collective->phase = RMC_CONTRIBUTED;
     while (rc == 0 && !frame.last && !collective->operation.finished) {
         rc = cut_frame(collective->operation.services, &parts, &frame);
         if (rc == 0)
-            rc = collective->place.head == 0 ? release(collective, &frame)
-                                             : send_up(collective, &frame);
+            rc = collective->subtree.root == 0 ? release(collective, &frame)
+                                               : send_up(collective, &frame);
     }
     rmc_buffer_fini(&collective->parts.buffer);
     fail(collective, rc);

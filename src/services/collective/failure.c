@@ -1,8 +1,8 @@
-/* Deaths, and how a failure spreads along the tree.
+/* Departures of members, and how a failure propagates along the tree.
  *
- * A member that goes may have been released already, so its departure is fatal only to a node that
- * is still gathering. Any other raises a doubt with its parent, which ignores it if the release
- * is already on its way. */
+ * A member that leaves may have been released already, so its departure fails only a node that is
+ * still gathering. Any other node reports the departure to its parent, which ignores the report if
+ * it has already sent the release. */
 #include "services/collective/collective.h"
 
 void rmc_collective_blame(rmc_collective_t *collective, uint32_t rank, int status)
@@ -16,24 +16,24 @@ void rmc_collective_blame(rmc_collective_t *collective, uint32_t rank, int statu
                     status);
 }
 
-static rmc_wire_t *begin_failure(rmc_services_t *services, uint64_t key, uint64_t ticket,
+static rmc_wire_t *begin_failure(rmc_services_t *services, uint64_t key, uint64_t call_id,
                                  int status)
 {
     rmc_wire_t *draft = rmc_post_begin(services, key);
 
-    rmc_wire_put(draft, ticket);
+    rmc_wire_put(draft, call_id);
     rmc_wire_put_status(draft, status);
     return draft;
 }
 
-static void draft_failure(rmc_collective_t *collective, uint64_t ticket)
+static void write_failure(rmc_collective_t *collective, uint64_t call_id)
 {
     rmc_operation_t *operation = &collective->operation;
     const rmc_result_t *result = &operation->results->result;
     bool blames_others = result->count > 0 || result->status == RMC_ETIMEDOUT;
 
-    /* A fault of this node's own is, to the others, as if it had left. */
-    rmc_wire_t *draft = begin_failure(operation->services, operation->key, ticket,
+    /* The other ranks see a local error, such as a lack of memory, as this node's departure. */
+    rmc_wire_t *draft = begin_failure(operation->services, operation->key, call_id,
                                       blames_others ? result->status : RMC_EPEER);
     for (size_t i = 0; i < result->count; i++)
         rmc_wire_put(draft, result->answers[i].peer.rank);
@@ -41,115 +41,118 @@ static void draft_failure(rmc_collective_t *collective, uint64_t ticket)
         rmc_wire_put(draft, operation->services->self.rank);
 }
 
-void rmc_collective_tell(rmc_collective_t *collective, const rmc_name_t *to, uint64_t ticket)
+void rmc_collective_send_failure(rmc_collective_t *collective, const rmc_name_t *to,
+                                 uint64_t call_id)
 {
-    draft_failure(collective, ticket);
+    write_failure(collective, call_id);
     rmc_post_to(collective->operation.services, to, RMC_WIRE_FAIL, RMC_POST_ANSWER);
 }
 
-void rmc_collective_spread(rmc_collective_t *collective)
+void rmc_collective_propagate_failure(rmc_collective_t *collective)
 {
     rmc_operation_t *operation = &collective->operation;
     rmc_results_t *results = operation->results;
-    rmc_name_t parent = rmc_collective_member(collective, collective->place.parent);
+    rmc_name_t parent = rmc_collective_member(collective, collective->subtree.parent);
 
-    /* Contributions that had come are no part of a failure. */
+    /* A failed result lists the ranks at fault, and none of the data that was delivered. */
     if (results->result.count > 0 && results->answers[0].status == 0)
         rmc_results_clear(results);
     for (uint32_t i = 0; i < RMC_TREE_RADIX_MAX; i++) {
-        const rmc_child_arrival_t *child = collective->children[i];
+        const rmc_contribution_t *child = collective->children[i];
         if (child != NULL)
-            rmc_collective_tell(collective, &child->child, child->ticket);
+            rmc_collective_send_failure(collective, &child->child, child->call_id);
     }
-    if (collective->phase == RMC_ARRIVED && collective->place.head != 0) {
-        draft_failure(collective, operation->id);
+    if (collective->phase == RMC_CONTRIBUTED && collective->subtree.root != 0) {
+        write_failure(collective, operation->id);
         rmc_post_to(operation->services, &parent, RMC_WIRE_FAIL, 0);
     }
 }
 
-static void fail_over(rmc_collective_t *collective, uint32_t rank)
+static void fail_for_departure(rmc_collective_t *collective, uint32_t rank)
 {
     rmc_results_clear(collective->operation.results);
     rmc_collective_blame(collective, rank, RMC_EPEER);
     rmc_operation_finish(&collective->operation, RMC_EPEER);
 }
 
-static void fail_or_doubt(rmc_collective_t *collective, uint32_t rank)
+static void fail_or_report_departure(rmc_collective_t *collective, uint32_t rank)
 {
     rmc_operation_t *operation = &collective->operation;
-    rmc_name_t parent = rmc_collective_member(collective, collective->place.parent);
+    rmc_name_t parent = rmc_collective_member(collective, collective->subtree.parent);
 
     if (collective->phase == RMC_GATHERING || rank == parent.rank) {
-        fail_over(collective, rank);
-    } else if (collective->phase == RMC_ARRIVED && !collective->doubted) {
+        fail_for_departure(collective, rank);
+    } else if (collective->phase == RMC_CONTRIBUTED && !collective->reported_departure) {
         rmc_wire_t *draft = rmc_post_begin(operation->services, operation->key);
         rmc_wire_put(draft, operation->id);
         rmc_wire_put(draft, rank);
-        collective->doubted = rmc_post_to(operation->services, &parent, RMC_WIRE_DOUBT, 0) == 0;
+        collective->reported_departure =
+            rmc_post_to(operation->services, &parent, RMC_WIRE_DEPARTED, 0) == 0;
     }
 }
 
 void rmc_collective_on_departure(rmc_collective_t *collective, uint32_t index)
 {
-    const rmc_subtree_t *place = &collective->place;
+    const rmc_subtree_t *subtree = &collective->subtree;
     uint32_t rank = rmc_ranks_at(&collective->ranks, index);
-    bool is_below = index - place->head < place->size;
+    bool is_below = index - subtree->root < subtree->size;
 
     /* Nobody below this node can have been released before it. */
-    if (collective->phase == RMC_ARRIVED && is_below)
-        fail_over(collective, rank);
+    if (collective->phase == RMC_CONTRIBUTED && is_below)
+        fail_for_departure(collective, rank);
     else if (collective->awaits_restarts &&
-             (collective->phase == RMC_GATHERING || index != place->parent))
-        collective->identities[index] = RMC_AWAITED;
+             (collective->phase == RMC_GATHERING || index != subtree->parent))
+        collective->identities[index] = RMC_AWAITING_RESTART;
     else
-        fail_or_doubt(collective, rank);
+        fail_or_report_departure(collective, rank);
 }
 
-/* The sender's arrival, if it has this ticket. */
-static rmc_child_arrival_t *arrival_of(rmc_services_t *services, const rmc_message_t *message,
-                                       uint64_t key, uint64_t ticket)
+/* The contribution of the message's sender if it has this call id, or NULL. */
+static rmc_contribution_t *contribution_of(rmc_services_t *services, const rmc_message_t *message,
+                                           uint64_t key, uint64_t call_id)
 {
-    rmc_child_arrival_t *arrival = rmc_arrival_find(services, key, &message->sender);
-    return arrival != NULL && arrival->ticket == ticket ? arrival : NULL;
+    rmc_contribution_t *contribution = rmc_contribution_find(services, key, &message->sender);
+    return contribution != NULL && contribution->call_id == call_id ? contribution : NULL;
 }
 
-void rmc_collective_on_doubt(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
-                             rmc_wire_t *wire)
+void rmc_collective_on_departed_report(rmc_services_t *services, const rmc_message_t *message,
+                                       uint64_t key, rmc_wire_t *wire)
 {
-    uint64_t ticket = rmc_wire_get(wire);
+    uint64_t call_id = rmc_wire_get(wire);
     uint32_t rank = (uint32_t)rmc_wire_get(wire);
-    rmc_child_arrival_t *arrival = arrival_of(services, message, key, ticket);
-    rmc_collective_t *collective = rmc_operation_find(services, &rmc_collective_kind, key);
+    rmc_contribution_t *contribution = contribution_of(services, message, key, call_id);
+    rmc_collective_t *collective = rmc_operation_find(services, RMC_OPERATION_COLLECTIVE, key);
 
-    /* Without the arrival, the child has been answered already. */
-    if (wire->status != 0 || arrival == NULL)
+    /* If the contribution is gone, the child has already been released or failed. */
+    if (wire->status != 0 || contribution == NULL)
         return;
     if (collective != NULL &&
         !(collective->awaits_restarts && collective->phase == RMC_GATHERING)) {
-        fail_or_doubt(collective, rank);
+        fail_or_report_departure(collective, rank);
         return;
     }
-    rmc_arrival_drop(services, arrival);
-    rmc_wire_put(begin_failure(services, key, ticket, RMC_EPEER), rank);
+    rmc_contribution_drop(services, contribution);
+    rmc_wire_put(begin_failure(services, key, call_id, RMC_EPEER), rank);
     rmc_post_to(services, &message->sender, RMC_WIRE_FAIL, RMC_POST_ANSWER);
 }
 
 void rmc_collective_on_fail(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                             rmc_wire_t *wire)
 {
-    uint64_t ticket = rmc_wire_get(wire);
+    uint64_t call_id = rmc_wire_get(wire);
     int status = rmc_wire_get_status(wire);
-    rmc_child_arrival_t *arrival = arrival_of(services, message, key, ticket);
-    rmc_collective_t *collective = rmc_operation_find(services, &rmc_collective_kind, key);
+    rmc_contribution_t *contribution = contribution_of(services, message, key, call_id);
+    rmc_collective_t *collective = rmc_operation_find(services, RMC_OPERATION_COLLECTIVE, key);
 
     if (wire->status != 0 || status == 0)
         return;
-    if (arrival != NULL)
-        collective = rmc_arrival_drop(services, arrival);
-    else if (collective != NULL && collective->operation.id != ticket)
+    if (contribution != NULL)
+        collective = rmc_contribution_drop(services, contribution);
+    else if (collective != NULL && collective->operation.id != call_id)
         collective = NULL;
-    /* A child that withdraws matters only if its arrival has been passed on. It may call again. */
-    if (collective == NULL || (arrival != NULL && collective->phase != RMC_ARRIVED))
+    /* A child's withdrawal fails this node only if the contribution has gone on to the parent.
+     * Otherwise the child may make the call again. */
+    if (collective == NULL || (contribution != NULL && collective->phase != RMC_CONTRIBUTED))
         return;
 
     rmc_results_clear(collective->operation.results);

@@ -9,7 +9,7 @@
 
 typedef struct receiving {
     uint64_t id;
-    bool begun; /* an offer that comes to nothing is not reported */
+    bool begun; /* false for an offer with no step, whose end is not reported */
     rmc_file_transfer_t transfer;
     uint64_t report_ns;
     char name[NAME_MAX + 1];
@@ -26,24 +26,17 @@ struct rmc_acceptor {
     size_t transfer_count;
 };
 
-typedef struct arguments {
-    const char *directory;
-    const rmc_file_accept_opts_t *opts;
-    rmc_acceptor_t **out;
-    int *cause; /* an errno value */
-} arguments_t;
-
-static void send_verdict(rmc_services_t *services, const rmc_name_t *sender, uint64_t id,
-                         int status, const char *cause)
+static void send_result(rmc_services_t *services, const rmc_name_t *sender, uint64_t id, int status,
+                        const char *cause)
 {
     rmc_wire_t *draft = rmc_post_begin(services, id);
 
     rmc_wire_put_status(draft, status);
     rmc_wire_put_rest(draft, cause, strlen(cause));
-    rmc_post_to(services, sender, RMC_WIRE_VERDICT, RMC_POST_ANSWER);
+    rmc_post_to(services, sender, RMC_WIRE_FILE_RESULT, RMC_POST_ANSWER);
 }
 
-/* The directory is tidy by the time that anyone hears of it. */
+/* Removes any unfinished file before the sender or the program is told of the end. */
 static void end(rmc_acceptor_t *acceptor, receiving_t *receiving, int status)
 {
     rmc_file_transfer_t *transfer = &receiving->transfer;
@@ -52,16 +45,17 @@ static void end(rmc_acceptor_t *acceptor, receiving_t *receiving, int status)
     acceptor->transfer_count--;
     rmc_sink_fini(&receiving->sink);
     transfer->status = status;
-    send_verdict(acceptor->operation.services, &transfer->sender, receiving->id, status,
-                 transfer->cause);
+    send_result(acceptor->operation.services, &transfer->sender, receiving->id, status,
+                transfer->cause);
     if (receiving->begun && !acceptor->operation.finished && acceptor->opts.on_end != NULL)
         acceptor->opts.on_end(transfer, acceptor->opts.arg);
     free(receiving);
 }
 
-static void cut_short(rmc_acceptor_t *acceptor, receiving_t *receiving, int status, const char *why)
+static void abort_transfer(rmc_acceptor_t *acceptor, receiving_t *receiving, int status,
+                           const char *why)
 {
-    end(acceptor, receiving, rmc_trail_fail(&receiving->sink.trail, status, why));
+    end(acceptor, receiving, rmc_walk_fail(&receiving->sink.walk, status, why));
 }
 
 static receiving_t *find(rmc_acceptor_t *acceptor, const rmc_name_t *sender, const uint64_t *id)
@@ -71,19 +65,19 @@ static receiving_t *find(rmc_acceptor_t *acceptor, const rmc_name_t *sender, con
     // NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not see LIST_REMOVE unlink a freed one
     LIST_FOREACH (receiving, &acceptor->transfers, in_acceptor) {
         rmc_name_t from = receiving->transfer.sender;
-        if ((id == NULL || receiving->id == *id) && rmc_stands_for(sender, &from))
+        if ((id == NULL || receiving->id == *id) && rmc_pattern_matches(sender, &from))
             break;
     }
     // NOLINTEND(clang-analyzer-unix.Malloc)
     return receiving;
 }
 
-static void get_text(rmc_wire_t *wire, char *text, size_t room)
+static void get_text(rmc_wire_t *wire, char *text, size_t capacity)
 {
     rmc_bytes_t bytes = rmc_wire_get_bytes(wire);
 
-    if (bytes.size >= room || memchr(bytes.data, '\0', bytes.size) != NULL) {
-        rmc_wire_note(wire, RMC_EPROTO);
+    if (bytes.size >= capacity || memchr(bytes.data, '\0', bytes.size) != NULL) {
+        rmc_wire_keep_error(wire, RMC_EPROTO);
         bytes.size = 0;
     }
     memcpy(text, bytes.data, bytes.size);
@@ -102,7 +96,7 @@ static int admit(rmc_acceptor_t *acceptor, const rmc_name_t *sender, uint64_t id
 
     receiving->id = id;
     receiving->transfer = (rmc_file_transfer_t){
-        *sender, receiving->name, 0, rmc_wire_get(wire), 0, receiving->sink.trail.cause};
+        *sender, receiving->name, 0, rmc_wire_get(wire), 0, receiving->sink.walk.cause};
     get_text(wire, receiving->name, sizeof receiving->name);
     if (wire->status != 0) {
         free(receiving);
@@ -127,12 +121,12 @@ static void on_offer(rmc_topic_t *topic, const rmc_name_t *sender, uint64_t id, 
         return;
     int rc = admit(acceptor, sender, id, wire);
     if (rc != 0)
-        send_verdict(topic->services, sender, id, rc,
-                     rc == RMC_ELIMIT ? "too many transfers at once" : "");
+        send_result(topic->services, sender, id, rc,
+                    rc == RMC_ELIMIT ? "too many transfers at once" : "");
 }
 
-/* Returns 1 after the last. */
-static int take_step(receiving_t *receiving, rmc_wire_t *wire)
+/* Returns 1 after the last step, 0 after any other, or an error. */
+static int apply_step(receiving_t *receiving, rmc_wire_t *wire)
 {
     rmc_file_entry_t entry;
 
@@ -143,28 +137,28 @@ static int take_step(receiving_t *receiving, rmc_wire_t *wire)
     get_text(wire, entry.target, sizeof entry.target);
 
     /* A transfer makes one entry at the top, under the name that it announced. */
-    bool at_top = receiving->sink.trail.depth == 0;
+    bool at_top = receiving->sink.walk.depth == 0;
     bool is_first = !receiving->begun;
     receiving->begun = true;
     if (wire->status != 0 || (at_top && is_first == (entry.step == RMC_STEP_END)) ||
         (is_first && strcmp(entry.name, receiving->name) != 0))
-        return rmc_trail_fail(&receiving->sink.trail, RMC_EPROTO, "the sender broke the protocol");
+        return rmc_walk_fail(&receiving->sink.walk, RMC_EPROTO, "the sender broke the protocol");
     int rc = rmc_sink_step(&receiving->sink, &entry);
     return rc != 0 ? rc : entry.step == RMC_STEP_END;
 }
 
-static int take(receiving_t *receiving, rmc_tag_t tag, rmc_wire_t *wire)
+static int apply_message(receiving_t *receiving, rmc_tag_t tag, rmc_wire_t *wire)
 {
     switch (tag) {
     case RMC_FILE_STEP:
-        return take_step(receiving, wire);
+        return apply_step(receiving, wire);
     case RMC_FILE_DATA:
         receiving->transfer.bytes += rmc_wire_rest(wire).size;
         return rmc_sink_write(&receiving->sink, rmc_wire_rest(wire));
     case RMC_FILE_SUM:
         return rmc_sink_end_file(&receiving->sink, rmc_wire_rest(wire));
     default:
-        return rmc_trail_fail(&receiving->sink.trail, RMC_ECANCELED, "the sender gave up");
+        return rmc_walk_fail(&receiving->sink.walk, RMC_ECANCELED, "the sender gave up");
     }
 }
 
@@ -185,12 +179,12 @@ static void on_message(const rmc_message_t *message, void *arg)
     if (receiving == NULL)
         return;
 
-    int rc = take(receiving, message->tag, &wire);
+    int rc = apply_message(receiving, message->tag, &wire);
     if (rc != 0) {
         end(acceptor, receiving, rc < 0 ? rc : 0);
         return;
     }
-    /* The callback may stop the acceptor, and go on reading what it was given. */
+    /* The callback gets a copy, because it may stop the acceptor, which frees `receiving`. */
     rmc_file_transfer_t transfer = receiving->transfer;
     char name[sizeof receiving->name];
     transfer.name = memcpy(name, receiving->name, sizeof name);
@@ -214,7 +208,7 @@ static int listen_on(rmc_topic_t *topic)
 static int start(rmc_operation_t *operation, const void *given)
 {
     rmc_acceptor_t *acceptor = (rmc_acceptor_t *)operation;
-    const arguments_t *arguments = given;
+    const rmc_file_accept_args_t *arguments = given;
     rmc_topic_t *topic;
 
     acceptor->directory = -1;
@@ -250,7 +244,7 @@ static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
 
     while ((lost || rmc_is_departure(event)) &&
            (receiving = find(acceptor, &event->peer, NULL)) != NULL)
-        cut_short(acceptor, receiving, RMC_EPEER, "the sender has gone");
+        abort_transfer(acceptor, receiving, RMC_EPEER, "the sender has gone");
 }
 
 static void on_finish(rmc_operation_t *operation)
@@ -259,7 +253,7 @@ static void on_finish(rmc_operation_t *operation)
 
     for (receiving_t *next, *each = LIST_FIRST(&acceptor->transfers); each != NULL; each = next) {
         next = LIST_NEXT(each, in_acceptor);
-        cut_short(acceptor, each, RMC_ECANCELED, "the receiver stopped accepting");
+        abort_transfer(acceptor, each, RMC_ECANCELED, "the receiver stopped accepting");
     }
     acceptor->topic->acceptor = NULL;
     rmc_topic_put(acceptor->topic);
@@ -273,30 +267,10 @@ static void destroy(rmc_operation_t *operation)
         close(acceptor->directory);
 }
 
-/* It is never due. */
-static const rmc_operation_kind_t kind = {
-    sizeof(rmc_acceptor_t), start, NULL, on_event, on_finish, destroy,
+/* An acceptor has no timeout, and so no on_due. */
+const rmc_operation_kind_t rmc_file_accept_kind = {
+    RMC_OPERATION_FILE_ACCEPT, sizeof(rmc_acceptor_t), start, NULL, on_event, on_finish, destroy,
 };
-
-static void on_stopped(const rmc_result_t *result, void *arg)
-{
-    (void)result;
-    (void)arg;
-}
-
-int rmc_file_accept(rmc_node_t *node, const char *directory, const rmc_file_accept_opts_t *opts,
-                    rmc_acceptor_t **out)
-{
-    static const rmc_file_accept_opts_t defaults = RMC_FILE_ACCEPT_OPTS_INIT;
-    int cause = 0;
-    arguments_t arguments = {directory, opts != NULL ? opts : &defaults, out, &cause};
-
-    int rc =
-        rmc_operation_run(node, &kind, &arguments, RMC_NOTIFYING(on_stopped, NULL, RMC_FOREVER));
-    if (cause != 0)
-        errno = cause;
-    return rc;
-}
 
 int rmc_file_accept_stop(rmc_acceptor_t *acceptor)
 {

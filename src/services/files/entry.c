@@ -11,8 +11,9 @@ static bool is_plain_name(const char *name)
            strcmp(name, "..") != 0;
 }
 
-/* A link may climb first, through the real directories that enclose it, and then only descend. A
- * later ".." might follow another link, and so cannot be judged by counting. */
+/* A link's target may begin with "..", up to the depth of the real directories around the link, and
+ * may then only descend. A later ".." might follow another link, so counting cannot tell where it
+ * leads. */
 static bool stays_inside(const char *target, unsigned depth)
 {
     if (target[0] == '\0' || target[0] == '/')
@@ -29,46 +30,46 @@ static bool stays_inside(const char *target, unsigned depth)
     return true;
 }
 
-int rmc_trail_visit(rmc_trail_t *trail, const rmc_file_entry_t *entry)
+int rmc_walk_visit(rmc_walk_t *walk, const rmc_file_entry_t *entry)
 {
-    size_t end = trail->ends[trail->depth];
+    size_t end = walk->ends[walk->depth];
 
-    snprintf(trail->path + end, sizeof trail->path - end, "%s%s", end > 0 ? "/" : "", entry->name);
+    snprintf(walk->path + end, sizeof walk->path - end, "%s%s", end > 0 ? "/" : "", entry->name);
     if (!is_plain_name(entry->name))
-        return rmc_trail_fail(trail, RMC_EINVAL, "not the name of a file");
-    if (entry->step == RMC_STEP_LINK && !stays_inside(entry->target, trail->depth))
-        return rmc_trail_fail(trail, RMC_EINVAL, "the link may lead outside the directory");
-    if (entry->step == RMC_STEP_ENTER && trail->depth == RMC_FILE_DEPTH_MAX)
-        return rmc_trail_fail(trail, RMC_ELIMIT, "directories are nested more than 128 deep");
+        return rmc_walk_fail(walk, RMC_EINVAL, "not the name of a file");
+    if (entry->step == RMC_STEP_LINK && !stays_inside(entry->target, walk->depth))
+        return rmc_walk_fail(walk, RMC_EINVAL, "the link may lead outside the directory");
+    if (entry->step == RMC_STEP_ENTER && walk->depth == RMC_FILE_DEPTH_MAX)
+        return rmc_walk_fail(walk, RMC_ELIMIT, "directories are nested more than 128 deep");
     return 0;
 }
 
-void rmc_trail_enter(rmc_trail_t *trail)
+void rmc_walk_enter(rmc_walk_t *walk)
 {
-    trail->ends[++trail->depth] = strlen(trail->path);
+    walk->ends[++walk->depth] = strlen(walk->path);
 }
 
-void rmc_trail_leave(rmc_trail_t *trail)
+void rmc_walk_leave(rmc_walk_t *walk)
 {
-    trail->path[trail->ends[trail->depth--]] = '\0';
+    walk->path[walk->ends[walk->depth--]] = '\0';
 }
 
-int rmc_trail_fail(rmc_trail_t *trail, int status, const char *why)
+int rmc_walk_fail(rmc_walk_t *walk, int status, const char *why)
 {
-    size_t length = strlen(trail->path);
+    size_t length = strlen(walk->path);
     bool cut = length > 300;
 
-    snprintf(trail->cause, sizeof trail->cause, "%s%.300s%s%.128s", cut ? "..." : "",
-             trail->path + (cut ? length - 300 : 0), length > 0 ? ": " : "", why);
+    snprintf(walk->cause, sizeof walk->cause, "%s%.300s%s%.128s", cut ? "..." : "",
+             walk->path + (cut ? length - 300 : 0), length > 0 ? ": " : "", why);
     return status;
 }
 
-int rmc_trail_fail_errno(rmc_trail_t *trail)
+int rmc_walk_fail_errno(rmc_walk_t *walk)
 {
     char text[128];
     int status = errno == EEXIST ? RMC_EEXIST : errno == ENOENT ? RMC_ENOENT : RMC_ESYSTEM;
 
-    return rmc_trail_fail(trail, status, strerror_r(errno, text, sizeof text));
+    return rmc_walk_fail(walk, status, strerror_r(errno, text, sizeof text));
 }
 
 /* GMAC under a fixed key is a 128-bit polynomial checksum that processors compute several times as

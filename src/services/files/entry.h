@@ -1,5 +1,5 @@
-/* What both ends know of a tree of files. It travels as the steps of a walk, and each step names
- * one entry of the current directory, never a path. */
+/* A tree of files as the sender and the receiver see it. The tree is sent as the steps of a
+ * depth-first walk. Each step names one entry of the current directory, never a path. */
 #ifndef RMC_SERVICES_FILES_ENTRY_H
 #define RMC_SERVICES_FILES_ENTRY_H
 
@@ -28,25 +28,25 @@ typedef struct rmc_file_entry {
     char target[PATH_MAX]; /* of a link */
 } rmc_file_entry_t;
 
-/* Where a walk is, and what went wrong there. Starts as zeroes. */
-typedef struct rmc_trail {
+/* The current position of a walk, and the cause of its failure. Starts as zeroes. */
+typedef struct rmc_walk {
     unsigned depth;
     size_t ends[RMC_FILE_DEPTH_MAX + 1]; /* of each directory's part of `path` */
     char path[1024];                     /* for messages only, so it may be cut short */
     char cause[448];
-} rmc_trail_t;
+} rmc_walk_t;
 
 /* Makes `path` that of an entry in the current directory, and checks that the entry cannot lead out
  * of the receiver's directory. */
-int rmc_trail_visit(rmc_trail_t *trail, const rmc_file_entry_t *entry);
+int rmc_walk_visit(rmc_walk_t *walk, const rmc_file_entry_t *entry);
 
-/* Into the entry last visited, and out again. */
-void rmc_trail_enter(rmc_trail_t *trail);
-void rmc_trail_leave(rmc_trail_t *trail);
+/* Enters the directory that was last visited, and leaves the current directory. */
+void rmc_walk_enter(rmc_walk_t *walk);
+void rmc_walk_leave(rmc_walk_t *walk);
 
 /* These set `cause`, and return a status. */
-int rmc_trail_fail(rmc_trail_t *trail, int status, const char *why);
-int rmc_trail_fail_errno(rmc_trail_t *trail);
+int rmc_walk_fail(rmc_walk_t *walk, int status, const char *why);
+int rmc_walk_fail_errno(rmc_walk_t *walk);
 
 /* Starts as zeroes. */
 typedef struct rmc_checksum {

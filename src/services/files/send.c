@@ -1,5 +1,5 @@
-/* Sending a file. The sender offers it until all who are on the channel have answered, streams the
- * walk, and waits for a verdict from each who accepted. */
+/* Sending a file. The sender repeats its offer until every receiver on the channel has answered,
+ * streams the walk, and waits for a result from each receiver that accepted. */
 #include "services/files/source.h"
 #include "services/files/topic.h"
 
@@ -13,7 +13,7 @@
 /* After this many messages the node's other work gets a turn. */
 #define TURN_MESSAGES 16
 
-/* As an answer's status: no verdict yet. */
+/* The status of an answer whose receiver has not sent its result yet. */
 #define PENDING 1
 
 typedef enum stage { OFFERING, STREAMING, STREAMED } stage_t;
@@ -25,7 +25,7 @@ typedef struct sending {
     uint64_t deadline_ns;
 
     uint32_t wanted;
-    uint64_t round; /* of offers: there is another whenever the receivers change */
+    uint64_t round; /* counts offers; a change of receivers causes a new one */
     uint32_t answered, accepted;
     size_t pending;
 
@@ -38,24 +38,18 @@ typedef struct sending {
     rmc_source_t source;
 } sending_t;
 
-typedef struct arguments {
-    const char *path;
-    const rmc_file_send_opts_t *opts;
-} arguments_t;
-
-static const rmc_operation_kind_t kind;
-
 static rmc_wire_t *begin(sending_t *sending)
 {
     return rmc_post_begin(sending->operation.services, sending->operation.id);
 }
 
-static int post(sending_t *sending, rmc_tag_t tag)
+static int send_draft(sending_t *sending, rmc_tag_t tag)
 {
     return rmc_post_on(sending->operation.services, &sending->topic->outbox, tag, 0);
 }
 
-/* A name in UTF-8 stays readable. Its C1 controls, 0xc2 0x80 to 0x9f, go as the others do. */
+/* Replaces control characters with '?', including the C1 controls (0xc2 0x80 to 0x9f). Other bytes
+ * above 0x7f are kept if the text is valid UTF-8. */
 static void make_printable(char *text)
 {
     json_t *utf8 = json_string(text);
@@ -73,12 +67,12 @@ static void fail(sending_t *sending, int status)
 {
     char *text = sending->operation.results->text;
 
-    snprintf(text, sizeof sending->operation.results->text, "%s", sending->source.trail.cause);
+    snprintf(text, sizeof sending->operation.results->text, "%s", sending->source.walk.cause);
     make_printable(text);
     rmc_operation_finish(&sending->operation, status);
 }
 
-static void go_on_soon(sending_t *sending)
+static void schedule_stream(sending_t *sending)
 {
     rmc_operation_set_due(&sending->operation, 0);
 }
@@ -119,7 +113,7 @@ static int send_sum(sending_t *sending)
     if (rc != 0)
         return rc;
     rmc_wire_put_rest(begin(sending), sum, sizeof sum);
-    return post(sending, RMC_FILE_SUM);
+    return send_draft(sending, RMC_FILE_SUM);
 }
 
 static int send_step(sending_t *sending)
@@ -135,7 +129,7 @@ static int send_step(sending_t *sending)
     rmc_wire_put(draft, entry->size);
     rmc_wire_put_bytes(draft, entry->name, strlen(entry->name));
     rmc_wire_put_bytes(draft, entry->target, strlen(entry->target));
-    rc = post(sending, RMC_FILE_STEP);
+    rc = send_draft(sending, RMC_FILE_STEP);
     if (rc == 0 && entry->step == RMC_STEP_END)
         sending->stage = STREAMED;
     return rc;
@@ -155,7 +149,7 @@ static void stream(sending_t *sending)
             rc = source->left > 0 ? send_data(sending) : send_sum(sending);
     }
     if (rc == RMC_EDISABLED || (rc == 0 && sending->stage == STREAMING))
-        go_on_soon(sending);
+        schedule_stream(sending);
     else if (rc != 0 && rc != RMC_EAGAIN)
         fail(sending, rc);
     if (!sending->operation.finished)
@@ -178,7 +172,7 @@ static void start_if_all_have_answered(sending_t *sending)
         return;
     }
     sending->stage = STREAMING;
-    go_on_soon(sending);
+    schedule_stream(sending);
 }
 
 static void offer(sending_t *sending)
@@ -189,7 +183,7 @@ static void offer(sending_t *sending)
     rmc_wire_put(draft, ++sending->round);
     rmc_wire_put(draft, sending->transfer.total_bytes);
     rmc_wire_put_bytes(draft, sending->source.name, strlen(sending->source.name));
-    int rc = post(sending, RMC_FILE_OFFER);
+    int rc = send_draft(sending, RMC_FILE_OFFER);
     if (rc != 0)
         fail(sending, rc);
     else
@@ -201,14 +195,14 @@ static rmc_answer_t *answer_of(const sending_t *sending, const rmc_name_t *recei
     rmc_results_t *results = sending->operation.results;
 
     for (size_t i = 0; i < results->result.count; i++) {
-        if (rmc_stands_for(receiver, &results->answers[i].peer))
+        if (rmc_pattern_matches(receiver, &results->answers[i].peer))
             return &results->answers[i];
     }
     return NULL;
 }
 
-/* It may have stopped accepting, or been full, at an earlier offer. */
-static int expect_verdict(sending_t *sending, const rmc_name_t *receiver)
+/* The receiver may have a result from an earlier offer, when it was full or stopped accepting. */
+static int expect_result(sending_t *sending, const rmc_name_t *receiver)
 {
     rmc_answer_t *answer = answer_of(sending, receiver);
 
@@ -226,14 +220,15 @@ static int expect_verdict(sending_t *sending, const rmc_name_t *receiver)
 void rmc_file_on_accept(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                         rmc_wire_t *wire)
 {
-    sending_t *sending = rmc_operation_find(services, &kind, key);
+    sending_t *sending = rmc_operation_find(services, RMC_OPERATION_FILE_SEND, key);
     uint64_t round = rmc_wire_get(wire);
     bool accepts = rmc_wire_get(wire);
 
     if (sending == NULL || wire->status != 0)
         return;
-    /* One that answers late was there for the offer, and so for all that followed it. */
-    if (accepts && expect_verdict(sending, &message->sender) != 0) {
+    /* A receiver that answers late still got the offer, and so gets every message after the
+     * offer. */
+    if (accepts && expect_result(sending, &message->sender) != 0) {
         fail(sending, RMC_ENOMEM);
         return;
     }
@@ -244,7 +239,8 @@ void rmc_file_on_accept(rmc_services_t *services, const rmc_message_t *message, 
     }
 }
 
-static void settle(sending_t *sending, const rmc_name_t *receiver, int status, rmc_bytes_t cause)
+static void record_result(sending_t *sending, const rmc_name_t *receiver, int status,
+                          rmc_bytes_t cause)
 {
     rmc_answer_t *answer = answer_of(sending, receiver);
 
@@ -253,17 +249,17 @@ static void settle(sending_t *sending, const rmc_name_t *receiver, int status, r
     answer->status = status;
     rmc_answer_fill(answer, cause.data, cause.size);
     if (--sending->pending == 0 && sending->stage != OFFERING)
-        rmc_operation_finish(&sending->operation, rmc_results_verdict(sending->operation.results));
+        rmc_operation_finish(&sending->operation, rmc_results_status(sending->operation.results));
 }
 
-void rmc_file_on_verdict(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
-                         rmc_wire_t *wire)
+void rmc_file_on_result(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
+                        rmc_wire_t *wire)
 {
-    sending_t *sending = rmc_operation_find(services, &kind, key);
+    sending_t *sending = rmc_operation_find(services, RMC_OPERATION_FILE_SEND, key);
     int status = rmc_wire_get_status(wire);
 
     if (sending != NULL && wire->status == 0)
-        settle(sending, &message->sender, status, rmc_wire_rest(wire));
+        record_result(sending, &message->sender, status, rmc_wire_rest(wire));
 }
 
 /* The operation */
@@ -273,7 +269,7 @@ static int start(rmc_operation_t *operation, const void *given)
     static const rmc_file_send_opts_t defaults = RMC_FILE_SEND_OPTS_INIT;
     sending_t *sending = (sending_t *)operation;
     rmc_services_t *services = operation->services;
-    const arguments_t *arguments = given;
+    const rmc_file_send_args_t *arguments = given;
     const rmc_file_send_opts_t *opts = arguments->opts != NULL ? arguments->opts : &defaults;
     rmc_channel_opts_t channel_opts = {.version = 1, .log_size = RMC_FILE_LOG_SIZE};
     rmc_topic_t *topic;
@@ -329,12 +325,13 @@ static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
     bool ours = event->channel == sending->topic->outbox.channel;
 
     if (rmc_is_departure(event))
-        settle(sending, &event->peer, RMC_EPEER, (rmc_bytes_t){0});
+        record_result(sending, &event->peer, RMC_EPEER, (rmc_bytes_t){0});
     if (operation->finished)
         return;
     if (sending->stage == STREAMING && ours && event->kind == RMC_EVENT_WRITABLE)
-        go_on_soon(sending);
-    /* One who comes as another goes leaves the count as it was, but the other is then missed. */
+        schedule_stream(sending);
+    /* If one receiver joins as another leaves, the count does not change. The departure, or the
+     * undelivered messages, then cause the new offer. */
     if (sending->stage == OFFERING &&
         (rmc_is_departure(event) ||
          (ours && (event->kind == RMC_EVENT_RECEIVERS || event->kind == RMC_EVENT_READY ||
@@ -366,7 +363,7 @@ static void on_finish(rmc_operation_t *operation)
         qsort(results->answers, results->result.count, sizeof *results->answers, compare_answers);
     if (sending->round > 0 && sending->stage != STREAMED) {
         begin(sending);
-        post(sending, RMC_FILE_ABORT);
+        send_draft(sending, RMC_FILE_ABORT);
     }
 }
 
@@ -378,20 +375,6 @@ static void destroy(rmc_operation_t *operation)
         rmc_source_fini(&sending->source);
 }
 
-static const rmc_operation_kind_t kind = {
-    sizeof(sending_t), start, on_due, on_event, on_finish, destroy,
+const rmc_operation_kind_t rmc_file_send_kind = {
+    RMC_OPERATION_FILE_SEND, sizeof(sending_t), start, on_due, on_event, on_finish, destroy,
 };
-
-int rmc_file_send(rmc_node_t *node, const char *path, const rmc_file_send_opts_t *opts,
-                  rmc_result_t **result, int timeout_ms)
-{
-    return rmc_operation_run(node, &kind, &(arguments_t){path, opts},
-                             RMC_WAITING(result, timeout_ms));
-}
-
-int rmc_file_send_notify(rmc_node_t *node, const char *path, const rmc_file_send_opts_t *opts,
-                         rmc_result_fn done, void *arg, int timeout_ms)
-{
-    return rmc_operation_run(node, &kind, &(arguments_t){path, opts},
-                             RMC_NOTIFYING(done, arg, timeout_ms));
-}

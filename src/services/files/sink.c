@@ -11,14 +11,14 @@
 
 #define OWN_DESCRIPTORS "/proc/thread-self/fd"
 
-static int here(const rmc_sink_t *sink)
+static int current_directory(const rmc_sink_t *sink)
 {
-    return sink->directories[sink->trail.depth].fd;
+    return sink->directories[sink->walk.depth].fd;
 }
 
 static int out_of_order(rmc_sink_t *sink)
 {
-    return rmc_trail_fail(&sink->trail, RMC_EPROTO, "the sender broke the protocol");
+    return rmc_walk_fail(&sink->walk, RMC_EPROTO, "the sender broke the protocol");
 }
 
 void rmc_sink_init(rmc_sink_t *sink, int directory, bool replace, uint64_t id)
@@ -29,28 +29,29 @@ void rmc_sink_init(rmc_sink_t *sink, int directory, bool replace, uint64_t id)
 
 static int enter(rmc_sink_t *sink, const rmc_file_entry_t *entry)
 {
-    bool made = mkdirat(here(sink), entry->name, S_IRWXU) == 0;
+    bool made = mkdirat(current_directory(sink), entry->name, S_IRWXU) == 0;
     if (!made && errno != EEXIST)
-        return rmc_trail_fail_errno(&sink->trail);
+        return rmc_walk_fail_errno(&sink->walk);
 
-    int fd = openat(here(sink), entry->name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    int fd = openat(current_directory(sink), entry->name,
+                    O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0 && (errno == ENOTDIR || errno == ELOOP))
-        return rmc_trail_fail(&sink->trail, RMC_EEXIST, "it exists, and is not a directory");
+        return rmc_walk_fail(&sink->walk, RMC_EEXIST, "it exists, and is not a directory");
     if (fd < 0)
-        return rmc_trail_fail_errno(&sink->trail);
-    rmc_trail_enter(&sink->trail);
-    sink->directories[sink->trail.depth].fd = fd;
-    sink->directories[sink->trail.depth].mode = made ? (int)(entry->mode & RMC_MODE_KEPT) : -1;
+        return rmc_walk_fail_errno(&sink->walk);
+    rmc_walk_enter(&sink->walk);
+    sink->directories[sink->walk.depth].fd = fd;
+    sink->directories[sink->walk.depth].mode = made ? (int)(entry->mode & RMC_MODE_KEPT) : -1;
     return 0;
 }
 
 static int leave(rmc_sink_t *sink)
 {
-    int fd = here(sink);
-    int mode = sink->directories[sink->trail.depth].mode;
+    int fd = current_directory(sink);
+    int mode = sink->directories[sink->walk.depth].mode;
 
-    rmc_trail_leave(&sink->trail);
-    int rc = mode < 0 || fchmod(fd, (mode_t)mode) == 0 ? 0 : rmc_trail_fail_errno(&sink->trail);
+    rmc_walk_leave(&sink->walk);
+    int rc = mode < 0 || fchmod(fd, (mode_t)mode) == 0 ? 0 : rmc_walk_fail_errno(&sink->walk);
     close(fd);
     return rc;
 }
@@ -58,28 +59,28 @@ static int leave(rmc_sink_t *sink)
 /* Moves the temporary entry into place. */
 static int publish(rmc_sink_t *sink)
 {
-    int fd = here(sink);
+    int fd = current_directory(sink);
     int rc = renameat2(fd, sink->temporary, fd, sink->name, sink->replace ? 0 : RENAME_NOREPLACE);
 
     /* NFS cannot rename without replacing. */
     if (rc != 0 && errno == EINVAL && (rc = linkat(fd, sink->temporary, fd, sink->name, 0)) == 0)
         unlinkat(fd, sink->temporary, 0);
     sink->has_temporary = rc != 0;
-    return rc == 0 ? 0 : rmc_trail_fail_errno(&sink->trail);
+    return rc == 0 ? 0 : rmc_walk_fail_errno(&sink->walk);
 }
 
 static int make_link(rmc_sink_t *sink, const rmc_file_entry_t *entry)
 {
-    sink->has_temporary = symlinkat(entry->target, here(sink), sink->temporary) == 0;
-    return sink->has_temporary ? publish(sink) : rmc_trail_fail_errno(&sink->trail);
+    sink->has_temporary = symlinkat(entry->target, current_directory(sink), sink->temporary) == 0;
+    return sink->has_temporary ? publish(sink) : rmc_walk_fail_errno(&sink->walk);
 }
 
-/* Finds now what would otherwise fail the file at its end, or raise SIGXFSZ. */
-static int check_room(rmc_sink_t *sink, const rmc_file_entry_t *entry)
+/* Checks at the start for what would fail the file at its end, or would raise SIGXFSZ. */
+static int check_destination(rmc_sink_t *sink, const rmc_file_entry_t *entry)
 {
     struct stat old;
     struct rlimit limit;
-    bool exists = fstatat(here(sink), entry->name, &old, AT_SYMLINK_NOFOLLOW) == 0;
+    bool exists = fstatat(current_directory(sink), entry->name, &old, AT_SYMLINK_NOFOLLOW) == 0;
 
     if (exists && (!sink->replace || S_ISDIR(old.st_mode)))
         errno = sink->replace ? EISDIR : EEXIST;
@@ -87,25 +88,26 @@ static int check_room(rmc_sink_t *sink, const rmc_file_entry_t *entry)
         errno = EFBIG;
     else
         return 0;
-    return rmc_trail_fail_errno(&sink->trail);
+    return rmc_walk_fail_errno(&sink->walk);
 }
 
-/* Where it can, the file has no name until it is whole, so not even kill -9 leaves a part. */
+/* With O_TMPFILE the file has no name until it is complete, so not even kill -9 leaves a partial
+ * file. */
 static int begin_file(rmc_sink_t *sink, const rmc_file_entry_t *entry)
 {
-    int rc = check_room(sink, entry);
+    int rc = check_destination(sink, entry);
     if (rc != 0)
         return rc;
 
     if (access(OWN_DESCRIPTORS, X_OK) == 0)
-        sink->file = openat(here(sink), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+        sink->file = openat(current_directory(sink), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
     if (sink->file < 0) {
-        sink->file =
-            openat(here(sink), sink->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
+        sink->file = openat(current_directory(sink), sink->temporary,
+                            O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
         sink->has_temporary = sink->file >= 0;
     }
     if (sink->file < 0)
-        return rmc_trail_fail_errno(&sink->trail);
+        return rmc_walk_fail_errno(&sink->walk);
     sink->mode = entry->mode & RMC_MODE_KEPT;
     sink->left = entry->size;
     rmc_checksum_begin(&sink->checksum);
@@ -117,11 +119,11 @@ int rmc_sink_step(rmc_sink_t *sink, const rmc_file_entry_t *entry)
     if (sink->file >= 0 || entry->step > RMC_STEP_END)
         return out_of_order(sink);
     if (entry->step == RMC_STEP_LEAVE)
-        return sink->trail.depth > 0 ? leave(sink) : out_of_order(sink);
+        return sink->walk.depth > 0 ? leave(sink) : out_of_order(sink);
     if (entry->step == RMC_STEP_END)
-        return sink->trail.depth == 0 ? 0 : out_of_order(sink);
+        return sink->walk.depth == 0 ? 0 : out_of_order(sink);
 
-    int rc = rmc_trail_visit(&sink->trail, entry);
+    int rc = rmc_walk_visit(&sink->walk, entry);
     if (rc != 0)
         return rc;
     memcpy(sink->name, entry->name, sizeof sink->name);
@@ -140,7 +142,7 @@ int rmc_sink_write(rmc_sink_t *sink, rmc_bytes_t bytes)
     for (size_t done = 0; done < bytes.size;) {
         ssize_t count = write(sink->file, (const char *)bytes.data + done, bytes.size - done);
         if (count < 0 && errno != EINTR)
-            return rmc_trail_fail_errno(&sink->trail);
+            return rmc_walk_fail_errno(&sink->walk);
         done += count > 0 ? (size_t)count : 0;
     }
     return 0;
@@ -155,19 +157,19 @@ int rmc_sink_end_file(rmc_sink_t *sink, rmc_bytes_t sum)
     if (file < 0 || sink->left > 0 || sum.size != sizeof own)
         return out_of_order(sink);
     if (rmc_checksum_end(&sink->checksum, own) != 0)
-        return rmc_trail_fail(&sink->trail, RMC_ENOMEM, "cannot compute its checksum");
+        return rmc_walk_fail(&sink->walk, RMC_ENOMEM, "cannot compute its checksum");
     if (memcmp(own, sum.data, sizeof own) != 0)
-        return rmc_trail_fail(&sink->trail, RMC_ELOST, "its checksum is wrong");
+        return rmc_walk_fail(&sink->walk, RMC_ELOST, "its checksum is wrong");
 
     snprintf(path, sizeof path, OWN_DESCRIPTORS "/%d", file);
     if (!sink->has_temporary)
-        sink->has_temporary =
-            linkat(AT_FDCWD, path, here(sink), sink->temporary, AT_SYMLINK_FOLLOW) == 0;
+        sink->has_temporary = linkat(AT_FDCWD, path, current_directory(sink), sink->temporary,
+                                     AT_SYMLINK_FOLLOW) == 0;
     if (!sink->has_temporary || fchmod(file, sink->mode) != 0)
-        return rmc_trail_fail_errno(&sink->trail);
+        return rmc_walk_fail_errno(&sink->walk);
     /* A network file system may report a full disk only now. */
     sink->file = -1;
-    return close(file) == 0 ? publish(sink) : rmc_trail_fail_errno(&sink->trail);
+    return close(file) == 0 ? publish(sink) : rmc_walk_fail_errno(&sink->walk);
 }
 
 void rmc_sink_fini(rmc_sink_t *sink)
@@ -175,8 +177,8 @@ void rmc_sink_fini(rmc_sink_t *sink)
     if (sink->file >= 0)
         close(sink->file);
     if (sink->has_temporary)
-        unlinkat(here(sink), sink->temporary, 0);
-    while (sink->trail.depth > 0)
+        unlinkat(current_directory(sink), sink->temporary, 0);
+    while (sink->walk.depth > 0)
         leave(sink);
     rmc_checksum_fini(&sink->checksum);
 }

@@ -1,16 +1,17 @@
-/* Rebuilds a walk inside a directory. Every call names one entry of a directory that it has open,
- * and none follows a link, so nothing is written elsewhere. Errors are explained in the trail. */
+/* Recreates the files of a walk inside a directory. Every system call names one entry of an open
+ * directory and follows no link, so nothing is written elsewhere. `walk.cause` explains an
+ * error. */
 #ifndef RMC_SERVICES_FILES_SINK_H
 #define RMC_SERVICES_FILES_SINK_H
 
 #include "services/files/entry.h"
 
 typedef struct rmc_sink {
-    rmc_trail_t trail;
+    rmc_walk_t walk;
     bool replace;
     struct {
         int fd;
-        int mode; /* to give it once it is filled, or -1 */
+        int mode; /* to set once the directory is filled, or -1 */
     } directories[RMC_FILE_DEPTH_MAX + 1];
 
     char name[NAME_MAX + 1];

@@ -24,19 +24,19 @@ static int enter(rmc_source_t *source)
 {
     DIR *directory = fdopendir(source->file);
     if (directory == NULL)
-        return rmc_trail_fail_errno(&source->trail);
+        return rmc_walk_fail_errno(&source->walk);
 
     source->file = -1;
     rewinddir(directory);
-    source->directories[source->trail.depth] = directory;
-    rmc_trail_enter(&source->trail);
+    source->directories[source->walk.depth] = directory;
+    rmc_walk_enter(&source->walk);
     return 0;
 }
 
 static void leave(rmc_source_t *source)
 {
-    rmc_trail_leave(&source->trail);
-    closedir(source->directories[source->trail.depth]);
+    rmc_walk_leave(&source->walk);
+    closedir(source->directories[source->walk.depth]);
 }
 
 static int fail_at_entry(rmc_source_t *source, const char *why)
@@ -44,10 +44,10 @@ static int fail_at_entry(rmc_source_t *source, const char *why)
     int cause = errno;
 
     source->entry.step = RMC_STEP_FILE;
-    rmc_trail_visit(&source->trail, &source->entry);
+    rmc_walk_visit(&source->walk, &source->entry);
     errno = cause;
-    return why != NULL ? rmc_trail_fail(&source->trail, RMC_EINVAL, why)
-                       : rmc_trail_fail_errno(&source->trail);
+    return why != NULL ? rmc_walk_fail(&source->walk, RMC_EINVAL, why)
+                       : rmc_walk_fail_errno(&source->walk);
 }
 
 /* Takes `fd`, the result of opening the entry. */
@@ -65,7 +65,7 @@ static int visit(rmc_source_t *source, int fd)
     entry->step = S_ISDIR(opened->st_mode) ? RMC_STEP_ENTER : RMC_STEP_FILE;
     entry->mode = opened->st_mode & RMC_MODE_KEPT;
     entry->size = source->left = S_ISDIR(opened->st_mode) ? 0 : (uint64_t)opened->st_size;
-    int rc = rmc_trail_visit(&source->trail, entry);
+    int rc = rmc_walk_visit(&source->walk, entry);
     if (rc == 0 && entry->step == RMC_STEP_FILE)
         rmc_checksum_begin(&source->checksum);
     return rc == 0 && entry->step == RMC_STEP_ENTER ? enter(source) : rc;
@@ -89,10 +89,10 @@ static int visit_in(rmc_source_t *source, int directory)
         return fail_at_entry(source, NULL);
     entry->target[length] = '\0';
     entry->step = RMC_STEP_LINK;
-    return rmc_trail_visit(&source->trail, entry);
+    return rmc_walk_visit(&source->walk, entry);
 }
 
-static int walk(rmc_source_t *source)
+static int next_entry(rmc_source_t *source)
 {
     rmc_file_entry_t *entry = &source->entry;
     const struct dirent *found;
@@ -100,7 +100,7 @@ static int walk(rmc_source_t *source)
     entry->mode = 0;
     entry->size = 0;
     entry->name[0] = entry->target[0] = '\0';
-    entry->step = source->trail.depth > 0 ? RMC_STEP_LEAVE : RMC_STEP_END;
+    entry->step = source->walk.depth > 0 ? RMC_STEP_LEAVE : RMC_STEP_END;
     if (!source->begun) {
         source->begun = true;
         memcpy(entry->name, source->name, sizeof entry->name);
@@ -109,7 +109,7 @@ static int walk(rmc_source_t *source)
     if (entry->step == RMC_STEP_END)
         return 0;
 
-    DIR *directory = source->directories[source->trail.depth - 1];
+    DIR *directory = source->directories[source->walk.depth - 1];
     do {
         errno = 0;
         found = readdir(directory);
@@ -120,15 +120,16 @@ static int walk(rmc_source_t *source)
         return visit_in(source, dirfd(directory));
     }
     if (errno != 0)
-        return rmc_trail_fail_errno(&source->trail);
+        return rmc_walk_fail_errno(&source->walk);
     leave(source);
     return 0;
 }
 
-/* A directory that is being copied into itself, for one, grows as it is walked. */
+/* Fails if the tree's size differs from the first walk's, as when a directory is copied into
+ * itself. */
 int rmc_source_next(rmc_source_t *source)
 {
-    int rc = walk(source);
+    int rc = next_entry(source);
     if (rc != 0)
         return rc;
 
@@ -137,8 +138,8 @@ int rmc_source_next(rmc_source_t *source)
                                                       : source->walked_bytes > source->total_bytes;
     if (!changed)
         return 0;
-    snprintf(source->trail.path, sizeof source->trail.path, "%s", source->name);
-    return rmc_trail_fail(&source->trail, RMC_ESYSTEM, CHANGED);
+    snprintf(source->walk.path, sizeof source->walk.path, "%s", source->name);
+    return rmc_walk_fail(&source->walk, RMC_ESYSTEM, CHANGED);
 }
 
 int rmc_source_read(rmc_source_t *source, void *data, size_t size)
@@ -149,8 +150,8 @@ int rmc_source_read(rmc_source_t *source, void *data, size_t size)
         if (count < 0 && errno == EINTR)
             continue;
         if (count <= 0)
-            return count < 0 ? rmc_trail_fail_errno(&source->trail)
-                             : rmc_trail_fail(&source->trail, RMC_ESYSTEM, CHANGED);
+            return count < 0 ? rmc_walk_fail_errno(&source->walk)
+                             : rmc_walk_fail(&source->walk, RMC_ESYSTEM, CHANGED);
         done += (size_t)count;
         source->left -= (uint64_t)count;
     }
@@ -166,16 +167,16 @@ int rmc_source_end_file(rmc_source_t *source, uint8_t sum[RMC_CHECKSUM_SIZE])
     /* Files in /proc claim to be empty. */
     ssize_t more = pread(source->file, &(char){0}, 1, opened->st_size);
     if (more < 0 || fstat(source->file, &now) != 0)
-        return rmc_trail_fail_errno(&source->trail);
+        return rmc_walk_fail_errno(&source->walk);
     if (more > 0 || now.st_mtim.tv_sec != opened->st_mtim.tv_sec ||
         now.st_mtim.tv_nsec != opened->st_mtim.tv_nsec)
-        return rmc_trail_fail(&source->trail, RMC_ESYSTEM, CHANGED);
+        return rmc_walk_fail(&source->walk, RMC_ESYSTEM, CHANGED);
     close_file(source);
     return rmc_checksum_end(&source->checksum, sum);
 }
 
 /* The last part of the path or, where that is "." or "..", of the directory's real path. */
-static int name_after(rmc_source_t *source, const char *path)
+static int name_from_path(rmc_source_t *source, const char *path)
 {
     char real[PATH_MAX];
     size_t end = strlen(path);
@@ -187,12 +188,12 @@ static int name_after(rmc_source_t *source, const char *path)
     size_t length = end - (size_t)(last - path);
     if (length <= 2 && strspn(last, ".") == length) {
         if (realpath(path, real) == NULL)
-            return rmc_trail_fail_errno(&source->trail);
+            return rmc_walk_fail_errno(&source->walk);
         last = strrchr(real, '/') + 1;
         length = strlen(last);
     }
     if (length == 0)
-        return rmc_trail_fail(&source->trail, RMC_EINVAL, "the root has no name to be sent under");
+        return rmc_walk_fail(&source->walk, RMC_EINVAL, "the root has no name to be sent under");
     snprintf(source->name, sizeof source->name, "%.*s", (int)length, last);
     return 0;
 }
@@ -202,17 +203,17 @@ int rmc_source_open(rmc_source_t *source, const char *path, const char *name)
     struct stat status;
 
     source->top = source->file = -1;
-    snprintf(source->trail.path, sizeof source->trail.path, "%s", path);
+    snprintf(source->walk.path, sizeof source->walk.path, "%s", path);
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
-        return rmc_trail_fail(&source->trail, RMC_EINVAL, "not a file or a directory");
+        return rmc_walk_fail(&source->walk, RMC_EINVAL, "not a file or a directory");
     source->top = open(path, OPEN_FLAGS);
     if (source->top < 0)
-        return rmc_trail_fail_errno(&source->trail);
+        return rmc_walk_fail_errno(&source->walk);
     if (name != NULL && snprintf(source->name, sizeof source->name, "%s", name) > NAME_MAX)
-        return rmc_trail_fail(&source->trail, RMC_EINVAL, "its new name is over 255 bytes long");
+        return rmc_walk_fail(&source->walk, RMC_EINVAL, "its new name is over 255 bytes long");
 
-    int rc = name == NULL ? name_after(source, path) : 0;
-    while (rc == 0 && (rc = walk(source)) == 0 && source->entry.step != RMC_STEP_END) {
+    int rc = name == NULL ? name_from_path(source, path) : 0;
+    while (rc == 0 && (rc = next_entry(source)) == 0 && source->entry.step != RMC_STEP_END) {
         source->total_bytes += source->entry.size;
         close_file(source);
     }
@@ -223,7 +224,7 @@ int rmc_source_open(rmc_source_t *source, const char *path, const char *name)
 void rmc_source_fini(rmc_source_t *source)
 {
     close_file(source);
-    while (source->trail.depth > 0)
+    while (source->walk.depth > 0)
         leave(source);
     if (source->top >= 0)
         close(source->top);

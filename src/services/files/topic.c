@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define PROGRESS_INTERVAL_NS (100 * RMC_SERVICES_MS)
-
 int rmc_topic_get(rmc_services_t *services, const char *name, rmc_topic_t **out)
 {
     rmc_topic_t wanted = {.services = services};
@@ -54,6 +52,6 @@ void rmc_transfer_report(rmc_services_t *services, const rmc_file_transfer_t *tr
 {
     if (on_progress == NULL || rmc_node_clock_ns(services->node) < *next_ns)
         return;
-    *next_ns = rmc_node_clock_ns(services->node) + PROGRESS_INTERVAL_NS;
+    *next_ns = rmc_node_clock_ns(services->node) + RMC_FILE_PROGRESS_INTERVAL_NS;
     on_progress(transfer, arg);
 }

@@ -18,7 +18,7 @@ enum {
 typedef struct rmc_topic {
     rmc_services_t *services;
     rmc_outbox_t outbox;
-    /* A channel cannot be closed in one direction, so this may outlast the acceptor. */
+    /* A channel cannot be closed in one direction alone, so `in` may outlast the acceptor. */
     rmc_channel_t *in;
     rmc_acceptor_t *acceptor;
     LIST_ENTRY(rmc_topic) in_services;
@@ -28,7 +28,7 @@ typedef struct rmc_topic {
 /* Finds the topic, or makes it. `name` may be NULL. */
 int rmc_topic_get(rmc_services_t *services, const char *name, rmc_topic_t **out);
 
-/* Closes and frees it if it has no acceptor and has never been sent on. */
+/* Closes and frees the topic if it has no acceptor and has never been sent on. */
 void rmc_topic_put(rmc_topic_t *topic);
 void rmc_topics_fini(rmc_services_t *services);
 
@@ -36,11 +36,31 @@ void rmc_topics_fini(rmc_services_t *services);
 void rmc_transfer_report(rmc_services_t *services, const rmc_file_transfer_t *transfer,
                          uint64_t *next_ns, rmc_file_transfer_fn on_progress, void *arg);
 
+/* accept.c */
+
+/* What `start` of rmc_file_accept_kind takes. */
+typedef struct rmc_file_accept_args {
+    const char *directory;
+    const rmc_file_accept_opts_t *opts;
+    rmc_acceptor_t **out;
+    int *cause; /* an errno value */
+} rmc_file_accept_args_t;
+
+extern const rmc_operation_kind_t rmc_file_accept_kind;
+
 /* send.c */
+
+/* What `start` of rmc_file_send_kind takes. */
+typedef struct rmc_file_send_args {
+    const char *path;
+    const rmc_file_send_opts_t *opts;
+} rmc_file_send_args_t;
+
+extern const rmc_operation_kind_t rmc_file_send_kind;
 
 void rmc_file_on_accept(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                         rmc_wire_t *wire);
-void rmc_file_on_verdict(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
-                         rmc_wire_t *wire);
+void rmc_file_on_result(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
+                        rmc_wire_t *wire);
 
 #endif

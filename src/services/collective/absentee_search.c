@@ -1,0 +1,150 @@
+/* The absentee search. A node whose call has timed out walks the tree from the root, to find the
+ * ranks that never made the call. It queries only incomplete subtrees, and queries the children of
+ * a rank that does not answer. Then it sends the list to the ranks that are present, so that all
+ * fail together and name the same ranks. */
+#include "services/collective/collective.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+typedef enum presence { NOT_QUERIED, QUERIED, PRESENT, ABSENT } presence_t;
+
+typedef struct rmc_absentee_search {
+    uint32_t outstanding; /* unanswered queries */
+    unsigned waits;       /* that have ended since the latest query */
+    struct {
+        presence_t presence;
+        uint64_t call_id;
+    } members[];
+} search_t;
+
+/* Bit I is set if the contribution of child I is complete. */
+static uint64_t complete_children(const rmc_collective_t *collective)
+{
+    uint64_t bits = 0;
+
+    for (uint32_t i = 0; i < RMC_TREE_RADIX_MAX; i++)
+        bits |= (uint64_t)rmc_collective_has_child(collective, i) << i;
+    return collective->phase == RMC_GATHERING ? bits : UINT64_MAX;
+}
+
+static void query(rmc_collective_t *collective, uint32_t index);
+
+static void record(rmc_collective_t *collective, uint32_t index, presence_t presence,
+                   uint64_t complete)
+{
+    rmc_subtree_t tree = rmc_subtree_at(collective->ranks.count, collective->subtree.radix, index);
+
+    assert(collective->search->members[index].presence == QUERIED);
+    assert(collective->search->outstanding > 0);
+    collective->search->outstanding--;
+    collective->search->members[index].presence = presence;
+    for (uint32_t i = 0; i < rmc_subtree_children(&tree); i++) {
+        if (!(complete >> i & 1))
+            query(collective, rmc_subtree_child(&tree, i).root);
+    }
+}
+
+static void query(rmc_collective_t *collective, uint32_t index)
+{
+    rmc_operation_t *operation = &collective->operation;
+    rmc_name_t member = rmc_collective_member(collective, index);
+
+    collective->search->outstanding++;
+    collective->search->members[index].presence = QUERIED;
+    if (index == collective->subtree.root) {
+        record(collective, index, PRESENT, complete_children(collective));
+        return;
+    }
+    rmc_wire_put(rmc_post_begin(operation->services, operation->key), operation->id);
+    rmc_post_to(operation->services, &member, RMC_WIRE_SEARCH, 0);
+    collective->search->waits = 0;
+    rmc_operation_set_timer(operation, RMC_SEARCH_WAIT_MS);
+}
+
+static void finish_if_all_answered(rmc_collective_t *collective)
+{
+    const search_t *search = collective->search;
+
+    if (search->outstanding > 0)
+        return;
+    for (uint32_t i = 0; i < collective->ranks.count; i++) {
+        if (search->members[i].presence == ABSENT)
+            rmc_collective_blame(collective, rmc_ranks_at(&collective->ranks, i), RMC_ETIMEDOUT);
+    }
+    rmc_operation_finish(&collective->operation, RMC_ETIMEDOUT);
+    for (uint32_t i = 0; i < collective->ranks.count; i++) {
+        rmc_name_t member = rmc_collective_member(collective, i);
+        if (search->members[i].presence == PRESENT && i != collective->subtree.root)
+            rmc_collective_send_failure(collective, &member, search->members[i].call_id);
+    }
+}
+
+static void mark_unanswered_absent(rmc_collective_t *collective)
+{
+    search_t *search = collective->search;
+
+    /* Backwards, because marking a rank absent queries its children, which have higher indices and
+     * must get time to answer. */
+    for (uint32_t i = collective->ranks.count; i-- > 0;) {
+        if (search->members[i].presence == QUERIED)
+            record(collective, i, ABSENT, 0);
+    }
+}
+
+void rmc_absentee_search_on_due(rmc_collective_t *collective)
+{
+    search_t *search = collective->search;
+
+    if (search == NULL && collective->phase != RMC_RELEASING)
+        collective->search =
+            calloc(1, sizeof *search + collective->ranks.count * sizeof *search->members);
+    if (collective->search == NULL || collective->phase == RMC_RELEASING) {
+        rmc_operation_finish(&collective->operation, RMC_ETIMEDOUT);
+        return;
+    }
+    if (search == NULL)
+        query(collective, 0);
+    else if (++search->waits < RMC_SEARCH_WAITS)
+        rmc_operation_set_timer(&collective->operation, RMC_SEARCH_WAIT_MS);
+    else
+        mark_unanswered_absent(collective);
+    finish_if_all_answered(collective);
+}
+
+void rmc_collective_on_search(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
+                              rmc_wire_t *wire)
+{
+    const rmc_collective_t *collective =
+        rmc_operation_find(services, RMC_OPERATION_COLLECTIVE, key);
+    uint64_t asker = rmc_wire_get(wire);
+
+    /* A rank that is not in the collective does not answer. Another node's search may just have
+     * failed it, and that node's list of absentees is then on its way to the asker. */
+    if (collective == NULL || wire->status != 0)
+        return;
+    rmc_wire_t *draft = rmc_post_begin(services, key);
+    rmc_wire_put(draft, asker);
+    rmc_wire_put(draft, collective->operation.id);
+    rmc_wire_put(draft, complete_children(collective));
+    rmc_post_to(services, &message->sender, RMC_WIRE_PRESENT, RMC_POST_ANSWER);
+}
+
+void rmc_collective_on_present(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
+                               rmc_wire_t *wire)
+{
+    rmc_collective_t *collective = rmc_operation_find(services, RMC_OPERATION_COLLECTIVE, key);
+    uint64_t asker = rmc_wire_get(wire);
+    uint64_t call_id = rmc_wire_get(wire);
+    uint64_t complete = rmc_wire_get(wire);
+
+    if (wire->status != 0 || collective == NULL || collective->operation.id != asker ||
+        collective->search == NULL || collective->phase == RMC_RELEASING)
+        return;
+    uint32_t index = rmc_ranks_find(&collective->ranks, message->sender.rank);
+    if (index == RMC_NOT_A_MEMBER || collective->search->members[index].presence != QUERIED)
+        return;
+    collective->search->members[index].call_id = call_id;
+    record(collective, index, PRESENT, complete);
+    finish_if_all_answered(collective);
+}

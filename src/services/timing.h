@@ -1,0 +1,26 @@
+/* The services' time constants. */
+
+#ifndef RMC_SERVICES_TIMING_H
+#define RMC_SERVICES_TIMING_H
+
+#include <stdint.h>
+
+#define RMC_SERVICES_MS UINT64_C(1000000)
+#define RMC_NO_DEADLINE UINT64_MAX
+
+/* The absentee search. A rank is absent if it has not answered after this many waits, 250 ms in
+ * all. Several short waits are used so that a long time in which this node is too busy to read the
+ * answers counts as only one. */
+#define RMC_SEARCH_WAITS 10U
+#define RMC_SEARCH_WAIT_MS 25
+
+/* Asks. The delay before an ask is sent again for new receivers starts short, so that one late
+ * server is answered quickly. It doubles until it reaches the limit, so that a large job that is
+ * starting causes few copies. */
+#define RMC_ASK_BACKOFF_FIRST_NS (2 * RMC_SERVICES_MS)
+#define RMC_ASK_BACKOFF_LIMIT_NS (500 * RMC_SERVICES_MS)
+
+/* Files. The least time between progress callbacks: often enough for a progress bar. */
+#define RMC_FILE_PROGRESS_INTERVAL_NS (100 * RMC_SERVICES_MS)
+
+#endif
