@@ -11,25 +11,23 @@ static int write_list(const rmc_registry_t *registry, rmc_buffer_t *out,
     int rc = rmc_pack_list(out, count);
     out->depth++;
     for (size_t i = 0; rc == 0 && i < count; i++)
-        rc = rmc_pack(registry, out, info->def.id, values + i * info->def.size);
+        rc = rmc_type_pack(registry, out, info, values + i * info->def.size);
     out->depth--;
     if (rc != 0)
         out->size = start;
     return rc;
 }
 
-int rmc_pack_array(const rmc_registry_t *registry, rmc_buffer_t *buffer, rmc_type_t type,
-                   const void *values, size_t count)
+int rmc_type_pack_array(const rmc_registry_t *registry, rmc_buffer_t *buffer,
+                        const rmc_type_info_t *info, const void *values, size_t count)
 {
-    const rmc_type_info_t *info = rmc_type_by_id(registry, type);
-    if (info == NULL)
-        return RMC_ENOENT;
     size_t size;
     if ((values == NULL && count > 0) || __builtin_mul_overflow(count, info->def.size, &size))
         return RMC_EINVAL;
     if (info->shape != RMC_SHAPE_NUMBER)
         return write_list(registry, buffer, info, values, count);
-    uint64_t tag = type == RMC_TYPE_BYTE ? RMC_CBOR_UNTAGGED : rmc_typed_array_tag(info->format);
+    uint64_t tag =
+        info->def.id == RMC_TYPE_BYTE ? RMC_CBOR_UNTAGGED : rmc_typed_array_tag(info->format);
     return rmc_cbor_write_string(buffer, tag, RMC_CBOR_BYTES, (rmc_bytes_t){values, size});
 }
 
@@ -52,44 +50,41 @@ static int store_numbers(const rmc_typed_array_t *array, rmc_format_t format, ui
 }
 
 static int read_typed(rmc_buffer_t *in, rmc_cbor_head_t head, rmc_format_t format, void *values,
-                      size_t room, size_t *count)
+                      size_t capacity, size_t *count)
 {
     rmc_typed_array_t array;
     void *joined = NULL;
     int rc = rmc_typed_array_finish(in, head, &array, &joined);
     if (rc == 0) {
         *count = array.count;
-        rc = array.count > room ? RMC_ENOSPACE : store_numbers(&array, format, values);
+        rc = array.count > capacity ? RMC_ENOSPACE : store_numbers(&array, format, values);
     }
     free(joined);
     return rc;
 }
 
 static int read_list(const rmc_registry_t *registry, rmc_buffer_t *in, rmc_cbor_head_t head,
-                     const rmc_type_info_t *info, uint8_t *values, size_t room, size_t *count)
+                     const rmc_type_info_t *info, uint8_t *values, size_t capacity, size_t *count)
 {
     rmc_buffer_t items;
     int rc = rmc_cbor_contents(in, head, 0, &items, count);
     if (rc != 0)
         return rc;
-    if (*count > room)
+    if (*count > capacity)
         return RMC_ENOSPACE;
     for (size_t i = 0; i < *count; i++) {
-        rc = rmc_unpack(registry, &items, info->def.id, values + i * info->def.size);
+        rc = rmc_type_unpack(registry, &items, info, values + i * info->def.size);
         if (rc != 0) {
-            rmc_release(registry, info->def.id, values, i);
+            rmc_type_release(registry, info, values, i);
             return rc;
         }
     }
     return 0;
 }
 
-int rmc_unpack_array(const rmc_registry_t *registry, rmc_buffer_t *buffer, rmc_type_t type,
-                     void *values, size_t *count)
+int rmc_type_unpack_array(const rmc_registry_t *registry, rmc_buffer_t *buffer,
+                          const rmc_type_info_t *info, void *values, size_t *count)
 {
-    const rmc_type_info_t *info = rmc_type_by_id(registry, type);
-    if (info == NULL)
-        return RMC_ENOENT;
     if (values == NULL && *count > 0)
         return RMC_EINVAL;
 
@@ -105,12 +100,12 @@ int rmc_unpack_array(const rmc_registry_t *registry, rmc_buffer_t *buffer, rmc_t
         rc = RMC_ETYPE;
     if (rc == 0 || rc == RMC_ENOSPACE)
         *count = found;
-    return rmc_buffer_settle(buffer, start, rc);
+    return rmc_buffer_end_read(buffer, start, rc);
 }
 
 int rmc_borrow_array(rmc_buffer_t *buffer, rmc_type_t type, const void **values, size_t *count)
 {
-    const rmc_type_info_t *info = rmc_type_builtin(type);
+    const rmc_type_info_t *info = rmc_type_basic(type);
     if (info == NULL || info->shape != RMC_SHAPE_NUMBER)
         return RMC_EINVAL;
 
@@ -125,7 +120,7 @@ int rmc_borrow_array(rmc_buffer_t *buffer, rmc_type_t type, const void **values,
     if (rc == 0 && array.elements == NULL)
         rc = RMC_ERANGE;
     if (rc != 0)
-        return rmc_buffer_settle(buffer, start, rc);
+        return rmc_buffer_end_read(buffer, start, rc);
     *values = array.elements;
     *count = array.count;
     return 0;

@@ -122,7 +122,7 @@ int rmc_buffer_unload(rmc_buffer_t *buffer, void **data, size_t *size)
     return 0;
 }
 
-int rmc_buffer_settle(rmc_buffer_t *buffer, size_t start, int rc)
+int rmc_buffer_end_read(rmc_buffer_t *buffer, size_t start, int rc)
 {
     if (rc == 0)
         return 0;

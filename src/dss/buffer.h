@@ -9,9 +9,10 @@ int rmc_buffer_append_parts(rmc_buffer_t *buffer, rmc_bytes_t head, rmc_bytes_t 
 
 int rmc_buffer_append(rmc_buffer_t *buffer, const void *data, size_t size);
 
-/* Internal readers leave the cursor wherever they failed, so each public one ends with this. It
- * undoes a failed read that began at `start`, and returns the result for the user. */
-int rmc_buffer_settle(rmc_buffer_t *buffer, size_t start, int rc);
+/* An internal reader that fails leaves the cursor anywhere, so each public reader ends with this
+ * call. If `rc` is an error, it moves the cursor back to `start`. Returns the result for the
+ * user. */
+int rmc_buffer_end_read(rmc_buffer_t *buffer, size_t start, int rc);
 
 static inline size_t rmc_buffer_left(const rmc_buffer_t *buffer)
 {

@@ -1,4 +1,4 @@
-/* The table of built-in types, which presents the typed calls as callbacks. */
+/* The built-in types that are not records: a table that presents the typed calls as callbacks. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -184,11 +184,18 @@ static const rmc_type_info_t types[] = {
          release_buffer, copy_buffer, .compare = compare_buffer),
     RMC_DSS_UNSIGNED(UNSIGNED) RMC_DSS_SIGNED(SIGNED) RMC_DSS_REAL(REAL)};
 
-const rmc_type_info_t *rmc_type_builtin(rmc_type_t type)
+const rmc_type_info_t *rmc_type_basic(rmc_type_t type)
 {
-    if (type == RMC_TYPE_NAME)
-        return &rmc_name_type;
-    if (type == RMC_TYPE_KEYVAL)
-        return &rmc_keyval_type;
-    return type >= RMC_TYPE_BOOL && type <= RMC_TYPE_BUFFER ? &types[type] : NULL;
+    bool is_record = type == RMC_TYPE_NAME || type == RMC_TYPE_KEYVAL;
+    return type >= RMC_TYPE_BOOL && type <= RMC_TYPE_BUFFER && !is_record ? &types[type] : NULL;
+}
+
+int rmc_inline_unpack_any_number(rmc_buffer_t *buffer, rmc_type_t type, void *value)
+{
+    size_t start = buffer->position;
+    rmc_number_t number;
+    int rc = rmc_number_read(buffer, &number);
+    if (rc == 0)
+        rc = rmc_number_store(number, rmc_type_basic(type)->format, value);
+    return rmc_buffer_end_read(buffer, start, rc);
 }

@@ -73,7 +73,7 @@ bool rmc_cbor_more(rmc_buffer_t *in, rmc_cbor_head_t *head)
 {
     if (!head->indefinite)
         return head->argument-- > 0;
-    /* At the end of the input, say yes: reading that element reports the truncation. */
+    /* At the end of the input return true, so that reading the element reports the truncation. */
     if (rmc_buffer_left(in) == 0 || in->data[in->position] != RMC_CBOR_BREAK)
         return true;
     in->position++;
@@ -141,6 +141,13 @@ int rmc_cbor_join(rmc_buffer_t *in, rmc_cbor_head_t head, rmc_bytes_t *string, v
     int rc = rmc_cbor_duplicate(in, head, joined, &string->size);
     string->data = *joined;
     return rc;
+}
+
+int rmc_cbor_text(rmc_buffer_t *in, rmc_bytes_t *text, void **joined)
+{
+    rmc_cbor_head_t head;
+    int rc = rmc_cbor_expect(in, RMC_CBOR_TEXT, &head);
+    return rc != 0 ? rc : rmc_cbor_join(in, head, text, joined);
 }
 
 int rmc_cbor_contents(rmc_buffer_t *in, rmc_cbor_head_t head, unsigned depth, rmc_buffer_t *items,

@@ -1,5 +1,5 @@
-/* The structure of CBOR (RFC 8949): heads, strings and containers, with no meaning attached.
- * The readers leave the cursor anywhere when they fail; see rmc_buffer_settle. */
+/* The structure of CBOR (RFC 8949): heads (section 3), strings and containers, with no meaning
+ * attached. The readers leave the cursor anywhere when they fail; see rmc_buffer_end_read. */
 #ifndef RMC_DSS_CBOR_H
 #define RMC_DSS_CBOR_H
 
@@ -56,6 +56,9 @@ int rmc_cbor_join(rmc_buffer_t *in, rmc_cbor_head_t head, rmc_bytes_t *string, v
 
 /* The same, always into memory from malloc, with a NUL added. */
 int rmc_cbor_duplicate(rmc_buffer_t *in, rmc_cbor_head_t head, void **data, size_t *size);
+
+/* Reads a whole text string, joining any pieces. After success, free `*joined`. */
+int rmc_cbor_text(rmc_buffer_t *in, rmc_bytes_t *text, void **joined);
 
 /* Appends a head in its shortest form. */
 int rmc_cbor_write(rmc_buffer_t *out, unsigned major, uint64_t argument);

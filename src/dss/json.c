@@ -6,8 +6,8 @@
 
 static void write_item(rmc_json_t *json, rmc_buffer_t *in, unsigned depth);
 
-/* Whether an attempt to read a tagged item by its meaning has succeeded. */
-static bool understood(rmc_json_t *json, int rc)
+/* Whether `rc`, the result of decoding an item, is success. Records a lack of memory in `json`. */
+static bool succeeded(rmc_json_t *json, int rc)
 {
     if (rc == RMC_ENOMEM)
         json->error = rc;
@@ -23,7 +23,7 @@ static void write_string(rmc_json_t *json, rmc_buffer_t *in, rmc_cbor_head_t hea
 {
     rmc_bytes_t string;
     void *joined;
-    if (!understood(json, rmc_cbor_join(in, head, &string, &joined)))
+    if (!succeeded(json, rmc_cbor_join(in, head, &string, &joined)))
         return;
     if (head.major == RMC_CBOR_TEXT) {
         rmc_json_string(json, string);
@@ -39,9 +39,9 @@ static void write_string(rmc_json_t *json, rmc_buffer_t *in, rmc_cbor_head_t hea
  * only scalars are quoted, and the rest are shown by their encoding. */
 static void write_key(rmc_json_t *json, rmc_buffer_t *in, unsigned depth)
 {
-    rmc_buffer_t probe = *in;
+    rmc_buffer_t lookahead = *in;
     rmc_cbor_head_t head;
-    (void)rmc_cbor_read(&probe, &head);
+    (void)rmc_cbor_read(&lookahead, &head);
     if (head.major == RMC_CBOR_TEXT) {
         write_item(json, in, depth);
     } else if (head.major <= RMC_CBOR_NEGATIVE || rmc_cbor_is_bool(head) ||
@@ -78,7 +78,7 @@ static bool write_typed_array(rmc_json_t *json, rmc_buffer_t *in, rmc_cbor_head_
 {
     rmc_typed_array_t array;
     void *joined = NULL;
-    bool ok = understood(json, rmc_typed_array_finish(in, tag, &array, &joined));
+    bool ok = succeeded(json, rmc_typed_array_finish(in, tag, &array, &joined));
     if (ok) {
         rmc_json_raw(json, "[");
         for (size_t i = 0; i < array.count; i++) {
@@ -95,7 +95,7 @@ static bool write_bignum(rmc_json_t *json, rmc_buffer_t *in, bool negative)
 {
     rmc_bytes_t magnitude;
     void *data = NULL;
-    if (!understood(json, rmc_unpack_bytes(in, &data, &magnitude.size)))
+    if (!succeeded(json, rmc_unpack_bytes(in, &data, &magnitude.size)))
         return false;
     magnitude.data = data;
     bool ok = magnitude.size <= RMC_JSON_MAX_INTEGER_BYTES;
@@ -105,7 +105,7 @@ static bool write_bignum(rmc_json_t *json, rmc_buffer_t *in, bool negative)
     return ok;
 }
 
-/* The check of the outer item took these bytes as opaque, so they get their own. */
+/* The check of the outer item treated these bytes as opaque, so they are checked here. */
 static bool write_nested_buffer(rmc_json_t *json, rmc_buffer_t *in, unsigned depth)
 {
     rmc_buffer_t nested;
@@ -155,7 +155,7 @@ static bool write_known_tag(rmc_json_t *json, rmc_buffer_t *in, rmc_cbor_head_t 
     if (rmc_cbor_is_nested_buffer(tag))
         return write_nested_buffer(json, in, depth);
     struct timespec time;
-    return understood(json, rmc_unpack_time(in, &time)) && rmc_json_time(json, time);
+    return succeeded(json, rmc_unpack_time(in, &time)) && rmc_json_time(json, time);
 }
 
 static void write_tagged(rmc_json_t *json, rmc_buffer_t *in, rmc_cbor_head_t tag, size_t start,
@@ -213,5 +213,5 @@ int rmc_unpack_json(rmc_buffer_t *buffer, char **json)
     size_t start = in.position;
     rmc_json_t writer = {0};
     write_item(&writer, &in, 0);
-    return rmc_buffer_settle(buffer, start, rmc_json_finish(&writer, json));
+    return rmc_buffer_end_read(buffer, start, rmc_json_finish(&writer, json));
 }

@@ -17,25 +17,26 @@ static int unpack(const rmc_registry_t *registry, rmc_buffer_t *fields, void *va
 {
     rmc_name_t *name = value;
     size_t size = sizeof(name->incarnation);
-    int rc = rmc_unpack(registry, fields, RMC_TYPE_STRING, &name->job);
+    int rc = rmc_type_unpack(registry, fields, rmc_type_basic(RMC_TYPE_STRING), &name->job);
     if (rc == 0)
         rc = rmc_unpack_uint32(fields, &name->rank);
     if (rc == 0)
-        rc = rmc_unpack_byte_array(fields, name->incarnation.bytes, &size);
+        rc = rmc_type_unpack_array(registry, fields, rmc_type_basic(RMC_TYPE_BYTE),
+                                   name->incarnation.bytes, &size);
     return size == sizeof(name->incarnation) ? rc : RMC_ERANGE;
 }
 
 static void release(const rmc_registry_t *registry, void *value)
 {
     rmc_name_t *name = value;
-    rmc_release(registry, RMC_TYPE_STRING, &name->job, 1);
+    rmc_type_release(registry, rmc_type_basic(RMC_TYPE_STRING), &name->job, 1);
 }
 
 static int compare(const rmc_registry_t *registry, const void *a, const void *b, int *order)
 {
     const rmc_name_t *x = a;
     const rmc_name_t *y = b;
-    int rc = rmc_compare(registry, RMC_TYPE_STRING, &x->job, &y->job, order);
+    int rc = rmc_type_basic(RMC_TYPE_STRING)->def.compare(registry, &x->job, &y->job, order);
     if (*order == 0)
         *order = (x->rank > y->rank) - (x->rank < y->rank);
     if (*order == 0)
@@ -51,10 +52,10 @@ const rmc_type_info_t rmc_name_type = {
 
 int rmc_pack_name(rmc_buffer_t *buffer, const rmc_name_t *name)
 {
-    return rmc_pack(NULL, buffer, RMC_TYPE_NAME, name);
+    return rmc_type_pack(NULL, buffer, &rmc_name_type, name);
 }
 
 int rmc_unpack_name(rmc_buffer_t *buffer, rmc_name_t *name)
 {
-    return rmc_unpack(NULL, buffer, RMC_TYPE_NAME, name);
+    return rmc_type_unpack(NULL, buffer, &rmc_name_type, name);
 }

@@ -37,7 +37,10 @@ static rmc_type_t type_of_tagged(const rmc_registry_t *registry, const rmc_buffe
     const rmc_type_info_t *info = NULL;
     rmc_buffer_t fields;
     in = *item;
-    return rmc_record_open(registry, &in, &info, &fields) == 0 ? info->def.id : RMC_TYPE_OTHER;
+    bool is_record = rmc_record_open(&in, &fields) == 0 &&
+                     rmc_type_read(registry, &fields, &info) == 0 &&
+                     info->shape == RMC_SHAPE_RECORD;
+    return is_record ? info->def.id : RMC_TYPE_OTHER;
 }
 
 /* An array has no type here: it is RMC_TYPE_OTHER. */

@@ -4,7 +4,7 @@
 int rmc_skip(rmc_buffer_t *buffer)
 {
     size_t start = buffer->position;
-    return rmc_buffer_settle(buffer, start, rmc_cbor_skip(buffer, 0));
+    return rmc_buffer_end_read(buffer, start, rmc_cbor_skip(buffer, 0));
 }
 
 int rmc_pack_null(rmc_buffer_t *buffer)
@@ -39,7 +39,7 @@ int rmc_unpack_null(rmc_buffer_t *buffer)
     int rc = rmc_cbor_read(buffer, &head);
     if (rc == 0 && !rmc_cbor_is_simple(head, RMC_CBOR_NULL))
         rc = RMC_ETYPE;
-    return rmc_buffer_settle(buffer, start, rc);
+    return rmc_buffer_end_read(buffer, start, rc);
 }
 
 int rmc_unpack_bool(rmc_buffer_t *buffer, bool *value)
@@ -51,7 +51,7 @@ int rmc_unpack_bool(rmc_buffer_t *buffer, bool *value)
         rc = RMC_ETYPE;
     if (rc == 0)
         *value = head.argument == RMC_CBOR_TRUE;
-    return rmc_buffer_settle(buffer, start, rc);
+    return rmc_buffer_end_read(buffer, start, rc);
 }
 
 int rmc_unpack_tag(rmc_buffer_t *buffer, uint64_t *tag)
@@ -61,7 +61,7 @@ int rmc_unpack_tag(rmc_buffer_t *buffer, uint64_t *tag)
     int rc = rmc_cbor_expect(buffer, RMC_CBOR_TAG, &head);
     if (rc == 0)
         *tag = head.argument;
-    return rmc_buffer_settle(buffer, start, rc);
+    return rmc_buffer_end_read(buffer, start, rc);
 }
 
 static int borrow_container(rmc_buffer_t *buffer, unsigned major, rmc_buffer_t *items,
@@ -72,7 +72,7 @@ static int borrow_container(rmc_buffer_t *buffer, unsigned major, rmc_buffer_t *
     int rc = rmc_cbor_expect(buffer, major, &head);
     if (rc == 0)
         rc = rmc_cbor_contents(buffer, head, 0, items, count);
-    return rmc_buffer_settle(buffer, start, rc);
+    return rmc_buffer_end_read(buffer, start, rc);
 }
 
 int rmc_borrow_list(rmc_buffer_t *buffer, rmc_buffer_t *items, size_t *count)

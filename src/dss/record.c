@@ -1,5 +1,6 @@
 #include "dss/record.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { RECORD_DEPTH = 2 }; /* the tag and the list */
@@ -45,8 +46,7 @@ int rmc_record_write(const rmc_registry_t *registry, rmc_buffer_t *out, const rm
     return rc == 0 && outermost ? check_readable(out, start) : rc;
 }
 
-int rmc_record_open(const rmc_registry_t *registry, rmc_buffer_t *in, const rmc_type_info_t **info,
-                    rmc_buffer_t *fields)
+int rmc_record_open(rmc_buffer_t *in, rmc_buffer_t *fields)
 {
     rmc_cbor_head_t head;
     size_t count;
@@ -58,32 +58,37 @@ int rmc_record_open(const rmc_registry_t *registry, rmc_buffer_t *in, const rmc_
 
     /* Checking the whole record here also bounds how deeply callbacks can recurse into it. */
     rc = rmc_cbor_expect(in, RMC_CBOR_LIST, &head);
-    if (rc == 0)
-        rc = rmc_cbor_contents(in, head, 1, fields, &count);
+    return rc != 0 ? rc : rmc_cbor_contents(in, head, 1, fields, &count);
+}
+
+static int expect_type_name(rmc_buffer_t *fields, const char *expected)
+{
+    rmc_bytes_t name;
+    void *joined;
+    int rc = rmc_cbor_text(fields, &name, &joined);
     if (rc != 0)
-        return rc;
-    rc = rmc_type_read(registry, fields, info);
-    if (rc == RMC_ENOMEM)
-        return rc;
-    return rc == 0 && (*info)->shape == RMC_SHAPE_RECORD ? 0 : RMC_ETYPE;
+        return rc == RMC_ENOMEM ? rc : RMC_ETYPE;
+
+    int order = rmc_bytes_compare(name, (rmc_bytes_t){expected, strlen(expected)});
+    free(joined);
+    return order == 0 ? 0 : RMC_ETYPE;
 }
 
 int rmc_record_read(const rmc_registry_t *registry, rmc_buffer_t *in, const rmc_type_info_t *info,
                     void *value)
 {
-    const rmc_type_info_t *found = NULL;
     rmc_buffer_t fields;
-    int rc = rmc_record_open(registry, in, &found, &fields);
+    int rc = rmc_record_open(in, &fields);
+    if (rc == 0)
+        rc = expect_type_name(&fields, info->def.name);
     if (rc != 0)
         return rc;
-    if (found != info)
-        return RMC_ETYPE;
 
     memset(value, 0, info->def.size);
     rc = info->def.unpack(registry, &fields, value);
     if (rc == RMC_EEND || (rc == 0 && rmc_buffer_left(&fields) > 0))
         rc = RMC_ETYPE;
     if (rc != 0)
-        rmc_release(registry, info->def.id, value, 1);
+        rmc_type_release(registry, info, value, 1);
     return rc;
 }

@@ -10,9 +10,8 @@ int rmc_record_write(const rmc_registry_t *registry, rmc_buffer_t *out, const rm
 int rmc_record_read(const rmc_registry_t *registry, rmc_buffer_t *in, const rmc_type_info_t *info,
                     void *value);
 
-/* Steps over a record, and gives its type and a view of its fields. RMC_ETYPE: the item is not a
- * record of a type in `registry`. */
-int rmc_record_open(const rmc_registry_t *registry, rmc_buffer_t *in, const rmc_type_info_t **info,
-                    rmc_buffer_t *fields);
+/* Steps over a record, and gives a view of its list: the type's name, and then the fields.
+ * RMC_ETYPE: the item is not a record. */
+int rmc_record_open(rmc_buffer_t *in, rmc_buffer_t *fields);
 
 #endif

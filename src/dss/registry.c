@@ -79,10 +79,17 @@ int rmc_registry_add(rmc_registry_t *registry, const rmc_type_def_t *def)
     return 0;
 }
 
+static const rmc_type_info_t *builtin(rmc_type_t type)
+{
+    if (type == RMC_TYPE_NAME)
+        return &rmc_name_type;
+    return type == RMC_TYPE_KEYVAL ? &rmc_keyval_type : rmc_type_basic(type);
+}
+
 const rmc_type_info_t *rmc_type_by_id(const rmc_registry_t *registry, rmc_type_t type)
 {
     if (registry == NULL || !is_user_id(type))
-        return rmc_type_builtin(type);
+        return builtin(type);
     const entry_t *entry = registry->by_id[type - RMC_TYPE_USER];
     return entry == NULL ? NULL : &entry->info;
 }
@@ -97,7 +104,7 @@ const rmc_type_info_t *rmc_type_by_name(const rmc_registry_t *registry, rmc_byte
     }
     /* Backwards, because the records come last and are looked up most. */
     for (rmc_type_t type = RMC_TYPE_BUFFER; type >= RMC_TYPE_BOOL; type--) {
-        const rmc_type_info_t *info = rmc_type_builtin(type);
+        const rmc_type_info_t *info = builtin(type);
         if (rmc_bytes_compare(name, bytes_of(info->def.name)) == 0)
             return info;
     }
@@ -107,14 +114,11 @@ const rmc_type_info_t *rmc_type_by_name(const rmc_registry_t *registry, rmc_byte
 int rmc_type_read(const rmc_registry_t *registry, rmc_buffer_t *in, const rmc_type_info_t **info)
 {
     size_t start = in->position;
-    rmc_cbor_head_t head;
     rmc_bytes_t name;
     void *joined = NULL;
-    int rc = rmc_cbor_expect(in, RMC_CBOR_TEXT, &head);
-    if (rc == 0)
-        rc = rmc_cbor_join(in, head, &name, &joined);
+    int rc = rmc_cbor_text(in, &name, &joined);
     if (rc != 0)
-        return rmc_buffer_settle(in, start, rc);
+        return rmc_buffer_end_read(in, start, rc);
     *info = rmc_type_by_name(registry, name);
     free(joined);
     return *info == NULL ? RMC_ENOENT : 0;

@@ -99,7 +99,7 @@ static int borrow(rmc_buffer_t *in, rmc_type_t type, const void **data, size_t *
     if (rc == 0 && string.data == NULL && string.size > 0)
         rc = RMC_ERANGE;
     if (rc != 0)
-        return rmc_buffer_settle(in, start, rc);
+        return rmc_buffer_end_read(in, start, rc);
     *data = string.data;
     *size = string.size;
     return 0;
@@ -116,7 +116,7 @@ static int duplicate(rmc_buffer_t *in, rmc_type_t type, void **data, size_t *siz
     } else if (rc == 0) {
         rc = rmc_cbor_duplicate(in, head, data, size);
     }
-    return rmc_buffer_settle(in, start, rc);
+    return rmc_buffer_end_read(in, start, rc);
 }
 
 int rmc_inline_borrow_any_string(rmc_buffer_t *buffer, const char **text, size_t *size)
@@ -161,7 +161,7 @@ int rmc_unpack_string(rmc_buffer_t *buffer, char **string)
         return rc;
     if (text != NULL && strlen(text) != size) {
         free(text);
-        return rmc_buffer_settle(buffer, start, RMC_ERANGE);
+        return rmc_buffer_end_read(buffer, start, RMC_ERANGE);
     }
     *string = text;
     return 0;

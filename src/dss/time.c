@@ -66,7 +66,7 @@ static int read_fraction(rmc_buffer_t *in, int64_t key, long *ns)
     return rc;
 }
 
-/* Any other key may change what the time means, so it is refused and not ignored. */
+/* An unknown key may change what the time means, so it is refused and not ignored. */
 static int read_extended(rmc_buffer_t *in, struct timespec *time)
 {
     rmc_cbor_head_t map;
@@ -155,5 +155,5 @@ int rmc_unpack_time(rmc_buffer_t *buffer, struct timespec *time)
     int rc = read_time(buffer, &value);
     if (rc == 0)
         *time = value;
-    return rmc_buffer_settle(buffer, start, rc);
+    return rmc_buffer_end_read(buffer, start, rc);
 }

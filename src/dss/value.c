@@ -1,12 +1,12 @@
-/* The calls that take one value of any type. */
+/* The public calls that take a type by its id. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "dss/record.h"
+#include "dss/type.h"
 
 /* The error for a call whose type or whose value is missing. */
-static int refusal(const rmc_type_info_t *info)
+static int argument_error(const rmc_type_info_t *info)
 {
     return info == NULL ? RMC_ENOENT : RMC_EINVAL;
 }
@@ -15,48 +15,34 @@ int rmc_pack(const rmc_registry_t *registry, rmc_buffer_t *buffer, rmc_type_t ty
              const void *value)
 {
     const rmc_type_info_t *info = rmc_type_by_id(registry, type);
-    if (info == NULL || value == NULL)
-        return refusal(info);
-    if (info->shape != RMC_SHAPE_RECORD)
-        return info->def.pack(registry, buffer, value);
-
-    size_t start = buffer->size;
-    int rc = rmc_record_write(registry, buffer, info, value);
-    if (rc != 0)
-        buffer->size = start;
-    return rc;
-}
-
-int rmc_inline_unpack_any_number(rmc_buffer_t *buffer, rmc_type_t type, void *value)
-{
-    size_t start = buffer->position;
-    rmc_number_t number;
-    int rc = rmc_number_read(buffer, &number);
-    if (rc == 0)
-        rc = rmc_number_store(number, rmc_type_builtin(type)->format, value);
-    return rmc_buffer_settle(buffer, start, rc);
+    return info == NULL ? RMC_ENOENT : rmc_type_pack(registry, buffer, info, value);
 }
 
 int rmc_unpack(const rmc_registry_t *registry, rmc_buffer_t *buffer, rmc_type_t type, void *value)
 {
     const rmc_type_info_t *info = rmc_type_by_id(registry, type);
-    if (info == NULL || value == NULL)
-        return refusal(info);
-    if (info->shape != RMC_SHAPE_RECORD)
-        return info->def.unpack(registry, buffer, value);
-
-    size_t start = buffer->position;
-    return rmc_buffer_settle(buffer, start, rmc_record_read(registry, buffer, info, value));
+    return info == NULL ? RMC_ENOENT : rmc_type_unpack(registry, buffer, info, value);
 }
 
 void rmc_release(const rmc_registry_t *registry, rmc_type_t type, void *values, size_t count)
 {
     const rmc_type_info_t *info = rmc_type_by_id(registry, type);
-    if (info == NULL || values == NULL)
-        return;
-    for (size_t i = 0; info->def.release != NULL && i < count; i++)
-        info->def.release(registry, (uint8_t *)values + i * info->def.size);
-    memset(values, 0, count * info->def.size);
+    if (info != NULL && values != NULL)
+        rmc_type_release(registry, info, values, count);
+}
+
+int rmc_pack_array(const rmc_registry_t *registry, rmc_buffer_t *buffer, rmc_type_t type,
+                   const void *values, size_t count)
+{
+    const rmc_type_info_t *info = rmc_type_by_id(registry, type);
+    return info == NULL ? RMC_ENOENT : rmc_type_pack_array(registry, buffer, info, values, count);
+}
+
+int rmc_unpack_array(const rmc_registry_t *registry, rmc_buffer_t *buffer, rmc_type_t type,
+                     void *values, size_t *count)
+{
+    const rmc_type_info_t *info = rmc_type_by_id(registry, type);
+    return info == NULL ? RMC_ENOENT : rmc_type_unpack_array(registry, buffer, info, values, count);
 }
 
 static int copy_by_packing(const rmc_registry_t *registry, rmc_type_t type, const void *value,
@@ -74,7 +60,7 @@ int rmc_copy(const rmc_registry_t *registry, rmc_type_t type, const void *value,
 {
     const rmc_type_info_t *info = rmc_type_by_id(registry, type);
     if (info == NULL || value == NULL || copy == NULL || value == copy)
-        return refusal(info);
+        return argument_error(info);
     if (info->shape != RMC_SHAPE_RECORD && info->def.release == NULL) {
         memcpy(copy, value, info->def.size);
         return 0;
@@ -108,7 +94,7 @@ int rmc_compare(const rmc_registry_t *registry, rmc_type_t type, const void *a, 
 {
     const rmc_type_info_t *info = rmc_type_by_id(registry, type);
     if (info == NULL || a == NULL || b == NULL)
-        return refusal(info);
+        return argument_error(info);
 
     int rc = 0;
     int raw = 0;
@@ -140,7 +126,7 @@ int rmc_print(const rmc_registry_t *registry, rmc_type_t type, const void *value
 {
     const rmc_type_info_t *info = rmc_type_by_id(registry, type);
     if (info == NULL || value == NULL)
-        return refusal(info);
+        return argument_error(info);
 
     char *body = NULL;
     int rc = info->def.print != NULL ? info->def.print(registry, value, &body)

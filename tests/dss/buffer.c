@@ -96,7 +96,7 @@ Test(buffer, a_failed_pack_adds_nothing)
     assert_hex(&buffer, "f6");
 }
 
-Test(buffer, a_bad_byte_is_noticed_at_every_place_in_a_string)
+Test(buffer, invalid_utf8_is_refused_at_every_offset)
 {
     rmc_buffer_t buffer = {0};
     char text[40];
@@ -133,7 +133,7 @@ Test(borrow, points_into_the_buffer)
     assert_hex(&buffer, "");
 }
 
-Test(borrow, leaves_a_string_in_pieces_to_unpack)
+Test(borrow, chunked_string_is_refused_but_can_be_unpacked)
 {
     rmc_buffer_t buffer = from_hex("7f 60 61 61 ff  7f 61 61 62 0062 ff");
     const char *borrowed;

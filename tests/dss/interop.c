@@ -107,7 +107,7 @@ Test(cbor2, reads_every_type_and_sends_it_back)
     assert_hex(&buffer, "");
 }
 
-Test(cbor2, its_own_lists_and_dates_are_read)
+Test(cbor2, native_lists_and_dates_are_read)
 {
     rmc_buffer_t buffer = {0};
     exchange("native", &buffer);
@@ -116,7 +116,7 @@ Test(cbor2, its_own_lists_and_dates_are_read)
     assert_hex(&buffer, "");
 }
 
-Test(cbor2, its_random_documents_become_the_same_json)
+Test(cbor2, random_documents_give_the_same_json_as_python)
 {
     rmc_buffer_t documents = {0};
     rmc_buffer_t lines = {0};

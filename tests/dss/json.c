@@ -1,7 +1,7 @@
 /* Items as JSON, and values as text. */
 #include "support.h"
 
-Test(json, every_kind_of_item)
+Test(json, every_kind_of_item_has_a_json_form)
 {
     static const char *const cases[][2] = {
         {"00", "0"},
@@ -49,7 +49,7 @@ static size_t json_size(rmc_buffer_t *buffer)
     return size;
 }
 
-Test(json, keys_within_keys_do_not_multiply)
+Test(json, nested_map_keys_do_not_grow_exponentially)
 {
     rmc_buffer_t buffer = {0};
     for (int i = 0; i < 100; i++)

@@ -150,7 +150,7 @@ static void check_round_trip(sample_t *s)
     check_same(s, back);
 }
 
-Test(property, what_is_packed_comes_back)
+Test(property, packed_values_unpack_unchanged)
 {
     for_all_samples(check_round_trip);
 }
@@ -202,7 +202,7 @@ static void check_prefixes(sample_t *s)
     }
 }
 
-Test(property, an_item_cut_short_is_refused_in_place)
+Test(property, truncated_item_is_refused_and_leaves_the_cursor)
 {
     for_all_samples(check_prefixes);
 }

@@ -47,7 +47,7 @@ Test(read, every_form_of_a_value_is_accepted)
     }
 }
 
-Test(read, dates_in_text)
+Test(read, rfc_3339_dates_are_parsed_and_validated)
 {
     static const struct {
         const char *text;

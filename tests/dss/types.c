@@ -66,7 +66,7 @@ static int add_as(rmc_registry_t *types, rmc_type_t id, const char *name)
     return rmc_registry_add(types, &def);
 }
 
-Test(user_type, works_alone_in_arrays_and_as_a_value_with_a_key)
+Test(user_type, round_trips_in_arrays_and_key_values)
 {
     chain_t chains[] = {{1, &(chain_t){2, NULL}}, {3, NULL}};
     OK(rmc_pack_array(registry, &buffer, CHAIN, chains, 2));
@@ -128,7 +128,7 @@ static int pack_short_map(const rmc_registry_t *types, rmc_buffer_t *fields, con
     return rmc_pack_map(fields, 1);
 }
 
-Test(user_type, its_own_callbacks_are_used_and_checked)
+Test(user_type, custom_callbacks_are_used_and_their_output_is_checked)
 {
     OK(rmc_registry_add(registry, &(rmc_type_def_t){OTHER, "other", sizeof(chain_t), pack_short_map,
                                                     unpack_chain, release_chain, refuse_copy,
@@ -188,7 +188,7 @@ Test(user_type, every_id_can_be_used_and_found_by_name)
     cr_assert_eq(found, RMC_TYPE_BUFFER + RMC_TYPE_USER_MAX - RMC_TYPE_USER + 1);
 }
 
-Test(user_type, missing_or_surplus_fields_are_another_type)
+Test(user_type, missing_or_surplus_fields_give_a_type_error)
 {
     static const char *const records[] = {"d81b 82 65 636861696e 01",
                                           "d81b 84 65 636861696e 01 f6 f6"};
@@ -200,7 +200,7 @@ Test(user_type, missing_or_surplus_fields_are_another_type)
     }
 }
 
-Test(user_type, what_is_too_deep_to_read_is_not_packed)
+Test(user_type, value_nested_beyond_the_limit_is_not_packed)
 {
     chain_t links[RMC_DSS_MAX_DEPTH / 2 + 1] = {0};
     chain_t back;
@@ -217,7 +217,7 @@ Test(user_type, what_is_too_deep_to_read_is_not_packed)
     cr_assert_eq(unread_size(&buffer), 0);
 }
 
-Test(compare, the_greater_value_is_positive)
+Test(compare, orders_the_values_of_each_type)
 {
     const struct {
         rmc_type_t type;
