@@ -1,6 +1,6 @@
 /* rmcast check: prints the settings that a node would use. */
-#include "cli/report.h"
-#include "cli/session.h"
+#include "cli/common/client.h"
+#include "cli/common/report.h"
 
 #include <stdlib.h>
 

@@ -1,10 +1,10 @@
 /* rmcast cp and rmcast accept: the two ends of a file broadcast. */
-#include "cli/deadline.h"
-#include "cli/display.h"
-#include "cli/interrupt.h"
+#include "cli/common/client.h"
+#include "cli/common/deadline.h"
+#include "cli/common/display.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/report.h"
 #include "cli/progress.h"
-#include "cli/report.h"
-#include "cli/session.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,10 +13,10 @@
 #define COPY_OPTIONS (OPTION_TOPIC | OPTION_TIMEOUT | OPTION_CONFIG | OPTION_JOB | OPTION_VERBOSE)
 
 typedef struct copy {
-    session_t session;
+    client_t client;
     progress_t progress;
     bool has_begun;
-    bool has_moved; /* since the wait began */
+    bool has_progress; /* since the wait began */
     bool is_over;
 
     rmc_acceptor_t *acceptor;
@@ -27,26 +27,27 @@ typedef struct copy {
 static void on_progress(const rmc_file_transfer_t *transfer, void *arg)
 {
     copy_t *copy = arg;
-    copy->has_begun = copy->has_moved = true;
+    copy->has_begun = copy->has_progress = true;
     progress_show(&copy->progress, transfer);
 }
 
-static bool has_news(void *arg)
+static bool has_progress_or_ended(void *arg)
 {
     const copy_t *copy = arg;
-    return copy->has_moved || copy->is_over;
+    return copy->has_progress || copy->is_over;
 }
 
-/* Returns whether it stopped because nothing happened for the length of the timeout. */
+/* Drives the node until the command is done. Returns whether a whole timeout passed with no
+ * progress. */
 static bool times_out(copy_t *copy)
 {
-    session_t *session = &copy->session;
+    client_t *client = &copy->client;
     do
-        copy->has_moved = false;
-    while (!copy->is_over &&
-           session_await(session, has_news, copy, deadline_after(session->options->timeout_ms)));
+        copy->has_progress = false;
+    while (!copy->is_over && client_await(client, has_progress_or_ended, copy,
+                                          deadline_after(client->options->timeout_ms)));
     progress_clear(&copy->progress);
-    return !copy->is_over && session_is_running(session);
+    return !copy->is_over && client_is_running(client);
 }
 
 static int refuse(const options_t *options, int rc)
@@ -69,7 +70,7 @@ static int explain(const copy_t *copy, const rmc_result_t *result)
         return STATUS_OK;
     case RMC_EPARTIAL:
         return report(STATUS_LOST, "%zu of %zu receivers did not get all of %s", failed,
-                      result->count, copy->session.options->operands[0]);
+                      result->count, copy->client.options->operands[0]);
     case RMC_ENORECEIVERS:
         return report(STATUS_NO_RECEIVERS, "no receivers; --wait N waits for some");
     default:
@@ -95,39 +96,39 @@ static void on_sent(const rmc_result_t *result, void *arg)
         putchar('\n');
     }
     fflush(stdout);
-    session_fail(&copy->session, explain(copy, result));
+    client_fail(&copy->client, explain(copy, result));
 }
 
 static int send_file(const options_t *options)
 {
-    copy_t copy = {.session.options = options};
-    session_t *session = &copy.session;
+    copy_t copy = {.client.options = options};
+    client_t *client = &copy.client;
     rmc_file_send_opts_t opts = RMC_FILE_SEND_OPTS_INIT;
 
     opts.topic = options->topic;
     opts.receivers = (uint32_t)options->wait;
     opts.on_progress = on_progress;
     opts.arg = &copy;
-    if (!session_join(session))
-        return session_close(session);
+    if (!client_join(client))
+        return client_close(client);
 
-    int rc = rmc_file_send_notify(session->node, options->operands[0], &opts, on_sent, &copy,
+    int rc = rmc_file_send_notify(client->node, options->operands[0], &opts, on_sent, &copy,
                                   RMC_FOREVER);
     if (rc != 0)
-        session_fail(session, refuse(options, rc));
+        client_fail(client, refuse(options, rc));
     else if (times_out(&copy))
-        session_fail(session, report(STATUS_TIMEOUT, copy.has_begun
-                                                         ? "timed out: a receiver is not keeping up"
-                                                         : "timed out waiting for receivers"));
+        client_fail(client, report(STATUS_TIMEOUT, copy.has_begun
+                                                       ? "timed out: a receiver is not keeping up"
+                                                       : "timed out waiting for receivers"));
     else if (!copy.is_over)
-        session_fail(session, STATUS_SIGNAL + interrupt_signal());
-    return session_close(session);
+        client_fail(client, STATUS_SIGNAL + interrupt_signal());
+    return client_close(client);
 }
 
 static void on_received(const rmc_file_transfer_t *transfer, void *arg)
 {
     copy_t *copy = arg;
-    const options_t *options = copy->session.options;
+    const options_t *options = copy->client.options;
 
     progress_clear(&copy->progress);
     if (transfer->status == 0) {
@@ -139,7 +140,7 @@ static void on_received(const rmc_file_transfer_t *transfer, void *arg)
     }
     copy->has_failure |= transfer->status != 0;
     copy->has_begun = false;
-    copy->has_moved = true;
+    copy->has_progress = true;
     copy->is_over = ++copy->ended == options->count;
     if (copy->is_over)
         rmc_file_accept_stop(copy->acceptor);
@@ -147,8 +148,8 @@ static void on_received(const rmc_file_transfer_t *transfer, void *arg)
 
 static int accept_files(const options_t *options)
 {
-    copy_t copy = {.session.options = options};
-    session_t *session = &copy.session;
+    copy_t copy = {.client.options = options};
+    client_t *client = &copy.client;
     rmc_file_accept_opts_t opts = RMC_FILE_ACCEPT_OPTS_INIT;
     bool counts = options->given & OPTION_COUNT;
 
@@ -157,23 +158,23 @@ static int accept_files(const options_t *options)
     opts.on_progress = on_progress;
     opts.on_end = on_received;
     opts.arg = &copy;
-    if (!session_join(session) || (counts && options->count == 0))
-        return session_close(session);
+    if (!client_join(client) || (counts && options->count == 0))
+        return client_close(client);
 
-    int rc = rmc_file_accept(session->node, options->operands[0], &opts, &copy.acceptor);
+    int rc = rmc_file_accept(client->node, options->operands[0], &opts, &copy.acceptor);
     if (rc == RMC_ENOENT || rc == RMC_ESYSTEM)
-        session_fail(session, report(STATUS_FAILED, "cannot write into %s: %s",
-                                     options->operands[0], strerror(errno)));
+        client_fail(client, report(STATUS_FAILED, "cannot write into %s: %s", options->operands[0],
+                                   strerror(errno)));
     else if (rc != 0)
-        session_fail(session, refuse(options, rc));
+        client_fail(client, refuse(options, rc));
     else if (times_out(&copy))
-        session_fail(session,
-                     report(STATUS_TIMEOUT, "timed out after %" PRIu64 " transfers", copy.ended));
+        client_fail(client,
+                    report(STATUS_TIMEOUT, "timed out after %" PRIu64 " transfers", copy.ended));
     else if (!copy.is_over && (counts || copy.has_begun))
-        session_fail(session, STATUS_SIGNAL + interrupt_signal());
+        client_fail(client, STATUS_SIGNAL + interrupt_signal());
     if (copy.has_failure)
-        session_fail(session, STATUS_LOST);
-    return session_close(session);
+        client_fail(client, STATUS_LOST);
+    return client_close(client);
 }
 
 const command_t command_cp = {

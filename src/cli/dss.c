@@ -1,7 +1,8 @@
 /* rmcast dss: prints a CBOR sequence as JSON. */
-#include "cli/command.h"
+#include "cli/common/command.h"
+#include "cli/common/report.h"
+#include "cli/common/timing.h"
 #include "cli/input.h"
-#include "cli/report.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +13,6 @@
 #include <unistd.h>
 
 #define ITEM_MAX ((size_t)1 << 30)
-#define PAUSE_MS 50
 
 /* Each attempt at an unfinished item scans it from its start. Trying again only once it has
  * doubled, or the writer pauses, keeps the work linear. */
@@ -25,7 +25,7 @@ static int read_more(input_t *input)
     do
         status = input_read(input);
     while (status == STATUS_OK && !input->at_eof && input_pending(input) < enough &&
-           input_pending(input) <= ITEM_MAX && poll(&readable, 1, PAUSE_MS) > 0);
+           input_pending(input) <= ITEM_MAX && poll(&readable, 1, INPUT_PAUSE_MS) > 0);
     return status;
 }
 

@@ -1,6 +1,6 @@
 #include "cli/input.h"
 
-#include "cli/report.h"
+#include "cli/common/report.h"
 
 #include <errno.h>
 #include <stdint.h>

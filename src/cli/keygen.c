@@ -1,6 +1,6 @@
 /* rmcast keygen: makes a job's key. */
-#include "cli/command.h"
-#include "cli/report.h"
+#include "cli/common/command.h"
+#include "cli/common/report.h"
 
 #include <errno.h>
 #include <fcntl.h>

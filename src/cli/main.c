@@ -1,6 +1,6 @@
 /* The rmcast command: picks a subcommand and runs it. */
-#include "cli/command.h"
-#include "cli/report.h"
+#include "cli/common/command.h"
+#include "cli/common/report.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -68,9 +68,10 @@ static int dispatch(int argc, char **argv)
     return STATUS_OK;
 }
 
-/* A socket must not land on a closed standard descriptor and be taken for the input or output.
- * Opened the wrong way round, the stand-in fails just as the closed one would. */
-static void hold_standard_descriptors(void)
+/* Opens /dev/null on each closed standard descriptor, so that no socket gets that number and is
+ * taken for the input or output. /dev/null is opened in the wrong direction, so using the
+ * descriptor still fails. */
+static void reserve_standard_descriptors(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0)
@@ -79,7 +80,7 @@ static void hold_standard_descriptors(void)
 
 int main(int argc, char **argv)
 {
-    hold_standard_descriptors();
+    reserve_standard_descriptors();
     setlocale(LC_CTYPE, "C.UTF-8");
     /* Whole lines, so that those of several ranks do not mix. */
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);

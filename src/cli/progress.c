@@ -1,7 +1,7 @@
 #include "cli/progress.h"
 
-#include "cli/deadline.h"
-#include "cli/display.h"
+#include "cli/common/deadline.h"
+#include "cli/common/display.h"
 
 #include <stdio.h>
 #include <sys/ioctl.h>

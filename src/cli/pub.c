@@ -1,12 +1,13 @@
 /* rmcast pub: sends each line of standard input as a message. */
-#include "cli/deadline.h"
+#include "cli/common/client.h"
+#include "cli/common/deadline.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/json.h"
+#include "cli/common/report.h"
+#include "cli/common/timing.h"
 #include "cli/input.h"
-#include "cli/interrupt.h"
-#include "cli/json.h"
 #include "cli/line.h"
 #include "cli/newlines.h"
-#include "cli/report.h"
-#include "cli/session.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,13 +15,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-/* A signal does not end a waiting call, so a send waits this long at a time. */
-#define SLICE_MS 100
-
 #define MISSED_NAMED 32
 
 typedef struct pub {
-    session_t session;
+    client_t client;
     rmc_tag_t tag;
     bool is_json;
     input_t input;
@@ -32,54 +30,54 @@ typedef struct pub {
 
 static void wait_for_receivers(pub_t *pub)
 {
-    session_t *session = &pub->session;
-    const options_t *options = session->options;
+    client_t *client = &pub->client;
+    const options_t *options = client->options;
     int64_t deadline = deadline_after(options->timeout_ms);
     rmc_channel_info_t info;
     for (;;) {
-        session_progress(session);
-        rmc_channel_query(session->channel, &info);
-        /* Without a number to wait for, those that are already running must at least be found. */
-        if (!session_is_running(&pub->session) || (info.ready && info.receivers >= options->wait))
+        client_progress(client);
+        rmc_channel_query(client->channel, &info);
+        /* Even without --wait, the receivers that are already running must be found first. */
+        if (!client_is_running(&pub->client) || (info.ready && info.receivers >= options->wait))
             return;
         if (deadline_left_ms(deadline) == 0)
             break;
-        session_sleep(session, NULL, deadline);
+        client_sleep(client, NULL, deadline);
     }
     if (info.receivers < MAX(options->wait, 1))
-        session_fail(session,
-                     report(STATUS_TIMEOUT, "timed out with %" PRIu32 " of %" PRIu64 " receivers",
-                            info.receivers, MAX(options->wait, 1)));
+        client_fail(client,
+                    report(STATUS_TIMEOUT, "timed out with %" PRIu32 " of %" PRIu64 " receivers",
+                           info.receivers, MAX(options->wait, 1)));
 }
 
 static inline int try_send(pub_t *pub, const char *text, size_t size, bool has_newline)
 {
-    rmc_channel_t *channel = pub->session.channel;
+    rmc_channel_t *channel = pub->client.channel;
     if (pub->is_json)
-        return rmc_send_buffer(channel, pub->tag, &pub->packed, SLICE_MS);
+        return rmc_send_buffer(channel, pub->tag, &pub->packed, WAIT_SLICE_MS);
     if (!has_newline)
-        return line_send_unterminated(channel, pub->tag, text, size, SLICE_MS);
-    return rmc_send(channel, pub->tag, text, size, SLICE_MS);
+        return line_send_unterminated(channel, pub->tag, text, size, WAIT_SLICE_MS);
+    return rmc_send(channel, pub->tag, text, size, WAIT_SLICE_MS);
 }
 
 static int refuse_long_line(const pub_t *pub)
 {
     return report(STATUS_FAILED,
                   "line %" PRIu64 " is longer than max_message_size (%" PRIu64 " bytes)", pub->line,
-                  pub->session.max_message_size);
+                  pub->client.max_message_size);
 }
 
 /* Goes on from a first attempt that gave `rc`. Returns an exit status. */
 __attribute__((cold)) static int retry_send(pub_t *pub, const char *text, size_t size,
                                             bool has_newline, int rc)
 {
-    int64_t deadline = deadline_after(pub->session.options->timeout_ms);
+    int64_t deadline = deadline_after(pub->client.options->timeout_ms);
     while (rc == RMC_EAGAIN && deadline_left_ms(MIN(deadline, interrupt_deadline())) != 0)
         rc = try_send(pub, text, size, has_newline);
     if (rc == 0)
         return STATUS_OK;
-    if (!session_progress(&pub->session))
-        return pub->session.status;
+    if (!client_progress(&pub->client))
+        return pub->client.status;
     if (rc == RMC_EMSGSIZE)
         return refuse_long_line(pub);
     if (rc == RMC_EAGAIN)
@@ -118,7 +116,7 @@ static int send_lines(pub_t *pub)
     input->start = (size_t)(line - input->data);
     pub->scanned = input_pending(input);
 
-    if (pub->scanned > pub->session.max_message_size)
+    if (pub->scanned > pub->client.max_message_size)
         return refuse_long_line(pub);
     return input->at_eof && line < end ? send_line(pub, line, pub->scanned, false) : STATUS_OK;
 }
@@ -127,27 +125,27 @@ static int send_lines(pub_t *pub)
 static int send_whole(pub_t *pub)
 {
     const input_t *input = &pub->input;
-    if (input_pending(input) > pub->session.max_message_size)
+    if (input_pending(input) > pub->client.max_message_size)
         return report(STATUS_FAILED,
                       "the input is longer than max_message_size (%" PRIu64 " bytes)",
-                      pub->session.max_message_size);
+                      pub->client.max_message_size);
     return input->at_eof ? send_line(pub, input->data + input->start, input_pending(input), true)
                          : STATUS_OK;
 }
 
 static void send_input(pub_t *pub)
 {
-    session_t *session = &pub->session;
-    while (session_is_running(&pub->session) && !pub->input.at_eof) {
+    client_t *client = &pub->client;
+    while (client_is_running(&pub->client) && !pub->input.at_eof) {
         struct pollfd readable = {.fd = STDIN_FILENO, .events = POLLIN};
-        session_sleep(session, &readable, DEADLINE_NEVER);
+        client_sleep(client, &readable, DEADLINE_NEVER);
         if (readable.revents != 0) {
             int status = input_read(&pub->input);
             if (status == STATUS_OK)
-                status = session->options->given & OPTION_RAW ? send_whole(pub) : send_lines(pub);
-            session_fail(session, status);
+                status = client->options->given & OPTION_RAW ? send_whole(pub) : send_lines(pub);
+            client_fail(client, status);
         }
-        session_progress(session);
+        client_progress(client);
     }
 }
 
@@ -174,57 +172,57 @@ static void on_drained(const rmc_completion_t *completion, void *arg)
 {
     pub_t *pub = arg;
     pub->is_drained = true;
-    if (completion->status == RMC_ENORECEIVERS && pub->session.status == STATUS_OK)
-        session_fail(&pub->session,
-                     report(STATUS_NO_RECEIVERS, "no receivers; --wait N waits for some"));
+    if (completion->status == RMC_ENORECEIVERS && pub->client.status == STATUS_OK)
+        client_fail(&pub->client,
+                    report(STATUS_NO_RECEIVERS, "no receivers; --wait N waits for some"));
     else if (completion->status != 0 && completion->status != RMC_ENORECEIVERS)
-        session_fail(&pub->session, report_missed(completion->missed, completion->missed_count));
+        client_fail(&pub->client, report_missed(completion->missed, completion->missed_count));
 }
 
-/* What was sent before a failure is still seen through to its receivers. */
+/* Runs after a failure too, so that the lines sent before the failure reach their receivers. */
 static void drain(pub_t *pub)
 {
-    session_t *session = &pub->session;
-    int rc = rmc_channel_drain_notify(session->channel, on_drained, pub);
+    client_t *client = &pub->client;
+    int rc = rmc_channel_drain_notify(client->channel, on_drained, pub);
     if (rc != 0)
-        session_fail(session, report(STATUS_FAILED, "cannot drain: %s", rmc_strerror(rc)));
+        client_fail(client, report(STATUS_FAILED, "cannot drain: %s", rmc_strerror(rc)));
 
-    bool can_wait = rc == 0 && session->status != STATUS_TIMEOUT;
-    int64_t deadline = deadline_after(can_wait ? session->options->timeout_ms : 0);
+    bool can_wait = rc == 0 && client->status != STATUS_TIMEOUT;
+    int64_t deadline = deadline_after(can_wait ? client->options->timeout_ms : 0);
     for (;;) {
-        bool is_alive = session_progress(session);
+        bool is_alive = client_progress(client);
         deadline = MIN(deadline, interrupt_deadline());
         if (pub->is_drained || !is_alive || deadline_left_ms(deadline) == 0)
             break;
-        session_sleep(session, NULL, deadline);
+        client_sleep(client, NULL, deadline);
     }
-    /* If time ran out, closing brings the verdict. Otherwise the node's close will do, which has
-     * the time to leave an agreed channel in good order. */
+    /* If time ran out, closing the channel completes the drain with its result. Otherwise the
+     * channel is left to rmc_node_close, which has the time to leave an agreed channel cleanly. */
     if (!pub->is_drained)
-        rmc_channel_close(session->channel, 0);
+        rmc_channel_close(client->channel, 0);
 }
 
 static int publish(const options_t *options)
 {
     pub_t pub = {
-        .session = {.options = options},
+        .client = {.options = options},
         .tag = options->given & OPTION_TAG ? options->tag : RMC_TAG_FIRST,
         .is_json = options->given & OPTION_JSON,
         .input = {.fd = STDIN_FILENO},
         .line = 1,
     };
-    if (session_open(&pub.session, RMC_XMIT)) {
+    if (client_open(&pub.client, RMC_XMIT)) {
         wait_for_receivers(&pub);
-        bool has_begun = session_is_running(&pub.session);
+        bool has_begun = client_is_running(&pub.client);
         send_input(&pub);
         if (has_begun)
             drain(&pub);
         if (interrupt_signal() != 0)
-            session_fail(&pub.session, STATUS_SIGNAL + interrupt_signal());
+            client_fail(&pub.client, STATUS_SIGNAL + interrupt_signal());
     }
     free(pub.input.data);
     rmc_buffer_fini(&pub.packed);
-    return session_close(&pub.session);
+    return client_close(&pub.client);
 }
 
 const command_t command_pub = {
@@ -239,6 +237,6 @@ const command_t command_pub = {
                "  rmcast pub logs --wait 3 --config cluster.json < app.log\n"
                "  echo '{\"load\": 0.7}' | rmcast pub stats --json --tag 101\n",
     .operands = OPERANDS_CHANNEL,
-    .options = SESSION_OPTIONS | OPTION_WAIT | OPTION_RAW,
+    .options = CLIENT_OPTIONS | OPTION_WAIT | OPTION_RAW,
     .run = publish,
 };

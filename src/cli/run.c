@@ -1,12 +1,13 @@
-/* rmcast run: starts the ranks of a fresh job on this host, and sees them to their end.
+/* rmcast run: starts the ranks of a fresh job on this host, and waits for them to end.
  *
  * Each rank leads a session of its own. A signal then reaches it once, through this process, and
  * reaches whatever the rank has started too. */
-#include "cli/deadline.h"
-#include "cli/interrupt.h"
-#include "cli/json.h"
-#include "cli/report.h"
-#include "cli/session.h"
+#include "cli/common/client.h"
+#include "cli/common/deadline.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/json.h"
+#include "cli/common/report.h"
+#include "cli/common/timing.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,9 +18,6 @@
 #include <sys/random.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-/* How long ranks have between being asked to end and being killed. */
-#define GRACE_MS 5000
 
 /* As a shell has them. */
 enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 };
@@ -73,7 +71,7 @@ static int prepare_environment(const options_t *options)
 }
 
 /* Returns only if it fails, with errno set. */
-static void become_rank(const job_t *job, pid_t parent, char **argv)
+static void exec_rank(const job_t *job, pid_t parent, char **argv)
 {
     if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
         return;
@@ -93,7 +91,7 @@ static int start_rank(job_t *job, char **argv)
     pid_t parent = getpid();
     pid_t pid = fork();
     if (pid == 0) {
-        become_rank(job, parent, argv);
+        exec_rank(job, parent, argv);
         _exit(write(errors[1], &errno, sizeof(errno)) > 0 ? STATUS_CANNOT_RUN : STATUS_FAILED);
     }
 
@@ -121,10 +119,10 @@ static void end_ranks(job_t *job, int number)
     signal_ranks(job, number);
     signal_ranks(job, SIGCONT);
     if (job->kill_deadline == DEADLINE_NEVER)
-        job->kill_deadline = deadline_after(GRACE_MS);
+        job->kill_deadline = deadline_after(KILL_GRACE_MS);
 }
 
-static void note_end(job_t *job, size_t rank, const siginfo_t *end)
+static void record_exit(job_t *job, size_t rank, const siginfo_t *end)
 {
     bool has_exited = end->si_code == CLD_EXITED;
     if (job->status != STATUS_OK || (has_exited && end->si_status == 0))
@@ -140,7 +138,8 @@ static void note_end(job_t *job, size_t rank, const siginfo_t *end)
     end_ranks(job, SIGTERM);
 }
 
-/* A rank is reaped last: until then its id cannot pass to another process group. */
+/* A rank is reaped only after its process group has been signalled. Until then its pid cannot pass
+ * to another group. */
 static void reap(job_t *job)
 {
     siginfo_t end = {0};
@@ -148,7 +147,7 @@ static void reap(job_t *job)
         for (size_t rank = 0; rank < job->started; rank++) {
             if (job->pids[rank] != end.si_pid)
                 continue;
-            note_end(job, rank, &end);
+            record_exit(job, rank, &end);
             if (job->status != STATUS_OK && job->interrupt == 0)
                 kill(-end.si_pid, SIGKILL);
             job->pids[rank] = 0;
@@ -166,7 +165,7 @@ static void handle_signal(job_t *job, int number)
     } else if (number == SIGINT || number == SIGTERM) {
         job->interrupt = number;
         end_ranks(job, number);
-    } else if (number == SIGTSTP) { /* which a session without a terminal would ignore */
+    } else if (number == SIGTSTP) { /* ranks have no terminal, and would ignore it */
         signal_ranks(job, SIGSTOP);
         raise(SIGSTOP);
         signal_ranks(job, SIGCONT);

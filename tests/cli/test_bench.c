@@ -5,7 +5,7 @@
 
 CLI_SUITE(bench);
 
-Test(bench, measures_this_host_by_itself)
+Test(bench, measures_shared_memory_with_its_own_receiver)
 {
     succeeds("rmcast bench -d 10ms >out; grep -qx '1 receiver, over shm' out;"
              "test $(grep -Ec '^ *(32|1024|65536) .*s$' out) = 3");

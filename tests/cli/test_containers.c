@@ -1,11 +1,12 @@
-/* Nodes that meet in a folder. Each test host is a network namespace. */
+/* Nodes that find each other through the directory in shm.path. Each test host is a network
+ * namespace. */
 #include "cli/shell.h"
 
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Gives the command its own processes and mounts, and the folder under another name. */
+/* Gives the command its own processes and mounts, and the directory under another name. */
 #define CONTAINED(command)                                                                         \
     "exec unshare --pid --mount --kill-child sh -ec '"                                             \
     "mount --bind sockets inside/sockets; mount -t tmpfs none sockets;"                            \
@@ -21,7 +22,7 @@ static void init(void)
 
 TestSuite(containers, .init = init, .fini = shell_fini, .timeout = 120);
 
-Test(containers, nodes_meet_across_namespaces_and_leave_nothing)
+Test(containers, nodes_connect_across_namespaces_and_leave_no_files)
 {
     succeeds("seq 100000 >in");
     pid_t contained = start_on(2, CONTAINED("rmcast sub news --until-eof >out2"));
@@ -35,12 +36,12 @@ Test(containers, nodes_meet_across_namespaces_and_leave_nothing)
 Test(containers, a_killed_node_is_noticed_and_its_socket_and_rank_are_taken_over)
 {
     setenv("RMCAST_RANK", "1", 1);
-    pid_t doomed = start_on(2, CONTAINED("rmcast sub news >out"));
+    pid_t victim = start_on(2, CONTAINED("rmcast sub news >out"));
     int fd = open_stream_reader();
     pid_t pub = start("RMCAST_RANK=0 exec rmcast pub news --wait 1 <feed 2>err");
     feed(fd, "one\n");
     await("grep -q one out");
-    kill(doomed, SIGKILL);
+    kill(victim, SIGKILL);
     await("grep -q 'rank 1 failed' err");
     close(fd);
     rmc_lab_wait(lab, pub);
@@ -52,7 +53,7 @@ Test(containers, a_killed_node_is_noticed_and_its_socket_and_rank_are_taken_over
     prints("cat out; ls sockets", "two\n");
 }
 
-Test(containers, many_start_at_once_in_a_folder_with_a_long_path)
+Test(containers, many_nodes_start_at_once_in_a_directory_with_a_long_path)
 {
     succeeds("deep=$(printf %0200d 0); mkdir -p $deep/sockets; cp c.json $deep;"
              "rmcast run -n 17 -c $deep/c.json -- sh -c 'case $RMCAST_RANK in"
@@ -61,7 +62,7 @@ Test(containers, many_start_at_once_in_a_folder_with_a_long_path)
     prints("grep -c hello out", "16\n");
 }
 
-Test(containers, a_rank_is_held_once)
+Test(containers, duplicate_rank_is_refused)
 {
     setenv("RMCAST_RANK", "0", 1);
     pid_t first = start_on(2, "exec rmcast sub news >out");
@@ -71,7 +72,7 @@ Test(containers, a_rank_is_held_once)
     expect_exit(first, 0);
 }
 
-Test(containers, nodes_that_also_share_a_network_meet)
+Test(containers, nodes_that_also_share_a_network_connect)
 {
     succeeds("sed '1a \"shm\": {\"path\": \"sockets\"}, \"dead_after\": \"1h\",' net.json >c.json");
     pid_t subs[3];
@@ -82,7 +83,7 @@ Test(containers, nodes_that_also_share_a_network_meet)
         expect_exit(subs[i], 0);
 }
 
-Test(containers, nodes_of_one_host_with_different_folders_meet_over_the_network)
+Test(containers, nodes_of_one_host_with_different_directories_use_the_network)
 {
     succeeds("sed '1a \"shm\": {\"path\": \"sockets\"},' net.json | tee c.json >inside/c.json;"
              "cp -p job.key inside; sed -i s/1-4/1/ c.json inside/c.json");
@@ -91,7 +92,7 @@ Test(containers, nodes_of_one_host_with_different_folders_meet_over_the_network)
     expect_exit(sub, 0);
 }
 
-Test(containers, a_missing_folder_is_named)
+Test(containers, missing_directory_is_named_in_the_error)
 {
     fails("rmdir sockets; rmcast sub news", 3, "shm.path: cannot open the folder sockets: No such");
 }

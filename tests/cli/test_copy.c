@@ -98,7 +98,7 @@ Test(copy, a_terminal_gets_a_bar_with_the_rate_and_the_time_left)
     prints("cat err", "");
 }
 
-Test(copy, mistakes_get_one_message)
+Test(copy, invalid_arguments_print_one_error)
 {
     succeeds("mkdir a b c; ln -s /etc a/out; mkfifo b/pipe; ln -s x/../.. c/up; touch f");
     fails("rmcast cp missing", 1, "missing: No such file");

@@ -1,4 +1,4 @@
-/* pub and sub when something goes wrong: nobody may be left believing that all is well. */
+/* pub and sub when something goes wrong: neither may report success. */
 #include "cli/shell.h"
 
 #include <netinet/in.h>
@@ -8,7 +8,7 @@
 
 CLI_SUITE(failures);
 
-Test(failures, bad_set_up_gets_one_message)
+Test(failures, bad_set_up_prints_one_error)
 {
     fails("echo '{\"hots\": 1}' >c.json; rmcast sub a -c c.json", 3, "c.json:1:2: hots: unknown");
     fails("RMCAST_RANK=x rmcast pub a", 3, "RMCAST_RANK");
@@ -19,7 +19,7 @@ Test(failures, bad_set_up_gets_one_message)
     fails("rmcast sub INPUT", 3, "group");
 }
 
-Test(failures, port_in_use_gets_one_message)
+Test(failures, port_in_use_prints_one_error)
 {
     rmc_lab_enter(lab, 1);
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -30,7 +30,7 @@ Test(failures, port_in_use_gets_one_message)
     close(fd);
 }
 
-Test(failures, nobody_there)
+Test(failures, missing_peers_give_no_receivers_or_a_timeout)
 {
     fails("echo a | rmcast pub news", 5, "no receivers");
     fails("echo a | rmcast pub news --wait 2 --timeout 50ms", 6, "0 of 2 receivers");
@@ -86,7 +86,7 @@ Test(failures, a_killed_sub_fails_pub)
     succeeds("grep -q 'rank 1 did not get everything' pub.err");
 }
 
-Test(failures, pub_names_the_receiver_that_fell_short)
+Test(failures, pub_names_the_receiver_that_missed_messages)
 {
     int fd = open_stream_reader();
     pid_t whole = start("RMCAST_RANK=1 exec rmcast sub news --until-eof >whole");
@@ -95,7 +95,7 @@ Test(failures, pub_names_the_receiver_that_fell_short)
     feed(fd, "1\n");
     await("grep -q 1 part");
 
-    /* It must still be a receiver when the messages that it will not take are sent. */
+    /* Rank 2 must still be a receiver when the messages that it will not consume are sent. */
     kill(part, SIGSTOP);
     feed(fd, "2\n3\n4\n5\n");
     close(fd);

@@ -40,14 +40,14 @@ Test(hosts, a_large_file_arrives_identical)
     broadcast_100_mb();
 }
 
-Test(hosts, despite_losing_single_packets)
+Test(hosts, large_file_survives_loss_of_single_packets)
 {
     rmc_lab_split_batches(lab);
     rmc_lab_set_loss(lab, 50);
     broadcast_100_mb();
 }
 
-Test(hosts, despite_losing_whole_batches)
+Test(hosts, large_file_survives_loss_of_whole_batches)
 {
     rmc_lab_set_loss(lab, 50);
     broadcast_100_mb();
@@ -64,18 +64,18 @@ Test(hosts, the_example_without_multicast_works)
     prints("cat out", "hello\n");
 }
 
-Test(hosts, a_death_fails_those_on_other_hosts)
+Test(hosts, killed_node_fails_pub_and_sub_on_other_hosts)
 {
     succeeds("sed -i '1a \"dead_after\": \"4s\",' net.json");
     setenv("RMCAST_CONFIG", "net.json", 1);
     int fd = open_stream_reader();
-    pid_t doomed = start_on(2, "RMCAST_RANK=2 exec rmcast sub news >out2");
+    pid_t victim = start_on(2, "RMCAST_RANK=2 exec rmcast sub news >out2");
     pid_t sub = start_on(3, "exec rmcast sub news >out3 2>/dev/null");
     pid_t pub = start("exec rmcast pub news --wait 2 <feed 2>err");
     feed(fd, "one\n");
     await("grep -q one out2");
-    kill(doomed, SIGKILL);
-    expect_exit(doomed, 128 + SIGKILL);
+    kill(victim, SIGKILL);
+    expect_exit(victim, 128 + SIGKILL);
     feed(fd, "two\n");
     close(fd);
     expect_exit(pub, 4);

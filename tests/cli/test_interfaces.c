@@ -89,7 +89,7 @@ Test(interfaces, an_address_with_a_label_belongs_to_its_interface)
     uses("10.90.0.[1-2]", "auto", "fast0 10.90.0.1\n");
 }
 
-Test(interfaces, a_choice_that_fits_nothing_lists_what_the_host_has)
+Test(interfaces, unmatched_interface_setting_lists_the_hosts_interfaces)
 {
     configure("", "10.88.0.128/25");
     fails("rmcast sub news", 3, "\"10.88.0.128/25\" holds no address of this host");

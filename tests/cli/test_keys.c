@@ -44,7 +44,7 @@ Test(keys, a_key_saved_by_another_editor_is_the_same_key)
     prints("cat out", "hello\n");
 }
 
-Test(keys, a_file_that_is_no_key_is_named)
+Test(keys, invalid_key_file_is_named_in_the_error)
 {
     succeeds("cp job.key good");
     fails("head -c 63 good >job.key; rmcast check net.json", 3, "must hold 64 hex digits");
@@ -67,7 +67,7 @@ Test(keys, no_output_shows_the_key_even_when_it_is_misplaced)
     prints("grep -c 123456 out || true", "0\n");
 }
 
-static void assert_each_is_told_once(const char *first_hears, const char *second_hears)
+static void assert_each_reports_once(const char *first_report, const char *second_report)
 {
     pid_t first = start_on(1, "exec rmcast sub news -c net.json >out 2>first");
     pid_t second = start_on(2, "exec rmcast pub news -c other/net.json --wait 1 <<<hi 2>second");
@@ -76,23 +76,24 @@ static void assert_each_is_told_once(const char *first_hears, const char *second
     expect_exit(first, 0);
     kill(second, SIGTERM);
     expect_exit(second, 128 + SIGTERM);
-    prints("cat out first", first_hears);
-    prints("grep 'some node' second", second_hears);
+    prints("cat out first", first_report);
+    prints("grep 'some node' second", second_report);
 }
 
-#define TOLD(host, fault)                                                                          \
+#define REPORT(host, fault)                                                                        \
     "rmcast: some node: it is on 10.77.0." #host " and " fault ", so it cannot join this job\n"
 
 Test(keys, another_key_is_reported_on_both_sides)
 {
     succeeds("mkdir other; cp net.json other; rmcast keygen other/job.key");
-    assert_each_is_told_once(TOLD(2, "has another key"), TOLD(1, "has another key"));
+    assert_each_reports_once(REPORT(2, "has another key"), REPORT(1, "has another key"));
 }
 
 Test(keys, a_missing_key_is_reported_on_both_sides)
 {
     succeeds("mkdir other; sed 's/\"key_file.*/\"security\": \"none\"/' net.json >other/net.json");
-    assert_each_is_told_once(TOLD(2, "has no key"), TOLD(1, "has a key while this node has none"));
+    assert_each_reports_once(REPORT(2, "has no key"),
+                             REPORT(1, "has a key while this node has none"));
 }
 
 Test(keys, another_version_is_reported)
@@ -109,5 +110,5 @@ Test(keys, another_version_is_reported)
     expect_exit(start_on(2, line), 0);
     kill(sub, SIGTERM);
     expect_exit(sub, 0);
-    prints("cat err", TOLD(2, "speaks another version of the protocol"));
+    prints("cat err", REPORT(2, "speaks another version of the protocol"));
 }

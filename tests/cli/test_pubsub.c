@@ -6,7 +6,7 @@
 
 CLI_SUITE(pubsub);
 
-Test(pubsub, sub_starts_first)
+Test(pubsub, delivers_when_sub_starts_first)
 {
     pid_t sub = start("exec rmcast sub news >out 2>err");
     await_node();
@@ -17,7 +17,7 @@ Test(pubsub, sub_starts_first)
     prints("cat out err", "one\ntwo\n");
 }
 
-Test(pubsub, pub_starts_first)
+Test(pubsub, delivers_when_pub_starts_first)
 {
     pid_t pub = start("exec rmcast pub news --wait 1 <<<hello");
     await_node();
@@ -57,7 +57,7 @@ Test(pubsub, a_line_without_newline_never_runs_into_the_next)
     prints("cat out", "a\nb\n");
 }
 
-Test(pubsub, each_line_goes_at_once)
+Test(pubsub, each_line_is_sent_without_waiting_for_more_input)
 {
     int fd = open_stream_reader();
     pid_t sub = start("exec rmcast sub news --until-eof >out");
@@ -72,7 +72,7 @@ Test(pubsub, each_line_goes_at_once)
     prints("cat out", "one\ntwo\nthree\n");
 }
 
-Test(pubsub, tags_and_jobs_filter)
+Test(pubsub, sub_receives_only_its_tag_and_job)
 {
     pid_t sub = start("exec rmcast sub news --job mine --tag heartbeat --count 1 >out");
     succeeds("echo no | rmcast pub news --job mine --wait 1");
@@ -82,7 +82,7 @@ Test(pubsub, tags_and_jobs_filter)
     prints("cat out", "yes\n");
 }
 
-Test(pubsub, json_goes_as_dss_and_comes_back)
+Test(pubsub, json_round_trips_through_dss)
 {
     pid_t json = start("exec rmcast sub s --json --count 4 >json");
     pid_t plain = start("exec rmcast sub s --count 2 >plain");

@@ -4,7 +4,7 @@
 
 CLI_SUITE(run);
 
-Test(run, gives_each_rank_its_place_in_a_fresh_job)
+Test(run, sets_rank_size_and_a_fresh_job_name)
 {
     prints("rmcast run -n 3 -- sh -c 'echo $RMCAST_RANK/$RMCAST_SIZE' | sort", "0/3\n1/3\n2/3\n");
     prints(
@@ -35,7 +35,7 @@ Test(run, kills_a_rank_that_will_not_end)
           1, "rank 1 exited");
 }
 
-Test(run, failures_to_start_get_one_message)
+Test(run, failure_to_start_prints_one_error)
 {
     fails("rmcast run -n 4 -- no-such-program", 127, "cannot run no-such-program");
     fails("rmcast run -n 4 -- ./net.json", 126, "Permission denied");

@@ -3,7 +3,7 @@
 
 CLI_SUITE(usage);
 
-Test(usage, help_and_version)
+Test(usage, every_command_has_help_and_version_is_printed)
 {
     succeeds("rmcast --version | grep -Ex 'rmcast [0-9]+[.][0-9]+[.][0-9]+' >/dev/null");
     succeeds("commands=$(rmcast --help | sed -n '/^Commands/,/^$/s/^  \\([a-z]*\\) .*/\\1/p');"
@@ -14,7 +14,7 @@ Test(usage, help_and_version)
     expect_exit(start("rmcast 2>/dev/null"), 2);
 }
 
-Test(usage, mistakes_get_one_message)
+Test(usage, invalid_arguments_print_one_error)
 {
     fails("rmcast pbu", 2, "unknown command 'pbu'");
     fails("rmcast $'\\e[2J'", 2, "'\\x1b[2J'");

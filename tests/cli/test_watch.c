@@ -18,7 +18,7 @@ static void start_stuck_job(void)
     await("grep -q 'rank 2 has stalled' err");
 }
 
-Test(watch, all_three_name_the_laggard_of_a_job_across_hosts)
+Test(watch, ls_top_and_stats_describe_a_stalled_job_across_hosts)
 {
     start_stuck_job();
     expect_exit(start_on(4, "rmcast ls -T 30 >ls; rmcast ls -T 30 --json >ls.json;"
@@ -37,7 +37,7 @@ Test(watch, all_three_name_the_laggard_of_a_job_across_hosts)
                              "{p['transport'] for p in j[0]['peers']} == {'udp'}");
     succeeds("test $(grep -c guest err) = 0");
 
-    /* Without the config, it sees this host's part. */
+    /* Without the config, ls sees only the members on this host. */
     succeeds("RMCAST_CONFIG= rmcast ls -T 30 | grep 'No answer from 2' >/dev/null");
 }
 
@@ -103,7 +103,7 @@ Test(watch, ls_finds_the_jobs_on_this_host)
     fails("rmcast top", 2, "2 jobs run on this host");
 }
 
-Test(watch, top_behaves_in_a_pipe_and_on_a_terminal)
+Test(watch, top_handles_pipes_colour_and_suspension)
 {
     start("exec rmcast sub news");
     await_node();
@@ -113,7 +113,8 @@ Test(watch, top_behaves_in_a_pipe_and_on_a_terminal)
              "NO_COLOR=1 script -qec 'rmcast top -n 1 -i 1ms' /dev/null >plain;"
              "grep -q $'\\e.1mCHANNEL' colour; grep -q '^CHANNEL' plain");
 
-    /* While stopped it is no part of the job, so a newcomer is ready well within dead_after. */
+    /* While top is stopped it is no part of the job, so a new node is ready well within
+     * dead_after. */
     pid_t top = start("echo $$ >pid; exec rmcast top -i 10ms >out");
     await("grep -q news out && grep -q rmcast-door /proc/$(cat pid)/maps");
     kill(top, SIGTSTP);

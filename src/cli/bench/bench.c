@@ -1,10 +1,11 @@
 /* rmcast bench: measures the message rate and the round trip to a set of receivers. */
 #include "cli/bench/bench.h"
 
-#include "cli/deadline.h"
-#include "cli/display.h"
-#include "cli/interrupt.h"
-#include "cli/report.h"
+#include "cli/common/deadline.h"
+#include "cli/common/display.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/report.h"
+#include "cli/common/timing.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -16,8 +17,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define DURATION_MS 1000
-#define SLICE_MS 100
 #define PINGS_MAX 100000
 
 /* The clock is read once for about this many bytes. */
@@ -36,7 +35,7 @@ static const column_t columns[] = {
 };
 
 typedef struct bench {
-    session_t session;
+    client_t client;
     uint32_t receivers;
     double duration_s;
     uint8_t *payload;
@@ -53,14 +52,14 @@ static double now_s(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-/* After a wait of SLICE_MS in vain. Returns whether to go on. */
-static bool is_patient(bench_t *bench, int64_t *waited_ms)
+/* Call after a wait of WAIT_SLICE_MS in which nothing happened. Returns whether to go on. */
+static bool keep_waiting(bench_t *bench, int64_t *waited_ms)
 {
-    int timeout_ms = bench->session.options->timeout_ms;
-    *waited_ms += SLICE_MS;
-    if (timeout_ms != RMC_FOREVER && *waited_ms >= timeout_ms && bench->session.status == STATUS_OK)
-        session_fail(&bench->session, report(STATUS_TIMEOUT, "timed out waiting for a receiver"));
-    return session_is_running(&bench->session);
+    int timeout_ms = bench->client.options->timeout_ms;
+    *waited_ms += WAIT_SLICE_MS;
+    if (timeout_ms != RMC_FOREVER && *waited_ms >= timeout_ms && bench->client.status == STATUS_OK)
+        client_fail(&bench->client, report(STATUS_TIMEOUT, "timed out waiting for a receiver"));
+    return client_is_running(&bench->client);
 }
 
 static bool send_one(bench_t *bench, rmc_tag_t tag, size_t size)
@@ -70,34 +69,34 @@ static bool send_one(bench_t *bench, rmc_tag_t tag, size_t size)
 
     bench->payload[0] = (uint8_t)bench->sent;
     do
-        rc = rmc_send(bench->session.channel, tag, bench->payload, size, SLICE_MS);
-    while (rc == RMC_EAGAIN && is_patient(bench, &waited_ms));
+        rc = rmc_send(bench->client.channel, tag, bench->payload, size, WAIT_SLICE_MS);
+    while (rc == RMC_EAGAIN && keep_waiting(bench, &waited_ms));
     bench->sent += rc == 0;
     if (rc != 0 && rc != RMC_EAGAIN)
-        session_fail(&bench->session, report(STATUS_FAILED, "cannot send: %s", rmc_strerror(rc)));
+        client_fail(&bench->client, report(STATUS_FAILED, "cannot send: %s", rmc_strerror(rc)));
     return rc == 0;
 }
 
 /* Runs callbacks, or waits a while for some. Returns whether to go on. */
 static bool step(bench_t *bench, int64_t *waited_ms)
 {
-    int rc = rmc_progress(bench->session.node, SLICE_MS);
+    int rc = rmc_progress(bench->client.node, WAIT_SLICE_MS);
     if (rc < 0)
-        session_fail(&bench->session, report(STATUS_SETUP, "%s", rmc_strerror(rc)));
-    return rc == 0 ? is_patient(bench, waited_ms) : session_is_running(&bench->session);
+        client_fail(&bench->client, report(STATUS_SETUP, "%s", rmc_strerror(rc)));
+    return rc == 0 ? keep_waiting(bench, waited_ms) : client_is_running(&bench->client);
 }
 
 static void on_drained(const rmc_completion_t *completion, void *arg)
 {
     bench_t *bench = arg;
     bench->is_drained = true;
-    if (completion->status != 0 && session_is_running(&bench->session))
-        session_fail(&bench->session, report(STATUS_LOST, "%s", rmc_strerror(completion->status)));
+    if (completion->status != 0 && client_is_running(&bench->client))
+        client_fail(&bench->client, report(STATUS_LOST, "%s", rmc_strerror(completion->status)));
 }
 
 static void drain(bench_t *bench)
 {
-    bench->is_drained = rmc_channel_drain_notify(bench->session.channel, on_drained, bench) != 0;
+    bench->is_drained = rmc_channel_drain_notify(bench->client.channel, on_drained, bench) != 0;
     for (int64_t waited_ms = 0; !bench->is_drained && step(bench, &waited_ms);)
         ;
 }
@@ -109,20 +108,20 @@ static void measure_rate(bench_t *bench, json_t *row)
     size_t batch = BATCH_BYTES / (bench->size + 64) + 1;
     uint64_t first = bench->sent;
 
-    rmc_node_stats(bench->session.node, &before, sizeof(before));
+    rmc_node_stats(bench->client.node, &before, sizeof(before));
     double start_s = now_s();
-    double at_s = 0, heard_s = 0;
-    while (at_s < bench->duration_s && session_is_running(&bench->session)) {
+    double at_s = 0, progress_s = 0;
+    while (at_s < bench->duration_s && client_is_running(&bench->client)) {
         for (size_t i = 0; i < batch && send_one(bench, TAG_LOAD, bench->size);)
             i++;
         /* A send that need not wait runs no callback, so a receiver's death would go unnoticed. */
-        if (at_s - heard_s > SLICE_MS / 1e3 && session_progress(&bench->session))
-            heard_s = at_s;
+        if (at_s - progress_s > WAIT_SLICE_MS / 1e3 && client_progress(&bench->client))
+            progress_s = at_s;
         at_s = now_s() - start_s;
     }
     drain(bench);
     double rate = (double)(bench->sent - first) / (now_s() - start_s);
-    rmc_node_stats(bench->session.node, &after, sizeof(after));
+    rmc_node_stats(bench->client.node, &after, sizeof(after));
 
     double repaired = (double)(after.repairs_sent - before.repairs_sent) /
                       (double)MAX(after.datagrams_sent - before.datagrams_sent, 1);
@@ -156,7 +155,7 @@ static void measure_round_trip(bench_t *bench, json_t *row)
              ok && bench->answers < bench->receivers;)
             ok = step(bench, &waited_ms);
         times[count++] = now_s() - start_s;
-    } while (count < PINGS_MAX && now_s() < end_s && session_is_running(&bench->session));
+    } while (count < PINGS_MAX && now_s() < end_s && client_is_running(&bench->client));
 
     qsort(times, count, sizeof(*times), compare_times);
     json_object_update_new(row, json_pack("{sf sf}", "round_trip_median_s", times[count / 2],
@@ -168,20 +167,19 @@ static void on_event(const rmc_event_t *event, void *arg)
 {
     bench_t *bench = arg;
     if (event->kind == RMC_EVENT_RECEIVERS && bench->receivers != 0 &&
-        event->receivers != bench->receivers && bench->session.status == STATUS_OK)
-        session_fail(&bench->session,
-                     report(STATUS_LOST,
-                            "the receivers went from %" PRIu32 " to %" PRIu32 " midway",
-                            bench->receivers, event->receivers));
+        event->receivers != bench->receivers && bench->client.status == STATUS_OK)
+        client_fail(&bench->client,
+                    report(STATUS_LOST, "the receivers went from %" PRIu32 " to %" PRIu32 " midway",
+                           bench->receivers, event->receivers));
 }
 
-/* How the receivers are reached: each way once, joined by '+'. */
+/* The transports that reach the receivers, each named once and joined by '+'. */
 static json_t *describe_paths(const bench_t *bench)
 {
     char paths[64] = "";
     rmc_snapshot_t *snapshot = NULL;
 
-    rmc_node_snapshot(bench->session.node, RMC_SNAPSHOT_PEERS, &snapshot);
+    rmc_node_snapshot(bench->client.node, RMC_SNAPSHOT_PEERS, &snapshot);
     for (size_t i = 0; snapshot != NULL && i < snapshot->peer_count; i++) {
         const rmc_peer_stats_t *peer = snapshot->peers[i];
         size_t used = strlen(paths);
@@ -200,7 +198,7 @@ static json_t *measure(bench_t *bench, size_t size)
     bench->size = size;
     bench->payload = memset(reallocate_or_exit(bench->payload, size + 1, 1), 0, size + 1);
     measure_rate(bench, row);
-    if (session_is_running(&bench->session))
+    if (client_is_running(&bench->client))
         measure_round_trip(bench, row);
     json_object_set_new(row, "transport", describe_paths(bench));
     return row;
@@ -208,7 +206,7 @@ static json_t *measure(bench_t *bench, size_t size)
 
 static void print_rows(const bench_t *bench, const json_t *rows)
 {
-    if (bench->session.options->given & OPTION_JSON) {
+    if (bench->client.options->given & OPTION_JSON) {
         for (size_t i = 0; i < json_array_size(rows); i++)
             display_json(json_array_get(rows, i));
     } else if (json_array_size(rows) > 0) {
@@ -221,49 +219,49 @@ static void print_rows(const bench_t *bench, const json_t *rows)
 
 static void measure_all(bench_t *bench, uint32_t wanted)
 {
-    session_t *session = &bench->session;
-    const options_t *options = session->options;
+    client_t *client = &bench->client;
+    const options_t *options = client->options;
     bool has_size = options->given & OPTION_SIZE;
     size_t count = has_size ? 1 : sizeof(usual_sizes) / sizeof(*usual_sizes);
     rmc_channel_info_t info = {0};
 
-    rmc_subscribe(rmc_channel_direct(session->node), TAG_PING, 0, on_answer, bench);
+    rmc_subscribe(rmc_channel_direct(client->node), TAG_PING, 0, on_answer, bench);
     for (int64_t waited_ms = 0; !(info.ready && info.receivers >= wanted);) {
         if (!step(bench, &waited_ms))
             return;
-        rmc_channel_query(session->channel, &info);
+        rmc_channel_query(client->channel, &info);
     }
-    rmc_progress(session->node, 0);
-    rmc_channel_query(session->channel, &info);
+    rmc_progress(client->node, 0);
+    rmc_channel_query(client->channel, &info);
     bench->receivers = info.receivers;
 
     json_t *rows = json_array();
-    for (size_t i = 0; i < count && session_is_running(session); i++) {
+    for (size_t i = 0; i < count && client_is_running(client); i++) {
         json_t *row = measure(bench, has_size ? options->size : usual_sizes[i]);
-        if (session_is_running(session))
+        if (client_is_running(client))
             json_array_append(rows, row);
         json_decref(row);
     }
     print_rows(bench, rows);
     json_decref(rows);
-    session_fail(session, display_flush());
+    client_fail(client, display_flush());
     bench->receivers = 0;
-    rmc_send(session->channel, TAG_END, NULL, 0, SLICE_MS * 10);
+    rmc_send(client->channel, TAG_END, NULL, 0, BENCH_END_TIMEOUT_MS);
 }
 
-static int finish(session_t *session)
+static int finish(client_t *client)
 {
     if (interrupt_signal() != 0)
-        session_fail(session, STATUS_SIGNAL + interrupt_signal());
-    return session_close(session);
+        client_fail(client, STATUS_SIGNAL + interrupt_signal());
+    return client_close(client);
 }
 
 static int receive(const options_t *options, const char *job)
 {
-    session_t session = {.options = options, .channel_name = BENCH_CHANNEL, .job = job};
-    if (session_open(&session, RMC_RECV))
-        bench_receive(&session);
-    return finish(&session);
+    client_t client = {.options = options, .channel_name = BENCH_CHANNEL, .job = job};
+    if (client_open(&client, RMC_RECV))
+        bench_receive(&client);
+    return finish(&client);
 }
 
 /* Ctrl-C reaches the sender alone, which then ends the receiver in good order. */
@@ -291,12 +289,13 @@ static int run_bench(const options_t *options)
     char job[32];
     snprintf(job, sizeof(job), "bench-%ld", (long)getpid());
     bench_t bench = {
-        .session = {.options = options,
-                    .channel_name = BENCH_CHANNEL,
-                    .job = is_alone ? job : NULL,
-                    .on_event = on_event,
-                    .arg = &bench},
-        .duration_s = (options->given & OPTION_DURATION ? options->duration_ms : DURATION_MS) / 1e3,
+        .client = {.options = options,
+                   .channel_name = BENCH_CHANNEL,
+                   .job = is_alone ? job : NULL,
+                   .on_event = on_event,
+                   .arg = &bench},
+        .duration_s =
+            (options->given & OPTION_DURATION ? options->duration_ms : BENCH_DURATION_MS) / 1e3,
     };
     pid_t receiver = 0;
     if (is_alone) {
@@ -307,15 +306,15 @@ static int run_bench(const options_t *options)
             return report(STATUS_SETUP, "cannot start a receiver: %s", strerror(errno));
     }
     display_init();
-    if (session_open(&bench.session, RMC_XMIT))
+    if (client_open(&bench.client, RMC_XMIT))
         measure_all(&bench, (uint32_t)MAX(options->wait, 1));
-    session_leave(&bench.session);
+    client_leave(&bench.client);
     if (receiver > 0) {
         kill(receiver, SIGKILL);
         waitpid(receiver, NULL, 0);
     }
     free(bench.payload);
-    return finish(&bench.session);
+    return finish(&bench.client);
 }
 
 const command_t command_bench = {

@@ -2,7 +2,7 @@
 #ifndef RMC_CLI_BENCH_BENCH_H
 #define RMC_CLI_BENCH_BENCH_H
 
-#include "cli/session.h"
+#include "cli/common/client.h"
 
 #define BENCH_CHANNEL "rmcast.bench"
 
@@ -12,7 +12,7 @@ enum {
     TAG_END,
 };
 
-/* Serves one sender, on a session that is open, until TAG_END. */
-void bench_receive(session_t *session);
+/* Receives from one sender until TAG_END. `client` must be open. */
+void bench_receive(client_t *client);
 
 #endif

@@ -1,89 +1,20 @@
 /* rmcast doctor: checks the config and the key, and runs the other checks. */
 #include "cli/doctor/doctor.h"
 
-#include "cli/deadline.h"
-#include "cli/interrupt.h"
-#include "cli/report.h"
+#include "cli/common/deadline.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/report.h"
+#include "cli/doctor/timing.h"
 
 #include <signal.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* Other doctors get this long to see what this one has. */
-#define LINGER_MS 3000
-
-static const struct {
-    const char *name;
-    style_t style;
-} levels[] = {
-    [LEVEL_OK] = {"ok", STYLE_GOOD},
-    [LEVEL_NOTE] = {"note", STYLE_PLAIN},
-    [LEVEL_WARNING] = {"warn", STYLE_WARNING},
-    [LEVEL_FAILURE] = {"FAIL", STYLE_BAD},
-};
-
-void find(doctor_t *doctor, level_t level, const char *check, const char *fix, const char *format,
-          ...)
-{
-    char raw[1024];
-    char text[4 * sizeof(raw)] = "";
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(raw, sizeof(raw), format, arguments);
-    va_end(arguments);
-    FILE *stream = fmemopen(text, sizeof(text), "w");
-    if (stream != NULL) {
-        print_escaped(stream, raw, strlen(raw));
-        fclose(stream);
-    }
-
-    doctor->counts[level]++;
-    if (doctor->session.options->given & OPTION_JSON) {
-        json_t *finding = json_pack("{ss ss ss ss?}", "check", check, "level",
-                                    level == LEVEL_FAILURE ? "fail" : levels[level].name, "text",
-                                    text, "fix", fix);
-        display_json(finding);
-        json_decref(finding);
-    } else {
-        display_style(levels[level].style);
-        printf("%-4s", levels[level].name);
-        display_style(STYLE_PLAIN);
-        printf("  %-11s %s\n", check, text);
-        if (fix != NULL)
-            printf("%18sfix: %s\n", "", fix);
-    }
-    if (doctor->session.status == STATUS_OK)
-        session_fail(&doctor->session, display_flush());
-}
-
-const json_t *setting(const doctor_t *doctor, const char *section, const char *key)
-{
-    return json_object_get(
-        section != NULL ? json_object_get(doctor->config, section) : doctor->config, key);
-}
-
-bool setting_is(const doctor_t *doctor, const char *section, const char *key, const char *word)
-{
-    const char *value = json_string_value(setting(doctor, section, key));
-    return value != NULL && strcmp(value, word) == 0;
-}
-
-bool uses_transport(const doctor_t *doctor, const char *name)
-{
-    const json_t *transports = setting(doctor, NULL, "transports");
-    for (size_t i = 0; i < json_array_size(transports); i++) {
-        if (strcmp(json_string_value(json_array_get(transports, i)), name) == 0)
-            return true;
-    }
-    return false;
-}
 
 /* The library's message names the setting that is at fault. */
 static void explain_refusal(doctor_t *doctor, const char *message)
 {
     static const struct {
-        const char *clue, *check, *fix;
+        const char *keyword, *check, *fix;
     } causes[] = {
         {"key_file", "key",
          "make a key with 'rmcast keygen FILE', copy it to each host with mode 600, and name it "
@@ -98,27 +29,27 @@ static void explain_refusal(doctor_t *doctor, const char *message)
         {"", "config", "correct that; 'man 5 rmcast.json' describes every setting"},
     };
     size_t i = 0;
-    while (strstr(message, causes[i].clue) == NULL)
+    while (strstr(message, causes[i].keyword) == NULL)
         i++;
-    find(doctor, LEVEL_FAILURE, causes[i].check, causes[i].fix, "%s", message);
+    report_finding(doctor, LEVEL_FAILURE, causes[i].check, causes[i].fix, "%s", message);
 }
 
 static bool check_config(doctor_t *doctor)
 {
     rmc_error_t error;
-    rmc_node_opts_t opts = session_node_opts(&doctor->session);
+    rmc_node_opts_t opts = client_node_opts(&doctor->client);
     opts.error = &error;
-    if (rmc_config_check(&opts, &doctor->session.config) != 0) {
+    if (rmc_config_check(&opts, &doctor->client.config) != 0) {
         explain_refusal(doctor, error.text);
         return false;
     }
-    /* It links with every host, even in a job whose members link with few. */
-    doctor->config = json_loads(doctor->session.config, 0, NULL);
+    /* A doctor links with every host, even in a job whose members link with only a few. */
+    doctor->config = json_loads(doctor->client.config, 0, NULL);
     json_object_set_new(doctor->config, "topology", json_string("mesh"));
-    free(doctor->session.config);
-    doctor->session.config = json_dumps(doctor->config, 0);
-    find(doctor, LEVEL_OK, "config", NULL, "job \"%s\"",
-         json_string_value(setting(doctor, NULL, "job")));
+    free(doctor->client.config);
+    doctor->client.config = json_dumps(doctor->config, 0);
+    report_finding(doctor, LEVEL_OK, "config", NULL, "job \"%s\"",
+                   json_string_value(setting(doctor, NULL, "job")));
     return true;
 }
 
@@ -126,39 +57,42 @@ static void check_key(doctor_t *doctor)
 {
     const char *file = json_string_value(setting(doctor, NULL, "key_file"));
     if (file != NULL)
-        find(doctor, LEVEL_OK, "key", NULL, "%s is a key, and only its owner can read it", file);
+        report_finding(doctor, LEVEL_OK, "key", NULL, "%s is a key, and only its owner can read it",
+                       file);
     else
-        find(doctor, LEVEL_WARNING, "key",
-             "make a key with 'rmcast keygen FILE', and put key_file in place of security",
-             "none: anyone on the network can read and forge messages");
+        report_finding(
+            doctor, LEVEL_WARNING, "key",
+            "make a key with 'rmcast keygen FILE', and put key_file in place of security",
+            "none: anyone on the network can read and forge messages");
 }
 
 static void on_event(const rmc_event_t *event, void *arg)
 {
     if (event->kind == RMC_EVENT_ERROR && event->status == RMC_EAUTH)
-        find(arg, LEVEL_FAILURE, "key", "give every node a copy of the same key and config", "%s",
-             event->text);
+        report_finding(arg, LEVEL_FAILURE, "key",
+                       "give every node a copy of the same key and config", "%s", event->text);
     else if (event->kind == RMC_EVENT_ERROR && event->status == RMC_EVERSION)
-        find(arg, LEVEL_FAILURE, "version", "install the same release on every host", "%s",
-             event->text);
+        report_finding(arg, LEVEL_FAILURE, "version", "install the same release on every host",
+                       "%s", event->text);
     else if (event->kind == RMC_EVENT_ERROR)
-        find(arg, LEVEL_FAILURE, "peers", "give every node the same config", "%s", event->text);
+        report_finding(arg, LEVEL_FAILURE, "peers", "give every node the same config", "%s",
+                       event->text);
     else if (event->kind == RMC_EVENT_NETWORK && event->status != 0 &&
-             strstr(event->text, "fabric") == NULL) /* which has a check of its own */
-        find(arg, LEVEL_FAILURE, "interface", "check the link, the routes and the firewall", "%s",
-             event->text);
+             strstr(event->text, "fabric") == NULL) /* the fabric has a check of its own */
+        report_finding(arg, LEVEL_FAILURE, "interface",
+                       "check the link, the routes and the firewall", "%s", event->text);
 }
 
 static bool start_node(doctor_t *doctor)
 {
     rmc_error_t error;
-    session_t *session = &doctor->session;
-    if (session_create_node(session, &error) != 0) {
+    client_t *client = &doctor->client;
+    if (client_create_node(client, &error) != 0) {
         explain_refusal(doctor, error.text);
         return false;
     }
-    if (rmc_node_snapshot(session->node, 0, &doctor->snapshot) != 0)
-        session_fail(session, report(STATUS_FAILED, "out of memory"));
+    if (rmc_node_snapshot(client->node, 0, &doctor->snapshot) != 0)
+        client_fail(client, report(STATUS_FAILED, "out of memory"));
     return doctor->snapshot != NULL;
 }
 
@@ -178,9 +112,9 @@ static void list_providers(doctor_t *doctor)
     rmc_node_close(node, 0);
 
     const char *list = strstr(error.text, "available providers");
-    find(doctor, LEVEL_NOTE, "fabric", NULL, "%s%s",
-         uses_transport(doctor, "fabric") ? "" : "not in transports; ",
-         list != NULL ? list : "libfabric or its plug-in is not installed");
+    report_finding(doctor, LEVEL_NOTE, "fabric", NULL, "%s%s",
+                   uses_transport(doctor, "fabric") ? "" : "not in transports; ",
+                   list != NULL ? list : "libfabric or its plug-in is not installed");
     free(text);
     json_decref(config);
 }
@@ -193,15 +127,16 @@ static size_t count_other_doctors(const rmc_snapshot_t *snapshot)
     return count;
 }
 
-static void examine(doctor_t *doctor)
+static void run_checks(doctor_t *doctor)
 {
     if (!check_config(doctor) || !start_node(doctor))
         return;
-    find(doctor, LEVEL_OK, "node", NULL, "starts, and can share memory on this host");
+    report_finding(doctor, LEVEL_OK, "node", NULL, "starts, and can share memory on this host");
     check_descriptors(doctor);
     if (!uses_transport(doctor, "udp") && !uses_transport(doctor, "fabric")) {
-        find(doctor, LEVEL_NOTE, "network", "to span hosts, give --config with hosts and key_file",
-             "none is configured, so the job stays on this host");
+        report_finding(doctor, LEVEL_NOTE, "network",
+                       "to span hosts, give --config with hosts and key_file",
+                       "none is configured, so the job stays on this host");
         return;
     }
     check_key(doctor);
@@ -211,33 +146,33 @@ static void examine(doctor_t *doctor)
     fabric_check_t *fabric = fabric_check_start(doctor);
     check_hosts(doctor);
     size_t others = count_other_doctors(doctor->snapshot);
-    if (fabric != NULL && session_is_running(&doctor->session))
-        fabric_check_judge(doctor, fabric, others);
+    if (fabric != NULL && client_is_running(&doctor->client))
+        fabric_check_run(doctor, fabric, others);
     if (others > 0)
-        session_await(&doctor->session, NULL, NULL, deadline_after(LINGER_MS));
+        client_await(&doctor->client, NULL, NULL, deadline_after(LINGER_MS));
     fabric_check_stop(fabric);
 }
 
 static int run_doctor(const options_t *options)
 {
     doctor_t doctor = {
-        .session = {.options = options,
-                    .is_observer = true,
-                    .is_quiet = true,
-                    .on_event = on_event,
-                    .arg = &doctor},
+        .client = {.options = options,
+                   .is_observer = true,
+                   .is_quiet = true,
+                   .on_event = on_event,
+                   .arg = &doctor},
     };
     display_init();
-    if (session_catch_interrupts(&doctor.session))
-        examine(&doctor);
+    if (client_catch_interrupts(&doctor.client))
+        run_checks(&doctor);
     if (interrupt_signal() != 0)
-        session_fail(&doctor.session, STATUS_SIGNAL + interrupt_signal());
-    session_leave(&doctor.session);
+        client_fail(&doctor.client, STATUS_SIGNAL + interrupt_signal());
+    client_leave(&doctor.client);
     if (doctor.counts[LEVEL_FAILURE] > 0)
-        session_fail(&doctor.session, STATUS_SETUP);
+        client_fail(&doctor.client, STATUS_SETUP);
     rmc_snapshot_free(doctor.snapshot);
     json_decref(doctor.config);
-    return session_close(&doctor.session);
+    return client_close(&doctor.client);
 }
 
 const command_t command_doctor = {

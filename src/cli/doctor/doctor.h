@@ -2,41 +2,44 @@
 #ifndef RMC_CLI_DOCTOR_DOCTOR_H
 #define RMC_CLI_DOCTOR_DOCTOR_H
 
-#include "cli/display.h"
-#include "cli/session.h"
+#include "cli/common/client.h"
+#include "cli/common/display.h"
 
 typedef enum level { LEVEL_OK, LEVEL_NOTE, LEVEL_WARNING, LEVEL_FAILURE } level_t;
 
 typedef struct doctor {
-    session_t session; /* an observer in the job, once the config has proved sound */
-    json_t *config;    /* the settings in effect */
+    client_t client; /* an observer in the job, once the config is checked */
+    json_t *config;  /* the settings in effect */
     rmc_snapshot_t *snapshot;
     int family;
     uint32_t mtu; /* the largest IP packet that a node here would send */
     size_t counts[LEVEL_FAILURE + 1];
 } doctor_t;
 
+/* findings.c */
+
 /* Prints one finding. `fix` is NULL where there is nothing to do. */
-void find(doctor_t *doctor, level_t level, const char *check, const char *fix, const char *format,
-          ...) __attribute__((format(printf, 5, 6)));
+void report_finding(doctor_t *doctor, level_t level, const char *check, const char *fix,
+                    const char *format, ...) __attribute__((format(printf, 5, 6)));
 
 /* A setting, or NULL. `section` is NULL for the top level. */
 const json_t *setting(const doctor_t *doctor, const char *section, const char *key);
 bool setting_is(const doctor_t *doctor, const char *section, const char *key, const char *word);
 bool uses_transport(const doctor_t *doctor, const char *name);
 
-/* system.c: this host. The second needs the snapshot, and sets `family` and `mtu`. */
+/* system.c: this host. check_interface needs the snapshot, and sets `family` and `mtu`. */
 void check_descriptors(doctor_t *doctor);
 void check_interface(doctor_t *doctor);
 
-/* hosts.c: each configured host, and multicast between them. Renews the snapshot. */
+/* hosts.c: each configured host, and multicast between them. Updates the snapshot. */
 void check_hosts(doctor_t *doctor);
 
 /* fabric.c: real data over the fabric, on this host and to the other doctors. The check starts
- * early, so that they find it. It is NULL if the config has no fabric, which `stop` accepts. */
+ * early, so that the other doctors find its nodes. fabric_check_start returns NULL if the config
+ * has no fabric, and fabric_check_stop accepts NULL. */
 typedef struct fabric_check fabric_check_t;
 fabric_check_t *fabric_check_start(const doctor_t *doctor);
-void fabric_check_judge(doctor_t *doctor, fabric_check_t *check, size_t other_doctors);
+void fabric_check_run(doctor_t *doctor, fabric_check_t *check, size_t other_doctors);
 void fabric_check_stop(fabric_check_t *check);
 
 #endif

@@ -1,8 +1,9 @@
 /* The fabric, with real data. Each doctor runs a sender and a receiver that have no other
  * transport, in a job of their own. Its sender's messages go to every doctor's receiver, its own
  * included. */
+#include "cli/common/report.h"
 #include "cli/doctor/doctor.h"
-#include "cli/report.h"
+#include "cli/doctor/timing.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,15 +15,11 @@
 #define LONG_SIZE 100000
 #define LOG_SIZE 262144
 
-/* The check's nodes must not take hellos meant for the job, so they share another port. This one is
- * among those that the job's firewall rules pass, and only the fullest host's nodes reach it. */
+/* The check's nodes must not take hellos meant for the job, so they use another shared port. That
+ * port is inside the job's range, which firewalls pass, and so high that the job's own nodes use it
+ * only on a nearly full host. */
 #define PORT_OFFSET 490
 #define PORT_MAX 65000
-
-/* Longer than the library takes to say why the fabric does not reach a peer. */
-#define DELIVERY_MS 10000
-#define MEETING_MS 3000
-#define CLOSE_MS 1000
 
 struct fabric_check {
     rmc_node_t *sender, *receiver;
@@ -79,7 +76,7 @@ static int start_nodes(fabric_check_t *check, const char *config)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
     rmc_channel_opts_t channel_opts = RMC_CHANNEL_OPTS_INIT;
-    rmc_channel_t *inbox;
+    rmc_channel_t *in;
 
     opts.rank = RMC_RANK_NONE;
     opts.config_json = config;
@@ -95,9 +92,9 @@ static int start_nodes(fabric_check_t *check, const char *config)
     opts.on_event = ignore_event;
     opts.thread = true;
     if ((rc = rmc_node_create(&opts, &check->receiver)) != 0 ||
-        (rc = rmc_channel_open(check->receiver, CHANNEL, RMC_RECV, NULL, &inbox)) != 0)
+        (rc = rmc_channel_open(check->receiver, CHANNEL, RMC_RECV, NULL, &in)) != 0)
         return rc;
-    return rmc_subscribe(inbox, TAG, 0, on_message, check);
+    return rmc_subscribe(in, TAG, 0, on_message, check);
 }
 
 fabric_check_t *fabric_check_start(const doctor_t *doctor)
@@ -118,19 +115,19 @@ fabric_check_t *fabric_check_start(const doctor_t *doctor)
     return check;
 }
 
-/* Returns how many receivers have confirmed a short and a long message, or 0 if one that is still
- * there has not. */
+/* Returns how many receivers have confirmed a short and a long message, or 0 if a receiver that is
+ * still running has not. */
 static size_t exchange(fabric_check_t *check, size_t other_doctors)
 {
     rmc_channel_info_t info;
 
-    rmc_channel_wait(check->channel, 1, DELIVERY_MS);
-    rmc_channel_wait(check->channel, 1 + (uint32_t)other_doctors, MEETING_MS);
+    rmc_channel_wait(check->channel, 1, FABRIC_DELIVERY_MS);
+    rmc_channel_wait(check->channel, 1 + (uint32_t)other_doctors, FABRIC_JOIN_MS);
     if (rmc_channel_query(check->channel, &info) != 0 ||
-        rmc_send(check->channel, TAG, check->pattern, 32, DELIVERY_MS) != 0 ||
-        rmc_send(check->channel, TAG, check->pattern, LONG_SIZE, DELIVERY_MS) != 0)
+        rmc_send(check->channel, TAG, check->pattern, 32, FABRIC_DELIVERY_MS) != 0 ||
+        rmc_send(check->channel, TAG, check->pattern, LONG_SIZE, FABRIC_DELIVERY_MS) != 0)
         return 0;
-    if (rmc_channel_drain(check->channel, DELIVERY_MS) == 0)
+    if (rmc_channel_drain(check->channel, FABRIC_DELIVERY_MS) == 0)
         return info.receivers;
 
     size_t missed = (size_t)rmc_channel_missed(check->channel, NULL, 0);
@@ -140,7 +137,7 @@ static size_t exchange(fabric_check_t *check, size_t other_doctors)
                : 0;
 }
 
-void fabric_check_judge(doctor_t *doctor, fabric_check_t *check, size_t other_doctors)
+void fabric_check_run(doctor_t *doctor, fabric_check_t *check, size_t other_doctors)
 {
     const char *fix = "do as the cause says, or name another provider in fabric.provider, or take "
                       "fabric out of transports";
@@ -148,27 +145,28 @@ void fabric_check_judge(doctor_t *doctor, fabric_check_t *check, size_t other_do
     rmc_stats_t stats = {0};
 
     if (confirmed == 0 || check->damaged) {
-        find(doctor, LEVEL_FAILURE, "fabric", fix, "%s",
-             check->damaged               ? "data arrives damaged"
-             : *check->error.text != '\0' ? check->error.text
-                                          : "data does not arrive");
+        report_finding(doctor, LEVEL_FAILURE, "fabric", fix, "%s",
+                       check->damaged               ? "data arrives damaged"
+                       : *check->error.text != '\0' ? check->error.text
+                                                    : "data does not arrive");
         return;
     }
     if (*check->error.text != '\0')
-        find(doctor, LEVEL_WARNING, "fabric", fix, "%s", check->error.text);
+        report_finding(doctor, LEVEL_WARNING, "fabric", fix, "%s", check->error.text);
     rmc_node_stats(check->receiver, &stats, sizeof(stats));
-    find(doctor, LEVEL_OK, "fabric",
-         confirmed == 1 ? "to check other hosts, run 'rmcast doctor' there meanwhile" : NULL,
-         "%s carries %s on this host and to %zu other doctor%s", doctor->snapshot->provider,
-         stats.bytes_pulled > 0 ? "messages and RDMA reads" : "messages", confirmed - 1,
-         confirmed == 2 ? "" : "s");
+    report_finding(
+        doctor, LEVEL_OK, "fabric",
+        confirmed == 1 ? "to check other hosts, run 'rmcast doctor' there meanwhile" : NULL,
+        "%s carries %s on this host and to %zu other doctor%s", doctor->snapshot->provider,
+        stats.bytes_pulled > 0 ? "messages and RDMA reads" : "messages", confirmed - 1,
+        confirmed == 2 ? "" : "s");
 }
 
 void fabric_check_stop(fabric_check_t *check)
 {
     if (check == NULL)
         return;
-    rmc_node_close(check->sender, CLOSE_MS);
-    rmc_node_close(check->receiver, CLOSE_MS);
+    rmc_node_close(check->sender, FABRIC_CLOSE_MS);
+    rmc_node_close(check->receiver, FABRIC_CLOSE_MS);
     free(check);
 }

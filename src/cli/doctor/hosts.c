@@ -1,37 +1,36 @@
 /* Each configured host: whether it is up, carries full packets, has a node of this job, and
  * exchanges multicast with this one. */
-#include "cli/deadline.h"
+#include "cli/common/deadline.h"
+#include "cli/common/report.h"
 #include "cli/doctor/doctor.h"
-#include "cli/doctor/probe.h"
-#include "cli/report.h"
+#include "cli/doctor/path_probe.h"
+#include "cli/doctor/timing.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-#define PATIENCE_MS 3000
-
 /* Each probe takes a descriptor while it runs. */
 #define PROBES_AT_ONCE 256
 
 typedef struct host {
     const char *name;
-    probe_t probe;
+    path_probe_t probe;
     bool is_own;
 } host_t;
 
-typedef struct round {
+typedef struct hosts_check {
     doctor_t *doctor;
     host_t *hosts;
     size_t count;
     size_t opened;
     unsigned first_port, last_port;
-} round_t;
+} hosts_check_t;
 
-static const rmc_peer_stats_t *peer_on(const round_t *round, const host_t *host)
+static const rmc_peer_stats_t *peer_on(const hosts_check_t *check, const host_t *host)
 {
-    const rmc_snapshot_t *snapshot = round->doctor->snapshot;
+    const rmc_snapshot_t *snapshot = check->doctor->snapshot;
     for (size_t i = 0; i < snapshot->peer_count; i++) {
         if (*host->probe.address != '\0' &&
             strcmp(snapshot->peers[i]->address, host->probe.address) == 0)
@@ -40,28 +39,28 @@ static const rmc_peer_stats_t *peer_on(const round_t *round, const host_t *host)
     return NULL;
 }
 
-static void open_probe(round_t *round, host_t *host)
+static void open_probe(hosts_check_t *check, host_t *host)
 {
-    const doctor_t *doctor = round->doctor;
+    const doctor_t *doctor = check->doctor;
     const char *address = host->probe.address;
 
-    probe_open(&host->probe, host->name, doctor->family, doctor->snapshot,
-               (uint16_t)round->last_port, doctor->mtu);
+    path_probe_open(&host->probe, host->name, doctor->family, doctor->snapshot,
+                    (uint16_t)check->last_port, doctor->mtu);
     host->is_own = strcmp(address, doctor->snapshot->address) == 0 ||
                    strncmp(address, "127.", 4) == 0 || strcmp(address, "::1") == 0;
     if (host->is_own)
-        probe_close(&host->probe);
+        path_probe_close(&host->probe);
 }
 
 /* Returns whether any probe is still running. */
-static bool step_probes(round_t *round)
+static bool step_probes(hosts_check_t *check)
 {
     size_t running = 0;
-    for (size_t i = 0; i < round->count && running < PROBES_AT_ONCE; i++) {
-        if (i == round->opened)
-            open_probe(round, &round->hosts[round->opened++]);
-        probe_step(&round->hosts[i].probe);
-        running += round->hosts[i].probe.fd >= 0;
+    for (size_t i = 0; i < check->count && running < PROBES_AT_ONCE; i++) {
+        if (i == check->opened)
+            open_probe(check, &check->hosts[check->opened++]);
+        path_probe_step(&check->hosts[i].probe);
+        running += check->hosts[i].probe.fd >= 0;
     }
     return running > 0;
 }
@@ -71,23 +70,23 @@ static bool wants_multicast(const doctor_t *doctor)
     return uses_transport(doctor, "udp") && !setting_is(doctor, "udp", "multicast", "off");
 }
 
-/* With no hosts listed, nothing says when all have been met. */
-static bool has_met_all(const round_t *round)
+/* Whether a node on every listed host has answered. Always false if no hosts are listed. */
+static bool all_hosts_answered(const hosts_check_t *check)
 {
-    for (const host_t *host = round->hosts; host < round->hosts + round->opened; host++) {
-        const rmc_peer_stats_t *peer = peer_on(round, host);
-        if (!host->is_own && (peer == NULL || (wants_multicast(round->doctor) &&
+    for (const host_t *host = check->hosts; host < check->hosts + check->opened; host++) {
+        const rmc_peer_stats_t *peer = peer_on(check, host);
+        if (!host->is_own && (peer == NULL || (wants_multicast(check->doctor) &&
                                                !(peer->multicast_in && peer->multicast_out))))
             return false;
     }
-    return round->count > 0;
+    return check->count > 0;
 }
 
-/* A doctor that has finished leaves, so a look at fewer peers never replaces one at more. */
-static void renew_snapshot(doctor_t *doctor)
+/* Keeps the snapshot with the most peers, because other doctors leave when they have finished. */
+static void update_snapshot(doctor_t *doctor)
 {
     rmc_snapshot_t *snapshot;
-    if (rmc_node_snapshot(doctor->session.node, RMC_SNAPSHOT_PEERS, &snapshot) != 0)
+    if (rmc_node_snapshot(doctor->client.node, RMC_SNAPSHOT_PEERS, &snapshot) != 0)
         return;
     bool is_better = snapshot->peer_count >= doctor->snapshot->peer_count;
     rmc_snapshot_free(is_better ? doctor->snapshot : snapshot);
@@ -95,62 +94,66 @@ static void renew_snapshot(doctor_t *doctor)
         doctor->snapshot = snapshot;
 }
 
-static void gather(round_t *round)
+static void wait_for_hosts(hosts_check_t *check)
 {
-    session_t *session = &round->doctor->session;
-    const options_t *options = session->options;
+    client_t *client = &check->doctor->client;
+    const options_t *options = client->options;
     int64_t deadline =
-        deadline_after(options->given & OPTION_TIMEOUT ? options->timeout_ms : PATIENCE_MS);
+        deadline_after(options->given & OPTION_TIMEOUT ? options->timeout_ms : HOSTS_TIMEOUT_MS);
 
-    while (session_is_running(session)) {
-        renew_snapshot(round->doctor);
-        if (!step_probes(round) && (has_met_all(round) || deadline_left_ms(deadline) == 0))
+    while (client_is_running(client)) {
+        update_snapshot(check->doctor);
+        if (!step_probes(check) && (all_hosts_answered(check) || deadline_left_ms(deadline) == 0))
             return;
-        session_await(session, NULL, NULL, deadline_after(PROBE_STEP_MS));
+        client_await(client, NULL, NULL, deadline_after(PROBE_STEP_MS));
     }
 }
 
-static void judge_reach(const round_t *round, const host_t *host, const rmc_peer_stats_t *peer)
+static void report_reach(const hosts_check_t *check, const host_t *host,
+                         const rmc_peer_stats_t *peer)
 {
-    doctor_t *doctor = round->doctor;
-    const probe_t *probe = &host->probe;
+    doctor_t *doctor = check->doctor;
+    const path_probe_t *probe = &host->probe;
     char fix[160];
 
     snprintf(fix, sizeof(fix),
              "check that it is up, the route to it, and that firewalls pass UDP ports %u to %u",
-             round->first_port, round->last_port);
+             check->first_port, check->last_port);
     if (peer != NULL)
-        find(doctor, LEVEL_OK, "host", NULL, "%s: a node answers, over %s, in %s", host->name,
-             peer->transport, duration_word((double)peer->round_trip_ns / 1e9).text);
-    else if (probe->answers_small)
-        find(doctor, LEVEL_NOTE, "host",
-             "to check its key and multicast, run the job or 'rmcast doctor' there meanwhile",
-             "%s is up, but no node of this job answers there", host->name);
+        report_finding(doctor, LEVEL_OK, "host", NULL, "%s: a node answers, over %s, in %s",
+                       host->name, peer->transport,
+                       duration_word((double)peer->round_trip_ns / 1e9).text);
+    else if (probe->reach != REACH_NONE)
+        report_finding(
+            doctor, LEVEL_NOTE, "host",
+            "to check its key and multicast, run the job or 'rmcast doctor' there meanwhile",
+            "%s is up, but no node of this job answers there", host->name);
     else
-        find(doctor, LEVEL_FAILURE, "host", fix, "%s: %s", host->name,
-             probe->error != 0 ? strerror(probe->error) : "no answer");
+        report_finding(doctor, LEVEL_FAILURE, "host", fix, "%s: %s", host->name,
+                       probe->error != 0 ? strerror(probe->error) : "no answer");
 }
 
-static void judge_size(doctor_t *doctor, const host_t *host)
+static void report_path_mtu(doctor_t *doctor, const host_t *host)
 {
-    const probe_t *probe = &host->probe;
+    const path_probe_t *probe = &host->probe;
 
-    if (probe->answers_small && !probe->answers_large)
-        find(doctor, LEVEL_FAILURE, "mtu",
-             "give the hosts and switches one MTU, or set udp.mtu to the least of them",
-             "small packets reach %s, but those of %u bytes vanish", host->name, probe->mtu);
-    else if (probe->answers_small && probe->mtu < doctor->mtu)
-        find(doctor, LEVEL_WARNING, "mtu", "raise the MTU along that route",
-             "the route to %s carries only %u bytes, and a multicast is cut to fit it", host->name,
-             probe->mtu);
+    if (probe->reach == REACH_SMALL)
+        report_finding(doctor, LEVEL_FAILURE, "mtu",
+                       "give the hosts and switches one MTU, or set udp.mtu to the least of them",
+                       "small packets reach %s, but those of %u bytes vanish", host->name,
+                       probe->mtu);
+    else if (probe->reach == REACH_LARGE && probe->mtu < doctor->mtu)
+        report_finding(doctor, LEVEL_WARNING, "mtu", "raise the MTU along that route",
+                       "the route to %s carries only %u bytes, and a multicast is cut to fit it",
+                       host->name, probe->mtu);
 }
 
-static void judge_multicast(doctor_t *doctor)
+static void report_multicast(doctor_t *doctor)
 {
     const rmc_snapshot_t *snapshot = doctor->snapshot;
     size_t remote = 0;
-    size_t deaf = 0;
-    size_t mute = 0;
+    size_t blocked = 0;
+    size_t unconfirmed = 0;
 
     for (size_t i = 0; i < snapshot->peer_count && wants_multicast(doctor); i++) {
         const rmc_peer_stats_t *peer = snapshot->peers[i];
@@ -162,62 +165,64 @@ static void judge_multicast(doctor_t *doctor)
             continue;
         /* The members of a tree multicast nothing but data. */
         if (peer->multicast_out && !peer->observer) {
-            mute++;
+            unconfirmed++;
             continue;
         }
-        deaf++;
-        find(doctor, LEVEL_WARNING, "multicast",
-             "let the switch and firewalls pass it (IGMP snooping needs a querier), raise udp.ttl "
-             "to cross routers, or set udp.multicast to \"off\"",
-             "does not pass %s %s; unicast takes its place, at more cost",
-             peer->multicast_in    ? "to"
-             : peer->multicast_out ? "from"
-                                   : "to or from",
-             peer->address);
+        blocked++;
+        report_finding(
+            doctor, LEVEL_WARNING, "multicast",
+            "let the switch and firewalls pass it (IGMP snooping needs a querier), raise udp.ttl "
+            "to cross routers, or set udp.multicast to \"off\"",
+            "does not pass %s %s; unicast takes its place, at more cost",
+            peer->multicast_in    ? "to"
+            : peer->multicast_out ? "from"
+                                  : "to or from",
+            peer->address);
     }
     if (!wants_multicast(doctor))
-        find(doctor, LEVEL_NOTE, "multicast", NULL, "not used, as the config says");
+        report_finding(doctor, LEVEL_NOTE, "multicast", NULL, "not used, as the config says");
     else if (remote == 0)
-        find(doctor, LEVEL_NOTE, "multicast", "run 'rmcast doctor' on two hosts at once",
-             "not checked: no node answers on another host");
-    else if (mute > 0)
-        find(doctor, LEVEL_NOTE, "multicast", "to check that way, run 'rmcast doctor' there too",
-             "passes to %zu of the hosts, but none has come from there", mute);
-    else if (deaf == 0)
-        find(doctor, LEVEL_OK, "multicast", NULL, "passes both ways with %zu other host%s", remote,
-             remote == 1 ? "" : "s");
+        report_finding(doctor, LEVEL_NOTE, "multicast", "run 'rmcast doctor' on two hosts at once",
+                       "not checked: no node answers on another host");
+    else if (unconfirmed > 0)
+        report_finding(doctor, LEVEL_NOTE, "multicast",
+                       "to check that way, run 'rmcast doctor' there too",
+                       "passes to %zu of the hosts, but none has come from there", unconfirmed);
+    else if (blocked == 0)
+        report_finding(doctor, LEVEL_OK, "multicast", NULL,
+                       "passes both ways with %zu other host%s", remote, remote == 1 ? "" : "s");
 }
 
-static void judge(const round_t *round)
+static void report_hosts(const hosts_check_t *check)
 {
-    for (const host_t *host = round->hosts; host < round->hosts + round->count; host++) {
+    for (const host_t *host = check->hosts; host < check->hosts + check->count; host++) {
         if (host->is_own) {
-            find(round->doctor, LEVEL_OK, "host", NULL, "%s is this host", host->name);
+            report_finding(check->doctor, LEVEL_OK, "host", NULL, "%s is this host", host->name);
             continue;
         }
-        judge_reach(round, host, peer_on(round, host));
-        judge_size(round->doctor, host);
+        report_reach(check, host, peer_on(check, host));
+        report_path_mtu(check->doctor, host);
     }
-    judge_multicast(round->doctor);
+    report_multicast(check->doctor);
 }
 
 void check_hosts(doctor_t *doctor)
 {
     const json_t *names = setting(doctor, NULL, "hosts");
-    round_t round = {
+    hosts_check_t check = {
         .doctor = doctor,
         .count = json_array_size(names),
         .hosts = reallocate_or_exit(NULL, json_array_size(names), sizeof(host_t)),
         .first_port = (unsigned)json_integer_value(setting(doctor, "udp", "port")),
     };
-    round.last_port = MIN(round.first_port + PORT_SPAN, UINT16_MAX);
-    for (size_t i = 0; i < round.count; i++)
-        round.hosts[i] = (host_t){json_string_value(json_array_get(names, i)), {.fd = -1}, false};
+    check.last_port = MIN(check.first_port + PORT_SPAN, UINT16_MAX);
+    for (size_t i = 0; i < check.count; i++)
+        check.hosts[i] = (host_t){json_string_value(json_array_get(names, i)), {.fd = -1}, false};
 
-    gather(&round);
-    if (session_is_running(&doctor->session))
-        judge(&round);
-    for (size_t i = 0; i < round.count; i++)
-        probe_close(&round.hosts[i].probe);
-    free(round.hosts);
+    wait_for_hosts(&check);
+    if (client_is_running(&doctor->client))
+        report_hosts(&check);
+    for (size_t i = 0; i < check.count; i++)
+        path_probe_close(&check.hosts[i].probe);
+    free(check.hosts);
 }

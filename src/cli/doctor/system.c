@@ -15,7 +15,8 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 
-/* A node holds about this many descriptors for each neighbour on its host, and its program some. */
+/* A node holds about this many descriptors for each other node on its host. DESCRIPTORS_OWN allows
+ * for the node itself and its program. */
 #define DESCRIPTORS_PER_NEIGHBOUR 4
 #define DESCRIPTORS_OWN 64
 #define NEIGHBOURS_MAX 1024
@@ -31,12 +32,13 @@ void check_descriptors(doctor_t *doctor)
     unsigned long long most = limit.rlim_cur;
     unsigned long long cores = (unsigned long long)sysconf(_SC_NPROCESSORS_ONLN);
     bool is_low =
-        most < DESCRIPTORS_PER_NEIGHBOUR * cores + DESCRIPTORS_OWN; /* for a rank a core */
+        most < DESCRIPTORS_PER_NEIGHBOUR * cores + DESCRIPTORS_OWN; /* one rank per core */
 
-    find(doctor, is_low ? LEVEL_WARNING : LEVEL_OK, "descriptors",
-         is_low ? "raise the limit with 'ulimit -n', or LimitNOFILE in a systemd unit" : NULL,
-         "%llu may be open: room for about %llu nodes of a job on this host", most,
-         MIN((most - MIN(most, DESCRIPTORS_OWN)) / DESCRIPTORS_PER_NEIGHBOUR, NEIGHBOURS_MAX));
+    report_finding(
+        doctor, is_low ? LEVEL_WARNING : LEVEL_OK, "descriptors",
+        is_low ? "raise the limit with 'ulimit -n', or LimitNOFILE in a systemd unit" : NULL,
+        "%llu may be open: room for about %llu nodes of a job on this host", most,
+        MIN((most - MIN(most, DESCRIPTORS_OWN)) / DESCRIPTORS_PER_NEIGHBOUR, NEIGHBOURS_MAX));
 }
 
 static struct ifreq request_for(const doctor_t *doctor)
@@ -55,18 +57,21 @@ static void check_link(doctor_t *doctor, int fd)
     ioctl(fd, SIOCGIFFLAGS, &request);
     if (!(request.ifr_flags & IFF_RUNNING)) {
         snprintf(fix, sizeof(fix), "check its cable and switch, and run: ip link set %s up", name);
-        find(doctor, LEVEL_FAILURE, "interface", fix, "%s is down, or has no carrier", name);
+        report_finding(doctor, LEVEL_FAILURE, "interface", fix, "%s is down, or has no carrier",
+                       name);
     } else if (request.ifr_flags & IFF_LOOPBACK) {
-        find(doctor, LEVEL_NOTE, "interface", "list other hosts in hosts, or set udp.interface",
-             "%s is the loopback, which reaches no other host", name);
+        report_finding(doctor, LEVEL_NOTE, "interface",
+                       "list other hosts in hosts, or set udp.interface",
+                       "%s is the loopback, which reaches no other host", name);
     } else {
-        find(doctor, LEVEL_OK, "interface", NULL, "%s is up, with the address %s", name,
-             doctor->snapshot->address);
+        report_finding(doctor, LEVEL_OK, "interface", NULL, "%s is up, with the address %s", name,
+                       doctor->snapshot->address);
     }
     if (!(request.ifr_flags & (IFF_MULTICAST | IFF_LOOPBACK)) &&
         !setting_is(doctor, "udp", "multicast", "off")) {
         snprintf(fix, sizeof(fix), "ip link set %s multicast on", name);
-        find(doctor, LEVEL_WARNING, "multicast", fix, "%s has multicast turned off", name);
+        report_finding(doctor, LEVEL_WARNING, "multicast", fix, "%s has multicast turned off",
+                       name);
     }
 }
 
@@ -78,11 +83,12 @@ static void check_mtu(doctor_t *doctor, int fd)
     ioctl(fd, SIOCGIFMTU, &request);
     doctor->mtu = (uint32_t)MIN(request.ifr_mtu, wanted != 0 ? wanted : MTU_MAX);
     if (wanted > request.ifr_mtu)
-        find(doctor, LEVEL_WARNING, "mtu", "take udp.mtu out, or raise the interface's MTU",
-             "udp.mtu is %lld, but %s carries only %d bytes", wanted, request.ifr_name,
-             request.ifr_mtu);
+        report_finding(doctor, LEVEL_WARNING, "mtu",
+                       "take udp.mtu out, or raise the interface's MTU",
+                       "udp.mtu is %lld, but %s carries only %d bytes", wanted, request.ifr_name,
+                       request.ifr_mtu);
     else
-        find(doctor, LEVEL_OK, "mtu", NULL, "packets of up to %u bytes", doctor->mtu);
+        report_finding(doctor, LEVEL_OK, "mtu", NULL, "packets of up to %u bytes", doctor->mtu);
 }
 
 /* rmc_config_check writes a size as a whole number and one of B, KiB, MiB, GiB and TiB. */
@@ -106,11 +112,11 @@ static void check_buffer(doctor_t *doctor, int fd, bool is_receive, int wanted)
     getsockopt(fd, SOL_SOCKET, option, &granted, &(socklen_t){sizeof(granted)});
     snprintf(fix, sizeof(fix), "sysctl -w net.core.%cmem_max=%d", is_receive ? 'r' : 'w', wanted);
     if (granted / 2 >= wanted)
-        find(doctor, LEVEL_OK, "buffers", NULL, "%d KiB to %s", wanted >> 10, kind);
+        report_finding(doctor, LEVEL_OK, "buffers", NULL, "%d KiB to %s", wanted >> 10, kind);
     else
-        find(doctor, LEVEL_WARNING, "buffers", fix,
-             "the kernel grants %d KiB to %s, not %d KiB, which limits the rate", granted >> 11,
-             kind, wanted >> 10);
+        report_finding(doctor, LEVEL_WARNING, "buffers", fix,
+                       "the kernel grants %d KiB to %s, not %d KiB, which limits the rate",
+                       granted >> 11, kind, wanted >> 10);
 }
 
 /* A driver that does not say counts as having the feature. */
@@ -131,20 +137,20 @@ static void check_offloads(doctor_t *doctor, int fd)
     snprintf(fix, sizeof(fix), "ethtool -K %s%s%s", doctor->snapshot->interface,
              sums ? "" : " tx on", merges ? "" : " gro on");
     if (!json_is_true(setting(doctor, "udp", "offload")))
-        find(doctor, LEVEL_WARNING, "offloads", "take udp.offload out of the config",
-             "turned off, so each datagram costs the kernel a pass of its own");
+        report_finding(doctor, LEVEL_WARNING, "offloads", "take udp.offload out of the config",
+                       "turned off, so each datagram costs the kernel a pass of its own");
     else if (setsockopt(fd, SOL_UDP, UDP_SEGMENT, &(int){0}, sizeof(int)) != 0 ||
              setsockopt(fd, SOL_UDP, UDP_GRO, &(int){1}, sizeof(int)) != 0)
-        find(doctor, LEVEL_WARNING, "offloads", "use Linux 5.0 or later",
-             "the kernel lacks GSO or GRO for UDP");
+        report_finding(doctor, LEVEL_WARNING, "offloads", "use Linux 5.0 or later",
+                       "the kernel lacks GSO or GRO for UDP");
     else if (!sums || !merges)
-        find(doctor, LEVEL_WARNING, "offloads", fix, "%s has %s turned off, which costs CPU time",
-             doctor->snapshot->interface,
-             sums     ? "GRO"
-             : merges ? "checksum offload"
-                      : "checksum offload and GRO");
+        report_finding(doctor, LEVEL_WARNING, "offloads", fix,
+                       "%s has %s turned off, which costs CPU time", doctor->snapshot->interface,
+                       sums     ? "GRO"
+                       : merges ? "checksum offload"
+                                : "checksum offload and GRO");
     else
-        find(doctor, LEVEL_OK, "offloads", NULL, "GSO and GRO are on");
+        report_finding(doctor, LEVEL_OK, "offloads", NULL, "GSO and GRO are on");
 }
 
 void check_interface(doctor_t *doctor)
@@ -152,8 +158,8 @@ void check_interface(doctor_t *doctor)
     doctor->family = strchr(doctor->snapshot->address, ':') != NULL ? AF_INET6 : AF_INET;
     int fd = socket(doctor->family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0) {
-        find(doctor, LEVEL_FAILURE, "interface", "raise the limit with 'ulimit -n'",
-             "cannot open a socket: %s", strerror(errno));
+        report_finding(doctor, LEVEL_FAILURE, "interface", "raise the limit with 'ulimit -n'",
+                       "cannot open a socket: %s", strerror(errno));
         return;
     }
     check_link(doctor, fd);

@@ -1,7 +1,7 @@
 /* rmcast ls: lists jobs, with their members and channels. */
-#include "cli/interrupt.h"
-#include "cli/report.h"
-#include "cli/watch/survey.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/report.h"
+#include "cli/watch/monitor.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -58,15 +58,15 @@ static void add_channel(json_t *by_name, const member_t *member, const rmc_chann
         json_array_append_new(json_object_get(row, "receivers"), json_string(node.text));
 }
 
-static json_t *describe_job(const survey_t *survey)
+static json_t *describe_job(const monitor_t *monitor)
 {
     json_t *members = json_array();
     json_t *channels = json_array();
     json_t *by_name = json_object();
     bool is_truncated = false;
 
-    for (size_t i = 0; i < survey->count; i++) {
-        const member_t *member = survey->members[i];
+    for (size_t i = 0; i < monitor->count; i++) {
+        const member_t *member = monitor->members[i];
         json_array_append_new(members, describe_member(member));
         for (size_t k = 0; member->latest != NULL && k < member->latest->channel_count; k++)
             add_channel(by_name, member, member->latest->channels[k]);
@@ -75,8 +75,8 @@ static json_t *describe_job(const survey_t *survey)
     for (void *at = json_object_iter(by_name); at != NULL; at = json_object_iter_next(by_name, at))
         json_array_append(channels, json_object_iter_value(at));
     json_decref(by_name);
-    return json_pack("{ss so so sI sb}", "job", rmc_node_name(survey->session.node).job, "members",
-                     members, "channels", channels, "unseen", (json_int_t)survey_unseen(survey),
+    return json_pack("{ss so so sI sb}", "job", rmc_node_name(monitor->client.node).job, "members",
+                     members, "channels", channels, "unseen", (json_int_t)monitor_unseen(monitor),
                      "truncated", is_truncated);
 }
 
@@ -129,15 +129,15 @@ static void print_job(json_t *job)
 
 static int list_job(const options_t *options, const char *name, size_t *listed)
 {
-    survey_t survey;
-    if (!survey_open(&survey, options, name))
-        return survey_close(&survey);
+    monitor_t monitor;
+    if (!monitor_open(&monitor, options, name))
+        return monitor_close(&monitor);
 
-    survey_ask(&survey, 0);
-    json_t *job = describe_job(&survey);
+    monitor_poll(&monitor, 0);
+    json_t *job = describe_job(&monitor);
     if (interrupt_signal() != 0) {
-        session_fail(&survey.session, STATUS_SIGNAL + interrupt_signal());
-    } else if (survey.count > 0) {
+        client_fail(&monitor.client, STATUS_SIGNAL + interrupt_signal());
+    } else if (monitor.count > 0) {
         if (options->given & OPTION_JSON) {
             display_json(job);
         } else {
@@ -145,23 +145,23 @@ static int list_job(const options_t *options, const char *name, size_t *listed)
             print_job(job);
         }
         ++*listed;
-        session_fail(&survey.session, display_flush());
+        client_fail(&monitor.client, display_flush());
     } else if (name == NULL) {
-        session_fail(&survey.session, survey_report_empty(&survey));
+        client_fail(&monitor.client, monitor_report_empty(&monitor));
     } else {
         report(STATUS_OK, "job \"%s\" does not answer; it may be stopped, or need its --config",
                name);
         ++*listed;
     }
     json_decref(job);
-    return survey_close(&survey);
+    return monitor_close(&monitor);
 }
 
 static int list(const options_t *options)
 {
     json_t *jobs;
     size_t listed = 0;
-    int status = survey_list_jobs(options, &jobs);
+    int status = monitor_list_jobs(options, &jobs);
 
     for (size_t i = 0; i < json_array_size(jobs) && status == STATUS_OK; i++)
         status = list_job(options, json_string_value(json_array_get(jobs, i)), &listed);
@@ -182,6 +182,6 @@ const command_t command_ls = {
                "  rmcast ls\n"
                "  rmcast ls --config cluster.json --json\n",
     .operands = OPERANDS_NONE,
-    .options = SURVEY_OPTIONS,
+    .options = MONITOR_OPTIONS,
     .run = list,
 };

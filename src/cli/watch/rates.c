@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* Some receiver is always the last. It is a laggard once the sender waits this share of the time.
- */
+/* One receiver is always the slowest. It is shown as the laggard only once the sender waits for
+ * this share of the time. */
 #define HELD_UP 0.05
 
 typedef struct row {
@@ -108,17 +108,19 @@ static row_t *add_rows(row_t *row, const member_t *member)
     return row;
 }
 
-json_t *rates_of(const survey_t *survey)
+json_t *rates_of(const monitor_t *monitor)
 {
     size_t count = 0;
-    for (size_t i = 0; i < survey->count; i++)
-        count += survey->members[i]->is_fresh ? survey->members[i]->latest->channel_count : 0;
+    for (size_t i = 0; i < monitor->count; i++)
+        count += monitor->members[i]->state == POLL_ANSWERED
+                     ? monitor->members[i]->latest->channel_count
+                     : 0;
 
     row_t *rows = reallocate_or_exit(NULL, count, sizeof(*rows));
     row_t *end = rows;
-    for (size_t i = 0; i < survey->count; i++) {
-        if (survey->members[i]->is_fresh)
-            end = add_rows(end, survey->members[i]);
+    for (size_t i = 0; i < monitor->count; i++) {
+        if (monitor->members[i]->state == POLL_ANSWERED)
+            end = add_rows(end, monitor->members[i]);
     }
     qsort(rows, count, sizeof(*rows), compare_rows);
 

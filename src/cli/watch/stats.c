@@ -1,7 +1,7 @@
 /* rmcast stats: prints every member's counters, for a monitoring system. */
-#include "cli/interrupt.h"
-#include "cli/report.h"
-#include "cli/watch/survey.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/report.h"
+#include "cli/watch/monitor.h"
 
 #include <stdlib.h>
 
@@ -19,34 +19,34 @@ static int print_snapshots(const rmc_snapshot_t *const *snapshots, size_t count,
     return display_flush();
 }
 
-static int print_answers(const survey_t *survey)
+static int print_answers(const monitor_t *monitor)
 {
     if (interrupt_signal() != 0)
         return STATUS_SIGNAL + interrupt_signal();
-    if (survey->count == 0)
-        return survey_report_empty(survey);
+    if (monitor->count == 0)
+        return monitor_report_empty(monitor);
 
-    const rmc_snapshot_t **snapshots = reallocate_or_exit(NULL, survey->count, sizeof(void *));
+    const rmc_snapshot_t **snapshots = reallocate_or_exit(NULL, monitor->count, sizeof(void *));
     size_t count = 0;
-    for (size_t i = 0; i < survey->count; i++) {
-        if (survey->members[i]->is_fresh)
-            snapshots[count++] = survey->members[i]->latest;
+    for (size_t i = 0; i < monitor->count; i++) {
+        if (monitor->members[i]->state == POLL_ANSWERED)
+            snapshots[count++] = monitor->members[i]->latest;
     }
-    int status = print_snapshots(snapshots, count, survey->session.options->given & OPTION_JSON);
+    int status = print_snapshots(snapshots, count, monitor->client.options->given & OPTION_JSON);
     free(snapshots);
-    if (survey_unseen(survey) > 0)
-        report(STATUS_OK, "no answer from %zu of the job's members", survey_unseen(survey));
+    if (monitor_unseen(monitor) > 0)
+        report(STATUS_OK, "no answer from %zu of the job's members", monitor_unseen(monitor));
     return status;
 }
 
 static int stats(const options_t *options)
 {
-    survey_t survey;
-    if (survey_open_one(&survey, options)) {
-        survey_ask(&survey, options->given & OPTION_PEERS ? RMC_SNAPSHOT_PEERS : 0);
-        session_fail(&survey.session, print_answers(&survey));
+    monitor_t monitor;
+    if (monitor_open_one(&monitor, options)) {
+        monitor_poll(&monitor, options->given & OPTION_PEERS ? RMC_SNAPSHOT_PEERS : 0);
+        client_fail(&monitor.client, print_answers(&monitor));
     }
-    return survey_close(&survey);
+    return monitor_close(&monitor);
 }
 
 const command_t command_stats = {
@@ -58,6 +58,6 @@ const command_t command_stats = {
                "  rmcast stats --config cluster.json > rmcast.prom\n"
                "  rmcast stats --peers --json\n",
     .operands = OPERANDS_NONE,
-    .options = SURVEY_OPTIONS | OPTION_PEERS,
+    .options = MONITOR_OPTIONS | OPTION_PEERS,
     .run = stats,
 };

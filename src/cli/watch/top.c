@@ -1,14 +1,13 @@
 /* rmcast top: shows a job's rates, and who holds it up. */
-#include "cli/deadline.h"
-#include "cli/interrupt.h"
-#include "cli/report.h"
+#include "cli/common/deadline.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/report.h"
+#include "cli/common/timing.h"
 #include "cli/watch/rates.h"
 
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
-
-#define INTERVAL_MS 1000
 
 /* The title, a blank line, the heading, and the cursor's line. */
 #define FRAME_LINES 4
@@ -50,12 +49,12 @@ static style_t style_of(const json_t *row)
     return json_is_string(json_object_get(row, "laggard")) ? STYLE_WARNING : STYLE_PLAIN;
 }
 
-static void print_frame(const survey_t *survey, const json_t *rows, bool is_first)
+static void print_frame(const monitor_t *monitor, const json_t *rows, bool is_first)
 {
     table_t table = {.columns = columns, .rows = rows, .style_of = style_of};
     struct winsize window;
 
-    if (display_is_terminal() && !(survey->session.options->given & OPTION_COUNT)) {
+    if (display_is_terminal() && !(monitor->client.options->given & OPTION_COUNT)) {
         fputs("\033[H\033[J", stdout);
         if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row > FRAME_LINES) {
             table.max_rows = window.ws_row - FRAME_LINES;
@@ -64,49 +63,49 @@ static void print_frame(const survey_t *survey, const json_t *rows, bool is_firs
     } else if (!is_first) {
         putchar('\n');
     }
-    printf("job %s: %zu member%s", rmc_node_name(survey->session.node).job, survey->count,
-           survey->count == 1 ? "" : "s");
-    if (survey_unseen(survey) > 0)
-        printf(", and no answer from %zu", survey_unseen(survey));
+    printf("job %s: %zu member%s", rmc_node_name(monitor->client.node).job, monitor->count,
+           monitor->count == 1 ? "" : "s");
+    if (monitor_unseen(monitor) > 0)
+        printf(", and no answer from %zu", monitor_unseen(monitor));
     fputs("\n\n", stdout);
     display_table(&table);
 }
 
-static int show(const survey_t *survey, bool is_first)
+static int show(const monitor_t *monitor, bool is_first)
 {
-    json_t *rows = rates_of(survey);
+    json_t *rows = rates_of(monitor);
 
-    if (survey->session.options->given & OPTION_JSON) {
-        json_t *frame = json_pack("{ss sI sI sO}", "job", rmc_node_name(survey->session.node).job,
-                                  "members", (json_int_t)survey->count, "unseen",
-                                  (json_int_t)survey_unseen(survey), "channels", rows);
+    if (monitor->client.options->given & OPTION_JSON) {
+        json_t *frame = json_pack("{ss sI sI sO}", "job", rmc_node_name(monitor->client.node).job,
+                                  "members", (json_int_t)monitor->count, "unseen",
+                                  (json_int_t)monitor_unseen(monitor), "channels", rows);
         display_json(frame);
         json_decref(frame);
     } else {
-        print_frame(survey, rows, is_first);
+        print_frame(monitor, rows, is_first);
     }
     json_decref(rows);
     return display_flush();
 }
 
-static void watch(survey_t *survey)
+static void watch(monitor_t *monitor)
 {
-    session_t *session = &survey->session;
-    const options_t *options = session->options;
-    int interval_ms = options->given & OPTION_INTERVAL ? options->interval_ms : INTERVAL_MS;
+    client_t *client = &monitor->client;
+    const options_t *options = client->options;
+    int interval_ms = options->given & OPTION_INTERVAL ? options->interval_ms : TOP_INTERVAL_MS;
     uint64_t frames = options->given & OPTION_COUNT ? options->count : UINT64_MAX;
     bool has_baseline = false;
 
-    for (uint64_t shown = 0; shown < frames && session_is_running(session);) {
+    for (uint64_t shown = 0; shown < frames && client_is_running(client);) {
         int64_t next = deadline_after(interval_ms);
-        survey_ask(survey, 0);
-        if (has_baseline && session_is_running(session))
-            session_fail(session, show(survey, shown++ == 0));
+        monitor_poll(monitor, 0);
+        if (has_baseline && client_is_running(client))
+            client_fail(client, show(monitor, shown++ == 0));
         has_baseline = true;
-        if (shown < frames && session_await(session, is_stop_requested, NULL, next)) {
+        if (shown < frames && client_await(client, is_stop_requested, NULL, next)) {
             wants_to_stop = 0;
             has_baseline = false;
-            survey_suspend(survey);
+            monitor_suspend(monitor);
         }
     }
 }
@@ -118,10 +117,10 @@ static int top(const options_t *options)
     sigaction(SIGTSTP, &(struct sigaction){.sa_handler = on_stop_request, .sa_flags = SA_RESTART},
               NULL);
 
-    survey_t survey;
-    if (survey_open_one(&survey, options))
-        watch(&survey);
-    return survey_close(&survey);
+    monitor_t monitor;
+    if (monitor_open_one(&monitor, options))
+        watch(&monitor);
+    return monitor_close(&monitor);
 }
 
 const command_t command_top = {
@@ -137,6 +136,6 @@ const command_t command_top = {
                "  rmcast top --config cluster.json --interval 5s\n"
                "  rmcast top --job demo --count 1 --json\n",
     .operands = OPERANDS_NONE,
-    .options = SURVEY_OPTIONS | OPTION_COUNT | OPTION_INTERVAL,
+    .options = MONITOR_OPTIONS | OPTION_COUNT | OPTION_INTERVAL,
     .run = top,
 };

@@ -1,4 +1,6 @@
-#include "cli/doctor/probe.h"
+#include "cli/doctor/path_probe.h"
+
+#include "cli/doctor/timing.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -9,34 +11,32 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-/* Linux gives one address one such answer a second (icmp_ratelimit), and this host's nodes use them
- * up as they search. So each phase asks often, for longer than that, and large packets get a second
- * chance once a small one has been answered. */
-enum { PHASE_LARGE, PHASE_SMALL, PHASE_LARGE_AGAIN };
-static const unsigned phase_ms[] = {1200, 2200, 2200};
+static const unsigned phase_ms[] = {[PHASE_LARGE] = PROBE_FIRST_PHASE_MS,
+                                    [PHASE_SMALL] = PROBE_LATER_PHASE_MS,
+                                    [PHASE_LARGE_AGAIN] = PROBE_LATER_PHASE_MS};
 
-static bool is_v4(const probe_t *probe)
+static bool is_v4(const path_probe_t *probe)
 {
     return probe->to.any.sa_family == AF_INET;
 }
 
-static int level_of(const probe_t *probe)
+static int level_of(const path_probe_t *probe)
 {
     return is_v4(probe) ? IPPROTO_IP : IPPROTO_IPV6;
 }
 
-static void fail(probe_t *probe, int error)
+static void fail(path_probe_t *probe, int error)
 {
     probe->error = error;
-    probe_close(probe);
+    path_probe_close(probe);
 }
 
-/* Each phase has its own socket, so a late answer is not taken for one to another size. */
-static void begin(probe_t *probe, unsigned phase)
+/* Each phase has its own socket, so a late answer is not taken for an answer to another size. */
+static void begin(path_probe_t *probe, probe_phase_t phase)
 {
     bool v4 = is_v4(probe);
 
-    probe_close(probe);
+    path_probe_close(probe);
     probe->phase = phase;
     probe->tries = 0;
     probe->fd = socket(probe->to.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -67,10 +67,10 @@ static bool resolve(const char *host, int family, const char *interface, uint16_
     return true;
 }
 
-void probe_open(probe_t *probe, const char *host, int family, const rmc_snapshot_t *own,
-                uint16_t port, uint32_t mtu)
+void path_probe_open(path_probe_t *probe, const char *host, int family, const rmc_snapshot_t *own,
+                     uint16_t port, uint32_t mtu)
 {
-    *probe = (probe_t){.fd = -1, .mtu = mtu};
+    *probe = (path_probe_t){.fd = -1, .mtu = mtu};
     if (!resolve(host, family, own->interface, port, &probe->to) ||
         !resolve(own->address, family, own->interface, 0, &probe->from)) {
         fail(probe, EHOSTUNREACH);
@@ -84,7 +84,7 @@ void probe_open(probe_t *probe, const char *host, int family, const rmc_snapshot
 }
 
 /* A send reports, and clears, the error that an earlier packet brought. Returns an errno, or 0. */
-static int send_next(probe_t *probe)
+static int send_next(path_probe_t *probe)
 {
     static const char zeroes[UINT16_MAX];
     int route_mtu;
@@ -96,17 +96,16 @@ static int send_next(probe_t *probe)
     return send(probe->fd, zeroes, MIN(size, sizeof(zeroes)), 0) < 0 ? errno : 0;
 }
 
-void probe_step(probe_t *probe)
+void path_probe_step(path_probe_t *probe)
 {
     if (probe->fd < 0)
         return;
 
     int error = send_next(probe);
     if (error == ECONNREFUSED) {
-        probe->answers_small = true;
-        probe->answers_large = probe->phase != PHASE_SMALL;
-        if (probe->answers_large)
-            probe_close(probe);
+        probe->reach = probe->phase == PHASE_SMALL ? REACH_SMALL : REACH_LARGE;
+        if (probe->reach == REACH_LARGE)
+            path_probe_close(probe);
         else
             begin(probe, PHASE_LARGE_AGAIN);
     } else if (error != 0 && error != EMSGSIZE && error != EAGAIN && error != ENOBUFS) {
@@ -115,11 +114,11 @@ void probe_step(probe_t *probe)
         if (probe->phase == PHASE_LARGE)
             begin(probe, PHASE_SMALL);
         else
-            probe_close(probe);
+            path_probe_close(probe);
     }
 }
 
-void probe_close(probe_t *probe)
+void path_probe_close(path_probe_t *probe)
 {
     if (probe->fd >= 0)
         close(probe->fd);

@@ -1,7 +1,7 @@
-#include "cli/display.h"
+#include "cli/common/display.h"
 
-#include "cli/json.h"
-#include "cli/report.h"
+#include "cli/common/json.h"
+#include "cli/common/report.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -97,8 +97,8 @@ static const char *cell_text(const column_t *column, const json_t *row, word_t *
     return word->text;
 }
 
-/* Steps over as much of `text` as fits in `room` columns, and returns how many it took. With
- * `shown`, it prints that much, with '?' for whatever is not printable. */
+/* Returns how many columns the longest start of `text` that fits in `room` takes. If `shown` is
+ * set, also prints that start, with '?' for each unprintable character. */
 static size_t lay_out(const char *text, size_t room, bool shown)
 {
     size_t used = 0;

@@ -1,19 +1,14 @@
-#include "cli/interrupt.h"
+#include "cli/common/interrupt.h"
 
-#include "cli/deadline.h"
-#include "cli/report.h"
+#include "cli/common/deadline.h"
+#include "cli/common/report.h"
+#include "cli/common/timing.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
-
-#define DRAIN_MS 3000
-#define GIVE_UP_S 10
-
-/* timeout(1) and others signal a process and then its group. That is one request. */
-#define ECHO_MS 250
 
 static atomic_int first_signal;
 static _Atomic int64_t first_ms;
@@ -31,9 +26,9 @@ static void on_signal(int number)
     if (first_signal == 0 && number != SIGALRM) {
         first_ms = now_ms();
         first_signal = number;
-        alarm(GIVE_UP_S);
+        alarm(INTERRUPT_LIMIT_S);
         eventfd_write(wake_fd, 1);
-    } else if (now_ms() - first_ms > ECHO_MS) {
+    } else if (now_ms() - first_ms > INTERRUPT_REPEAT_MS) {
         die_of(first_signal != 0 ? first_signal : number);
     }
     errno = saved_errno;
@@ -63,7 +58,7 @@ int interrupt_signal(void)
 
 int64_t interrupt_deadline(void)
 {
-    return first_signal != 0 ? first_ms + DRAIN_MS : DEADLINE_NEVER;
+    return first_signal != 0 ? first_ms + INTERRUPT_DRAIN_MS : DEADLINE_NEVER;
 }
 
 int interrupt_pass_on(int status)

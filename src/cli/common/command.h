@@ -1,6 +1,6 @@
 /* The subcommands, and the options that they take. */
-#ifndef RMC_CLI_COMMAND_H
-#define RMC_CLI_COMMAND_H
+#ifndef RMC_CLI_COMMON_COMMAND_H
+#define RMC_CLI_COMMON_COMMAND_H
 
 #include <rmcast/rmcast.h>
 

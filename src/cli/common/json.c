@@ -1,6 +1,6 @@
-#include "cli/json.h"
+#include "cli/common/json.h"
 
-#include "cli/report.h"
+#include "cli/common/report.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -115,7 +115,7 @@ static int pack_items(rmc_buffer_t *buffer, const rmc_message_t *message, const 
     return rc != 0 ? rc : rmc_buffer_copy_payload(buffer, &items);
 }
 
-/* Whatever is not what its sender called it still shows, as bytes. */
+/* A payload that is not valid as CBOR or as text is shown as bytes. */
 static char *describe_payload(const rmc_message_t *message, const char **kind)
 {
     rmc_buffer_t buffer = {0};

@@ -1,6 +1,6 @@
 /* Output for people: tables, amounts and colour. Colour goes only to a terminal. */
-#ifndef RMC_CLI_DISPLAY_H
-#define RMC_CLI_DISPLAY_H
+#ifndef RMC_CLI_COMMON_DISPLAY_H
+#define RMC_CLI_COMMON_DISPLAY_H
 
 #include <jansson.h>
 #include <rmcast/rmcast.h>
@@ -10,7 +10,8 @@ typedef enum style { STYLE_PLAIN, STYLE_HEADING, STYLE_GOOD, STYLE_WARNING, STYL
 /* Whether standard output is a terminal that takes escape sequences. */
 bool display_is_terminal(void);
 
-/* For what is printed next. Does nothing but on a terminal, and heeds NO_COLOR. */
+/* Sets the style of what is printed next. Does nothing unless the output is a terminal and NO_COLOR
+ * is unset. */
 void display_style(style_t style);
 
 typedef struct word {
@@ -52,7 +53,7 @@ int display_flush(void);
 /* Makes jansson end the process when memory runs out, so that no report has parts missing. */
 void display_init(void);
 
-/* The same for the command's own small arrays. */
+/* As reallocarray, but ends the process when memory runs out. */
 void *reallocate_or_exit(void *memory, size_t count, size_t size);
 
 #endif

@@ -1,7 +1,7 @@
-/* Ctrl-C, SIGTERM and SIGHUP as a request to finish. Another one ends the process at once, and so
- * does taking too long over finishing. */
-#ifndef RMC_CLI_INTERRUPT_H
-#define RMC_CLI_INTERRUPT_H
+/* Ctrl-C, SIGTERM and SIGHUP as a request to finish. A second signal ends the process at once, and
+ * so does taking too long to finish. */
+#ifndef RMC_CLI_COMMON_INTERRUPT_H
+#define RMC_CLI_COMMON_INTERRUPT_H
 
 #include <stdint.h>
 
@@ -15,8 +15,8 @@ int interrupt_signal(void);
 /* When draining must end: DEADLINE_NEVER until the request. */
 int64_t interrupt_deadline(void);
 
-/* If `status` stands for a signal, dies of it, which tells a shell to stop its script too.
- * Returns any other. */
+/* If `status` stands for a signal, raises that signal, which tells a shell to stop its script too.
+ * Otherwise returns `status`. */
 int interrupt_pass_on(int status);
 
 #endif

@@ -1,4 +1,4 @@
-#include "cli/report.h"
+#include "cli/common/report.h"
 
 #include <stdarg.h>
 #include <string.h>

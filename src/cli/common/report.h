@@ -1,6 +1,6 @@
 /* What the command tells its user: exit statuses, and messages on stderr. */
-#ifndef RMC_CLI_REPORT_H
-#define RMC_CLI_REPORT_H
+#ifndef RMC_CLI_COMMON_REPORT_H
+#define RMC_CLI_COMMON_REPORT_H
 
 #include <stddef.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Points in time, in milliseconds of the monotonic clock. */
-#ifndef RMC_CLI_DEADLINE_H
-#define RMC_CLI_DEADLINE_H
+#ifndef RMC_CLI_COMMON_DEADLINE_H
+#define RMC_CLI_COMMON_DEADLINE_H
 
 #include <rmcast/types.h>
 #include <time.h>

@@ -1,6 +1,6 @@
-#include "cli/command.h"
+#include "cli/common/command.h"
 
-#include "cli/report.h"
+#include "cli/common/report.h"
 
 #include <ctype.h>
 #include <errno.h>

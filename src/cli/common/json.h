@@ -1,6 +1,6 @@
 /* --json: lines of JSON into DSS buffers, and messages into lines of JSON. */
-#ifndef RMC_CLI_JSON_H
-#define RMC_CLI_JSON_H
+#ifndef RMC_CLI_COMMON_JSON_H
+#define RMC_CLI_COMMON_JSON_H
 
 #include <rmcast/rmcast.h>
 

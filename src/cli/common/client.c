@@ -1,0 +1,173 @@
+#include "cli/common/client.h"
+
+#include "cli/common/deadline.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/report.h"
+#include "cli/common/timing.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+int config_resolve(rmc_node_opts_t opts, char **json)
+{
+    rmc_error_t error;
+    opts.error = &error;
+    return rmc_config_check(&opts, json) == 0 ? STATUS_OK : report(STATUS_SETUP, "%s", error.text);
+}
+
+void client_fail(client_t *client, int status)
+{
+    if (client->status == STATUS_OK)
+        client->status = status;
+}
+
+static void on_log(rmc_log_level_t level, const char *text, void *arg)
+{
+    (void)level;
+    (void)arg;
+    report(STATUS_OK, "%s", text);
+}
+
+static void on_event(const rmc_event_t *event, void *arg)
+{
+    client_t *client = arg;
+    if (event->kind == RMC_EVENT_ERROR && event->status == RMC_ERANK)
+        client_fail(client, STATUS_SETUP);
+    /* The log warns that a peer is unreachable, but says that it is reachable again only with
+     * --verbose. */
+    if (event->kind == RMC_EVENT_REACHABLE && (client->options->given & OPTION_VERBOSE) == 0)
+        report(STATUS_OK, "%s", event->text);
+    if (client->on_event != NULL)
+        client->on_event(event, client->arg);
+}
+
+rmc_node_opts_t client_node_opts(const client_t *client)
+{
+    rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
+    opts.config_file = client->options->config;
+    opts.job = client->job != NULL ? client->job : client->options->job;
+    if (client->is_observer)
+        opts.config_json = "{\"observer\": true, \"bootstrap\": \"none\"}";
+    return opts;
+}
+
+int client_create_node(client_t *client, rmc_error_t *error)
+{
+    rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
+
+    /* The file may be a pipe, so it is not read again. */
+    unsetenv("RMCAST_CONFIG");
+    opts.config_json = client->config;
+    opts.error = error;
+    opts.on_event = on_event;
+    opts.on_log = client->is_quiet ? NULL : on_log;
+    opts.log_level = client->options->given & OPTION_VERBOSE ? RMC_LOG_INFO : RMC_LOG_WARNING;
+    opts.arg = client;
+    return rmc_node_create(&opts, &client->node);
+}
+
+static int join(client_t *client)
+{
+    rmc_error_t error;
+    if (client->config == NULL &&
+        config_resolve(client_node_opts(client), &client->config) != STATUS_OK)
+        return STATUS_SETUP;
+    if (client_create_node(client, &error) != 0)
+        return report(STATUS_SETUP, "%s", error.text);
+    client->max_message_size = rmc_node_max_message_size(client->node);
+    return STATUS_OK;
+}
+
+static int open_channel(client_t *client, unsigned direction)
+{
+    const char *name =
+        client->channel_name != NULL ? client->channel_name : client->options->operands[0];
+    rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
+    opts.replay = client->options->given & OPTION_REPLAY;
+    int rc = rmc_channel_open(client->node, name, direction, &opts, &client->channel);
+    if (rc == RMC_EINVAL)
+        return report(STATUS_USAGE,
+                      "'%.60s' is not a channel: use a number from 10, or a name of 1 to 255 "
+                      "printable bytes other than DIRECT and WILDCARD",
+                      name);
+    if (rc == RMC_ENOENT)
+        return report(STATUS_SETUP, "the config's \"group\" names no channel for %s", name);
+    if (rc != 0)
+        return report(STATUS_SETUP, "cannot open channel '%s': %s", name, rmc_strerror(rc));
+    return STATUS_OK;
+}
+
+bool client_catch_interrupts(client_t *client)
+{
+    client->interrupt_fd = interrupt_catch();
+    if (client->interrupt_fd < 0)
+        client_fail(client, report(STATUS_SETUP, "cannot make an eventfd: %s", strerror(errno)));
+    return client->status == STATUS_OK;
+}
+
+bool client_join(client_t *client)
+{
+    if (client_catch_interrupts(client))
+        client_fail(client, join(client));
+    return client->status == STATUS_OK;
+}
+
+bool client_open(client_t *client, unsigned direction)
+{
+    if (client_join(client))
+        client_fail(client, open_channel(client, direction));
+    return client->status == STATUS_OK;
+}
+
+void client_leave(client_t *client)
+{
+    rmc_node_close(client->node, LEAVE_MS);
+    client->node = NULL;
+}
+
+int client_close(client_t *client)
+{
+    client_leave(client);
+    free(client->config);
+    return interrupt_pass_on(client->status);
+}
+
+bool client_progress(client_t *client)
+{
+    int rc = rmc_progress(client->node, 0);
+    if (rc < 0 && client->status == STATUS_OK)
+        client_fail(client, report(STATUS_SETUP, "%s", rmc_strerror(rc)));
+    return rc >= 0;
+}
+
+void client_sleep(client_t *client, struct pollfd *other, int64_t deadline)
+{
+    struct pollfd fds[] = {
+        {.fd = rmc_node_fd(client->node), .events = POLLIN},
+        {.fd = client->interrupt_fd, .events = POLLIN},
+        other != NULL ? (struct pollfd){other->fd, other->events, 0} : (struct pollfd){.fd = -1},
+    };
+    poll(fds, sizeof(fds) / sizeof(*fds), deadline_left_ms(deadline));
+    if (fds[1].revents != 0)
+        client->interrupt_fd = -1;
+    if (other != NULL)
+        *other = fds[2];
+}
+
+bool client_is_running(const client_t *client)
+{
+    return client->status == STATUS_OK && interrupt_signal() == 0;
+}
+
+bool client_await(client_t *client, bool (*is_done)(void *arg), void *arg, int64_t deadline)
+{
+    while (client_is_running(client) && client_progress(client)) {
+        if (is_done != NULL && is_done(arg))
+            return true;
+        if (deadline_left_ms(deadline) == 0)
+            break;
+        client_sleep(client, NULL, deadline);
+    }
+    return false;
+}
