@@ -119,7 +119,7 @@ void await_node(void)
     await("grep -q @ /proc/net/unix");
 }
 
-int open_stream_reader(void)
+int open_fifo(void)
 {
     unlink("feed");
     cr_assert_eq(mkfifo("feed", 0600), 0);

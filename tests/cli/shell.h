@@ -36,7 +36,7 @@ void await(const char *condition);
 void await_node(void);
 
 /* Makes the named pipe "feed" and returns its writing end, for a slow producer. */
-int open_stream_reader(void);
+int open_fifo(void);
 void feed(int fd, const char *text);
 
 #endif

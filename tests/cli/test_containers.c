@@ -37,7 +37,7 @@ Test(containers, a_killed_node_is_noticed_and_its_socket_and_rank_are_taken_over
 {
     setenv("RMCAST_RANK", "1", 1);
     pid_t victim = start_on(2, CONTAINED("rmcast sub news >out"));
-    int fd = open_stream_reader();
+    int fd = open_fifo();
     pid_t pub = start("RMCAST_RANK=0 exec rmcast pub news --wait 1 <feed 2>err");
     feed(fd, "one\n");
     await("grep -q one out");

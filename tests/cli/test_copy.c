@@ -130,7 +130,7 @@ Test(copy, the_launcher_reports_a_daemon_killed_in_mid_job_and_takes_it_back)
              "chmod +x job");
     setenv("RMCAST_CONFIG", "net.json", 1);
     setenv("RMCAST_SIZE", "4", 1);
-    int input = open_stream_reader();
+    int input = open_fifo();
     pid_t head = start("RMCAST_RANK=0 exec " RMC_EXAMPLES_DIR "/launcher . <feed >out");
     feed(input, "job first 0\n");
     for (int rank = 1; rank < 4; rank++)

@@ -54,7 +54,7 @@ Test(failures, bad_input_stops_pub_after_the_good_lines)
 /* Returns once a first line has gone from pub to sub. */
 static int start_pair(pid_t *pub, pid_t *sub)
 {
-    int fd = open_stream_reader();
+    int fd = open_fifo();
     *sub = start("RMCAST_RANK=1 exec rmcast sub news --until-eof >out 2>sub.err");
     *pub = start("RMCAST_RANK=0 exec rmcast pub news --wait 1 <feed 2>pub.err");
     feed(fd, "one\n");
@@ -88,7 +88,7 @@ Test(failures, a_killed_sub_fails_pub)
 
 Test(failures, pub_names_the_receiver_that_missed_messages)
 {
-    int fd = open_stream_reader();
+    int fd = open_fifo();
     pid_t whole = start("RMCAST_RANK=1 exec rmcast sub news --until-eof >whole");
     pid_t part = start("RMCAST_RANK=2 exec rmcast sub news --count 3 >part");
     pid_t pub = start("exec rmcast pub news --wait 2 <feed 2>err");
@@ -136,7 +136,7 @@ Test(failures, an_interrupted_pub_drains_and_leaves)
 
 Test(failures, pub_gives_up_on_a_stuck_receiver)
 {
-    int unread = open_stream_reader();
+    int unread = open_fifo();
     pid_t sub = start("RMCAST_RANK=1 exec rmcast sub news >feed 2>/dev/null");
     await_node();
     expect_exit(start("seq 3000000 >in; rmcast pub news --wait 1 --timeout 3 <in 2>err"), 6);

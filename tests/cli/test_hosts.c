@@ -68,7 +68,7 @@ Test(hosts, killed_node_fails_pub_and_sub_on_other_hosts)
 {
     succeeds("sed -i '1a \"dead_after\": \"4s\",' net.json");
     setenv("RMCAST_CONFIG", "net.json", 1);
-    int fd = open_stream_reader();
+    int fd = open_fifo();
     pid_t victim = start_on(2, "RMCAST_RANK=2 exec rmcast sub news >out2");
     pid_t sub = start_on(3, "exec rmcast sub news >out3 2>/dev/null");
     pid_t pub = start("exec rmcast pub news --wait 2 <feed 2>err");
@@ -81,7 +81,7 @@ Test(hosts, killed_node_fails_pub_and_sub_on_other_hosts)
     expect_exit(pub, 4);
     succeeds("grep -q 'rank 2 did not get everything' err");
 
-    fd = open_stream_reader();
+    fd = open_fifo();
     pub = start("exec rmcast pub news --wait 1 <feed");
     feed(fd, "three\n");
     await("grep -q three out3");

@@ -59,7 +59,7 @@ Test(pubsub, a_line_without_newline_never_runs_into_the_next)
 
 Test(pubsub, each_line_is_sent_without_waiting_for_more_input)
 {
-    int fd = open_stream_reader();
+    int fd = open_fifo();
     pid_t sub = start("exec rmcast sub news --until-eof >out");
     pid_t pub = start("exec rmcast pub news --wait 1 <feed");
     feed(fd, "one\ntw");
@@ -102,7 +102,7 @@ Test(pubsub, json_round_trips_through_dss)
 
 Test(pubsub, a_late_observer_replays_history)
 {
-    int fd = open_stream_reader();
+    int fd = open_fifo();
     pid_t sub = start("exec rmcast sub news --until-eof >out");
     pid_t pub = start("exec rmcast pub news --wait 1 <feed"
                       "  --config <(echo '{\"channel_defaults\": {\"history_size\": \"4K\"}}')");

@@ -11,7 +11,7 @@ CLI_SUITE(watch);
 static void start_stuck_job(void)
 {
     setenv("RMCAST_CONFIG", "net.json", 1);
-    open_stream_reader();
+    open_fifo();
     start_on(2, "RMCAST_RANK=1 exec rmcast sub 'a \"b\" \\ é' >/dev/null");
     start_on(3, "RMCAST_RANK=2 exec rmcast sub 'a \"b\" \\ é' >feed");
     start("seq 3000000 >in; RMCAST_RANK=0 exec rmcast pub 'a \"b\" \\ é' --wait 2 <in 2>err");
@@ -67,7 +67,7 @@ Test(watch, promtool_accepts_the_metrics)
 Test(watch, top_blames_the_network_for_a_host_that_is_cut_off)
 {
     setenv("RMCAST_CONFIG", "net.json", 1);
-    int fd = open_stream_reader();
+    int fd = open_fifo();
     start_on(2, "RMCAST_RANK=1 exec rmcast sub news >out 2>/dev/null");
     start("RMCAST_RANK=0 exec rmcast pub news --wait 1 <feed 2>/dev/null");
     feed(fd, "one\n");
