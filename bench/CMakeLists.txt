@@ -10,20 +10,20 @@ endif()
 
 # The soak and the idle measurement run on the tests' hosts and actors, but without Criterion.
 set(tests ${PROJECT_SOURCE_DIR}/tests)
-add_library(bench_stage OBJECT weather/lab_plain.c
+add_library(bench_stage OBJECT soak/lab_plain.c
     ${tests}/support/lab.c ${tests}/support/lab_relay.c ${tests}/weather/actor.c
     ${tests}/weather/audit.c ${tests}/weather/stage.c ${tests}/weather/usage.c)
 target_include_directories(bench_stage PUBLIC . ${tests})
 target_compile_definitions(bench_stage PRIVATE RMC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(bench_stage PUBLIC rmcast)
-target_sources(bench_soak PRIVATE weather/faults.c weather/job.c)
+target_sources(bench_soak PRIVATE soak/faults.c soak/job.c)
 target_link_libraries(bench_soak PRIVATE bench_stage)
 target_link_libraries(bench_idle PRIVATE bench_stage)
 target_sources(bench_crowd PRIVATE crowd/member.c)
 target_link_libraries(bench_crowd PRIVATE bench_stage)
 
 # The scale measurement runs in the simulator, so on the library's objects and not the library.
-set(world census heap local network process rings world)
+set(world census fabric heap local network process rings world)
 list(TRANSFORM world REPLACE ".+" "${tests}/sim/\\0.c")
 set_target_properties(bench_scale PROPERTIES
     SOURCES "scale.c;common/options.c;${world}" LINK_LIBRARIES rmcast_internals)

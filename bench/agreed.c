@@ -19,7 +19,7 @@
 
 enum { RANKS = 5, WRITERS = 3, KEYS = 500, DUMPS_MAX = 4096, KILLS_MAX = 1000 };
 #define MS RMC_LAB_MS
-#define PATIENCE_NS (60000 * MS)
+#define TIMEOUT_NS (60000 * MS)
 
 typedef struct rank {
     pid_t pid; /* 0 while it is down */
@@ -28,7 +28,7 @@ typedef struct rank {
     char line[256];
     size_t length;
     uint64_t hash; /* of the dump that it is printing */
-    int dumped;    /* the latest that it has finished; -1 before its first */
+    int dumped;    /* the latest dump that it has finished, or -1 */
     int orderer;
 } rank_t;
 
@@ -76,7 +76,8 @@ static void kill_rank(rank_t *rank)
 }
 
 /* A line that finds the pipe full is dropped whole. */
-__attribute__((format(printf, 2, 3))) static void say(const rank_t *rank, const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void write_input(const rank_t *rank,
+                                                              const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -85,7 +86,7 @@ __attribute__((format(printf, 2, 3))) static void say(const rank_t *rank, const 
     va_end(arguments);
 }
 
-static void take_line(rank_t *rank)
+static void parse_line(rank_t *rank)
 {
     const char *line = rank->line;
 
@@ -115,7 +116,7 @@ static void take_line(rank_t *rank)
 }
 
 /* Reads what the ranks have printed, waiting a millisecond at most. */
-static void listen_to_ranks(void)
+static void read_output(void)
 {
     struct pollfd ready[RANKS];
     char bytes[65536];
@@ -133,7 +134,7 @@ static void listen_to_ranks(void)
                 rank->line[rank->length++] = bytes[at];
             } else if (bytes[at] == '\n') {
                 rank->line[rank->length] = '\0';
-                take_line(rank);
+                parse_line(rank);
                 rank->length = 0;
             }
         }
@@ -143,7 +144,7 @@ static void listen_to_ranks(void)
 static int ask_for_dump(const rank_t *rank)
 {
     RMC_REQUIRE(dumps < DUMPS_MAX, "too many dumps");
-    say(rank, "dump %d\n", dumps);
+    write_input(rank, "dump %d\n", dumps);
     return dumps++;
 }
 
@@ -159,13 +160,13 @@ static bool all_have(int dump)
 /* Returns once every rank that is up has printed one and the same dump. */
 static void await_everyone(void)
 {
-    uint64_t end_ns = rmc_lab_now_ns() + PATIENCE_NS;
+    uint64_t end_ns = rmc_lab_now_ns() + TIMEOUT_NS;
 
     for (bool done = false; !done;) {
         int dump = ask_for_dump(&ranks[0]);
         uint64_t again_ns = rmc_lab_now_ns() + 500 * MS;
         while (!(done = all_have(dump)) && rmc_lab_now_ns() < again_ns)
-            listen_to_ranks();
+            read_output();
         RMC_REQUIRE(done || rmc_lab_now_ns() < end_ns, "the ranks do not come together");
     }
 }
@@ -176,22 +177,22 @@ static void write_something(int writers)
     long key = random() % KEYS;
 
     if (random() % 10 == 0)
-        say(writer, "del key%ld\n", key);
+        write_input(writer, "del key%ld\n", key);
     else
-        say(writer, "set key%ld %ld\n", key, random());
+        write_input(writer, "set key%ld %ld\n", key, random());
 }
 
-/* Kills one rank or two at once, so long as three have shown that they hold the table. */
-static unsigned strike(uint64_t now_ns)
+/* Kills one or two ranks, provided that three others have shown that they hold the table. */
+static unsigned kill_some(uint64_t now_ns)
 {
     unsigned kills = 0;
 
     for (long tries = 1 + random() % 2; tries > 0; tries--) {
         rank_t *victim = &ranks[random() % RANKS];
-        int sound = 0;
+        int healthy = 0;
         for (rank_t *rank = ranks; rank < ranks + RANKS; rank++)
-            sound += rank != victim && rank->pid != 0 && rank->dumped >= 0;
-        if (victim->pid == 0 || sound < 3)
+            healthy += rank != victim && rank->pid != 0 && rank->dumped >= 0;
+        if (victim->pid == 0 || healthy < 3)
             continue;
         kill_rank(victim);
         victim->restart_ns = now_ns + (uint64_t)(random() % 2000) * MS;
@@ -200,7 +201,7 @@ static unsigned strike(uint64_t now_ns)
     return kills;
 }
 
-static void restart_the_dead(uint64_t now_ns)
+static void restart_killed(uint64_t now_ns)
 {
     for (int i = 0; i < RANKS; i++) {
         if (ranks[i].pid == 0 && now_ns >= ranks[i].restart_ns)
@@ -212,7 +213,7 @@ static void run_table(long seconds)
 {
     uint64_t now_ns = rmc_lab_now_ns();
     uint64_t end_ns = now_ns + (uint64_t)seconds * 1000 * MS;
-    uint64_t strike_ns = now_ns;
+    uint64_t kill_ns = now_ns;
     uint64_t dump_ns = now_ns;
     unsigned kills = 0;
 
@@ -220,18 +221,18 @@ static void run_table(long seconds)
     rmc_lab_set_loss(lab, 20);
     for (; now_ns < end_ns; now_ns = rmc_lab_now_ns()) {
         write_something(WRITERS);
-        listen_to_ranks();
-        restart_the_dead(now_ns);
+        read_output();
+        restart_killed(now_ns);
         if (now_ns >= dump_ns) {
             ask_for_dump(&ranks[random() % WRITERS]);
             dump_ns = now_ns + 250 * MS + (uint64_t)seconds * MS / 2;
         }
-        if (now_ns >= strike_ns) {
-            kills += strike(now_ns);
-            strike_ns = now_ns + (uint64_t)(random() % 3000) * MS;
+        if (now_ns >= kill_ns) {
+            kills += kill_some(now_ns);
+            kill_ns = now_ns + (uint64_t)(random() % 3000) * MS;
         }
     }
-    restart_the_dead(UINT64_MAX);
+    restart_killed(UINT64_MAX);
     await_everyone();
     printf("%u kills, %u loss events, %u tables equal to another's, and all five at the end\n%s\n",
            kills, losses, comparisons, last_dump);
@@ -247,9 +248,9 @@ static int by_value(const void *a, const void *b)
 static double fail_over(void)
 {
     ranks[0].orderer = -1;
-    say(&ranks[0], "orderer\n");
-    for (uint64_t end_ns = rmc_lab_now_ns() + PATIENCE_NS; ranks[0].orderer < 0;) {
-        listen_to_ranks();
+    write_input(&ranks[0], "orderer\n");
+    for (uint64_t end_ns = rmc_lab_now_ns() + TIMEOUT_NS; ranks[0].orderer < 0;) {
+        read_output();
         RMC_REQUIRE(rmc_lab_now_ns() < end_ns, "there is no orderer");
     }
     int orderer = ranks[0].orderer;
@@ -257,8 +258,8 @@ static double fail_over(void)
     kill_rank(&ranks[orderer]);
     int dump = ask_for_dump(&ranks[(orderer + 1 + random() % (RANKS - 1)) % RANKS]);
     while (!all_have(dump)) {
-        listen_to_ranks();
-        RMC_REQUIRE(rmc_lab_now_ns() - killed_ns < PATIENCE_NS, "delivery does not resume");
+        read_output();
+        RMC_REQUIRE(rmc_lab_now_ns() - killed_ns < TIMEOUT_NS, "delivery does not resume");
     }
     return (double)(rmc_lab_now_ns() - killed_ns) / MS;
 }
@@ -270,10 +271,10 @@ static void run_failover(long kills)
     for (long i = 0; i < kills; i++) {
         for (uint64_t end_ns = rmc_lab_now_ns() + 200 * MS; rmc_lab_now_ns() < end_ns;) {
             write_something(RANKS);
-            listen_to_ranks();
+            read_output();
         }
         gaps_ms[i] = fail_over();
-        restart_the_dead(0);
+        restart_killed(0);
         await_everyone();
     }
     qsort(gaps_ms, (size_t)kills, sizeof *gaps_ms, by_value);

@@ -17,7 +17,7 @@
 
 enum { PING = 1, STOP, PORT = 7401 };
 
-static void give(int fd, uint64_t word)
+static void send_word(int fd, uint64_t word)
 {
     if (write(fd, &word, sizeof word) < 0)
         err(1, "write");
@@ -37,7 +37,7 @@ static void lead(struct event_base *base, int out, double pause_seconds)
     result_t result;
 
     for (double start = rank_now(), sent = start; count < TRIPS_MAX && sent - start < SECONDS;) {
-        give(out, PING);
+        send_word(out, PING);
         event_base_loop(base, EVLOOP_ONCE);
         double answered = rank_now();
         trips[count++] = answered - sent;
@@ -48,7 +48,7 @@ static void lead(struct event_base *base, int out, double pause_seconds)
             sent = rank_now();
         }
     }
-    give(out, STOP);
+    send_word(out, STOP);
     rank_summarise(trips, count, &result);
     printf("{\"p50_us\": %.2f, \"p99_us\": %.2f}\n", result.p50_us, result.p99_us);
     free(trips);
@@ -95,7 +95,7 @@ int main(int argc, char **argv)
     if (leads)
         lead(base, fds[0], pauses ? strtod(argv[argc - 1], NULL) : 0);
     while (!leads && event_base_loop(base, EVLOOP_ONCE) == 0 && word != STOP)
-        give(fds[1], word);
+        send_word(fds[1], word);
     event_free(event);
     event_base_free(base);
     return 0;

@@ -8,7 +8,7 @@
 
 static int rank, ranks;
 static char *mine;
-static size_t share;
+static size_t contribution_size;
 
 static void require(int holds, const char *what)
 {
@@ -33,7 +33,7 @@ static void join(void)
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    require((all = malloc(share * ranks)) != NULL, "out of memory");
+    require((all = malloc(contribution_size * ranks)) != NULL, "out of memory");
 }
 
 static void barrier(void)
@@ -43,9 +43,10 @@ static void barrier(void)
 
 static void allgather(void)
 {
-    MPI_Allgather(mine, (int)share, MPI_BYTE, all, (int)share, MPI_BYTE, MPI_COMM_WORLD);
+    MPI_Allgather(mine, (int)contribution_size, MPI_BYTE, all, (int)contribution_size, MPI_BYTE,
+                  MPI_COMM_WORLD);
     for (int i = 0; i < ranks; i++)
-        check(all + i * share, i);
+        check(all + i * contribution_size, i);
 }
 
 static void leave(void)
@@ -75,7 +76,7 @@ static void barrier(void)
 static void allgather(void)
 {
     rmc_result_t *result;
-    int rc = rmc_allgather(node, "bench", mine, share, NULL, &result, TIMEOUT_MS);
+    int rc = rmc_allgather(node, "bench", mine, contribution_size, NULL, &result, TIMEOUT_MS);
     require(rc == 0, rmc_strerror(rc));
     for (int i = 0; i < ranks; i++)
         check(result->answers[i].data, i);
@@ -109,8 +110,8 @@ static double time_each(void (*collective)(void), long count)
 int main(int argc, char **argv)
 {
     long count = argc > 1 ? strtol(argv[1], NULL, 10) : 5000;
-    share = argc > 2 ? strtoul(argv[2], NULL, 10) : 256;
-    require(count > 0 && share > 0 && (mine = calloc(1, share)) != NULL,
+    contribution_size = argc > 2 ? strtoul(argv[2], NULL, 10) : 256;
+    require(count > 0 && contribution_size > 0 && (mine = calloc(1, contribution_size)) != NULL,
             "usage: collectives [COUNT [BYTES]]");
 
     join();

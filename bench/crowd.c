@@ -17,7 +17,7 @@
 #define RECEIVE_COLUMNS 8 /* in /proc/net/dev */
 
 typedef struct plan {
-    unsigned hosts, megabytes, loss, kills, patience_s;
+    unsigned hosts, megabytes, loss, kills, timeout_s;
     bool no_multicast, split, permanent, sealed, trace;
     const char *settings;
 } plan_t;
@@ -37,7 +37,7 @@ static double seconds(uint64_t start_ns, uint64_t end_ns)
 }
 
 /* All namespaces share the kernel's table of 1,024 learnt neighbours. Permanent ones are exempt. */
-static void introduce_hosts(rmc_lab_t *lab, int hosts)
+static void fill_neighbour_tables(rmc_lab_t *lab, int hosts)
 {
     for (int host = 1; host <= hosts; host++)
         RMC_REQUIRE(
@@ -56,7 +56,7 @@ static rmc_lab_t *build_network(const plan_t *plan)
     if (plan->sealed)
         stage_seal((int)plan->hosts);
     if (plan->permanent)
-        introduce_hosts(lab, (int)plan->hosts);
+        fill_neighbour_tables(lab, (int)plan->hosts);
     if (plan->split)
         rmc_lab_split_batches(lab);
     if (plan->no_multicast)
@@ -66,27 +66,27 @@ static rmc_lab_t *build_network(const plan_t *plan)
     return lab;
 }
 
-/* Returns the moment at which all were let go to create their nodes. */
+/* Returns the time at which the members were released to create their nodes. */
 static uint64_t start_members(const rmc_lab_t *lab, crowd_t *crowd)
 {
-    int gate[2];
+    int start_pipe[2];
 
-    RMC_REQUIRE(pipe(gate) == 0, "pipe: %s", strerror(errno));
+    RMC_REQUIRE(pipe(start_pipe) == 0, "pipe: %s", strerror(errno));
     for (uint32_t rank = 0; rank < crowd->size; rank++) {
         pid_t pid = fork();
         RMC_REQUIRE(pid >= 0, "fork: %s", strerror(errno));
         if (pid == 0) {
             prctl(PR_SET_PDEATHSIG, SIGKILL);
             rmc_lab_enter(lab, (int)rank + 1);
-            close(gate[1]);
-            RMC_REQUIRE(read(gate[0], &(char){0}, 1) == 0, "read: %s", strerror(errno));
+            close(start_pipe[1]);
+            RMC_REQUIRE(read(start_pipe[0], &(char){0}, 1) == 0, "read: %s", strerror(errno));
             member_run(crowd, rank);
         }
         crowd->members[rank].pid = pid;
     }
     uint64_t start_ns = rmc_lab_now_ns();
-    close(gate[0]);
-    close(gate[1]);
+    close(start_pipe[0]);
+    close(start_pipe[1]);
     return start_ns;
 }
 
@@ -127,12 +127,12 @@ static bool has_drained(const run_t *run, const member_t *member)
     return run->crowd->drained_ns != 0;
 }
 
-static bool knows_the_dead(const run_t *run, const member_t *member)
+static bool has_seen_every_death(const run_t *run, const member_t *member)
 {
     return member->deaths == run->plan.kills;
 }
 
-/* By the member's host, as its kernel counts. */
+/* The bytes that the member's host has sent, as its kernel counts them. */
 static uint64_t bytes_sent(const member_t *member)
 {
     char text[256];
@@ -181,7 +181,7 @@ static void form(run_t *run, const rmc_lab_t *lab)
     uint64_t start_ns = start_members(lab, run->crowd);
     uint64_t formed_ns = 0;
 
-    run->deadline_ns = start_ns + run->plan.patience_s * RMC_LAB_SECOND;
+    run->deadline_ns = start_ns + run->plan.timeout_s * RMC_LAB_SECOND;
     await_members(run, has_formed, "join the job");
     for (uint32_t rank = 0; rank < run->crowd->size; rank++) {
         if (run->crowd->members[rank].formed_ns > formed_ns)
@@ -194,7 +194,7 @@ static void stream(run_t *run)
 {
     crowd_t *crowd = run->crowd;
     uint64_t start_ns = rmc_lab_now_ns();
-    unsigned doubts = 0;
+    unsigned false_suspicions = 0;
 
     crowd->sending = true;
     for (unsigned i = 0; i < run->plan.kills; i++) {
@@ -205,13 +205,13 @@ static void stream(run_t *run)
     run->wanted = crowd->messages;
     await_members(run, has_messages, "get the stream");
     await_member(run, 0, has_drained, "drain");
-    await_members(run, knows_the_dead, "hear of every death");
+    await_members(run, has_seen_every_death, "hear of every death");
 
     for (uint32_t rank = 0; rank < crowd->size; rank++) {
         const member_t *member = &crowd->members[rank];
         RMC_REQUIRE(member->killed || member->checksum == crowd->members[0].checksum,
                     "rank %u has a wrong checksum", rank);
-        doubts += member->doubts;
+        false_suspicions += member->false_suspicions;
     }
     printf("%u receivers had %u MB with the right checksum in %.2f s\n",
            crowd->size - 1 - run->plan.kills, run->plan.megabytes,
@@ -219,10 +219,10 @@ static void stream(run_t *run)
     printf("the sender sent %.1f MB, with %" PRIu64 " repairs to %" PRIu64 " datagrams\n"
            "a living node was called unreachable %u times\n",
            (double)bytes_sent(&crowd->members[0]) / 1e6, (uint64_t)crowd->repairs,
-           (uint64_t)crowd->datagrams, doubts);
+           (uint64_t)crowd->datagrams, false_suspicions);
 }
 
-static void dismiss(crowd_t *crowd)
+static void stop_members(crowd_t *crowd)
 {
     uint64_t start_ns = rmc_lab_now_ns();
 
@@ -235,7 +235,7 @@ static void dismiss(crowd_t *crowd)
 static plan_t read_plan(int argc, char **argv)
 {
     plan_t plan = {
-        .hosts = 128, .megabytes = 100, .loss = 10, .kills = 5, .patience_s = 100, .settings = ""};
+        .hosts = 128, .megabytes = 100, .loss = 10, .kills = 5, .timeout_s = 100, .settings = ""};
 
     options_read(
         argc, argv, "Rank 0 sends a stream to all the others, each on a test host of its own.",
@@ -244,7 +244,7 @@ static plan_t read_plan(int argc, char **argv)
             {"--megabytes", "in the stream", &plan.megabytes, .least = 1, .most = 100000},
             {"--loss", "per thousand packets", &plan.loss, .most = 500},
             {"--kills", "relays and leaves in turn", &plan.kills, .most = RMC_LAB_MAX_HOSTS},
-            {"--patience", "seconds until it gives up", &plan.patience_s, .least = 1, .most = 3600},
+            {"--patience", "seconds until it gives up", &plan.timeout_s, .least = 1, .most = 3600},
             {"--nomcast", "the switch drops multicast", .flag = &plan.no_multicast},
             {"--split", "cut GSO batches into packets, as a real link does", .flag = &plan.split},
             {"--permanent", "fill the neighbour tables beforehand", .flag = &plan.permanent},
@@ -274,7 +274,7 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
     form(&run, lab);
     stream(&run);
-    dismiss(run.crowd);
+    stop_members(run.crowd);
     stage_close();
     return EXIT_SUCCESS;
 }

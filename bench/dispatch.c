@@ -25,11 +25,11 @@ static const setup_t setups[] = {
 };
 enum { SETUPS = sizeof setups / sizeof *setups };
 
-typedef struct rig {
+typedef struct fixture {
     rmc_node_t *sender, *receiver;
     rmc_channel_t *outs[CHANNELS];
     long sent, received;
-} rig_t;
+} fixture_t;
 
 static void check(int rc)
 {
@@ -37,13 +37,13 @@ static void check(int rc)
         errx(1, "%s", rmc_strerror(rc));
 }
 
-static void count(const rmc_message_t *message, void *rig)
+static void count(const rmc_message_t *message, void *fixture)
 {
     (void)message;
-    ((rig_t *)rig)->received++;
+    ((fixture_t *)fixture)->received++;
 }
 
-static void build(rig_t *rig, const setup_t *setup)
+static void build(fixture_t *fixture, const setup_t *setup)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
     char job[64];
@@ -51,26 +51,26 @@ static void build(rig_t *rig, const setup_t *setup)
     snprintf(job, sizeof job, "dispatch-%d-%td", getpid(), setup - setups);
     opts.job = job;
     opts.config_json = "{\"channel_defaults\": {\"log_size\": \"64 KiB\"}}";
-    check(rmc_node_create(&opts, &rig->sender));
-    check(rmc_node_create(&opts, &rig->receiver));
+    check(rmc_node_create(&opts, &fixture->sender));
+    check(rmc_node_create(&opts, &fixture->receiver));
     for (int c = 0; c < setup->channels; c++) {
         rmc_channel_t *in;
         uint32_t number = RMC_CHANNEL_FIRST + c;
-        check(rmc_channel_open_number(rig->sender, number, RMC_XMIT, NULL, &rig->outs[c]));
-        check(rmc_channel_open_number(rig->receiver, number, RMC_RECV, NULL, &in));
+        check(rmc_channel_open_number(fixture->sender, number, RMC_XMIT, NULL, &fixture->outs[c]));
+        check(rmc_channel_open_number(fixture->receiver, number, RMC_RECV, NULL, &in));
         for (int t = 0; t < setup->tags_each; t++)
-            check(rmc_subscribe(in, RMC_TAG_FIRST + c * TAGS_EACH + t, 0, count, rig));
+            check(rmc_subscribe(in, RMC_TAG_FIRST + c * TAGS_EACH + t, 0, count, fixture));
     }
     for (int c = 0; c < setup->channels; c++)
-        check(rmc_channel_wait(rig->outs[c], 1, RMC_FOREVER));
+        check(rmc_channel_wait(fixture->outs[c], 1, RMC_FOREVER));
 }
 
-static void catch_up(rig_t *rig)
+static void catch_up(fixture_t *fixture)
 {
     do {
-        check(rmc_progress(rig->receiver, 0));
-        check(rmc_progress(rig->sender, 0));
-    } while (rig->received < rig->sent);
+        check(rmc_progress(fixture->receiver, 0));
+        check(rmc_progress(fixture->sender, 0));
+    } while (fixture->received < fixture->sent);
 }
 
 static double cpu_seconds(void)
@@ -80,16 +80,16 @@ static double cpu_seconds(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-static double measure(rig_t *rig, const setup_t *setup)
+static double measure(fixture_t *fixture, const setup_t *setup)
 {
     double start = cpu_seconds();
     int c = 0, t = 0, in_row = 0;
 
-    for (long i = 0; i < (long)BATCH * BATCHES; i++, rig->sent++) {
+    for (long i = 0; i < (long)BATCH * BATCHES; i++, fixture->sent++) {
         rmc_tag_t tag = RMC_TAG_FIRST + c * TAGS_EACH + t;
         int rc;
-        while ((rc = rmc_send(rig->outs[c], tag, &i, sizeof i, 0)) == RMC_EAGAIN)
-            catch_up(rig);
+        while ((rc = rmc_send(fixture->outs[c], tag, &i, sizeof i, 0)) == RMC_EAGAIN)
+            catch_up(fixture);
         check(rc);
         t = t + 1 < setup->busy_tags ? t + 1 : 0;
         if (++in_row == setup->run_length) {
@@ -97,7 +97,7 @@ static double measure(rig_t *rig, const setup_t *setup)
             in_row = 0;
         }
     }
-    catch_up(rig);
+    catch_up(fixture);
     return BATCH * BATCHES / (cpu_seconds() - start);
 }
 
@@ -108,20 +108,20 @@ static int compare(const void *a, const void *b)
 
 int main(void)
 {
-    static rig_t rigs[SETUPS];
+    static fixture_t fixtures[SETUPS];
     double rates[SETUPS][RUNS];
 
     for (int s = 0; s < SETUPS; s++)
-        build(&rigs[s], &setups[s]);
+        build(&fixtures[s], &setups[s]);
     for (int run = 0; run < RUNS; run++) {
         for (int s = 0; s < SETUPS; s++)
-            rates[s][run] = measure(&rigs[s], &setups[s]);
+            rates[s][run] = measure(&fixtures[s], &setups[s]);
     }
     for (int s = 0; s < SETUPS; s++) {
         qsort(rates[s], RUNS, sizeof(double), compare);
         printf("%-48s %6.1f M/s %4.0f%%\n", setups[s].name, rates[s][RUNS / 2] / 1e6,
                100 * rates[s][RUNS / 2] / rates[0][RUNS / 2]);
-        check(rmc_node_close(rigs[s].sender, RMC_FOREVER));
-        check(rmc_node_close(rigs[s].receiver, RMC_FOREVER));
+        check(rmc_node_close(fixtures[s].sender, RMC_FOREVER));
+        check(rmc_node_close(fixtures[s].receiver, RMC_FOREVER));
     }
 }

@@ -24,12 +24,12 @@
 #define KEY 1
 
 /* What the two processes of one measurement share. */
-typedef struct board {
+typedef struct shared {
     char names[2][128];
     _Atomic int ready;
     _Atomic bool over;
     double figure;
-} board_t;
+} shared_t;
 
 typedef struct bare {
     struct fid_cq *cq;
@@ -39,7 +39,7 @@ typedef struct bare {
     uint64_t reads_done;
 } bare_t;
 
-static board_t *board;
+static shared_t *shared;
 static struct fi_info *info;
 static uint8_t memory[READS_AHEAD][LONG_SIZE];
 
@@ -80,11 +80,11 @@ static bare_t open_bare(unsigned number)
     for (int i = 0; i < 2 * MESSAGES_AHEAD; i++)
         post_receive(&bare);
 
-    must(fi_getname(&bare.ep->fid, board->names[number], &(size_t){sizeof board->names[0]}),
+    must(fi_getname(&bare.ep->fid, shared->names[number], &(size_t){sizeof shared->names[0]}),
          "fi_getname");
-    for (board->ready++; board->ready < 2;)
+    for (shared->ready++; shared->ready < 2;)
         usleep(100);
-    must(fi_av_insert(av, board->names[!number], 1, &bare.peer, 0, NULL), "fi_av_insert");
+    must(fi_av_insert(av, shared->names[!number], 1, &bare.peer, 0, NULL), "fi_av_insert");
     return bare;
 }
 
@@ -93,7 +93,7 @@ static void poll_bare(bare_t *bare)
     struct fi_cq_msg_entry entries[MESSAGES_AHEAD];
     ssize_t count = fi_cq_read(bare->cq, entries, MESSAGES_AHEAD);
 
-    if (board->over)
+    if (shared->over)
         exit(0);
     must(count == -FI_EAGAIN ? 0 : count, "fi_cq_read");
     for (ssize_t i = 0; i < count; i++) {
@@ -284,7 +284,7 @@ static double rmcast_gets(unsigned number)
 
 static double measure(double (*work)(unsigned number))
 {
-    *board = (board_t){0};
+    *shared = (shared_t){0};
     for (unsigned number = 0; number < 2; number++) {
         pid_t child = fork();
         rank_must(child < 0 ? RMC_ESYSTEM : 0, "fork");
@@ -294,14 +294,14 @@ static double measure(double (*work)(unsigned number))
         alarm(LIMIT_SECONDS);
         double figure = work(number);
         if (number == 0) {
-            board->figure = figure;
-            board->over = true;
+            shared->figure = figure;
+            shared->over = true;
         }
         exit(0);
     }
     for (int status; wait(&status) > 0;)
         rank_must(status == 0 ? 0 : RMC_EPEER, "a measurement failed");
-    return board->figure;
+    return shared->figure;
 }
 
 static void compare(const char *what, double (*bare)(unsigned), double (*rmcast)(unsigned))
@@ -359,8 +359,8 @@ int main(int argc, char **argv)
         fputs("usage: fabric [PROVIDER]    one that runs over IP; tcp by default\n", stderr);
         return 2;
     }
-    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    rank_must(board == MAP_FAILED ? RMC_ENOMEM : 0, "mmap");
+    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    rank_must(shared == MAP_FAILED ? RMC_ENOMEM : 0, "mmap");
     choose_provider(argc == 2 ? argv[1] : "tcp");
     configure();
 

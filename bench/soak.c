@@ -1,6 +1,6 @@
 /* Keeps a job on test hosts under one fault after another, while every rank checks every message.
  * Fails if a promise is broken, if the job does not recover, or if memory grows. */
-#include "weather/faults.h"
+#include "soak/faults.h"
 #include "weather/usage.h"
 
 #include <argp.h>
@@ -14,7 +14,7 @@
 typedef struct plan {
     uint32_t seconds, seed, rate;
     bool sealed;
-    const weather_t *weather;   /* NULL: any */
+    const network_t *network;   /* NULL: any */
     const incident_t *incident; /* NULL: each in turn, shuffled */
 } plan_t;
 
@@ -53,9 +53,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
                        : &plan->rate) = parse_number(text, state);
         return 0;
     }
-    for (size_t i = 0; key == 'w' && i < WEATHERS; i++) {
-        if (strcmp(text, weathers[i].name) == 0) {
-            plan->weather = &weathers[i];
+    for (size_t i = 0; key == 'w' && i < NETWORKS; i++) {
+        if (strcmp(text, networks[i].name) == 0) {
+            plan->network = &networks[i];
             return 0;
         }
     }
@@ -75,19 +75,19 @@ static double ratio(uint64_t a, uint64_t b)
     return b != 0 ? (double)a / (double)b : 0;
 }
 
-static void run_episode(job_t *job, const weather_t *weather, const incident_t *incident)
+static void run_episode(job_t *job, const network_t *network, const incident_t *incident)
 {
-    printf("%-9s %-16s", weather->name, incident->name);
+    printf("%-9s %-16s", network->name, incident->name);
     fflush(stdout);
-    weather_set(job, weather);
-    tally_t before = job_tally(job);
+    network_set(job, network);
+    totals_t before = job_totals(job);
     uint64_t start_ns = rmc_lab_now_ns();
 
-    incident->happen(job, incident->seconds);
+    incident->inject(job, incident->seconds);
     uint64_t over_ns = rmc_lab_now_ns();
     job_catch_up(job);
 
-    tally_t after = job_tally(job);
+    totals_t after = job_totals(job);
     printf(
         "%7.2f %9.2f %9" PRIu64 " %6" PRIu64 " %9.1f %8.1f%% %11" PRIu64 " %6" PRIu64 " %8" PRIu64
         "\n",
@@ -105,9 +105,9 @@ static void run_episode(job_t *job, const weather_t *weather, const incident_t *
 static void shuffle(job_t *job, uint32_t order[INCIDENTS])
 {
     for (uint32_t i = 0; i < INCIDENTS; i++) {
-        uint32_t place = job_pick(job, i + 1);
-        order[i] = order[place];
-        order[place] = i;
+        uint32_t other = job_pick(job, i + 1);
+        order[i] = order[other];
+        order[other] = i;
     }
 }
 
@@ -121,10 +121,10 @@ static void run_episodes(job_t *job, const plan_t *plan)
     for (uint32_t i = 0; rmc_lab_now_ns() < end_ns; i = (i + 1) % INCIDENTS) {
         if (i == 0)
             shuffle(job, order);
-        run_episode(job, plan->weather != NULL ? plan->weather : &weathers[job_pick(job, WEATHERS)],
+        run_episode(job, plan->network != NULL ? plan->network : &networks[job_pick(job, NETWORKS)],
                     plan->incident != NULL ? plan->incident : &incidents[order[i]]);
     }
-    weather_set(job, &weathers[0]);
+    network_set(job, &networks[0]);
 }
 
 typedef struct footprint {
@@ -132,9 +132,9 @@ typedef struct footprint {
     uint64_t heap_bytes;
 } footprint_t;
 
-static void weigh_at_rest(const job_t *job, footprint_t footprints[JOB_STEADY_RANKS])
+static void measure_idle_footprint(const job_t *job, footprint_t footprints[JOB_STEADY_RANKS])
 {
-    job_rest(job);
+    job_quiesce(job);
     for (uint32_t rank = 0; rank < JOB_STEADY_RANKS; rank++) {
         footprint_t now = {usage_of(job->ranks[rank]->pid), job->ranks[rank]->heap_bytes};
         printf("rank %u at rest: heap %" PRIu64 " KiB, resident %" PRIu64 " KiB, %" PRIu64
@@ -155,17 +155,17 @@ int main(int argc, char **argv)
                &plan);
     setlinebuf(stdout);
     job_start(&job, plan.rate, plan.seed, plan.sealed);
-    weigh_at_rest(&job, first);
+    measure_idle_footprint(&job, first);
     job_resume(&job);
     run_episodes(&job, &plan);
-    weigh_at_rest(&job, last);
+    measure_idle_footprint(&job, last);
 
     for (uint32_t rank = 0; rank < JOB_STEADY_RANKS; rank++)
         RMC_REQUIRE(last[rank].heap_bytes <= first[rank].heap_bytes + GROWTH_BYTES_MAX &&
                         last[rank].usage.descriptors <= first[rank].usage.descriptors &&
                         last[rank].usage.shared_mappings <= first[rank].usage.shared_mappings,
                     "rank %u has grown", rank);
-    tally_t total = job_tally(&job);
+    totals_t total = job_totals(&job);
     job_end(&job);
     printf("passed: %" PRIu64 " messages delivered and checked, %" PRIu64 " declared lost\n",
            total.delivered, total.lost);

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { TAG_PIECE = RMC_TAG_FIRST, TAG_END, PIECE_SIZE = 256 * 1024, PATIENCE_MS = 30000 };
+enum { TAG_PIECE = RMC_TAG_FIRST, TAG_END, PIECE_SIZE = 256 * 1024, TIMEOUT_MS = 30000 };
 
 static void check(int rc, const char *what)
 {
@@ -38,7 +38,7 @@ static void send_file(rmc_channel_t *channel, const char *path, unsigned receive
 {
     FILE *file = fopen(path, "rb");
     check_file(file != NULL, path);
-    check(rmc_channel_wait(channel, receivers, PATIENCE_MS), "waiting for receivers");
+    check(rmc_channel_wait(channel, receivers, TIMEOUT_MS), "waiting for receivers");
 
     double start = now();
     double total = 0;
@@ -104,6 +104,6 @@ int main(int argc, char **argv)
         while (copy.file != NULL)
             check(rmc_progress(node, RMC_FOREVER), "progress");
     }
-    check(rmc_node_close(node, PATIENCE_MS), "close");
+    check(rmc_node_close(node, TIMEOUT_MS), "close");
     return 0;
 }

@@ -22,7 +22,7 @@
 #include <unistd.h>
 
 enum { TAG_READY = RMC_TAG_FIRST, TAG_LAUNCH, TAG_LINE, TAG_EXIT, TAG_QUIT };
-enum { WORDS_MAX = 256, LINE_MAX_BYTES = 4096, PATIENCE_MS = 60000 };
+enum { WORDS_MAX = 256, LINE_MAX_BYTES = 4096, TIMEOUT_MS = 60000 };
 
 static struct event_base *base;
 static rmc_node_t *node;
@@ -43,15 +43,16 @@ static pid_t program;
 static int exit_code; /* -1 while the program runs */
 static bool output_ended;
 
-/* Whether the message is off this daemon's hands. A head that has gone wants nothing more. */
-static bool tell_head(rmc_tag_t tag, const void *data, size_t size)
+/* Returns false if the message must be tried again. A message for a head that has gone is
+ * dropped. */
+static bool send_to_head(rmc_tag_t tag, const void *data, size_t size)
 {
     int rc = rmc_send_direct(node, &head, tag, data, size, 0);
     return rc != RMC_EAGAIN && (rc == RMC_EPEER || CHECK(rc) == 0);
 }
 
 /* Sends whole lines, and then the exit code. While the head is behind, the program's pipe is not
- * read, so the program waits for it. RMC_EVENT_WRITABLE brings us back. */
+ * read, so the program waits for it. RMC_EVENT_WRITABLE calls forward again. */
 static void forward(void)
 {
     while (evbuffer_get_length(text) > 0) {
@@ -62,7 +63,7 @@ static void forward(void)
         if (newline == NULL && size < LINE_MAX_BYTES && !output_ended)
             break;
         size = newline != NULL ? (size_t)(newline - line) : size;
-        if (!tell_head(TAG_LINE, line, size)) {
+        if (!send_to_head(TAG_LINE, line, size)) {
             event_del(readable);
             return;
         }
@@ -70,7 +71,7 @@ static void forward(void)
     }
     if (!output_ended) {
         event_add(readable, NULL);
-    } else if (exit_code >= 0 && tell_head(TAG_EXIT, &(uint8_t){(uint8_t)exit_code}, 1)) {
+    } else if (exit_code >= 0 && send_to_head(TAG_EXIT, &(uint8_t){(uint8_t)exit_code}, 1)) {
         close(event_get_fd(readable));
         event_free(readable);
         program = 0;
@@ -99,15 +100,15 @@ static void on_child(evutil_socket_t signal, short what, void *arg)
 }
 
 /* The child of a process with threads may only make system calls. */
-static _Noreturn void become(char **words, int output, pid_t daemon)
+static _Noreturn void exec_program(char **words, int output, pid_t daemon)
 {
-    static const char complaint[] = "cannot run the program\n";
+    static const char failure[] = "cannot run the program\n";
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() == daemon && dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0 &&
         dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0)
         execv(words[0], words);
-    _exit(write(output, complaint, sizeof complaint - 1) > 0 ? 127 : 126);
+    _exit(write(output, failure, sizeof failure - 1) > 0 ? 127 : 126);
 }
 
 static int launch(char **words)
@@ -119,7 +120,7 @@ static int launch(char **words)
         return RMC_ESYSTEM;
     pid_t pid = fork();
     if (pid == 0)
-        become(words, ends[1], daemon);
+        exec_program(words, ends[1], daemon);
     close(ends[1]);
     if (pid < 0) {
         close(ends[0]);
@@ -153,7 +154,7 @@ static void on_launch(const rmc_request_t *request, void *arg)
     rmc_reply(request, rc, NULL, 0);
 }
 
-static void on_greeting(const rmc_message_t *message, void *arg)
+static void on_ready_request(const rmc_message_t *message, void *arg)
 {
     (void)arg;
     rmc_send_direct(node, &message->sender, TAG_READY, NULL, 0, 0);
@@ -184,7 +185,7 @@ static struct event *start_daemon(const char *directory)
     char home[32];
     struct stat status;
 
-    /* Whoever can write there decides what runs. */
+    /* Any user who can write to the daemon's directory could replace the programs that run. */
     snprintf(rank, sizeof rank, "%u", rmc_node_name(node).rank);
     snprintf(home, sizeof home, "launcher-%s", rank);
     if (chdir(directory) != 0 || (mkdir(home, 0700) != 0 && errno != EEXIST) ||
@@ -201,7 +202,7 @@ static struct event *start_daemon(const char *directory)
     CHECK(rmc_file_accept(node, ".", &opts, NULL));
     CHECK(rmc_serve(node, TAG_LAUNCH, on_launch, NULL));
     CHECK(rmc_serve(node, TAG_QUIT, on_quit, NULL));
-    CHECK(rmc_subscribe(rmc_channel_direct(node), TAG_READY, 0, on_greeting, NULL));
+    CHECK(rmc_subscribe(rmc_channel_direct(node), TAG_READY, 0, on_ready_request, NULL));
     struct event *children = need(evsignal_new(base, SIGCHLD, on_child, NULL));
     event_add(children, NULL);
     return children;
@@ -213,7 +214,7 @@ typedef enum state { ABSENT, IDLE, RUNNING, DEAD } state_t;
 
 static state_t *daemons; /* by rank */
 static rmc_buffer_t launch_request;
-static bool calling; /* a broadcast or an ask is under way */
+static bool call_pending; /* a broadcast or an ask is under way */
 static bool input_ended, any_failed;
 
 static void next_job(void);
@@ -237,7 +238,7 @@ static void on_launched(const rmc_result_t *result, void *arg)
     if (result->status != 0)
         printf("cannot launch: %s\n", result->text);
     any_failed |= result->status != 0;
-    calling = false;
+    call_pending = false;
     next_job();
 }
 
@@ -257,10 +258,10 @@ static void on_copied(const rmc_result_t *result, void *arg)
     if (result->status != 0)
         printf("cannot copy: %s\n", result->text);
     any_failed |= result->status != 0;
-    calling = used > 0;
-    if (calling)
+    call_pending = used > 0;
+    if (call_pending)
         CHECK(rmc_ask_notify(node, ranks, used, TAG_LAUNCH, request, size, on_launched, NULL,
-                             PATIENCE_MS));
+                             TIMEOUT_MS));
     free(ranks);
     next_job();
 }
@@ -280,14 +281,14 @@ static void start_job(char *line)
         return;
     opts.topic = "launcher";
     opts.receivers = count(IDLE);
-    CHECK(rmc_file_send_notify(node, words[0], &opts, on_copied, NULL, PATIENCE_MS));
-    calling = true;
+    CHECK(rmc_file_send_notify(node, words[0], &opts, on_copied, NULL, TIMEOUT_MS));
+    call_pending = true;
     words[0] = basename(words[0]);
     rmc_buffer_clear(&launch_request);
     CHECK(rmc_pack_array(NULL, &launch_request, RMC_TYPE_STRING, words, used));
 }
 
-static void on_dismissed(const rmc_result_t *result, void *arg)
+static void on_quit_done(const rmc_result_t *result, void *arg)
 {
     (void)result;
     (void)arg;
@@ -297,18 +298,17 @@ static void on_dismissed(const rmc_result_t *result, void *arg)
 /* Jobs run one at a time, and the first waits until every daemon has been seen. */
 static void next_job(void)
 {
-    while (!calling && count(RUNNING) == 0 && count(ABSENT) == 0) {
+    while (!call_pending && count(RUNNING) == 0 && count(ABSENT) == 0) {
         char *line = evbuffer_readln(text, NULL, EVBUFFER_EOL_LF);
         if (line == NULL && !input_ended) {
             event_add(readable, NULL);
             return;
         }
-        calling = line == NULL;
+        call_pending = line == NULL;
         if (line != NULL)
             start_job(line);
         else
-            CHECK(
-                rmc_ask_notify(node, NULL, 0, TAG_QUIT, NULL, 0, on_dismissed, NULL, PATIENCE_MS));
+            CHECK(rmc_ask_notify(node, NULL, 0, TAG_QUIT, NULL, 0, on_quit_done, NULL, TIMEOUT_MS));
         free(line);
     }
 }
@@ -323,7 +323,7 @@ static void on_input(evutil_socket_t fd, short what, void *arg)
     next_job();
 }
 
-static void on_news(const rmc_message_t *message, void *arg)
+static void on_daemon_message(const rmc_message_t *message, void *arg)
 {
     uint32_t rank = message->sender.rank;
 
@@ -350,7 +350,8 @@ static void on_head_event(const rmc_event_t *event)
 
     if (rank >= rmc_node_size(node))
         return;
-    /* A daemon speaks only when greeted, or it could be heard before its predecessor's end. */
+    /* A daemon reports ready only when asked. Otherwise its report could arrive before the event
+     * for the end of its previous incarnation. */
     if (event->kind == RMC_EVENT_JOINED)
         rmc_send_direct(node, &event->peer, TAG_READY, NULL, 0, 0);
     if (event->kind != RMC_EVENT_FAILED && event->kind != RMC_EVENT_LEFT)
@@ -366,7 +367,7 @@ static struct event *start_head(void)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
     daemons = need(calloc(rmc_node_size(node), sizeof *daemons));
-    CHECK(rmc_subscribe(rmc_channel_direct(node), RMC_TAG_WILDCARD, 0, on_news, NULL));
+    CHECK(rmc_subscribe(rmc_channel_direct(node), RMC_TAG_WILDCARD, 0, on_daemon_message, NULL));
     return readable = need(event_new(base, STDIN_FILENO, EV_READ, on_input, NULL));
 }
 
@@ -398,7 +399,7 @@ int main(int argc, char **argv)
 
     struct event *own = rmc_node_name(node).rank == 0 ? start_head() : start_daemon(argv[1]);
     event_base_dispatch(base);
-    rmc_node_close(node, PATIENCE_MS);
+    rmc_node_close(node, TIMEOUT_MS);
     event_free(own);
     event_base_free(base);
     return any_failed;

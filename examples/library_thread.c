@@ -11,7 +11,7 @@
 enum { THREADS = 4 };
 
 static rmc_node_t *node;
-static sem_t farewells;
+static sem_t finished_clients;
 static const rmc_name_t server = {.rank = 0};
 
 /* Runs on the library thread. Each client has one request open, so the log never fills. */
@@ -19,7 +19,7 @@ static void on_request(const rmc_message_t *request, void *arg)
 {
     (void)arg;
     if (request->tag == RMC_TAG_TERMINATE) {
-        sem_post(&farewells);
+        sem_post(&finished_clients);
         return;
     }
     uint32_t number = *(const uint32_t *)request->data;
@@ -29,13 +29,13 @@ static void on_request(const rmc_message_t *request, void *arg)
 
 static void serve(void)
 {
-    sem_init(&farewells, 0, 0);
+    sem_init(&finished_clients, 0, 0);
     CHECK(rmc_subscribe(rmc_channel_direct(node), RMC_TAG_WILDCARD, 0, on_request, NULL));
     for (uint32_t rank = 1; rank < rmc_node_size(node); rank++)
-        sem_wait(&farewells);
+        sem_wait(&finished_clients);
 }
 
-/* A tag of its own brings each thread its own reply. */
+/* Each thread uses its own tag, and so receives only its own reply. */
 static void *ask(void *arg)
 {
     const uint32_t *number = arg;

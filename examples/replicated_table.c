@@ -103,7 +103,7 @@ static int load(rmc_channel_t *channel, rmc_buffer_t *state, void *arg)
     return rc == RMC_EEND ? 0 : rc;
 }
 
-static void note_change(const char *command)
+static void record_change(const char *command)
 {
     table.changes++;
     for (; *command != '\0'; command++)
@@ -117,10 +117,10 @@ static void on_command(const rmc_message_t *message, void *arg)
 
     snprintf(command, sizeof command, "%.*s", (int)message->size, (const char *)message->data);
     if (strncmp(command, "set ", 4) == 0) {
-        note_change(command);
+        record_change(command);
         insert_row(strdup(command + 4));
     } else if (strncmp(command, "del ", 4) == 0) {
-        note_change(command);
+        record_change(command);
         delete_row(command + 4);
     } else if (strncmp(command, "dump ", 5) == 0) {
         twalk_r(table.rows, print_row, NULL);
@@ -147,7 +147,7 @@ static void on_event(const rmc_event_t *event, void *arg)
 }
 
 /* Returns false if the command must be tried again. */
-static bool obey(rmc_channel_t *channel, const char *line, size_t size)
+static bool submit(rmc_channel_t *channel, const char *line, size_t size)
 {
     rmc_name_t orderer = {.rank = RMC_RANK_NONE};
 
@@ -161,13 +161,13 @@ static bool obey(rmc_channel_t *channel, const char *line, size_t size)
     return !blocked && CHECK(rc) == 0;
 }
 
-/* Obeys the whole lines at the start of `input`, and returns how many bytes are left. */
-static size_t obey_lines(rmc_channel_t *channel, char *input, size_t size)
+/* Submits the whole lines at the start of `input`, and returns how many bytes are left. */
+static size_t submit_lines(rmc_channel_t *channel, char *input, size_t size)
 {
     char *line = input;
 
     for (char *end; !blocked && (end = memchr(line, '\n', size)) != NULL; line = end + 1) {
-        if (!obey(channel, line, (size_t)(end - line)))
+        if (!submit(channel, line, (size_t)(end - line)))
             break;
         size -= (size_t)(end + 1 - line);
     }
@@ -207,7 +207,7 @@ int main(int argc, char **argv)
             size += more ? (size_t)got : 0;
         }
         CHECK(rmc_progress(node, 0));
-        size = obey_lines(channel, input, size);
+        size = submit_lines(channel, input, size);
     }
     rmc_node_close(node, 10000);
     tdestroy(table.rows, free);

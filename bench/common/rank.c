@@ -71,7 +71,7 @@ static void choose_sizes(rank_t *rank)
     double least = (double)rank->workload->size + 1;
     double span = ((double)largest_size(rank->workload) + 1) / least;
 
-    /* An odd step visits each place once, in an order that mixes long with short. */
+    /* An odd step visits each index once, in an order that mixes long sizes with short. */
     for (unsigned i = 0; i < RANK_SIZES; i++)
         rank->sizes[i * 397 % RANK_SIZES] = (size_t)(least * pow(span, (double)i / RANK_SIZES)) - 1;
 }
@@ -94,7 +94,7 @@ void rank_start(rank_t *rank, const workload_t *workload, unsigned number)
 
     *rank = (rank_t){
         .workload = workload,
-        .crowded = workload->ranks > sysconf(_SC_NPROCESSORS_ONLN),
+        .oversubscribed = workload->ranks > sysconf(_SC_NPROCESSORS_ONLN),
         .peer = {.rank = number == 0},
         .payload = memset(rank_allocate(size, 1), 1, size),
         .out = rank_allocate(workload->channels, sizeof(void *)),
@@ -180,7 +180,7 @@ void rank_share_region(rank_t *rank, bool owns)
     rank_must(rmc_send(channel, RMC_TAG_FIRST, &rank->handle, sizeof rank->handle, 0), "send");
 }
 
-/* Puts and gets borrow memory, so nothing but this keeps long ones from piling up. */
+/* Puts and gets use no log space, so only this check keeps long ones from piling up. */
 static bool is_far_ahead(const rank_t *rank, size_t size)
 {
     return size > 65536 && rank->bytes_sent > rank->received * size + (64 << 20);
@@ -231,7 +231,7 @@ static void drive(rank_t *rank)
         event_base_loop(rank->base, EVLOOP_ONCE);
     else if (way != DRIVE_POLL)
         rank_must(rmc_progress(rank->node, way == DRIVE_THREAD ? 1 : 100), "progress");
-    else if (rank_must(rmc_progress(rank->node, 0), "progress") == 0 && rank->crowded)
+    else if (rank_must(rmc_progress(rank->node, 0), "progress") == 0 && rank->oversubscribed)
         sched_yield();
 }
 
@@ -311,7 +311,7 @@ void rank_step(rank_t *rank)
         on_message(rank->message, rank);
     else if (rc != RMC_ETIMEDOUT)
         rank_must(rc, "recv");
-    else if (rank->crowded)
+    else if (rank->oversubscribed)
         sched_yield();
 }
 

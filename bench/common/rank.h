@@ -12,15 +12,15 @@ typedef struct rank {
     const workload_t *workload;
     rmc_node_t *node;
     struct event_base *base;
-    bool crowded;    /* there are more ranks than processors */
-    bool echoes;     /* it answers each message */
-    rmc_name_t peer; /* for direct messages */
+    bool oversubscribed; /* there are more ranks than processors */
+    bool echoes;         /* the rank answers each message */
+    rmc_name_t peer;     /* for direct messages */
 
     rmc_channel_t **out, **in;
     unsigned next_channel, next_tag, next_size;
     size_t sizes[RANK_SIZES]; /* taken in turn */
     uint64_t bytes_sent;
-    rmc_handle_t handle; /* for puts and gets, whose ends count as `received` */
+    rmc_handle_t handle; /* for puts and gets, whose completions count as `received` */
     uint8_t *payload;
     rmc_buffer_t buffer;
     rmc_message_t *message;
@@ -40,7 +40,7 @@ void rank_sort(double *values, size_t count);
 /* Sorts the times, in seconds, and fills in the percentiles. */
 void rank_summarise(double *times, size_t count, result_t *result);
 
-/* Zeroes, or the end of the process. */
+/* As calloc, but ends the process when memory runs out. */
 void *rank_allocate(size_t count, size_t size);
 
 void rank_start(rank_t *rank, const workload_t *workload, unsigned number);

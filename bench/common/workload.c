@@ -11,7 +11,7 @@ typedef struct sender {
     double seconds;
     uint64_t count;
     pthread_t thread;
-    rank_t own; /* a thread's own place among the channels and sizes */
+    rank_t own; /* a thread's own position among the channels and sizes */
 } sender_t;
 
 static void *send_for(void *arg)
@@ -109,7 +109,8 @@ static void measure_trips(rank_t *rank, result_t *result)
     free(trips);
 }
 
-/* Each trip counts from when its message was due, so a hold-up is charged to all that it delays. */
+/* Each round trip is timed from when its message was due, so a stall counts against every message
+ * that it delays. */
 static void measure_paced(rank_t *rank, result_t *result)
 {
     double rate = rank->workload->rate;
@@ -180,7 +181,7 @@ static void exchange(rank_t *rank, result_t *result)
 }
 
 /* Returns whether this rank has something to report. */
-static bool play(rank_t *rank, unsigned number, result_t *result)
+static bool run_role(rank_t *rank, unsigned number, result_t *result)
 {
     const workload_t *workload = rank->workload;
     unsigned partners = number == 0 ? workload->ranks - 1 : 1;
@@ -222,7 +223,7 @@ bool workload_run(const workload_t *workload, unsigned number, result_t *result)
     if (workload->work == WORK_ALL)
         exchange(&rank, result);
     else
-        reports = play(&rank, number, result);
+        reports = run_role(&rank, number, result);
     rank_must(rmc_node_stats(rank.node, &stats, sizeof stats), "stats");
     if (stats.datagrams_sent > 0)
         result->repair_share = (double)stats.repairs_sent / (double)stats.datagrams_sent;

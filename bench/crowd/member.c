@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { WORDS = MEMBER_MESSAGE_SIZE / sizeof(uint64_t), NAP_MS = 100, CLOSE_MS = 20000 };
+enum { WORDS = MEMBER_MESSAGE_SIZE / sizeof(uint64_t), POLL_MS = 100, CLOSE_MS = 20000 };
 
 #define ODD UINT64_C(0x9e3779b97f4a7c15)
 
@@ -20,7 +20,7 @@ typedef struct self {
     bool ready;
 } self_t;
 
-static _Noreturn void object(const self_t *self, const char *what, const char *why)
+static _Noreturn void fail(const self_t *self, const char *what, const char *why)
 {
     fprintf(stderr, "crowd: rank %u: %s: %s\n", self->rank, what, why);
     _exit(EXIT_FAILURE);
@@ -29,13 +29,14 @@ static _Noreturn void object(const self_t *self, const char *what, const char *w
 static void must(const self_t *self, const char *what, int rc)
 {
     if (rc < 0)
-        object(self, what, rmc_strerror(rc));
+        fail(self, what, rmc_strerror(rc));
 }
 
-/* on_event objects if any but the killed are short. */
-static void must_deliver(const self_t *self, const char *what, int verdict)
+/* A partial result is allowed here: on_event fails if a rank that was not killed missed
+ * messages. */
+static void must_deliver(const self_t *self, const char *what, int status)
 {
-    must(self, what, verdict == RMC_EPARTIAL && self->rank == 0 ? 0 : verdict);
+    must(self, what, status == RMC_EPARTIAL && self->rank == 0 ? 0 : status);
 }
 
 /* Fletcher's sums, so that the order of the words counts. */
@@ -54,7 +55,7 @@ static void on_message(const rmc_message_t *message, void *arg)
     self_t *self = arg;
 
     if (message->seq != self->member->messages || message->size != MEMBER_MESSAGE_SIZE)
-        object(self, "a message", "has the wrong number or size");
+        fail(self, "a message", "has the wrong number or size");
     account(self->member, message->data);
 }
 
@@ -74,10 +75,10 @@ static void on_event(const rmc_event_t *event, void *arg)
                 event->text);
     self->ready |= kind == RMC_EVENT_READY && event->channel == self->channel;
     self->member->deaths += kind == RMC_EVENT_FAILED && expected;
-    self->member->doubts += kind == RMC_EVENT_UNREACHABLE && !expected;
+    self->member->false_suspicions += kind == RMC_EVENT_UNREACHABLE && !expected;
     if (kind == RMC_EVENT_LOSS || kind == RMC_EVENT_ERROR || kind == RMC_EVENT_EVICTED ||
         ((kind == RMC_EVENT_FAILED || kind == RMC_EVENT_UNDELIVERED) && !expected))
-        object(self, rmc_event_name(kind), event->text);
+        fail(self, rmc_event_name(kind), event->text);
 }
 
 static void join(self_t *self)
@@ -92,7 +93,7 @@ static void join(self_t *self)
     opts.arg = self;
     opts.error = &error;
     if (rmc_node_create(&opts, &self->node) != 0)
-        object(self, "create", error.text);
+        fail(self, "create", error.text);
     must(self, "open",
          rmc_channel_open(self->node, "crowd", self->rank == 0 ? RMC_XMIT : RMC_RECV, NULL,
                           &self->channel));
@@ -100,14 +101,14 @@ static void join(self_t *self)
         must(self, "subscribe", rmc_subscribe(self->channel, RMC_TAG_FIRST, 0, on_message, self));
 
     while (!self->ready || rmc_node_members(self->node, NULL, 0) != (int)self->crowd->size)
-        must(self, "progress", rmc_progress(self->node, NAP_MS));
+        must(self, "progress", rmc_progress(self->node, POLL_MS));
     self->member->formed_ns = rmc_lab_now_ns();
 }
 
-static void serve_until(const self_t *self, const _Atomic bool *order, int nap_ms)
+static void serve_until(const self_t *self, const _Atomic bool *command, int poll_ms)
 {
-    while (!*order)
-        must(self, "progress", rmc_progress(self->node, nap_ms));
+    while (!*command)
+        must(self, "progress", rmc_progress(self->node, poll_ms));
 }
 
 static void send_stream(self_t *self)
@@ -138,7 +139,7 @@ void member_run(crowd_t *crowd, uint32_t rank)
     join(&self);
     if (rank == 0)
         send_stream(&self);
-    serve_until(&self, &crowd->leaving, NAP_MS);
+    serve_until(&self, &crowd->leaving, POLL_MS);
     must_deliver(&self, "close", rmc_node_close(self.node, CLOSE_MS));
     _exit(EXIT_SUCCESS);
 }

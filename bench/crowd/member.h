@@ -1,4 +1,4 @@
-/* One process of the crowd. Rank 0 sends the stream, and the others receive it. */
+/* One process of the job. Rank 0 sends the stream, and the others receive it. */
 #ifndef RMC_BENCH_CROWD_MEMBER_H
 #define RMC_BENCH_CROWD_MEMBER_H
 
@@ -9,15 +9,15 @@
 
 #define MEMBER_MESSAGE_SIZE 50000
 
-/* In memory that the member shares with the process that started it. Times are 0 until then. */
+/* In memory that the member shares with its parent. A time is 0 until its event has happened. */
 typedef struct member {
     pid_t pid;
     _Atomic bool killed;
-    _Atomic uint64_t formed_ns; /* its channel is ready and it lists every rank */
-    _Atomic uint64_t checksum;  /* of all that it has sent or received, */
-    _Atomic uint64_t messages;  /* which is this many */
-    _Atomic uint32_t deaths;    /* that it has been told of */
-    _Atomic uint32_t doubts;    /* "unreachable" events about the living */
+    _Atomic uint64_t formed_ns;        /* its channel is ready and it lists every rank */
+    _Atomic uint64_t checksum;         /* of all that it has sent or received, */
+    _Atomic uint64_t messages;         /* which is this many */
+    _Atomic uint32_t deaths;           /* "failed" events about killed ranks */
+    _Atomic uint32_t false_suspicions; /* "unreachable" events about live ranks */
 } member_t;
 
 typedef struct crowd {
@@ -25,7 +25,7 @@ typedef struct crowd {
     uint64_t messages;
     const char *config;
     bool trace;
-    _Atomic bool sending, leaving; /* orders */
+    _Atomic bool sending, leaving; /* commands from the parent */
     _Atomic uint64_t drained_ns;
     _Atomic uint64_t datagrams, repairs; /* of the sender, by then */
     member_t members[];

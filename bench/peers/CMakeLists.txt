@@ -3,7 +3,7 @@
 add_custom_target(bench_peers)
 
 function(rmc_add_contender name)
-    add_executable(peer_${name} EXCLUDE_FROM_ALL course.c ${ARGN})
+    add_executable(peer_${name} EXCLUDE_FROM_ALL common.c ${ARGN})
     set_target_properties(peer_${name} PROPERTIES OUTPUT_NAME ${name})
     add_dependencies(bench_peers peer_${name})
 endfunction()

@@ -1,5 +1,5 @@
 /* What shared memory allows: each rank writes a ring, and announces its tail every few pages. There
- * is no tag, no wake-up and no care for a reader that dies. */
+ * is no tag, no wake-up and no handling of a reader that dies. */
 #include "core/base/base.h"
 #include "race.h"
 

@@ -33,7 +33,7 @@ typedef struct queue {
     uint8_t bytes[BUFFER_SIZE];
 } queue_t;
 
-static race_t place;
+static race_t own;
 static int fd;
 static struct sockaddr_in destination;
 static queue_t queue;
@@ -58,7 +58,7 @@ void contender_open(const race_t *race)
     struct ip_mreq group = {address_of(GROUP).sin_addr,
                             address_of(race_address(race, race->rank)).sin_addr};
 
-    place = *race;
+    own = *race;
     destination = address_of(race->rank == 0 ? GROUP : race_address(race, 0));
     fd = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0);
     set(SOL_SOCKET, SO_RCVBUF, 4 << 20);
@@ -88,7 +88,7 @@ static bool send_queue(size_t least)
 {
     for (size_t left; (left = queue.end - queue.start) >= least;) {
         uint32_t size = left < BATCH ? (uint32_t)left : BATCH;
-        for (unsigned rank = 1; rank < place.ranks; rank++) {
+        for (unsigned rank = 1; rank < own.ranks; rank++) {
             if (streamed + size - credited[rank] > WINDOW)
                 return false;
         }
@@ -105,7 +105,7 @@ bool contender_send(const void *data, size_t size)
 {
     uint32_t length = (uint32_t)size;
 
-    if (place.rank != 0)
+    if (own.rank != 0)
         return transmit(data, size);
     if (queue.end >= BATCH && !send_queue(BATCH))
         return false;
@@ -140,9 +140,9 @@ static void take_stream(const uint8_t *bytes, size_t size)
     compact();
 
     streamed += (uint32_t)size;
-    if (streamed - credited[place.rank] >= WINDOW / 4 &&
-        transmit(&(credit_t){place.rank, streamed}, sizeof(credit_t)))
-        credited[place.rank] = streamed;
+    if (streamed - credited[own.rank] >= WINDOW / 4 &&
+        transmit(&(credit_t){own.rank, streamed}, sizeof(credit_t)))
+        credited[own.rank] = streamed;
 }
 
 bool contender_poll(void)
@@ -151,7 +151,7 @@ bool contender_poll(void)
     struct mmsghdr reads[READS];
     struct iovec iov[READS];
 
-    if (place.rank == 0)
+    if (own.rank == 0)
         send_queue(1);
     for (int i = 0; i < READS; i++) {
         iov[i] = (struct iovec){buffers[i], READ_SIZE};
@@ -159,7 +159,7 @@ bool contender_poll(void)
     }
     int count = recvmmsg(fd, reads, READS, 0, NULL);
     for (int i = 0; i < count; i++)
-        (place.rank == 0 ? take_answer : take_stream)(buffers[i], reads[i].msg_len);
+        (own.rank == 0 ? take_answer : take_stream)(buffers[i], reads[i].msg_len);
     return count > 0;
 }
 

@@ -8,9 +8,9 @@
 
 #define WARM_SECONDS 0.05
 
-/* A roll call is answered with how many LOAD messages have come. It is repeated until
- * everyone has answered it, since some libraries drop what is sent before a receiver has joined. */
-typedef enum kind { LOAD, PING, ROLL_CALL, DISMISS } kind_t;
+/* SYNC is answered with the number of LOAD messages received. The leader repeats SYNC until every
+ * rank has answered, since some libraries drop what is sent before a receiver has joined. */
+typedef enum kind { LOAD, PING, SYNC, STOP } kind_t;
 
 typedef struct header {
     uint32_t kind;
@@ -27,17 +27,17 @@ static bool is_asked;     /* it has yet to be answered */
 static uint64_t answered; /* a bit for each rank */
 static uint64_t round_serial;
 
-static void turn(void)
+static void poll_once(void)
 {
     if (!contender_poll() && yields)
         sched_yield();
 }
 
-static void post(kind_t kind, uint64_t serial)
+static void send_message(kind_t kind, uint64_t serial)
 {
     *outgoing = (header_t){kind, race.rank, serial};
     while (!contender_send(outgoing, kind <= PING ? race.size : sizeof *outgoing))
-        turn();
+        poll_once();
 }
 
 void race_receive(const void *data, size_t size)
@@ -59,12 +59,12 @@ void race_receive(const void *data, size_t size)
 
 static void follow(void)
 {
-    while (question.kind != DISMISS) {
-        turn();
-        if (!is_asked || question.kind == DISMISS)
+    while (question.kind != STOP) {
+        poll_once();
+        if (!is_asked || question.kind == STOP)
             continue;
         is_asked = false;
-        post(question.kind, question.kind == ROLL_CALL ? loads : question.serial);
+        send_message(question.kind, question.kind == SYNC ? loads : question.serial);
     }
 }
 
@@ -73,15 +73,15 @@ static bool have_all_answered(void)
     return answered == (UINT64_C(1) << race.ranks) - 2;
 }
 
-static void call_roll(double repeat_seconds)
+static void synchronise(double repeat_seconds)
 {
     round_serial = loads;
     answered = 0;
     while (!have_all_answered()) {
-        post(ROLL_CALL, 0);
+        send_message(SYNC, 0);
         for (double again = race_now() + repeat_seconds;
              !have_all_answered() && race_now() < again;)
-            turn();
+            poll_once();
     }
 }
 
@@ -93,9 +93,9 @@ static double load_for(double seconds)
 
     while (race_now() - start < seconds) {
         for (unsigned i = 0; i < stride; i++)
-            post(LOAD, loads++);
+            send_message(LOAD, loads++);
     }
-    call_roll(1);
+    synchronise(1);
     return race_now() - start;
 }
 
@@ -115,9 +115,9 @@ static void lead_pings(void)
 
     for (double end = sent + race.seconds; sent < end && count < RACE_TRIPS_MAX; count++) {
         answered = 0;
-        post(PING, ++round_serial);
+        send_message(PING, ++round_serial);
         while (!have_all_answered())
-            turn();
+            poll_once();
         trips[count] = race_now() - sent;
         sent += trips[count];
     }
@@ -125,7 +125,7 @@ static void lead_pings(void)
     free(trips);
 }
 
-/* Threads that the contender has started keep their freedom. */
+/* Pins only this thread. Threads that the library has started stay unpinned. */
 static void pin(void)
 {
     cpu_set_t processors;
@@ -147,11 +147,11 @@ int main(int argc, char **argv)
     if (race.rank != 0) {
         follow();
     } else {
-        call_roll(0.02);
+        synchronise(0.02);
         (race.is_ping ? lead_pings : lead_rate)();
-        post(DISMISS, 0);
+        send_message(STOP, 0);
         for (double end = race_now() + 0.05; race_now() < end;)
-            turn();
+            poll_once();
     }
     contender_close();
     _exit(0);

@@ -25,7 +25,7 @@ void contender_close(void);
 
 void race_receive(const void *data, size_t size);
 
-/* course.c: what MPI, which cannot be polled, shares with the rest. */
+/* common.c: what MPI, which cannot be polled, shares with the rest. */
 
 #define RACE_TRIPS_MAX (1U << 22)
 

@@ -1,4 +1,4 @@
-/* How the lab gives up in a program that is not a test. Its actors die with it. */
+/* How the lab reports a failure in a program that is not a test. Child processes die with it. */
 #include "support/lab.h"
 
 #include <err.h>

@@ -1,6 +1,6 @@
-#include "weather/faults.h"
+#include "soak/faults.h"
 
-const weather_t weathers[WEATHERS] = {
+const network_t networks[NETWORKS] = {
     {.name = "calm"},
     {.name = "loss", .loss_permille = 300},
     {.name = "disorder", .duplication_permille = 200, .jitter_us = 3000},
@@ -9,14 +9,14 @@ const weather_t weathers[WEATHERS] = {
      .jitter_us = 5000},
 };
 
-void weather_set(const job_t *job, const weather_t *weather)
+void network_set(const job_t *job, const network_t *network)
 {
-    rmc_lab_set_loss(job->lab, weather->loss_permille);
-    rmc_lab_set_duplication(job->lab, weather->duplication_permille);
-    rmc_lab_set_delay(job->lab, weather->delay_us, weather->jitter_us);
+    rmc_lab_set_loss(job->lab, network->loss_permille);
+    rmc_lab_set_duplication(job->lab, network->duplication_permille);
+    rmc_lab_set_delay(job->lab, network->delay_us, network->jitter_us);
 }
 
-static void endure(job_t *job, unsigned seconds)
+static void let_time_pass(job_t *job, unsigned seconds)
 {
     (void)job;
     stage_endure(seconds * RMC_LAB_SECOND);
@@ -31,8 +31,8 @@ static uint32_t kill_one(job_t *job)
 
 static void kill_and_restart_at_once(job_t *job, unsigned seconds)
 {
-    endure(job, seconds);
-    job_revive(job, kill_one(job));
+    let_time_pass(job, seconds);
+    job_start_rank(job, kill_one(job));
 }
 
 /* Lasts as long as the others take to notice. */
@@ -42,7 +42,7 @@ static void kill_until_noticed(job_t *job, unsigned seconds)
     uint32_t dead = kill_one(job);
     for (uint32_t rank = 0; rank < JOB_RANKS; rank++)
         AWAIT(rank == dead || job->ranks[rank]->from[dead].open);
-    job_revive(job, dead);
+    job_start_rank(job, dead);
 }
 
 static void partition(job_t *job, unsigned seconds)
@@ -50,7 +50,7 @@ static void partition(job_t *job, unsigned seconds)
     int host = 1 + (int)job_pick(job, JOB_HOSTS);
 
     rmc_lab_cut(job->lab, host);
-    endure(job, seconds);
+    let_time_pass(job, seconds);
     rmc_lab_heal(job->lab, host);
 }
 
@@ -59,7 +59,7 @@ static void unplug(job_t *job, unsigned seconds)
     int host = 1 + (int)job_pick(job, JOB_HOSTS);
 
     rmc_lab_set_link(job->lab, host, false);
-    endure(job, seconds);
+    let_time_pass(job, seconds);
     rmc_lab_set_link(job->lab, host, true);
 }
 
@@ -68,7 +68,7 @@ static void compute(job_t *job, unsigned seconds)
     actor_t *actor = job->ranks[job_pick(job, JOB_RANKS)];
 
     actor->computing = true;
-    endure(job, seconds);
+    let_time_pass(job, seconds);
     actor->computing = false;
 }
 
@@ -78,12 +78,12 @@ static void cut_one_way(job_t *job, unsigned seconds)
     uint32_t to = (from + 1 + job_pick(job, JOB_HOSTS - 1)) % JOB_HOSTS;
 
     rmc_lab_cut_one_way(job->lab, 1 + (int)from, 1 + (int)to);
-    endure(job, seconds);
+    let_time_pass(job, seconds);
     rmc_lab_heal(job->lab, 1 + (int)from);
 }
 
 const incident_t incidents[INCIDENTS] = {
-    {"none", endure, 10, false},
+    {"none", let_time_pass, 10, false},
     {"kill", kill_until_noticed, 0, true},
     {"restart", kill_and_restart_at_once, 1, true},
     {"short-partition", partition, 5, false},

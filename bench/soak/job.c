@@ -1,4 +1,4 @@
-#include "weather/job.h"
+#include "soak/job.h"
 
 #include "weather/usage.h"
 
@@ -7,7 +7,7 @@
 enum { BULK_RANK = JOB_RANKS - 1, BULK_SLOWER = 50, NAP_MS = 10 };
 
 /* One rank sends rarely, but up to messages that are larger than its log. */
-void job_revive(job_t *job, uint32_t rank)
+void job_start_rank(job_t *job, uint32_t rank)
 {
     bool bulk = rank == BULK_RANK;
 
@@ -24,7 +24,7 @@ void job_start(job_t *job, uint32_t rate, unsigned seed, bool sealed)
         stage_seal(JOB_HOSTS);
     rmc_lab_split_batches(job->lab);
     for (uint32_t rank = 0; rank < JOB_RANKS; rank++)
-        job_revive(job, rank);
+        job_start_rank(job, rank);
     job_catch_up(job);
 }
 
@@ -37,31 +37,31 @@ void job_end(job_t *job)
     stage_close();
 }
 
-static void add(tally_t *tally, const actor_t *actor)
+static void add(totals_t *totals, const actor_t *actor)
 {
     for (uint32_t rank = 0; rank < JOB_RANKS; rank++) {
-        tally->delivered += actor->from[rank].delivered;
-        tally->lost += actor->from[rank].lost;
+        totals->delivered += actor->from[rank].delivered;
+        totals->lost += actor->from[rank].lost;
     }
-    tally->delay_ns += actor->delay_sum_ns;
-    tally->datagrams += actor->datagrams;
-    tally->repairs += actor->repairs;
-    tally->unreachable += actor_count(actor, RMC_EVENT_UNREACHABLE);
-    tally->failed += actor_count(actor, RMC_EVENT_FAILED);
+    totals->delay_ns += actor->delay_sum_ns;
+    totals->datagrams += actor->datagrams;
+    totals->repairs += actor->repairs;
+    totals->unreachable += actor_count(actor, RMC_EVENT_UNREACHABLE);
+    totals->failed += actor_count(actor, RMC_EVENT_FAILED);
 }
 
-tally_t job_tally(const job_t *job)
+totals_t job_totals(const job_t *job)
 {
-    tally_t tally = job->of_the_dead;
+    totals_t totals = job->of_killed_ranks;
     for (uint32_t rank = 0; rank < JOB_RANKS; rank++)
-        add(&tally, job->ranks[rank]);
-    return tally;
+        add(&totals, job->ranks[rank]);
+    return totals;
 }
 
 void job_kill(job_t *job, uint32_t rank)
 {
     actor_kill(job->ranks[rank]);
-    add(&job->of_the_dead, job->ranks[rank]);
+    add(&job->of_killed_ranks, job->ranks[rank]);
 }
 
 void job_catch_up(const job_t *job)
@@ -79,7 +79,7 @@ void job_catch_up(const job_t *job)
     }
 }
 
-void job_rest(const job_t *job)
+void job_quiesce(const job_t *job)
 {
     for (uint32_t from = 0; from < JOB_RANKS; from++) {
         actor_hush(job->ranks[from]);
