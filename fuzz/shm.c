@@ -4,7 +4,7 @@
 #undef NDEBUG
 #include "runtime/node.h"
 #include "transports/os.h"
-#include "transports/shm/booths.h"
+#include "transports/shm/listener.h"
 
 #include <assert.h>
 #include <fcntl.h>
@@ -14,11 +14,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { STEP_SEND, STEP_GREET, STEP_HELLO, STEP_SCRIBBLE, STEP_STOP_READING, STEP_COUNT };
+enum { STEP_SEND, STEP_HANDSHAKE, STEP_HELLO, STEP_SCRIBBLE, STEP_STOP_READING, STEP_COUNT };
 enum { KINDS = 8, FDS_MAX = 7, STEPS_MAX = 16 };
 
-/* The descriptors in a greeting. */
-enum { ARENA, DOOR, DESK, GREETING_FDS };
+/* The descriptors in a handshake. */
+enum { ARENA, WAKE_FLAG, CONTROL_BLOCK, HANDSHAKE_FDS };
 
 typedef union rights {
     struct cmsghdr header;
@@ -27,8 +27,8 @@ typedef union rights {
 
 static rmc_node_t *node;
 static rmc_shm_t *shm;
-static rmc_socket_name_t booth = {.size = sizeof booth.address};
-static int kinds[KINDS]; /* the first is fit for any place in a greeting */
+static rmc_socket_name_t listener = {.size = sizeof listener.address};
+static int kinds[KINDS]; /* the first is fit for any place in a handshake */
 
 static void ignore(const rmc_event_t *event, void *arg)
 {
@@ -41,7 +41,7 @@ static void make_kinds(void)
     int ends[2];
     char path[32];
 
-    kinds[0] = rmc_memfd_create("sound", sizeof(rmc_desk_t));
+    kinds[0] = rmc_memfd_create("sound", sizeof(rmc_control_block_t));
     kinds[1] = rmc_memfd_create("short", 1);
     kinds[2] = memfd_create("unsealed", 0);
     snprintf(path, sizeof path, "/proc/self/fd/%d", kinds[0]);
@@ -49,7 +49,7 @@ static void make_kinds(void)
     kinds[4] = open(path, O_PATH);
     kinds[5] = eventfd(0, 0);
     kinds[6] = socket(AF_UNIX, SOCK_STREAM, 0);
-    if (ftruncate(kinds[2], sizeof(rmc_desk_t)) != 0 || pipe(ends) != 0)
+    if (ftruncate(kinds[2], sizeof(rmc_control_block_t)) != 0 || pipe(ends) != 0)
         abort();
     close(ends[0]);
     kinds[7] = ends[1];
@@ -71,7 +71,7 @@ int LLVMFuzzerInitialize(void)
     while (node->engine.linked_count == 0)
         rmc_progress(node, 0);
     shm = RMC_OWNER(node->engine.ports[0].transport, rmc_shm_t, transport);
-    getsockname(shm->listener.fd, (struct sockaddr *)&booth.address, &booth.size);
+    getsockname(shm->listener.fd, (struct sockaddr *)&listener.address, &listener.size);
     make_kinds();
     return 0;
 }
@@ -111,21 +111,21 @@ static void send_hello(int fd, rmc_codec_t *input)
     send(fd, bytes, (size_t)(codec.at - bytes), MSG_NOSIGNAL);
 }
 
-/* Writes on the door and the desk, if the node's greeting has come. */
+/* Writes to the wake flag and the control block, if the node's handshake has come. */
 static void scribble(int fd, rmc_codec_t *input)
 {
     rights_t rights;
     struct msghdr message = {.msg_control = &rights, .msg_controllen = sizeof rights};
-    int fds[GREETING_FDS];
+    int fds[HANDSHAKE_FDS];
 
     if (recvmsg(fd, &message, MSG_PEEK) < 0 || message.msg_controllen == 0)
         return;
     memcpy(fds, rights.bytes + CMSG_LEN(0), sizeof fds);
-    for (size_t i = ARENA; i < GREETING_FDS; i++) {
+    for (size_t i = ARENA; i < HANDSHAKE_FDS; i++) {
         uint8_t bytes[1024];
         memset(bytes, take(input), sizeof bytes);
-        off_t offset = i == DESK ? 64 * take(input) : 0;
-        bool is_written = pwrite(fds[i], bytes, i == DESK ? sizeof bytes : 8, offset) > 0;
+        off_t offset = i == CONTROL_BLOCK ? 64 * take(input) : 0;
+        bool is_written = pwrite(fds[i], bytes, i == CONTROL_BLOCK ? sizeof bytes : 8, offset) > 0;
         assert(is_written == (i != ARENA) && ftruncate(fds[i], 0) != 0);
         close(fds[i]);
     }
@@ -134,7 +134,7 @@ static void scribble(int fd, rmc_codec_t *input)
 static void step(int fd, rmc_codec_t *input)
 {
     uint8_t bytes[UINT8_MAX];
-    uint32_t greeting[] = {RMC_WIRE_VERSION, 1};
+    uint32_t handshake[] = {RMC_WIRE_VERSION, 1};
 
     switch (take(input) % STEP_COUNT) {
     case STEP_SEND: {
@@ -143,8 +143,8 @@ static void step(int fd, rmc_codec_t *input)
         send_with_fds(fd, (struct iovec){bytes, size}, take(input) % (FDS_MAX + 1), input);
         break;
     }
-    case STEP_GREET:
-        send_with_fds(fd, (struct iovec){greeting, sizeof greeting}, GREETING_FDS, input);
+    case STEP_HANDSHAKE:
+        send_with_fds(fd, (struct iovec){handshake, sizeof handshake}, HANDSHAKE_FDS, input);
         break;
     case STEP_HELLO:
         send_hello(fd, input);
@@ -175,8 +175,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     rmc_codec_t input = rmc_codec_reader(data, size);
     int free_fds = sum_of_free_fds();
 
-    int fd = rmc_booth_socket();
-    if (connect(fd, (struct sockaddr *)&booth.address, booth.size) != 0)
+    int fd = rmc_shm_socket();
+    if (connect(fd, (struct sockaddr *)&listener.address, listener.size) != 0)
         abort();
     rmc_progress(node, 0);
     for (int i = 0; i < STEPS_MAX && rmc_codec_left(&input) > 0; i++) {

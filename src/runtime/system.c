@@ -52,7 +52,7 @@ static int start_network(system_t *system, rmc_engine_t *engine, const rmc_confi
                          rmc_error_t *error)
 {
     rmc_udp_opts_t udp_opts = {
-        .site = {&config->udp, config->job, config->hosts, config->host_count},
+        .binding = {&config->udp, config->job, config->hosts, config->host_count},
         .poller = &system->poller,
         /* Nodes of this host that use another folder are met over the network. */
         .with_shm = (config->transports & RMC_USE_SHM) && config->shm.path == NULL,
@@ -64,8 +64,9 @@ static int start_network(system_t *system, rmc_engine_t *engine, const rmc_confi
     if (rc != 0)
         return rc;
     snprintf(system->platform.network, sizeof system->platform.network,
-             "using interface %s, address %s, port %u", udp->site.interface,
-             rmc_address_print(&udp->site.address, (char[INET6_ADDRSTRLEN]){0}), udp->shared_port);
+             "using interface %s, address %s, port %u", udp->binding.interface,
+             rmc_address_print(&udp->binding.address, (char[INET6_ADDRSTRLEN]){0}),
+             udp->shared_port);
     system->udp = udp;
     udp->transport.control_only = !(config->transports & RMC_USE_UDP);
     rc = add(engine, &udp->transport, error);
@@ -76,8 +77,8 @@ static int start_network(system_t *system, rmc_engine_t *engine, const rmc_confi
         .settings = &config->fabric,
         .poller = &system->poller,
         .id = engine->id,
-        .interface = udp->site.interface,
-        .address = udp->site.address,
+        .interface = udp->binding.interface,
+        .address = udp->binding.address,
     };
     rmc_error_t why;
     rc = rmc_fabric_create(&fabric_opts, &system->fabric, &why);
@@ -108,7 +109,7 @@ static int start(rmc_platform_t *platform, rmc_engine_t *engine, const rmc_confi
     if (rc != 0)
         return rc;
     system->engine = engine;
-    platform->wake_flag = &system->shm->door->knocked;
+    platform->wake_flag = &system->shm->wake_flag->raised;
     rc = add(engine, &system->shm->transport, error);
     if (rc != 0 || !(config->transports & (RMC_USE_UDP | RMC_USE_FABRIC)))
         return rc;
@@ -153,7 +154,7 @@ static bool poll_once(rmc_platform_t *platform, rmc_poll_t how)
     system_t *system = system_of(platform);
     bool more = how != RMC_POLL_MEMORY && poll_descriptors(system, how == RMC_POLL_ACTIVE);
 
-    rmc_shm_answer(system->shm);
+    rmc_shm_poll_doorbells(system->shm);
     return more;
 }
 
@@ -178,7 +179,7 @@ static void set_alarm(rmc_platform_t *platform, uint64_t at_ns)
 static bool prepare_wait(rmc_platform_t *platform)
 {
     system_t *system = system_of(platform);
-    rmc_door_t *door = system->shm->door;
+    rmc_wake_flag_t *wake_flag = system->shm->wake_flag;
 
     if (!watch_all(system))
         return false;
@@ -188,8 +189,8 @@ static bool prepare_wait(rmc_platform_t *platform)
             return false;
         set_alarm(platform, due_ns);
     }
-    atomic_store(&door->asleep, 1);
-    return atomic_load(&door->knocked) == 0;
+    atomic_store(&wake_flag->asleep, 1);
+    return atomic_load(&wake_flag->raised) == 0;
 }
 
 static void on_alarm(rmc_watch_t *watch, uint32_t events)

@@ -43,7 +43,7 @@ uint64_t rmc_identify_file(const char *path)
     return rmc_random(&state) | 1;
 }
 
-/* The text quotes what the user wrote, and may be bound for a terminal. */
+/* Replaces control characters, since the text quotes the user's input and may go to a terminal. */
 RMC_PRINTF(2, 0) static void format_line(rmc_error_t *error, const char *format, va_list arguments)
 {
     vsnprintf(error->text, sizeof error->text, format, arguments);

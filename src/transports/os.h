@@ -1,4 +1,4 @@
-/* Small wrappers of the system's calls, for the transports and the node. */
+/* Small wrappers of system calls, for the transports and the runtime. */
 #ifndef RMC_TRANSPORTS_OS_H
 #define RMC_TRANSPORTS_OS_H
 
@@ -29,12 +29,12 @@ static inline uint64_t rmc_clock_ns(clockid_t clock)
 /* Closes `*fd` unless it is -1, and makes it -1. Keeps errno. */
 void rmc_close(int *fd);
 
-/* Blocks the calling thread's signals, and so those of the threads that it starts, but for the ones
- * that a fault raises. Blocked, those would end the process without running its handlers. */
+/* Blocks the signals of the calling thread, and so of the threads that it starts. Signals that a
+ * fault raises stay unblocked: blocked, they would end the process without running its handlers. */
 void rmc_signals_block(sigset_t *before);
 
-/* A number for a file that is the same in every container that has it, and on no other host. 0,
- * with errno set, on failure. */
+/* An id for a file that is the same in every container that has the file, and differs on every
+ * other host. 0, with errno set, on failure. */
 uint64_t rmc_identify_file(const char *path);
 
 /* These write why set-up failed into `error` and return the code. The second adds errno's text,

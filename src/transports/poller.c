@@ -38,7 +38,7 @@ void rmc_poller_close(rmc_poller_t *poller, rmc_watch_t *watch)
 {
     if (watch->fd < 0)
         return;
-    /* Closing alone would leave it in the set for as long as a forked child has a copy. */
+    /* Closing alone would leave the descriptor in the set while a forked child has a copy. */
     rmc_poller_remove(poller, watch);
     rmc_close(&watch->fd);
 }

@@ -1,4 +1,4 @@
-/* The one descriptor that covers all of a node's: an epoll set, with a handler for each member. */
+/* An epoll set that covers all of a node's descriptors, with a handler for each. */
 #ifndef RMC_TRANSPORTS_POLLER_H
 #define RMC_TRANSPORTS_POLLER_H
 
@@ -10,7 +10,7 @@
 typedef struct rmc_watch rmc_watch_t;
 struct rmc_watch {
     int fd;                                             /* -1: none */
-    void (*ready)(rmc_watch_t *watch, uint32_t events); /* NULL: it only wakes whoever waits */
+    void (*ready)(rmc_watch_t *watch, uint32_t events); /* NULL: only wakes the waiter */
 };
 
 typedef struct rmc_poller {

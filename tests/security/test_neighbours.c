@@ -2,8 +2,8 @@
 #include "engine/peers/peer.h"
 #include "runtime/node.h"
 #include "security/member.h"
-#include "transports/shm/booths.h"
 #include "transports/shm/connection.h"
+#include "transports/shm/listener.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { GREETING_FDS = 3, FDS_MAX = 6 };
+enum { HANDSHAKE_FDS = 3, FDS_MAX = 6 };
 
 static rmc_job_t *job;
 static member_t alice, bob, rogue;
@@ -52,47 +52,48 @@ static bool has_hung_up(int fd)
     return poll(&(struct pollfd){.fd = fd}, 1, 0) == 1;
 }
 
-/* Greets Alice, and returns once she has hung up. Gives the version in her answer, or 0. */
-static uint32_t greet_in_vain(uint32_t version, const int *fds, size_t count)
+/* Sends Alice a handshake, and returns once she has hung up. Gives the version in her answer, or 0.
+ */
+static uint32_t send_refused_handshake(uint32_t version, const int *fds, size_t count)
 {
-    uint32_t greeting[] = {version, 77};
+    uint32_t handshake[] = {version, 77};
     union {
         struct cmsghdr header;
         char bytes[CMSG_SPACE(FDS_MAX * sizeof(int))];
     } rights = {.header = {CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
-    struct msghdr message = {.msg_iov = &(struct iovec){greeting, sizeof greeting},
+    struct msghdr message = {.msg_iov = &(struct iovec){handshake, sizeof handshake},
                              .msg_iovlen = 1,
                              .msg_control = &rights,
                              .msg_controllen = rights.header.cmsg_len};
-    int fd = rmc_booth_socket();
+    int fd = rmc_shm_socket();
 
     memcpy(rights.bytes + CMSG_LEN(0), fds, count * sizeof(int));
-    cr_assert_eq(rmc_booth_connect(shm_of(&alice), fd, shm_of(&alice)->booth), 0);
-    cr_assert_eq(sendmsg(fd, &message, 0), sizeof greeting);
+    cr_assert_eq(rmc_listener_connect(shm_of(&alice), fd, shm_of(&alice)->listener_id), 0);
+    cr_assert_eq(sendmsg(fd, &message, 0), sizeof handshake);
     RMC_JOB_UNTIL(job, has_hung_up(fd));
-    bool answered = recv(fd, greeting, sizeof greeting, 0) > 0;
+    bool answered = recv(fd, handshake, sizeof handshake, 0) > 0;
     close(fd);
-    return answered ? greeting[0] : 0;
+    return answered ? handshake[0] : 0;
 }
 
 Test(neighbours, odd_descriptors_are_refused_and_closed)
 {
     int ends[2];
-    int sound = rmc_memfd_create("sound", sizeof(rmc_desk_t));
+    int sound = rmc_memfd_create("sound", sizeof(rmc_control_block_t));
     int unsealed = memfd_create("unsealed", 0);
-    cr_assert(ftruncate(unsealed, sizeof(rmc_desk_t)) == 0 && pipe(ends) == 0);
-    const int odd[] = {unsealed,      rmc_memfd_create("empty", 0), ends[1],
-                       eventfd(0, 0), rmc_booth_socket(),           open(".", O_RDONLY)};
+    cr_assert(ftruncate(unsealed, sizeof(rmc_control_block_t)) == 0 && pipe(ends) == 0);
+    const int odd[] = {unsealed,         rmc_memfd_create("empty", 0), ends[1], eventfd(0, 0),
+                       rmc_shm_socket(), open(".", O_RDONLY)};
     member_pass(job, &alice, &bob, "before");
     int before = count_fds();
 
-    for (size_t i = 0; i < RMC_COUNT(odd) * GREETING_FDS; i++) {
+    for (size_t i = 0; i < RMC_COUNT(odd) * HANDSHAKE_FDS; i++) {
         int fds[] = {sound, sound, sound};
-        fds[i % GREETING_FDS] = odd[i / GREETING_FDS];
-        greet_in_vain(RMC_WIRE_VERSION, fds, GREETING_FDS);
+        fds[i % HANDSHAKE_FDS] = odd[i / HANDSHAKE_FDS];
+        send_refused_handshake(RMC_WIRE_VERSION, fds, HANDSHAKE_FDS);
     }
     for (size_t count = 0; count <= FDS_MAX; count++)
-        greet_in_vain(RMC_WIRE_VERSION, odd, count);
+        send_refused_handshake(RMC_WIRE_VERSION, odd, count);
 
     cr_assert_leq(count_fds(), before);
     member_pass(job, &alice, &bob, "after");
@@ -102,7 +103,7 @@ Test(neighbours, odd_descriptors_are_refused_and_closed)
 Test(neighbours, another_version_is_counted_reported_and_told)
 {
     for (int i = 0; i < 3; i++)
-        cr_assert_eq(greet_in_vain(RMC_WIRE_VERSION + 1, &(int){0}, 0), RMC_WIRE_VERSION);
+        cr_assert_eq(send_refused_handshake(RMC_WIRE_VERSION + 1, &(int){0}, 0), RMC_WIRE_VERSION);
 
     member_pass(job, &alice, &bob, "after");
     cr_assert_eq(member_stats(&alice).packets_invalid, 3);
@@ -133,7 +134,7 @@ static void scribble(void *bytes, size_t size, uint64_t *seed)
 
 Test(neighbours, scribbles_on_doors_desks_and_cursors_harm_no_other_peer)
 {
-    size_t in_use = offsetof(rmc_desk_t, cursors[4]);
+    size_t in_use = offsetof(rmc_control_block_t, cursors[4]);
     uint64_t seed = 1;
     start_rogue();
 
@@ -143,9 +144,9 @@ Test(neighbours, scribbles_on_doors_desks_and_cursors_harm_no_other_peer)
         RMC_JOB_UNTIL(job, alice.received == round + 2 && bob.received == round + 2);
         for (uint32_t i = 1; i < shm_of(&rogue)->connection_count; i++) {
             rmc_connection_t *connection = shm_of(&rogue)->connections[i];
-            scribble(connection->their_door, sizeof(rmc_door_t), &seed);
-            scribble(connection->their_desk, in_use, &seed);
-            scribble(connection->desk, in_use, &seed);
+            scribble(connection->peer_wake_flag, sizeof(rmc_wake_flag_t), &seed);
+            scribble(connection->peer_control_block, in_use, &seed);
+            scribble(connection->control_block, in_use, &seed);
         }
         rmc_channel_drain(alice.news, 0);
     }
@@ -157,14 +158,14 @@ Test(neighbours, scribbles_on_doors_desks_and_cursors_harm_no_other_peer)
 Test(neighbours, a_sleeper_whose_door_was_wiped_still_wakes)
 {
     struct pollfd fd = {.fd = rmc_node_fd(bob.node), .events = POLLIN};
-    rmc_door_t *door = shm_of(&bob)->door;
+    rmc_wake_flag_t *wake_flag = shm_of(&bob)->wake_flag;
 
     member_pass(job, &alice, &bob, "first");
     RMC_JOB_UNTIL(job, poll(&fd, 1, 0) == 0);
-    door->asleep = 0;
+    wake_flag->asleep = 0;
     cr_assert_eq(rmc_send(alice.news, RMC_TAG_FIRST, "second", 6, 0), 0);
     rmc_progress(alice.node, 0);
-    door->knocked = 0;
+    wake_flag->raised = 0;
 
     while (bob.received < 2) {
         cr_assert_eq(poll(&fd, 1, RMC_JOB_PATIENCE_MS), 1);

@@ -25,23 +25,25 @@ static int refuse(int error)
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap sets these names
-int __real_openat(int folder, const char *path, int flags, ...);
-int __real_renameat2(int folder, const char *path, int new_folder, const char *new_path,
+int __real_openat(int directory, const char *path, int flags, ...);
+int __real_renameat2(int directory, const char *path, int new_directory, const char *new_path,
                      unsigned flags);
-int __wrap_openat(int folder, const char *path, int flags, mode_t mode);
-int __wrap_renameat2(int folder, const char *path, int new_folder, const char *new_path,
+int __wrap_openat(int directory, const char *path, int flags, mode_t mode);
+int __wrap_renameat2(int directory, const char *path, int new_directory, const char *new_path,
                      unsigned flags);
 
-int __wrap_openat(int folder, const char *path, int flags, mode_t mode)
+int __wrap_openat(int directory, const char *path, int flags, mode_t mode)
 {
-    return imitating && (flags & O_TMPFILE) == O_TMPFILE ? refuse(EOPNOTSUPP)
-                                                         : __real_openat(folder, path, flags, mode);
+    return imitating && (flags & O_TMPFILE) == O_TMPFILE
+               ? refuse(EOPNOTSUPP)
+               : __real_openat(directory, path, flags, mode);
 }
 
-int __wrap_renameat2(int folder, const char *path, int new_folder, const char *new_path,
+int __wrap_renameat2(int directory, const char *path, int new_directory, const char *new_path,
                      unsigned flags)
 {
-    return imitating && flags != 0 ? refuse(EINVAL)
-                                   : __real_renameat2(folder, path, new_folder, new_path, flags);
+    return imitating && flags != 0
+               ? refuse(EINVAL)
+               : __real_renameat2(directory, path, new_directory, new_path, flags);
 }
 // NOLINTEND(bugprone-reserved-identifier)

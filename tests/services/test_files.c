@@ -279,7 +279,7 @@ RMC_JOB_BASIC_TEST(files, names_and_links_cannot_escape_the_directory, 2)
     static const char *const targets[] = {"../..",           "/",       "x/../..",
                                           "./../../outside", "../x/..", ""};
 
-    shell("ln -s ../outside in/door");
+    shell("ln -s ../outside in/exit");
     start_forging(job);
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         offer(i % 2 == 0 ? RMC_STEP_ENTER : RMC_STEP_FILE, names[i], "");
@@ -290,14 +290,14 @@ RMC_JOB_BASIC_TEST(files, names_and_links_cannot_escape_the_directory, 2)
         step(RMC_STEP_LINK, "link", targets[i]);
         REFUSED(job, RMC_EINVAL);
     }
-    offer(RMC_STEP_ENTER, "door", "");
+    offer(RMC_STEP_ENTER, "exit", "");
     step(RMC_STEP_ENTER, "x", "");
     REFUSED(job, RMC_EEXIST);
     offer(RMC_STEP_ENTER, "d", "");
     step(RMC_STEP_LEAVE, "", "");
     step(RMC_STEP_LEAVE, "", "");
     REFUSED(job, RMC_EPROTO);
-    shell("test \"$(find in outside | sort | xargs)\" = 'in in/d in/door outside' &&"
+    shell("test \"$(find in outside | sort | xargs)\" = 'in in/d in/exit outside' &&"
           "test $(stat -c %a in/d) = 777");
 }
 

@@ -20,7 +20,7 @@ SYSCALLS_UNSEEN static void count_down(int number, void *arg)
         syscall(SYS_kill, syscall(SYS_getpid), SIGKILL);
 }
 
-/* A node connects to every booth in turn, which would make a thousand steps of one. */
+/* A node connects to every listener in turn, which would make a thousand steps of one. */
 static void doom(actor_t *actor, rmc_node_t *node)
 {
     (void)node;

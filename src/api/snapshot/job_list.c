@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LINK_PREFIX "/memfd:" RMC_DOOR_PREFIX
+#define LINK_PREFIX "/memfd:" RMC_WAKE_FLAG_PREFIX
 #define LINK_SUFFIX " (deleted)"
 
 typedef struct jobs {

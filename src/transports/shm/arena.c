@@ -69,7 +69,7 @@ int rmc_ring_map(int fd, uint64_t offset, bool writable, rmc_ring_t *ring)
     size_t size = ring->size;
     int rights = PROT_READ | (writable ? PROT_WRITE : 0);
 
-    /* The first call claims room for both copies, and the second lays the second copy over it. */
+    /* The first mmap reserves addresses for both copies, and the second maps the second copy. */
     uint8_t *bytes = mmap(NULL, 2 * size, rights, MAP_SHARED, fd, (off_t)offset);
     if (bytes == MAP_FAILED)
         return errno == ENOMEM ? RMC_ENOMEM : RMC_EPROTO;

@@ -1,5 +1,5 @@
 /* A node's rings, in a sparse memfd: peers need a single descriptor to map any of them, and nothing
- * is left behind when the last process that has it ends.
+ * is left behind when the last process that has the memfd ends.
  *
  * No part of a memfd is used twice, so a stale mapping never shows a new ring. Under `ulimit -f` a
  * memfd is soon used up, and the arena goes on in another of the same size: its next segment. A

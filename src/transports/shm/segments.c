@@ -59,9 +59,9 @@ static void adopt(rmc_connection_t *connection, int fd, size_t size)
     announcement_t announcement;
     rmc_segment_t *segment = NULL;
 
-    memcpy(&announcement, connection->shm->inbox, sizeof announcement);
-    if (size == sizeof announcement && rmc_memfd_size(fd) == connection->their_arena_size)
-        segment = rmc_segments_clear_slot(&connection->their_segments, announcement.slot);
+    memcpy(&announcement, connection->shm->receive_buffer, sizeof announcement);
+    if (size == sizeof announcement && rmc_memfd_size(fd) == connection->peer_arena_size)
+        segment = rmc_segments_clear_slot(&connection->peer_segments, announcement.slot);
     if (segment == NULL) {
         rmc_close(&fd);
         return;
@@ -75,7 +75,8 @@ ssize_t rmc_segments_receive_packet(rmc_connection_t *connection)
     for (unsigned i = 0; i < RMC_SEGMENTS_MAX; i++) {
         control_t control = {0};
         /* With this length the kernel passes one descriptor at most. */
-        struct msghdr message = {.msg_iov = &(struct iovec){connection->shm->inbox, RMC_SHM_MTU},
+        struct msghdr message = {.msg_iov =
+                                     &(struct iovec){connection->shm->receive_buffer, RMC_SHM_MTU},
                                  .msg_iovlen = 1,
                                  .msg_control = &control,
                                  .msg_controllen = CMSG_LEN(sizeof(int))};
@@ -98,13 +99,13 @@ ssize_t rmc_segments_receive_packet(rmc_connection_t *connection)
 
 int rmc_segments_map(const rmc_connection_t *connection, rmc_ring_t *ring)
 {
-    uint64_t segment_size = connection->their_arena_size;
+    uint64_t segment_size = connection->peer_arena_size;
     uint64_t number = ring->handle / segment_size;
     uint64_t offset = ring->handle % segment_size;
-    const rmc_segment_t *segment = rmc_segments_find(&connection->their_segments, number);
+    const rmc_segment_t *segment = rmc_segments_find(&connection->peer_segments, number);
 
     if (ring->size > segment_size - offset || (number > 0 && segment == NULL))
         return RMC_EPROTO;
-    return rmc_ring_map(number > 0 ? segment->read_fd : connection->their_arena_fd, offset, false,
+    return rmc_ring_map(number > 0 ? segment->read_fd : connection->peer_arena_fd, offset, false,
                         ring);
 }

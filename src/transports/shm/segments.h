@@ -1,4 +1,4 @@
-/* The segments of an arena after its first, which comes with the greeting. Each goes to a peer on
+/* The segments of an arena after its first, which comes with the handshake. Each goes to a peer on
  * the connection's socket, ahead of any packet that could name a ring in that segment. */
 #ifndef RMC_TRANSPORTS_SHM_SEGMENTS_H
 #define RMC_TRANSPORTS_SHM_SEGMENTS_H
@@ -10,7 +10,8 @@
 /* Sends the segments that the peer lacks. Returns false if the socket did not take them all. */
 bool rmc_segments_send(rmc_connection_t *connection);
 
-/* As recv into the transport's inbox, but keeps the segments that come before the next packet. */
+/* As recv into the transport's receive buffer, but keeps the segments that come before the next
+ * packet. */
 ssize_t rmc_segments_receive_packet(rmc_connection_t *connection);
 
 /* Maps the peer's ring with the `size` and `handle` in `ring`. */

@@ -6,7 +6,7 @@
 #include <sys/types.h>
 
 typedef struct rmc_shm_settings {
-    char *path;   /* the folder for the sockets; NULL: abstract names */
+    char *path;   /* the directory for the sockets; NULL: abstract names */
     uid_t *users; /* who may connect, besides this node's own user */
     size_t user_count;
 } rmc_shm_settings_t;

@@ -2,9 +2,10 @@
 
 #include "transports/os.h"
 #include "transports/shm/connection.h"
-#include "transports/shm/folder.h"
+#include "transports/shm/directory.h"
 #include "transports/shm/segments.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -36,15 +37,15 @@ static int start(rmc_transport_t *transport)
     int rc = rmc_connection_add_self(shm);
     if (rc != 0 || !transport->meets_neighbours)
         return rc;
-    return shm->folder_fd >= 0 ? rmc_folder_visit(shm) : rmc_booths_visit(shm);
+    return shm->directory_fd >= 0 ? rmc_directory_probe_all(shm) : rmc_listeners_probe_all(shm);
 }
 
 static void destroy(rmc_transport_t *transport)
 {
     rmc_shm_t *shm = shm_of(transport);
 
-    rmc_folder_leave(shm);
-    /* A forked child may keep the names, but nobody will mistake it for this node. */
+    rmc_directory_close(shm);
+    /* A forked child may keep the names bound. After shutdown, no peer takes it for this node. */
     shutdown(shm->listener.fd, SHUT_RDWR);
     shutdown(shm->rank_fd, SHUT_RDWR);
     rmc_close(&shm->rank_fd);
@@ -54,12 +55,12 @@ static void destroy(rmc_transport_t *transport)
             rmc_connection_destroy(shm->connections[i]);
     }
     rmc_poller_close(shm->poller, &shm->timer);
-    if (shm->door != NULL)
-        munmap(shm->door, sizeof *shm->door);
-    rmc_close(&shm->door_fd);
+    if (shm->wake_flag != NULL)
+        munmap(shm->wake_flag, sizeof *shm->wake_flag);
+    rmc_close(&shm->wake_flag_fd);
     rmc_close(&shm->arena_fd);
     rmc_close(&shm->spare_fd);
-    free(shm->inbox);
+    free(shm->receive_buffer);
     free(shm);
 }
 
@@ -68,12 +69,13 @@ static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel
     rmc_connection_t *connection = connection_at(transport, parcel->to);
     size_t taken = 0;
 
-    if (connection == NULL || connection->gone || connection->doomed)
+    if (connection == NULL || connection->state != RMC_CONNECTION_ACTIVE)
         return 0;
-    /* The engine greets a contact until it answers, which drives each step of set-up. */
-    if (connection->desk_fd >= 0 || !connection->greeted)
+    /* The engine repeats its hello until the peer answers, which drives each step of set-up. */
+    if (connection->control_block_fd >= 0 || connection->setup != RMC_SETUP_HANDSHAKE_SENT)
         rmc_connection_retry(connection);
-    if (!connection->greeted || !connection->open || !rmc_segments_send(connection))
+    if (connection->setup != RMC_SETUP_HANDSHAKE_SENT || !connection->handshake_received ||
+        !rmc_segments_send(connection))
         return 0;
     while (taken < parcel->size) {
         size_t size = rmc_min(parcel->segment, parcel->size - taken);
@@ -84,15 +86,16 @@ static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel
     return taken;
 }
 
-static void hold(rmc_transport_t *transport, const rmc_address_t *address)
+static void add_reference(rmc_transport_t *transport, const rmc_address_t *address)
 {
-    connection_at(transport, address)->holds++;
+    connection_at(transport, address)->references++;
 }
 
-static void let_go(rmc_transport_t *transport, const rmc_address_t *address)
+static void drop_reference(rmc_transport_t *transport, const rmc_address_t *address)
 {
     rmc_connection_t *connection = connection_at(transport, address);
-    connection->holds--;
+    assert(connection->references > 0);
+    connection->references--;
     rmc_connection_collect(connection);
 }
 
@@ -100,7 +103,8 @@ static rmc_cursor_t *cursor(rmc_transport_t *transport, const rmc_address_t *pee
                             uint32_t lease)
 {
     rmc_connection_t *connection = connection_at(transport, peer);
-    return &(side == RMC_SIDE_SENDER ? connection->desk : connection->their_desk)->cursors[lease];
+    return &(side == RMC_SIDE_SENDER ? connection->control_block : connection->peer_control_block)
+                ->cursors[lease];
 }
 
 static int map(rmc_transport_t *transport, const rmc_address_t *peer, rmc_ring_t *ring)
@@ -121,8 +125,9 @@ static bool ring(rmc_transport_t *transport, const rmc_address_t *peer, rmc_side
 
     /* The wake-up takes this node's own socket: a descriptor from the peer could be made to block,
      * or to raise SIGPIPE. If the socket is full, the peer is awake already. */
-    return connection->connected &&
-           rmc_desk_ring(connection->their_desk, connection->their_door, side, lease) &&
+    return connection->setup != RMC_SETUP_DISCONNECTED &&
+           rmc_doorbell_ring(connection->peer_control_block, connection->peer_wake_flag, side,
+                             lease) &&
            send(connection->send_fd, "", RMC_SHM_WAKE_SIZE, MSG_NOSIGNAL) > 0;
 }
 
@@ -130,27 +135,29 @@ static const rmc_transport_ops_t ops = {
     .start = start,
     .destroy = destroy,
     .send = send_parcel,
-    .connect = hold,
-    .disconnect = let_go,
+    .connect = add_reference,
+    .disconnect = drop_reference,
 };
 
 static const rmc_map_ops_t map_ops = {.cursor = cursor, .map = map, .unmap = unmap, .ring = ring};
 
-void rmc_shm_answer(rmc_shm_t *shm)
+void rmc_shm_poll_doorbells(rmc_shm_t *shm)
 {
-    if (atomic_load(&shm->door->knocked) == 0 || atomic_exchange(&shm->door->knocked, 0) == 0)
+    if (atomic_load(&shm->wake_flag->raised) == 0 ||
+        atomic_exchange(&shm->wake_flag->raised, 0) == 0)
         return;
     for (uint32_t i = 0; i < shm->connection_count; i++) {
         rmc_connection_t *connection = shm->connections[i];
-        if (connection != NULL && connection->desk != NULL)
-            rmc_desk_answer(connection->desk, shm->transport.port, &connection->address);
+        if (connection != NULL && connection->control_block != NULL)
+            rmc_doorbells_poll(connection->control_block, shm->transport.port,
+                               &connection->address);
     }
 }
 
 static void on_timer(rmc_watch_t *watch, uint32_t events)
 {
     (void)events;
-    rmc_connections_patrol(RMC_OWNER(watch, rmc_shm_t, timer));
+    rmc_connections_sweep(RMC_OWNER(watch, rmc_shm_t, timer));
 }
 
 static void on_listener(rmc_watch_t *watch, uint32_t events)
@@ -162,34 +169,36 @@ static void on_listener(rmc_watch_t *watch, uint32_t events)
     if (fd >= 0) {
         rmc_connection_add_incoming(shm, fd);
     } else if (errno == EMFILE || errno == ENFILE) {
-        /* Left in the queue, it would wake the node without end. The peer tries again later. */
+        /* A connection left in the accept queue would keep waking the node. The peer retries
+         * later. */
         rmc_port_on_failure(shm->transport.port, strerrordesc_np(errno));
         rmc_close(&shm->spare_fd);
         fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
         rmc_close(&fd);
-        shm->spare_fd = fcntl(shm->door_fd, F_DUPFD_CLOEXEC, 0);
+        shm->spare_fd = fcntl(shm->wake_flag_fd, F_DUPFD_CLOEXEC, 0);
     }
 }
 
 static int open_parts(rmc_shm_t *shm, const rmc_shm_opts_t *opts, rmc_error_t *error)
 {
-    char door_name[250]; /* the most that memfd_create takes */
-    snprintf(door_name, sizeof door_name, RMC_DOOR_PREFIX "%s", opts->observer ? "" : opts->job);
+    char wake_flag_name[250]; /* the most that memfd_create takes */
+    snprintf(wake_flag_name, sizeof wake_flag_name, RMC_WAKE_FLAG_PREFIX "%s",
+             opts->observer ? "" : opts->job);
 
     if ((shm->arena_fd = rmc_memfd_reopen(opts->arena->fd)) < 0)
         return rmc_fail_errno(error, "cannot reopen shared memory through /proc");
-    if ((shm->inbox = malloc(RMC_SHM_MTU)) == NULL ||
-        (shm->door_fd = rmc_memfd_create(door_name, sizeof *shm->door)) < 0 ||
-        (shm->door = rmc_memfd_map(shm->door_fd, sizeof *shm->door)) == NULL ||
-        (shm->spare_fd = fcntl(shm->door_fd, F_DUPFD_CLOEXEC, 0)) < 0 ||
+    if ((shm->receive_buffer = malloc(RMC_SHM_MTU)) == NULL ||
+        (shm->wake_flag_fd = rmc_memfd_create(wake_flag_name, sizeof *shm->wake_flag)) < 0 ||
+        (shm->wake_flag = rmc_memfd_map(shm->wake_flag_fd, sizeof *shm->wake_flag)) == NULL ||
+        (shm->spare_fd = fcntl(shm->wake_flag_fd, F_DUPFD_CLOEXEC, 0)) < 0 ||
         (shm->timer.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) < 0 ||
         rmc_poller_add(shm->poller, &shm->timer) != 0)
         return rmc_fail_errno(error, "cannot set up shared memory");
     if (!opts->meets_neighbours)
         return 0;
 
-    int rc = opts->settings->path != NULL ? rmc_folder_take_booth(shm, error)
-                                          : rmc_booths_take(shm, opts, error);
+    int rc = opts->settings->path != NULL ? rmc_directory_listen(shm, error)
+                                          : rmc_listener_open(shm, opts, error);
     if (rc == 0 && rmc_poller_add(shm->poller, &shm->listener) != 0)
         return rmc_fail_errno(error, "cannot watch a Unix socket");
     return rc;
@@ -219,10 +228,10 @@ int rmc_shm_create(const rmc_shm_opts_t *opts, rmc_shm_t **out, rmc_error_t *err
         .settings = opts->settings,
         .arena = opts->arena,
         .arena_fd = -1,
-        .door_fd = -1,
+        .wake_flag_fd = -1,
         .timer = {-1, on_timer},
         .listener = {-1, on_listener},
-        .folder_fd = -1,
+        .directory_fd = -1,
         .rank_fd = -1,
         .spare_fd = -1,
     };

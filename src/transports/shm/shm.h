@@ -1,20 +1,21 @@
-/* The transport for nodes on one host, this node included. They meet on Unix sockets,
+/* The transport for nodes on one host, this node included. The nodes connect over Unix sockets,
  * which carry control packets, and map each other's logs. */
 #ifndef RMC_TRANSPORTS_SHM_SHM_H
 #define RMC_TRANSPORTS_SHM_SHM_H
 
 #include "transports/poller.h"
 #include "transports/shm/arena.h"
-#include "transports/shm/bells.h"
+#include "transports/shm/doorbells.h"
 #include "transports/shm/settings.h"
 
 /* The most nodes of one job on one host. */
-#define RMC_SHM_BOOTHS 1024U
-#define RMC_SHM_CONNECTIONS (3 * RMC_SHM_BOOTHS)
-#define RMC_BOOTH_NONE UINT32_MAX
+#define RMC_SHM_NODES_MAX 1024U
+#define RMC_SHM_CONNECTIONS (3 * RMC_SHM_NODES_MAX)
+#define RMC_LISTENER_NONE UINT32_MAX
 
-/* The door's memfd is named with this and the job, for rmc_jobs_list. */
-#define RMC_DOOR_PREFIX "rmcast-door "
+/* The wake flag's memfd is named with this prefix and the job. rmc_jobs_list finds the nodes of
+ * every release by this name, so it must not change. */
+#define RMC_WAKE_FLAG_PREFIX "rmcast-door "
 
 typedef struct rmc_shm {
     rmc_transport_t transport;
@@ -26,21 +27,21 @@ typedef struct rmc_shm {
     /* What every peer is given. */
     const rmc_arena_t *arena;
     int arena_fd; /* of its first segment, read-only */
-    int door_fd;
-    rmc_door_t *door;
+    int wake_flag_fd;
+    rmc_wake_flag_t *wake_flag;
 
-    rmc_watch_t timer; /* for rmc_connections_patrol */
-    bool patrolling;
+    rmc_watch_t timer; /* for rmc_connections_sweep */
+    bool sweep_scheduled;
     rmc_watch_t listener;
-    int folder_fd;  /* -1 unless a path is configured */
-    uint32_t booth; /* the number in the listener's name */
-    int rank_fd;    /* holds the name that claims this node's rank */
-    int spare_fd;   /* given up to turn a peer away when no descriptor is left */
+    int directory_fd;     /* -1 unless a path is configured */
+    uint32_t listener_id; /* the number in the listener's name */
+    int rank_fd;          /* holds the name that claims this node's rank */
+    int spare_fd;         /* closed to accept and drop a peer when out of descriptors */
 
     /* A connection's index, plus one, is its address's port. */
     struct rmc_connection *connections[RMC_SHM_CONNECTIONS];
     uint32_t connection_count;
-    uint8_t *inbox;
+    uint8_t *receive_buffer;
 } rmc_shm_t;
 
 typedef struct rmc_shm_opts {
@@ -55,7 +56,7 @@ typedef struct rmc_shm_opts {
 
 int rmc_shm_create(const rmc_shm_opts_t *opts, rmc_shm_t **out, rmc_error_t *error);
 
-/* Reports the bells that have been rung. Makes no system call. */
-void rmc_shm_answer(rmc_shm_t *shm);
+/* Reports the doorbells that have been rung. Makes no system call. */
+void rmc_shm_poll_doorbells(rmc_shm_t *shm);
 
 #endif

@@ -1,20 +1,20 @@
-/* A socket in the poller costs each packet a wake-up, and each read a second system call. So one
- * that keeps a polling program busy is taken out, and read directly. */
+/* A socket in the poller costs a wake-up for each packet, and a second system call for each read.
+ * So a socket that keeps a polling program busy is taken out of the poller, and read directly. */
+#include "transports/udp/timing.h"
 #include "transports/udp/udp.h"
 
-/* Busy is this many reads, none of them later than QUIET_NS after the last. */
+/* A socket is busy after this many reads, each within RMC_UDP_QUIET_NS of the one before. */
 #define BUSY_READS 16U
-#define QUIET_NS (10 * RMC_MS)
 
-void rmc_udp_note_read(rmc_udp_socket_t *socket, uint64_t now_ns)
+void rmc_udp_record_read(rmc_udp_socket_t *socket, uint64_t now_ns)
 {
-    socket->streak = now_ns - socket->read_ns < QUIET_NS ? socket->streak + 1 : 1;
+    socket->busy_reads = now_ns - socket->read_ns < RMC_UDP_QUIET_NS ? socket->busy_reads + 1 : 1;
     socket->read_ns = now_ns;
 }
 
 bool rmc_udp_watch(rmc_udp_socket_t *socket)
 {
-    socket->streak = 0;
+    socket->busy_reads = 0;
     if (socket->unwatched && rmc_poller_add(socket->udp->poller, &socket->watch) == 0) {
         socket->unwatched = false;
         socket->udp->unwatched--;
@@ -42,14 +42,14 @@ bool rmc_udp_poll(rmc_udp_t *udp, uint64_t now_ns)
 
     for (size_t i = 0; i < RMC_SOCKET_COUNT; i++) {
         rmc_udp_socket_t *socket = &udp->sockets[i];
-        if (!socket->unwatched && socket->streak >= BUSY_READS && !socket->full) {
+        if (!socket->unwatched && socket->busy_reads >= BUSY_READS && !socket->full) {
             rmc_poller_remove(udp->poller, &socket->watch);
             socket->unwatched = true;
             udp->unwatched++;
         }
         if (socket->unwatched && rmc_udp_read(socket))
             found = true;
-        else if (socket->unwatched && now_ns > socket->read_ns + QUIET_NS)
+        else if (socket->unwatched && now_ns > socket->read_ns + RMC_UDP_QUIET_NS)
             rmc_udp_watch(socket);
     }
     return found;

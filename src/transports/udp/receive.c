@@ -1,4 +1,5 @@
 #include "transports/os.h"
+#include "transports/udp/timing.h"
 #include "transports/udp/udp.h"
 
 #include <errno.h>
@@ -6,12 +7,13 @@
 #include <netinet/udp.h>
 #include <stdlib.h>
 
-/* A buffer holds the largest GRO batch. The odd size spreads their first lines over the cache. */
+/* A buffer holds the largest GRO batch. The odd size spreads the buffers' first lines over the
+ * cache. */
 #define BUFFER_SIZE (65536 + 1536)
 #define BUFFERS 32U
 #define BUFFERS_WHEN_BATCHED 2U
 
-/* After this much the program gets to consume it, while it is still in the cache. */
+/* After this much is read, the program gets to consume the data while it is still in the cache. */
 #define TURN_BYTES (100 * RMC_KIB)
 #define TURN_READS 4
 
@@ -20,130 +22,130 @@ typedef union control {
     char bytes[CMSG_SPACE(sizeof(struct timespec)) + CMSG_SPACE(sizeof(int))];
 } control_t;
 
-typedef struct rmc_inbox {
+typedef struct rmc_udp_buffers {
     struct mmsghdr messages[BUFFERS];
     struct iovec iov[BUFFERS];
     rmc_sockaddr_t from[BUFFERS];
     control_t control[BUFFERS];
     unsigned count;
-    bool drained;        /* the socket had no more */
-    uint64_t now_ns;     /* when it was read, */
+    bool drained;        /* the socket had no more packets */
+    uint64_t now_ns;     /* the time of the read, */
     uint64_t wall_ns;    /* also on the clock that the kernel stamps packets with */
     uint64_t arrived_ns; /* of the last packet delivered */
-    _Alignas(64) uint8_t buffers[BUFFERS][BUFFER_SIZE];
-} rmc_inbox_t;
+    _Alignas(64) uint8_t data[BUFFERS][BUFFER_SIZE];
+} rmc_udp_buffers_t;
 
-static void prepare(rmc_inbox_t *inbox, unsigned i)
+static void prepare(rmc_udp_buffers_t *buffers, unsigned i)
 {
-    inbox->iov[i] = (struct iovec){inbox->buffers[i], BUFFER_SIZE};
-    inbox->messages[i].msg_hdr = (struct msghdr){
-        .msg_name = &inbox->from[i],
-        .msg_namelen = sizeof inbox->from[i],
-        .msg_iov = &inbox->iov[i],
+    buffers->iov[i] = (struct iovec){buffers->data[i], BUFFER_SIZE};
+    buffers->messages[i].msg_hdr = (struct msghdr){
+        .msg_name = &buffers->from[i],
+        .msg_namelen = sizeof buffers->from[i],
+        .msg_iov = &buffers->iov[i],
         .msg_iovlen = 1,
-        .msg_control = &inbox->control[i],
-        .msg_controllen = sizeof inbox->control[i],
+        .msg_control = &buffers->control[i],
+        .msg_controllen = sizeof buffers->control[i],
     };
 }
 
-rmc_inbox_t *rmc_inbox_create(void)
+rmc_udp_buffers_t *rmc_udp_buffers_create(void)
 {
-    rmc_inbox_t *inbox = aligned_alloc(_Alignof(rmc_inbox_t), sizeof *inbox);
-    for (unsigned i = 0; inbox != NULL && i < BUFFERS; i++)
-        prepare(inbox, i);
-    return inbox;
+    rmc_udp_buffers_t *buffers = aligned_alloc(_Alignof(rmc_udp_buffers_t), sizeof *buffers);
+    for (unsigned i = 0; buffers != NULL && i < BUFFERS; i++)
+        prepare(buffers, i);
+    return buffers;
 }
 
-static void fill(rmc_inbox_t *inbox, rmc_udp_socket_t *socket)
+static void fill(rmc_udp_buffers_t *buffers, rmc_udp_socket_t *socket)
 {
     unsigned most = socket->batched ? BUFFERS_WHEN_BATCHED : BUFFERS;
-    int count = recvmmsg(socket->watch.fd, inbox->messages, most, 0, NULL);
+    int count = recvmmsg(socket->watch.fd, buffers->messages, most, 0, NULL);
 
-    inbox->count = count > 0 ? (unsigned)count : 0;
-    inbox->drained = inbox->count < most;
+    buffers->count = count > 0 ? (unsigned)count : 0;
+    buffers->drained = buffers->count < most;
     /* Only the poller tells of errors in the queue. */
     if (count < 0 && errno != EAGAIN)
         rmc_udp_watch(socket);
     if (count <= 0)
         return;
-    socket->batched = inbox->messages[count - 1].msg_len > 16384;
-    inbox->wall_ns = rmc_clock_ns(CLOCK_REALTIME);
-    inbox->now_ns = rmc_clock_ns(CLOCK_MONOTONIC);
-    rmc_udp_note_read(socket, inbox->now_ns);
-    rmc_port_set_time(socket->udp->transport.port, inbox->now_ns);
+    socket->batched = buffers->messages[count - 1].msg_len > 16384;
+    buffers->wall_ns = rmc_clock_ns(CLOCK_REALTIME);
+    buffers->now_ns = rmc_clock_ns(CLOCK_MONOTONIC);
+    rmc_udp_record_read(socket, buffers->now_ns);
+    rmc_port_set_time(socket->udp->transport.port, buffers->now_ns);
 }
 
 /* The wall clock only tells how long a packet waited in the socket, so that a busy program is not
  * taken for a congested path. If that clock is stepped, one sample is off. */
-static uint64_t arrival_time(const rmc_inbox_t *inbox, const struct timespec *stamp)
+static uint64_t arrival_time(const rmc_udp_buffers_t *buffers, const struct timespec *stamp)
 {
-    uint64_t waited_ns = rmc_excess(inbox->wall_ns, rmc_timespec_ns(stamp));
-    return inbox->now_ns - (waited_ns < RMC_SECOND ? waited_ns : 0);
+    uint64_t waited_ns = rmc_excess(buffers->wall_ns, rmc_timespec_ns(stamp));
+    return buffers->now_ns - (waited_ns < RMC_UDP_QUEUED_MAX_NS ? waited_ns : 0);
 }
 
-static void deliver_one(rmc_inbox_t *inbox, const rmc_udp_socket_t *socket, unsigned i)
+static void deliver_one(rmc_udp_buffers_t *buffers, const rmc_udp_socket_t *socket, unsigned i)
 {
     rmc_udp_t *udp = socket->udp;
-    struct msghdr *message = &inbox->messages[i].msg_hdr;
-    size_t size = inbox->messages[i].msg_len;
+    struct msghdr *message = &buffers->messages[i].msg_hdr;
+    size_t size = buffers->messages[i].msg_len;
     size_t segment = size;
     rmc_envelope_t envelope = {
-        .from = rmc_address_from_socket(&inbox->from[i].any),
-        .arrived_ns = inbox->now_ns,
+        .from = rmc_address_from_socket(&buffers->from[i].any),
+        .arrived_ns = buffers->now_ns,
         .to_group = socket == &udp->sockets[RMC_SOCKET_SHARED],
     };
 
     for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c != NULL; c = CMSG_NXTHDR(message, c)) {
         if (c->cmsg_level == SOL_SOCKET && c->cmsg_type == SCM_TIMESTAMPNS) {
             struct timespec stamp;
-            envelope.arrived_ns = arrival_time(inbox, memcpy(&stamp, CMSG_DATA(c), sizeof stamp));
+            envelope.arrived_ns = arrival_time(buffers, memcpy(&stamp, CMSG_DATA(c), sizeof stamp));
         } else if (c->cmsg_level == SOL_UDP && c->cmsg_type == UDP_GRO) {
             int gro_size;
             memcpy(&gro_size, CMSG_DATA(c), sizeof gro_size);
             segment = (size_t)gro_size;
         }
     }
-    rmc_port_on_parcel(udp->transport.port, &envelope, inbox->buffers[i], size, segment);
-    inbox->arrived_ns = envelope.arrived_ns;
+    rmc_port_on_parcel(udp->transport.port, &envelope, buffers->data[i], size, segment);
+    buffers->arrived_ns = envelope.arrived_ns;
 }
 
-static size_t deliver(rmc_inbox_t *inbox, const rmc_udp_socket_t *socket)
+static size_t deliver(rmc_udp_buffers_t *buffers, const rmc_udp_socket_t *socket)
 {
     size_t bytes = 0;
 
-    for (unsigned i = 0; i < inbox->count; i++) {
-        bytes += inbox->messages[i].msg_len;
-        deliver_one(inbox, socket, i);
-        prepare(inbox, i);
+    for (unsigned i = 0; i < buffers->count; i++) {
+        bytes += buffers->messages[i].msg_len;
+        deliver_one(buffers, socket, i);
+        prepare(buffers, i);
     }
     return bytes;
 }
 
 /* Probes and repairs come by unicast, and must not overtake the multicast that was sent before
- * them: all that is still queued would be taken for lost. */
+ * them. Otherwise the receiver would report the multicast that is still queued as lost. */
 static void catch_up_with_multicast(rmc_udp_t *udp, uint64_t until_ns)
 {
     rmc_udp_socket_t *shared = &udp->sockets[RMC_SOCKET_SHARED];
-    rmc_inbox_t *inbox = udp->inboxes[1];
+    rmc_udp_buffers_t *buffers = udp->buffers[1];
 
     do {
-        fill(inbox, shared);
-        deliver(inbox, shared);
-    } while (!inbox->drained && inbox->arrived_ns < until_ns);
+        fill(buffers, shared);
+        deliver(buffers, shared);
+    } while (!buffers->drained && buffers->arrived_ns < until_ns);
 }
 
 bool rmc_udp_read(rmc_udp_socket_t *socket)
 {
     rmc_udp_t *udp = socket->udp;
-    rmc_inbox_t *inbox = udp->inboxes[0];
+    rmc_udp_buffers_t *buffers = udp->buffers[0];
     size_t bytes = 0;
 
     for (int reads = 0; reads < TURN_READS && bytes < TURN_BYTES; reads++) {
-        fill(inbox, socket);
-        if (socket == &udp->sockets[RMC_LANE_DATA] && udp->groups > 0 && inbox->count > 0)
-            catch_up_with_multicast(udp, inbox->now_ns);
-        bytes += deliver(inbox, socket);
-        if (inbox->drained)
+        fill(buffers, socket);
+        if (socket == &udp->sockets[RMC_LANE_DATA] && udp->groups > 0 && buffers->count > 0)
+            catch_up_with_multicast(udp, buffers->now_ns);
+        bytes += deliver(buffers, socket);
+        if (buffers->drained)
             break;
     }
     return bytes > 0;

@@ -67,14 +67,14 @@ static ssize_t send_some(rmc_udp_t *udp, outgoing_t *outgoing)
     ssize_t sent = send_segmented(outgoing);
     if (sent >= 0 || (errno != EIO && errno != EINVAL && errno != EMSGSIZE))
         return sent;
-    /* These also mean a packet that is too large, or are left over from one. GSO is to blame only
-     * if it fails again where the same packets go one by one. */
+    /* These errors also come from a packet that is too large, or from an earlier such packet. GSO
+     * is turned off only if it fails again while the same packets can be sent one by one. */
     if ((sent = send_segmented(outgoing)) < 0 && (sent = send_plain(outgoing)) >= 0)
         udp->gso = false;
     return sent;
 }
 
-/* Whether the error is about one destination, whose silence will be noticed by itself. */
+/* Whether the error is about one destination, which failure detection will deal with. */
 static bool is_remote(int error)
 {
     return error == ECONNREFUSED || error == EHOSTUNREACH || error == EHOSTDOWN;
@@ -84,13 +84,14 @@ size_t rmc_udp_send(rmc_udp_t *udp, const rmc_parcel_t *parcel)
 {
     rmc_port_t *port = udp->transport.port;
     rmc_udp_socket_t *socket = &udp->sockets[parcel->lane];
-    rmc_address_t to = parcel->to != NULL ? *parcel->to : rmc_site_group(&udp->site, parcel->group);
+    rmc_address_t to =
+        parcel->to != NULL ? *parcel->to : rmc_binding_group(&udp->binding, parcel->group);
     uint16_t number = parcel->to == NULL              ? udp->shared_port
                       : parcel->lane == RMC_LANE_DATA ? to.data_port
                                                       : to.port;
     outgoing_t outgoing = {
         .fd = socket->watch.fd,
-        .to = rmc_address_to_socket(&to, number, udp->site.index),
+        .to = rmc_address_to_socket(&to, number, udp->binding.index),
         .bytes = parcel->bytes,
         .size = parcel->size,
         .segment = parcel->segment,

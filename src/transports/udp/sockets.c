@@ -21,26 +21,26 @@ static int set_option(int fd, int level, int name, int value)
 
 static int set_ip_option(const rmc_udp_t *udp, int fd, int v4, int v6, int value)
 {
-    return udp->site.family == AF_INET ? set_option(fd, IPPROTO_IP, v4, value)
-                                       : set_option(fd, IPPROTO_IPV6, v6, value);
+    return udp->binding.family == AF_INET ? set_option(fd, IPPROTO_IP, v4, value)
+                                          : set_option(fd, IPPROTO_IPV6, v6, value);
 }
 
 static int new_socket(const rmc_udp_t *udp)
 {
-    return socket(udp->site.family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return socket(udp->binding.family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
 static uint32_t header_size(const rmc_udp_t *udp)
 {
-    return (udp->site.family == AF_INET ? 20U : 40U) + 8U;
+    return (udp->binding.family == AF_INET ? 20U : 40U) + 8U;
 }
 
 static int set_multicast_interface(const rmc_udp_t *udp, int fd)
 {
-    struct ip_mreqn request = {.imr_ifindex = (int)udp->site.index};
-    return udp->site.family == AF_INET
+    struct ip_mreqn request = {.imr_ifindex = (int)udp->binding.index};
+    return udp->binding.family == AF_INET
                ? setsockopt(fd, IPPROTO_IP, IP_MULTICAST_IF, &request, sizeof request)
-               : set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF, (int)udp->site.index);
+               : set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF, (int)udp->binding.index);
 }
 
 static int configure(const rmc_udp_t *udp, int fd, const rmc_udp_settings_t *settings)
@@ -56,25 +56,25 @@ static int configure(const rmc_udp_t *udp, int fd, const rmc_udp_settings_t *set
            set_ip_option(udp, fd, IP_MTU_DISCOVER, IPV6_MTU_DISCOVER, IP_PMTUDISC_DO) ||
            set_ip_option(udp, fd, IP_MULTICAST_ALL, IPV6_MULTICAST_ALL, 0) ||
            set_ip_option(udp, fd, IP_MULTICAST_TTL, IPV6_MULTICAST_HOPS, (int)settings->ttl) ||
-           set_ip_option(udp, fd, IP_MULTICAST_LOOP, IPV6_MULTICAST_LOOP, !udp->alone) ||
+           set_ip_option(udp, fd, IP_MULTICAST_LOOP, IPV6_MULTICAST_LOOP, !udp->with_shm) ||
            set_multicast_interface(udp, fd);
 }
 
 static int bind_to(const rmc_udp_t *udp, int fd, uint32_t port)
 {
     rmc_sockaddr_t address =
-        rmc_address_to_socket(&udp->site.address, (uint16_t)port, udp->site.index);
+        rmc_address_to_socket(&udp->binding.address, (uint16_t)port, udp->binding.index);
     return bind(fd, &address.any, rmc_sockaddr_size(&address));
 }
 
 static int bind_shared(const rmc_udp_t *udp, rmc_error_t *error)
 {
     int fd = udp->sockets[RMC_SOCKET_SHARED].watch.fd;
-    rmc_sockaddr_t any = {
-        .v6 = {.sin6_family = (sa_family_t)udp->site.family, .sin6_port = htons(udp->shared_port)}};
+    rmc_sockaddr_t any = {.v6 = {.sin6_family = (sa_family_t)udp->binding.family,
+                                 .sin6_port = htons(udp->shared_port)}};
 
     if (set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) == 0 &&
-        (udp->site.family == AF_INET || set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1) == 0) &&
+        (udp->binding.family == AF_INET || set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1) == 0) &&
         bind(fd, &any.any, rmc_sockaddr_size(&any)) == 0)
         return 0;
     if (errno == EADDRINUSE)
@@ -98,14 +98,14 @@ static int bind_own(const rmc_udp_t *udp, rmc_lane_t lane, uint32_t first, uint1
             break;
     }
     return rmc_fail_errno(error, "cannot bind a UDP port from %u to %u on %s", first, last,
-                          udp->site.interface);
+                          udp->binding.interface);
 }
 
 static int bind_all(rmc_udp_t *udp, rmc_error_t *error)
 {
     rmc_address_t *own = &udp->transport.address;
 
-    *own = udp->site.address;
+    *own = udp->binding.address;
     int rc = bind_shared(udp, error);
     if (rc == 0)
         rc = bind_own(udp, RMC_LANE_CONTROL, udp->shared_port + 1U, &own->port, error);
@@ -114,7 +114,7 @@ static int bind_all(rmc_udp_t *udp, rmc_error_t *error)
     /* A route may depend on the source, so the socket that asks for routes has the address too. */
     if (rc == 0 && (bind_to(udp, udp->sockets[RMC_LANE_SEARCH].watch.fd, 0) != 0 ||
                     bind_to(udp, udp->route_fd, 0) != 0))
-        rc = rmc_fail_errno(error, "cannot bind a UDP port on %s", udp->site.interface);
+        rc = rmc_fail_errno(error, "cannot bind a UDP port on %s", udp->binding.interface);
     return rc;
 }
 
@@ -136,10 +136,10 @@ static int measure(rmc_udp_t *udp, const rmc_udp_settings_t *settings, rmc_error
     int granted = 0;
     socklen_t size = sizeof granted;
 
-    memcpy(request.ifr_name, udp->site.interface, sizeof request.ifr_name);
+    memcpy(request.ifr_name, udp->binding.interface, sizeof request.ifr_name);
     if (ioctl(fd, SIOCGIFMTU, &request) != 0 ||
         getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &granted, &size) != 0)
-        return rmc_fail_errno(error, "cannot read the MTU of %s", udp->site.interface);
+        return rmc_fail_errno(error, "cannot read the MTU of %s", udp->binding.interface);
 
     uint64_t mtu = rmc_min((uint64_t)request.ifr_mtu, settings->mtu != 0 ? settings->mtu : MTU_MAX);
     transport->mtu = (uint32_t)rmc_clamp(rmc_excess(mtu, header_size(udp)),
@@ -158,7 +158,8 @@ int rmc_udp_open_sockets(rmc_udp_t *udp, const rmc_udp_settings_t *settings, rmc
         rmc_watch_t *watch = &udp->sockets[i].watch;
         if ((watch->fd = new_socket(udp)) < 0 || configure(udp, watch->fd, settings) != 0 ||
             rmc_poller_add(udp->poller, watch) != 0)
-            return rmc_fail_errno(error, "cannot set up a UDP socket on %s", udp->site.interface);
+            return rmc_fail_errno(error, "cannot set up a UDP socket on %s",
+                                  udp->binding.interface);
     }
 
     int rc = bind_all(udp, error);
@@ -171,20 +172,20 @@ int rmc_udp_open_sockets(rmc_udp_t *udp, const rmc_udp_settings_t *settings, rmc
 
 bool rmc_udp_set_member(rmc_udp_t *udp, unsigned group, bool member)
 {
-    rmc_address_t address = rmc_site_group(&udp->site, group);
-    rmc_sockaddr_t socket = rmc_address_to_socket(&address, 0, udp->site.index);
-    struct group_req request = {.gr_interface = udp->site.index};
+    rmc_address_t address = rmc_binding_group(&udp->binding, group);
+    rmc_sockaddr_t socket = rmc_address_to_socket(&address, 0, udp->binding.index);
+    struct group_req request = {.gr_interface = udp->binding.index};
 
     memcpy(&request.gr_group, &socket, rmc_sockaddr_size(&socket));
     return setsockopt(udp->sockets[RMC_SOCKET_SHARED].watch.fd,
-                      udp->site.family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
+                      udp->binding.family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
                       member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof request) == 0;
 }
 
 uint32_t rmc_udp_path_mtu(const rmc_udp_t *udp, const rmc_address_t *address)
 {
-    rmc_sockaddr_t socket = rmc_address_to_socket(address, address->port, udp->site.index);
-    bool v4 = udp->site.family == AF_INET;
+    rmc_sockaddr_t socket = rmc_address_to_socket(address, address->port, udp->binding.index);
+    bool v4 = udp->binding.family == AF_INET;
     int mtu;
     socklen_t size = sizeof mtu;
 

@@ -1,15 +1,10 @@
 #include "transports/udp/udp.h"
 
 #include "transports/os.h"
+#include "transports/udp/timing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-
-/* How long a new node waits for a host that neither answers nor refuses. */
-#define HOST_PATIENCE_NS (500 * RMC_MS)
-/* Nothing says when all have answered a multicast, or all on this host's shared port. */
-#define GROUP_PATIENCE_NS (200 * RMC_MS)
-#define NEIGHBOUR_PATIENCE_NS (30 * RMC_MS)
 
 static rmc_udp_t *udp_of(rmc_transport_t *transport)
 {
@@ -19,20 +14,21 @@ static rmc_udp_t *udp_of(rmc_transport_t *transport)
 static int start(rmc_transport_t *transport)
 {
     const rmc_udp_t *udp = udp_of(transport);
-    rmc_address_t own = udp->site.address;
+    rmc_address_t own = udp->binding.address;
 
-    transport->hosts = udp->site.hosts;
-    transport->host_count = udp->site.host_count;
+    transport->hosts = udp->binding.hosts;
+    transport->host_count = udp->binding.host_count;
     transport->shared_port = own.port = udp->shared_port;
-    int rc = rmc_port_search_hosts(transport->port, HOST_PATIENCE_NS);
-    if (rc == 0 && !udp->alone && udp->site.host_count > 0)
-        rc = rmc_port_add_contact(transport->port, RMC_CONTACT_HOST, &own, NEIGHBOUR_PATIENCE_NS);
+    int rc = rmc_port_search_hosts(transport->port, RMC_UDP_HOST_TIMEOUT_NS);
+    if (rc == 0 && !udp->with_shm && udp->binding.host_count > 0)
+        rc =
+            rmc_port_add_contact(transport->port, RMC_CONTACT_HOST, &own, RMC_UDP_LOCAL_TIMEOUT_NS);
     if (rc != 0 || !transport->multicast)
         return rc;
     return rmc_port_add_contact(transport->port, RMC_CONTACT_GROUP, NULL,
-                                udp->site.host_count == 0 ? GROUP_PATIENCE_NS
-                                : udp->alone              ? 0
-                                                          : NEIGHBOUR_PATIENCE_NS);
+                                udp->binding.host_count == 0 ? RMC_UDP_GROUP_TIMEOUT_NS
+                                : udp->with_shm              ? 0
+                                                             : RMC_UDP_LOCAL_TIMEOUT_NS);
 }
 
 static void destroy(rmc_transport_t *transport)
@@ -42,9 +38,9 @@ static void destroy(rmc_transport_t *transport)
     for (size_t i = 0; i < RMC_SOCKET_COUNT; i++)
         rmc_poller_close(udp->poller, &udp->sockets[i].watch);
     rmc_close(&udp->route_fd);
-    rmc_site_fini(&udp->site);
-    free(udp->inboxes[0]);
-    free(udp->inboxes[1]);
+    rmc_binding_fini(&udp->binding);
+    free(udp->buffers[0]);
+    free(udp->buffers[1]);
     free(udp);
 }
 
@@ -85,21 +81,21 @@ int rmc_udp_create(const rmc_udp_opts_t *opts, rmc_udp_t **out, rmc_error_t *err
         return rmc_fail(error, RMC_ENOMEM, "out of memory");
 
     *udp = (rmc_udp_t){
-        .transport = {.ops = &ops, .name = "udp", .device = udp->site.interface},
+        .transport = {.ops = &ops, .name = "udp", .device = udp->binding.interface},
         .poller = opts->poller,
-        .shared_port = (uint16_t)opts->site.settings->port,
-        .alone = opts->with_shm,
+        .shared_port = (uint16_t)opts->binding.settings->port,
+        .with_shm = opts->with_shm,
         .route_fd = -1,
-        .inboxes = {rmc_inbox_create(), rmc_inbox_create()},
+        .buffers = {rmc_udp_buffers_create(), rmc_udp_buffers_create()},
     };
     for (size_t i = 0; i < RMC_SOCKET_COUNT; i++)
         udp->sockets[i] = (rmc_udp_socket_t){.watch = {-1, rmc_udp_on_ready}, .udp = udp};
 
-    int rc = udp->inboxes[0] != NULL && udp->inboxes[1] != NULL
-                 ? rmc_site_survey(&udp->site, &opts->site, error)
+    int rc = udp->buffers[0] != NULL && udp->buffers[1] != NULL
+                 ? rmc_binding_init(&udp->binding, &opts->binding, error)
                  : rmc_fail(error, RMC_ENOMEM, "out of memory");
     if (rc == 0)
-        rc = rmc_udp_open_sockets(udp, opts->site.settings, error);
+        rc = rmc_udp_open_sockets(udp, opts->binding.settings, error);
     if (rc != 0) {
         destroy(&udp->transport);
         return rc;

@@ -4,10 +4,11 @@
 
 #include "engine/transport.h"
 #include "transports/poller.h"
-#include "transports/udp/site.h"
+#include "transports/udp/binding.h"
 
 /* Each lane has a socket, so that none can fill another's buffers. The shared one is on the port
- * that all of a host's nodes have: multicast arrives there, and hellos from strangers. */
+ * that all of a host's nodes have: multicast arrives there, and hellos from nodes that are not
+ * peers yet. */
 enum { RMC_SOCKET_SHARED = RMC_LANE_SEARCH + 1, RMC_SOCKET_COUNT };
 
 typedef struct rmc_udp rmc_udp_t;
@@ -15,29 +16,29 @@ typedef struct rmc_udp rmc_udp_t;
 typedef struct rmc_udp_socket {
     rmc_watch_t watch;
     rmc_udp_t *udp;
-    bool batched;   /* its last read found GRO batches, so a few buffers hold a lot */
-    bool full;      /* it waits for room to send */
+    bool batched;   /* the last read found GRO batches, so few buffers are needed */
+    bool full;      /* waiting to become writable */
     bool unwatched; /* see polling.c */
-    uint64_t streak;
+    uint64_t busy_reads;
     uint64_t read_ns;
 } rmc_udp_socket_t;
 
 struct rmc_udp {
     rmc_transport_t transport;
     rmc_poller_t *poller;
-    rmc_site_t site;
+    rmc_binding_t binding;
     uint16_t shared_port;
-    bool alone; /* other nodes of this host are met through shared memory, not here */
+    bool with_shm; /* other nodes of this host are reached by shared memory alone */
     bool gso;
-    uint32_t groups; /* how many it is in besides the job's */
+    uint32_t groups; /* multicast groups joined, besides the job's */
     rmc_udp_socket_t sockets[RMC_SOCKET_COUNT];
-    unsigned unwatched; /* how many of them are */
+    unsigned unwatched; /* how many sockets are out of the poller */
     int route_fd;       /* sends nothing; it is connected only to ask about routes */
-    struct rmc_inbox *inboxes[2];
+    struct rmc_udp_buffers *buffers[2];
 };
 
 typedef struct rmc_udp_opts {
-    rmc_site_opts_t site;
+    rmc_binding_opts_t binding;
     rmc_poller_t *poller;
     bool with_shm;
 } rmc_udp_opts_t;
@@ -53,20 +54,20 @@ uint32_t rmc_udp_path_mtu(const rmc_udp_t *udp, const rmc_address_t *address);
 size_t rmc_udp_send(rmc_udp_t *udp, const rmc_parcel_t *parcel);
 
 /* receive.c */
-struct rmc_inbox *rmc_inbox_create(void);
+struct rmc_udp_buffers *rmc_udp_buffers_create(void);
 void rmc_udp_on_ready(rmc_watch_t *watch, uint32_t events);
-/* Returns whether there was anything. */
+/* Returns whether any packet was read. */
 bool rmc_udp_read(rmc_udp_socket_t *socket);
 
 /* polling.c */
 
-/* For a program that polls: reads the sockets that it keeps busy, which the poller then does not
- * watch. Returns whether there was anything. */
+/* For a program that polls: reads the busy sockets, which are kept out of the poller. Returns
+ * whether any packet was read. */
 bool rmc_udp_poll(rmc_udp_t *udp, uint64_t now_ns);
 /* Both put sockets back in the poller, and return whether they could. */
 bool rmc_udp_watch(rmc_udp_socket_t *socket);
 bool rmc_udp_watch_all(rmc_udp_t *udp);
 void rmc_udp_want_writable(rmc_udp_socket_t *socket, bool wanted);
-void rmc_udp_note_read(rmc_udp_socket_t *socket, uint64_t now_ns);
+void rmc_udp_record_read(rmc_udp_socket_t *socket, uint64_t now_ns);
 
 #endif

@@ -1,16 +1,16 @@
-#include "transports/shm/greeting.h"
+#include "transports/shm/handshake.h"
 
 #include "transports/os.h"
 
 #include <errno.h>
 #include <sys/socket.h>
 
-enum { ARENA, DOOR, DESK, FD_COUNT };
+enum { ARENA, WAKE_FLAG, CONTROL_BLOCK, FD_COUNT };
 
-typedef struct greeting {
+typedef struct handshake {
     uint32_t version;
-    uint32_t booth; /* RMC_BOOTH_NONE, and no descriptors: a refusal */
-} greeting_t;
+    uint32_t listener_id; /* RMC_LISTENER_NONE, and no descriptors: a refusal */
+} handshake_t;
 
 typedef union rights {
     struct cmsghdr header;
@@ -23,15 +23,15 @@ static struct msghdr message_for(struct iovec *body, rights_t *rights)
         .msg_iov = body, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof *rights};
 }
 
-int rmc_greeting_send(rmc_connection_t *connection)
+int rmc_handshake_send(rmc_connection_t *connection)
 {
     const rmc_shm_t *shm = connection->shm;
-    greeting_t greeting = {.version = RMC_WIRE_VERSION, .booth = shm->booth};
-    int fds[FD_COUNT] = {shm->arena_fd, shm->door_fd, connection->desk_fd};
+    handshake_t handshake = {.version = RMC_WIRE_VERSION, .listener_id = shm->listener_id};
+    int fds[FD_COUNT] = {shm->arena_fd, shm->wake_flag_fd, connection->control_block_fd};
     rights_t rights = {.header = {.cmsg_len = CMSG_LEN(sizeof fds),
                                   .cmsg_level = SOL_SOCKET,
                                   .cmsg_type = SCM_RIGHTS}};
-    struct iovec body = {&greeting, sizeof greeting};
+    struct iovec body = {&handshake, sizeof handshake};
     struct msghdr message = message_for(&body, &rights);
 
     memcpy(rights.bytes + CMSG_LEN(0), fds, sizeof fds);
@@ -43,9 +43,9 @@ int rmc_greeting_send(rmc_connection_t *connection)
     return -1;
 }
 
-int rmc_greeting_refuse(rmc_connection_t *connection, int status, const char *fault)
+int rmc_handshake_refuse(rmc_connection_t *connection, int status, const char *fault)
 {
-    greeting_t refusal = {.version = RMC_WIRE_VERSION, .booth = RMC_BOOTH_NONE};
+    handshake_t refusal = {.version = RMC_WIRE_VERSION, .listener_id = RMC_LISTENER_NONE};
 
     rmc_port_on_stranger(connection->shm->transport.port, status, fault);
     send(connection->send_fd, &refusal, sizeof refusal, MSG_NOSIGNAL);
@@ -53,33 +53,33 @@ int rmc_greeting_refuse(rmc_connection_t *connection, int status, const char *fa
     return -1;
 }
 
-static int adopt(rmc_connection_t *connection, const greeting_t *greeting, int *fds)
+static int adopt(rmc_connection_t *connection, const handshake_t *handshake, int *fds)
 {
-    if (greeting->version != RMC_WIRE_VERSION)
-        return rmc_greeting_refuse(connection, RMC_EVERSION,
-                                   "speaks another version of the protocol");
-    if (greeting->booth == RMC_BOOTH_NONE)
-        return rmc_greeting_refuse(connection, RMC_EAUTH,
-                                   "does not have this node's user in shm.users");
+    if (handshake->version != RMC_WIRE_VERSION)
+        return rmc_handshake_refuse(connection, RMC_EVERSION,
+                                    "speaks another version of the protocol");
+    if (handshake->listener_id == RMC_LISTENER_NONE)
+        return rmc_handshake_refuse(connection, RMC_EAUTH,
+                                    "does not have this node's user in shm.users");
 
     errno = EPROTO;
-    connection->booth = greeting->booth;
-    connection->their_arena_size = rmc_memfd_size(fds[ARENA]);
-    connection->their_door = rmc_memfd_map(fds[DOOR], sizeof(rmc_door_t));
-    connection->their_desk = rmc_memfd_map(fds[DESK], sizeof(rmc_desk_t));
-    if (connection->their_arena_size == 0 || connection->their_door == NULL ||
-        connection->their_desk == NULL)
+    connection->listener_id = handshake->listener_id;
+    connection->peer_arena_size = rmc_memfd_size(fds[ARENA]);
+    connection->peer_wake_flag = rmc_memfd_map(fds[WAKE_FLAG], sizeof(rmc_wake_flag_t));
+    connection->peer_control_block = rmc_memfd_map(fds[CONTROL_BLOCK], sizeof(rmc_control_block_t));
+    if (connection->peer_arena_size == 0 || connection->peer_wake_flag == NULL ||
+        connection->peer_control_block == NULL)
         return -1;
-    connection->their_arena_fd = fds[ARENA];
+    connection->peer_arena_fd = fds[ARENA];
     fds[ARENA] = -1;
     return 0;
 }
 
-int rmc_greeting_receive(rmc_connection_t *connection)
+int rmc_handshake_receive(rmc_connection_t *connection)
 {
-    greeting_t greeting = {0};
+    handshake_t handshake = {0};
     rights_t rights = {0};
-    struct iovec body = {&greeting, sizeof greeting};
+    struct iovec body = {&handshake, sizeof handshake};
     struct msghdr message = message_for(&body, &rights);
 
     /* A reset comes ahead of the refusal that explains it. */
@@ -96,12 +96,12 @@ int rmc_greeting_receive(rmc_connection_t *connection)
         memcpy(fds, rights.bytes + CMSG_LEN(0), rights.header.cmsg_len - CMSG_LEN(0));
 
     int rc = -1;
-    if (size != sizeof greeting)
+    if (size != sizeof handshake)
         errno = size == 0 ? ECONNRESET : EPROTO;
     else if ((message.msg_flags & MSG_CTRUNC) && fds[FD_COUNT - 1] < 0)
         errno = EMFILE;
     else
-        rc = adopt(connection, &greeting, fds);
+        rc = adopt(connection, &handshake, fds);
     for (size_t i = 0; i < RMC_COUNT(fds); i++)
         rmc_close(&fds[i]);
     return rc;

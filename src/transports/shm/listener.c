@@ -1,8 +1,8 @@
-#include "transports/shm/booths.h"
+#include "transports/shm/listener.h"
 
 #include "transports/os.h"
 #include "transports/shm/connection.h"
-#include "transports/shm/folder.h"
+#include "transports/shm/directory.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Nodes that admit other users share one row. */
+/* Nodes that admit other users share one series of names. Others have a series for their user. */
 static rmc_socket_name_t name_for(const rmc_shm_t *shm, const char *kind, uint32_t number)
 {
     rmc_socket_name_t name = {.address.sun_family = AF_UNIX};
@@ -25,12 +25,12 @@ static rmc_socket_name_t name_for(const rmc_shm_t *shm, const char *kind, uint32
     return name;
 }
 
-int rmc_booth_socket(void)
+int rmc_shm_socket(void)
 {
     return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-int rmc_booth_listen(int fd, const rmc_socket_name_t *name)
+int rmc_shm_listen(int fd, const rmc_socket_name_t *name)
 {
     return bind(fd, (const struct sockaddr *)&name->address, name->size) == 0
                ? listen(fd, SOMAXCONN)
@@ -42,10 +42,10 @@ static int connect_to(int fd, rmc_socket_name_t name)
     return connect(fd, (struct sockaddr *)&name.address, name.size);
 }
 
-int rmc_booth_connect(const rmc_shm_t *shm, int fd, uint32_t booth)
+int rmc_listener_connect(const rmc_shm_t *shm, int fd, uint32_t listener_id)
 {
-    return connect_to(fd, shm->folder_fd >= 0 ? rmc_folder_booth_name(shm, booth)
-                                              : name_for(shm, "", booth));
+    return connect_to(fd, shm->directory_fd >= 0 ? rmc_directory_socket_name(shm, listener_id)
+                                                 : name_for(shm, "", listener_id));
 }
 
 static bool may_join(const rmc_shm_t *shm, uid_t user)
@@ -69,14 +69,14 @@ static bool maps_every_user(void)
     return known && strstr(map, " 4294967295\n") != NULL;
 }
 
-/* The right to signal a process goes by who its user really is. */
+/* The kernel checks the right to signal a process against the real user, mapped or not. */
 static bool is_identified(const struct ucred *peer)
 {
     return peer->uid != OVERFLOW_USER || (peer->pid != 0 && kill(peer->pid, 0) == 0) ||
            maps_every_user();
 }
 
-int rmc_booth_check_peer(const rmc_shm_t *shm, int fd, uid_t *user, int *pidfd)
+int rmc_shm_check_peer(const rmc_shm_t *shm, int fd, uid_t *user, int *pidfd)
 {
     struct ucred peer = {.uid = (uid_t)-1};
     socklen_t size = sizeof peer;
@@ -94,12 +94,12 @@ int rmc_booth_check_peer(const rmc_shm_t *shm, int fd, uid_t *user, int *pidfd)
     return *pidfd < 0 && (errno == ESRCH || errno == EMFILE || errno == ENFILE) ? -1 : 0;
 }
 
-/* The name may be held only by a child that the last claimant forked, or by another user. */
+/* A rank's name may also be held by a child of a dead node, or by another user. */
 static bool is_claimant_alive(const rmc_shm_t *shm, rmc_socket_name_t name)
 {
-    struct pollfd watched[] = {{.fd = rmc_booth_socket()}, {.fd = -1, .events = POLLIN}};
+    struct pollfd watched[] = {{.fd = rmc_shm_socket()}, {.fd = -1, .events = POLLIN}};
     bool alive = connect_to(watched[0].fd, name) == 0 &&
-                 rmc_booth_check_peer(shm, watched[0].fd, &(uid_t){0}, &watched[1].fd) == 0 &&
+                 rmc_shm_check_peer(shm, watched[0].fd, &(uid_t){0}, &watched[1].fd) == 0 &&
                  poll(watched, 2, 0) == 0;
 
     rmc_close(&watched[0].fd);
@@ -111,8 +111,8 @@ static int claim_rank(rmc_shm_t *shm, const rmc_shm_opts_t *opts, rmc_error_t *e
 {
     rmc_socket_name_t name = name_for(shm, "rank", opts->rank);
 
-    shm->rank_fd = rmc_booth_socket();
-    if (shm->rank_fd >= 0 && rmc_booth_listen(shm->rank_fd, &name) == 0)
+    shm->rank_fd = rmc_shm_socket();
+    if (shm->rank_fd >= 0 && rmc_shm_listen(shm->rank_fd, &name) == 0)
         return 0;
     if (errno != EADDRINUSE)
         return rmc_fail_errno(error, "cannot make a Unix socket");
@@ -123,48 +123,48 @@ static int claim_rank(rmc_shm_t *shm, const rmc_shm_opts_t *opts, rmc_error_t *e
                     opts->rank, opts->job);
 }
 
-int rmc_booths_take(rmc_shm_t *shm, const rmc_shm_opts_t *opts, rmc_error_t *error)
+int rmc_listener_open(rmc_shm_t *shm, const rmc_shm_opts_t *opts, rmc_error_t *error)
 {
     int rc = opts->rank != RMC_RANK_NONE ? claim_rank(shm, opts, error) : 0;
     if (rc != 0)
         return rc;
 
-    shm->listener.fd = rmc_booth_socket();
-    for (; shm->listener.fd >= 0 && shm->booth < RMC_SHM_BOOTHS; shm->booth++) {
-        rmc_socket_name_t name = name_for(shm, "", shm->booth);
-        if (rmc_booth_listen(shm->listener.fd, &name) == 0)
+    shm->listener.fd = rmc_shm_socket();
+    for (; shm->listener.fd >= 0 && shm->listener_id < RMC_SHM_NODES_MAX; shm->listener_id++) {
+        rmc_socket_name_t name = name_for(shm, "", shm->listener_id);
+        if (rmc_shm_listen(shm->listener.fd, &name) == 0)
             return 0;
         if (errno != EADDRINUSE)
             break;
     }
-    if (shm->booth < RMC_SHM_BOOTHS)
+    if (shm->listener_id < RMC_SHM_NODES_MAX)
         return rmc_fail_errno(error, "cannot listen on a Unix socket");
     return rmc_fail(error, RMC_ELIMIT, "job \"%s\" already has %u nodes on this host", opts->job,
-                    RMC_SHM_BOOTHS);
+                    RMC_SHM_NODES_MAX);
 }
 
-int rmc_booth_visit(rmc_shm_t *shm, uint32_t booth, int *fd)
+int rmc_listener_probe(rmc_shm_t *shm, uint32_t listener_id, int *fd)
 {
-    bool connected = rmc_booth_connect(shm, *fd, booth) == 0;
+    bool connected = rmc_listener_connect(shm, *fd, listener_id) == 0;
     if (!connected && errno != EAGAIN)
         return 0;
 
-    int rc = rmc_connection_add_outgoing(shm, *fd, booth, connected);
+    int rc = rmc_connection_add_outgoing(shm, *fd, listener_id, connected);
     *fd = -1;
     return rc;
 }
 
-int rmc_booths_visit(rmc_shm_t *shm)
+int rmc_listeners_probe_all(rmc_shm_t *shm)
 {
     int fd = -1;
     int rc = 0;
 
-    for (uint32_t booth = 0; booth < RMC_SHM_BOOTHS && rc == 0; booth++) {
-        if (booth == shm->booth)
+    for (uint32_t listener_id = 0; listener_id < RMC_SHM_NODES_MAX && rc == 0; listener_id++) {
+        if (listener_id == shm->listener_id)
             continue;
-        if (fd < 0 && (fd = rmc_booth_socket()) < 0)
+        if (fd < 0 && (fd = rmc_shm_socket()) < 0)
             return RMC_ESYSTEM;
-        rc = rmc_booth_visit(shm, booth, &fd);
+        rc = rmc_listener_probe(shm, listener_id, &fd);
     }
     rmc_close(&fd);
     return rc;
