@@ -1,4 +1,4 @@
-/* Posting and cancelling receives, and holding them off. */
+/* Posting and cancelling receives, and pausing delivery. */
 #include "core/base/identity.h"
 #include "runtime/node.h"
 
@@ -24,8 +24,8 @@ RMC_FLATTEN int rmc_subscribe(rmc_channel_t *channel, rmc_tag_t tag, unsigned fl
     return rmc_subscribe_from(channel, tag, NULL, flags, callback, arg);
 }
 
-/* The wildcard channel's last receive was a first receive for the channels that are open now, but
- * is none for those opened later. */
+/* Called when the wildcard channel's last receive is cancelled. Channels that are open now stay
+ * listening; channels opened later wait for a first receive of their own. */
 static void stop_listening_to_all(rmc_node_t *node)
 {
     RMC_LIST_EACH (rmc_channel_t, channel, &rmc_node_channels(node)->channels, in_registry)
@@ -62,7 +62,8 @@ static int receive(rmc_channel_t *channel, rmc_waiter_t *waiter, int timeout_ms)
     rmc_node_t *node = channel->node;
     rmc_dispatcher_t *dispatcher = rmc_node_dispatcher(node);
 
-    /* What is already here needs no poll, and in a callback it is all that can be had. */
+    /* A message that has already arrived needs no poll. Inside a callback, no other can be
+     * received. */
     rmc_dispatch_serve(dispatcher, waiter);
     if (!rmc_listed(&waiter->in_posted)) {
         if (!rmc_list_empty(&dispatcher->reports) && !dispatcher->running &&

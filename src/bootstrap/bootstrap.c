@@ -68,7 +68,7 @@ static bool needs_hosts(const rmc_config_t *config)
     return config->transports != RMC_USE_SHM && config->host_count == 0;
 }
 
-/* Launchers' names repeat, and on one host the name alone keeps jobs apart. */
+/* Launchers reuse job names, and on one host only the name keeps jobs apart. */
 static bool name_job(rmc_config_t *config, const char *given, uint64_t random)
 {
     char name[RMC_NAME_MAX + 1];
@@ -92,8 +92,8 @@ static bool take_hosts(rmc_config_t *config, const rmc_agreement_t *agreement)
     return config->host_count == agreement->host_count;
 }
 
-/* With a key of its own making the job has no guests, so nobody needs to know its port, and on one
- * host nobody needs the network. */
+/* A job whose key was generated here has no guests, so its port need not be known, and on one host
+ * it needs no network. */
 static void close_job(rmc_config_t *config, const rmc_agreement_t *agreement)
 {
     memcpy(config->key, agreement->key, RMC_KEY_SIZE);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Its numbers are little-endian. */
+/* The numbers in this struct are little-endian. */
 typedef struct terms {
     uint64_t random;
     uint32_t host_count;

@@ -1,5 +1,5 @@
-/* Handing the job's key to a rank. Launchers neither encrypt their traffic nor keep it out of their
- * logs, so the key crosses masked by a secret that only the two ranks have (X25519, RFC 7748). */
+/* Sending the job's key to a rank. Launchers neither encrypt their traffic nor keep it out of their
+ * logs, so the key is masked by a secret that only the two ranks have (X25519, RFC 7748). */
 #ifndef RMC_BOOTSTRAP_KEY_TRANSFER_H
 #define RMC_BOOTSTRAP_KEY_TRANSFER_H
 

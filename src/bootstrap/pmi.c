@@ -13,7 +13,7 @@
 
 #define LINE_SIZE (RMC_LAUNCHER_VALUE_MAX + 512)
 
-/* Less room for a value than any server gives. */
+/* Smaller than any server's limit on a value. */
 #define VALUE_ROOM_MIN 32U
 
 typedef struct reply {

@@ -1,5 +1,5 @@
-/* An alarm for the program's side: the engine times it, and it rings among the events.
- * runtime/node.h has the calls. */
+/* A timer for the program's thread. The engine times the alarm, and the dispatcher runs its
+ * callback among the events. runtime/node.h has the functions. */
 #ifndef RMC_CHANNELS_ALARM_H
 #define RMC_CHANNELS_ALARM_H
 
@@ -13,7 +13,7 @@ typedef struct rmc_alarm {
     /* Under the engine's lock. */
     rmc_timer_t timer;
     rmc_queued_event_t queued_event;
-    bool queued; /* `note` is queued */
+    bool queued; /* `queued_event` is on a queue */
 } rmc_alarm_t;
 
 #endif

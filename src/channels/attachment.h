@@ -1,4 +1,4 @@
-/* An extension's place on a node. */
+/* An extension that is attached to a node. */
 #ifndef RMC_CHANNELS_ATTACHMENT_H
 #define RMC_CHANNELS_ATTACHMENT_H
 

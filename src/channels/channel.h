@@ -1,5 +1,5 @@
-/* A channel as its program sees it. Only the program's thread touches these fields, but for the log
- * (see core/log/log.h), the reference count and what is fixed at open. */
+/* A channel. Only the program's thread uses these fields, except for the log (see core/log/log.h),
+ * the reference count and the fields that are fixed at open. */
 #ifndef RMC_CHANNELS_CHANNEL_H
 #define RMC_CHANNELS_CHANNEL_H
 
@@ -33,12 +33,11 @@ struct rmc_channel {
     _Atomic unsigned references;
     unsigned opens;
     unsigned calls; /* public calls under way on it */
-    bool orphaned;  /* it is closed, and the last of those drops the registry's reference */
+    bool orphaned;  /* closed; the last call drops the registry's reference */
     unsigned direction;
     rmc_channel_settings_t settings; /* without `expect` */
     rmc_list_t in_registry;
-    rmc_delivery_source_t
-        *delivery_source; /* of an agreed channel, and of the private ones that carry it */
+    rmc_delivery_source_t *delivery_source; /* of an agreed channel and its transports */
 
     /* Sending. */
     struct rmc_outbound *outbound; /* the engine's half; NULL unless open to send */
@@ -48,7 +47,7 @@ struct rmc_channel {
     bool reserved;
     size_t reserved_size;
     uintptr_t reserved_by;    /* the thread */
-    uint64_t reserved_limit;  /* the log's, which is 0 meanwhile */
+    uint64_t reserved_limit;  /* the log's limit, which is 0 meanwhile */
     bool reservation_awaited; /* by another thread */
 
     /* Receiving. */
@@ -56,14 +55,14 @@ struct rmc_channel {
     bool listening;                        /* a receive has been posted on it */
     rmc_pending_queue_t pending;
     rmc_list_t readers;
-    rmc_list_t blocked_readers; /* waiting for a receive, for room in the hold, or for resume */
+    rmc_list_t blocked_readers; /* waiting for a receive, queue space or a resume */
     rmc_list_t in_blocked;
-    rmc_map_t resume_points; /* how far each sender was read: see succession.h */
+    rmc_map_t resume_points; /* by sender: see resumption.h */
 
     /* For rmc_dispatch_queue, when memory runs out. */
     rmc_queued_event_t spare_loss, spare_undelivered;
 
-    /* For snapshots. The first is the engine's, and it reads the other two. */
+    /* For snapshots. The engine owns `counters`, and reads the two atomics. */
     rmc_counters_t counters;
     _Atomic uint64_t messages_lost;
     _Atomic uint64_t lookback_dropped;
@@ -78,18 +77,19 @@ rmc_channel_t *rmc_channel_create(struct rmc_dispatcher *dispatcher, const char 
 rmc_channel_t *rmc_channel_ref(rmc_channel_t *channel);
 void rmc_channel_unref(rmc_channel_t *channel);
 
-/* Makes the next send ask the engine for room, even if a reservation ends first. */
+/* Makes the next send ask the engine for window, even if a reservation ends first. */
 static inline void rmc_channel_stop_fast_sends(rmc_channel_t *channel)
 {
     channel->log.limit = channel->reserved_limit = 0;
 }
 
-/* Marks it closed, cancels its receives, drops what it holds and finishes its feeds. */
+/* Marks the channel closed, cancels its receives, drops its queued messages and finishes its stream
+ * readers. */
 void rmc_channel_shut(rmc_channel_t *channel);
 
-/* For a channel that is about to close: finishes the feeds that wait for the program to post a
- * receive or to enable the node, so that two nodes that close at once do not wait for each other.
- */
+/* For a channel that is about to close: finishes the stream readers that wait for the program to
+ * post a receive or to enable the node. Two nodes that close at once would otherwise wait for each
+ * other. */
 void rmc_channel_abandon_stuck(rmc_channel_t *channel);
 
 /* Lets whatever was blocked on the channel try again. */

@@ -2,10 +2,11 @@
 
 #include "channels/dispatch.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-/* Beyond this many misses the oldest are forgotten. A drain then names fewer, but is partial all
- * the same, and each was raised as an event. */
+/* Beyond this many undelivered ranges, the oldest are merged into `unnamed`. A drain then names
+ * fewer receivers but is still partial, and each range was raised as an event. */
 #define UNDELIVERED_MAX 4096U
 
 int rmc_names_add(rmc_names_t *names, const rmc_name_t *name)
@@ -31,14 +32,14 @@ void rmc_acked_state_set_subscribed(rmc_acked_state_t *acked, uint64_t seq,
                                     rmc_list_t *undelivered_ranges)
 {
     bool after_gap = seq > acked->subscribed_until;
-    /* Without memory the run counts as unheard, which claims no success. */
+    /* Without memory the run counts as having had no receiver, so no false success is reported. */
     rmc_undelivered_t *run =
         after_gap && acked->subscribed_from < acked->subscribed_until ? malloc(sizeof *run) : NULL;
 
     if (run != NULL) {
         *run = (rmc_undelivered_t){.first_seq = acked->subscribed_from,
                                    .end_seq = acked->subscribed_until,
-                                   .subscribed = true};
+                                   .state = RMC_RANGE_SUBSCRIBED};
         rmc_list_append(undelivered_ranges, &run->in_queue);
     }
     acked->subscribed_from = after_gap ? seq : rmc_min(acked->subscribed_from, seq);
@@ -54,6 +55,7 @@ void rmc_completion_queue_init(rmc_completion_queue_t *completions)
 
 void rmc_completion_queue_fini(rmc_completion_queue_t *completions)
 {
+    assert(!rmc_listed(&completions->in_completing));
     rmc_list_remove(&completions->unnamed.in_queue);
     rmc_list_splice(&completions->undelivered_ranges, &completions->subscribed_runs);
     RMC_LIST_EACH (rmc_undelivered_t, range, &completions->undelivered_ranges, in_queue)
@@ -81,10 +83,10 @@ static void enlist(rmc_channel_t *channel)
                         &rmc_channel_ref(channel)->completions.in_completing);
 }
 
-/* One that was still open when it was reported may since have grown past that drain. */
+/* A range that was still open when a drain reported it may since have grown past that drain. */
 static bool is_reported(const rmc_completion_queue_t *completions, const rmc_undelivered_t *range)
 {
-    return range->reported && range->end_seq <= completions->drained_seq;
+    return range->state == RMC_RANGE_REPORTED && range->end_seq <= completions->drained_seq;
 }
 
 void rmc_completion_queue_add_unnamed(rmc_completion_queue_t *completions, uint64_t first_seq,
@@ -95,12 +97,12 @@ void rmc_completion_queue_add_unnamed(rmc_completion_queue_t *completions, uint6
 
     unnamed->first_seq = widens ? rmc_min(unnamed->first_seq, first_seq) : first_seq;
     unnamed->end_seq = widens ? rmc_max(unnamed->end_seq, end_seq) : end_seq;
-    unnamed->reported = false;
+    unnamed->state = RMC_RANGE_UNREPORTED;
     if (!widens)
         rmc_list_insert_before(completions->undelivered_ranges.next, &unnamed->in_queue);
 }
 
-/* Drops the misses that are closed, that no completion needs, and that are reported or surplus. */
+/* Drops the closed ranges that no completion needs, if they are reported or over the limit. */
 static void prune(rmc_completion_queue_t *completions, bool reported_too)
 {
     uint64_t needed_from = completions->count > 0 ? entry_at(completions, 0)->end_seq : UINT64_MAX;
@@ -116,6 +118,7 @@ static void prune(rmc_completion_queue_t *completions, bool reported_too)
         if (!reported)
             rmc_completion_queue_add_unnamed(completions, range->first_seq, range->end_seq);
         if (named) {
+            assert(completions->undelivered_count > 0);
             completions->undelivered_count--;
             free(range);
         }
@@ -140,10 +143,10 @@ void rmc_completion_queue_update(rmc_channel_t *channel, const rmc_acked_state_t
     completions->acked = *acked;
     for (rmc_undelivered_t *range;
          (range = RMC_LIST_POP(undelivered_ranges, rmc_undelivered_t, in_queue)) != NULL;) {
-        rmc_list_append(range->subscribed ? &completions->subscribed_runs
-                                          : &completions->undelivered_ranges,
+        rmc_list_append(range->state == RMC_RANGE_SUBSCRIBED ? &completions->subscribed_runs
+                                                             : &completions->undelivered_ranges,
                         &range->in_queue);
-        completions->undelivered_count += !range->subscribed;
+        completions->undelivered_count += range->state != RMC_RANGE_SUBSCRIBED;
     }
     prune_subscribed_runs(completions);
     if (completions->undelivered_count > UNDELIVERED_MAX)
@@ -173,7 +176,12 @@ int rmc_completion_queue_reserve(rmc_completion_queue_t *completions)
 
 void rmc_completion_queue_push(rmc_channel_t *channel, rmc_queued_completion_t entry)
 {
-    *entry_at(&channel->completions, channel->completions.count++) = entry;
+    rmc_completion_queue_t *completions = &channel->completions;
+
+    assert(completions->count < completions->capacity);
+    assert(completions->count == 0 ||
+           entry_at(completions, completions->count - 1)->end_seq <= entry.end_seq);
+    *entry_at(completions, completions->count++) = entry;
     enlist(channel);
 }
 
@@ -224,7 +232,8 @@ int rmc_completion_queue_drain_status(rmc_completion_queue_t *completions, uint6
         if (fresh && is_reported(completions, range))
             continue;
         status = RMC_EPARTIAL;
-        range->reported |= settled && (range->end_seq <= end_seq || range->end_seq == UINT64_MAX);
+        if (settled && (range->end_seq <= end_seq || range->end_seq == UINT64_MAX))
+            range->state = RMC_RANGE_REPORTED;
         if (range != &completions->unnamed)
             rmc_names_add(&completions->missed, &range->receiver);
     }

@@ -1,5 +1,5 @@
-/* What became of a channel's sent messages: completions, and the verdicts of drains. The engine
- * keeps the standing up to date, and the rest follows from it. */
+/* The outcome of a channel's sent messages: completions, and the status of drains. Both follow from
+ * the acknowledged state and the undelivered ranges, which the engine supplies. */
 #ifndef RMC_CHANNELS_COMPLETION_QUEUE_H
 #define RMC_CHANNELS_COMPLETION_QUEUE_H
 
@@ -14,9 +14,12 @@ typedef struct rmc_undelivered {
     rmc_list_t in_queue;
     rmc_name_t receiver;
     uint64_t first_seq;
-    _Atomic uint64_t end_seq; /* UINT64_MAX until the engine knows, and lets go of the miss */
-    bool subscribed;          /* no miss, but an earlier run of messages that had a receiver */
-    bool reported;            /* by a drain */
+    _Atomic uint64_t end_seq; /* UINT64_MAX while the engine may still extend the range */
+    enum {
+        RMC_RANGE_UNREPORTED,
+        RMC_RANGE_REPORTED,   /* a drain has reported the range */
+        RMC_RANGE_SUBSCRIBED, /* not a loss: an earlier run of messages that had a receiver */
+    } state;
 } rmc_undelivered_t;
 
 typedef struct rmc_acked_state {
@@ -43,18 +46,19 @@ typedef struct rmc_completion_queue {
     rmc_acked_state_t acked;
     rmc_list_t undelivered_ranges;
     size_t undelivered_count;
-    rmc_undelivered_t unnamed;  /* spans the misses that there was no memory or no room for */
-    rmc_list_t subscribed_runs; /* before the standing's, for as long as a completion needs them */
-    uint64_t drained_seq;       /* where the last drain that reached a verdict ended */
-    rmc_names_t missed;         /* at the last drain */
+    rmc_undelivered_t unnamed; /* covers the ranges that could not be stored */
+    rmc_list_t
+        subscribed_runs;  /* earlier than the run in `acked`; kept while a completion needs them */
+    uint64_t drained_seq; /* where the last settled drain ended */
+    rmc_names_t missed;   /* at the last drain */
 
     rmc_queued_completion_t *entries; /* a ring */
     size_t first, count, capacity;
     rmc_list_t in_completing;
 } rmc_completion_queue_t;
 
-/* For the engine: the messages from `seq` on have a receiver. A run that this ends goes on
- * `misses`. */
+/* For the engine: the messages from `seq` on have a receiver. If that ends an earlier run of such
+ * messages, the run is added to `undelivered_ranges`. */
 void rmc_acked_state_set_subscribed(rmc_acked_state_t *acked, uint64_t seq,
                                     rmc_list_t *undelivered_ranges);
 
@@ -64,7 +68,7 @@ int rmc_names_add(rmc_names_t *names, const rmc_name_t *name);
 void rmc_completion_queue_init(rmc_completion_queue_t *completions);
 void rmc_completion_queue_fini(rmc_completion_queue_t *completions);
 
-/* Takes the engine's news, and every miss on `misses`. */
+/* Copies `acked`, and takes over every entry of `undelivered_ranges`. */
 void rmc_completion_queue_update(rmc_channel_t *channel, const rmc_acked_state_t *acked,
                                  rmc_list_t *undelivered_ranges);
 
@@ -82,7 +86,7 @@ bool rmc_completion_queue_is_waiting(const rmc_completion_queue_t *completions);
 /* The end_seq of the oldest completion that is not yet settled, or 0. */
 uint64_t rmc_completion_queue_awaited_seq(const rmc_completion_queue_t *completions);
 
-/* The verdict on the messages before `end_seq`. Fills `missed`. */
+/* The status of a drain of the messages before `end_seq`. Fills `missed`. */
 int rmc_completion_queue_drain_status(rmc_completion_queue_t *completions, uint64_t end_seq);
 
 /* Runs the oldest completion if it is settled. Returns whether it did. */

@@ -3,6 +3,7 @@
 #include "core/base/copy.h"
 #include "core/log/parts.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* What rmc_recv returns. The parts' table, if any, follows the data. */
@@ -88,6 +89,7 @@ int rmc_dispatch_to_callback(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t 
 int rmc_dispatch_deliver(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
                          const rmc_message_t *message)
 {
+    assert(rmc_posted_receive_is_armed(posted));
     rmc_waiter_t *waiter = RMC_LIST_FIRST(&posted->waiters, rmc_waiter_t, in_posted);
     if (waiter == NULL) {
         rmc_message_t copy = *message;
@@ -99,7 +101,8 @@ int rmc_dispatch_deliver(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *pos
         return RMC_EPROTO;
     waiter->status = give_to_waiter(waiter, message, count);
     rmc_receive_table_remove_waiter(waiter);
-    /* Its caller is likely to ask again at once, which saves holding what comes next. */
+    /* The waiter is likely to call rmc_recv again at once, so ending the round saves queueing the
+     * next message. */
     dispatcher->interrupted = dispatcher->yielding = true;
     return waiter->status;
 }

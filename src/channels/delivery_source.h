@@ -1,5 +1,5 @@
-/* What makes a channel's deliveries in place of feeds, as an agreed channel's replica does. It runs
- * after the feeds of a round, under the program's lock, and is no callback. */
+/* A source of deliveries other than a stream reader, such as an agreed channel's replica. It runs
+ * after a round's stream readers, under the program's lock, and does not count as a callback. */
 #ifndef RMC_CHANNELS_DELIVERY_SOURCE_H
 #define RMC_CHANNELS_DELIVERY_SOURCE_H
 

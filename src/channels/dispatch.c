@@ -1,21 +1,20 @@
 #include "channels/dispatch.h"
 
-#include "channels/attachment.h"
-#include "channels/stream_reader.h"
-#include "core/base/identity.h"
+#include "channels/internal.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-/* How many completions, or held messages, one round runs at most. */
+/* How many completions, or pending messages, one round runs at most. */
 #define ROUND_CALLS 4096
 
-/* Polling a feed costs a cache line a round, and waking it costs its sender more than that. So a
- * few are polled for a while after they run dry, and the rest go to sleep at once. */
+/* Polling a stream costs a cache line per round, and a wake-up costs its sender more than that. So
+ * a few idle readers are polled for a while, and the rest wait for a wake-up at once. */
 #define POLLED_READERS 16
-#define POLLS_BEFORE_REST 100000
+#define IDLE_POLLS_MAX 100000
 
 /* See take_pause. */
-#define PAUSE_LOOK 32U
+#define PAUSE_CHECK_STEP 32U
 
 int rmc_dispatcher_init(rmc_dispatcher_t *dispatcher)
 {
@@ -44,6 +43,7 @@ static void stop_completing(rmc_channel_t *channel)
 
 void rmc_dispatcher_fini(rmc_dispatcher_t *dispatcher)
 {
+    assert(dispatcher->delivery.message == NULL);
     if (dispatcher->any == NULL)
         return;
     RMC_LIST_EACH (rmc_queued_event_t, queued_event, &dispatcher->events, in_queue)
@@ -55,169 +55,9 @@ void rmc_dispatcher_fini(rmc_dispatcher_t *dispatcher)
     free(dispatcher->iov);
 }
 
-/* The program has closed the channel, and cares only for what became of its messages. */
-static bool is_obsolete(const rmc_event_t *event)
-{
-    return event->channel != NULL && event->channel->closed && event->kind != RMC_EVENT_UNDELIVERED;
-}
-
-/* Returns false if a callback has disabled the node. `audience` then says who is next. */
-static bool notify_extensions(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
-                              rmc_next_handler_t *next_handler)
-{
-    if (next_handler->stage == RMC_TO_SOURCES) {
-        RMC_LIST_EACH (rmc_delivery_source_t, delivery_source, &dispatcher->sources, in_dispatcher)
-            delivery_source->on_event(delivery_source, event);
-        *next_handler = (rmc_next_handler_t){RMC_TO_EXTENSIONS, dispatcher->attachments};
-    }
-    while (next_handler->attachment != NULL && !is_obsolete(event)) {
-        rmc_attachment_t *each = next_handler->attachment;
-        rmc_dispatch_enter(dispatcher);
-        each->extension->on_event(event, each->state);
-        rmc_dispatch_leave(dispatcher);
-        next_handler->attachment = each->next;
-        if (dispatcher->disabled)
-            return false;
-    }
-    return true;
-}
-
-/* A lane to a node whose extension has yet to start stalls as a matter of course, and an agreed
- * channel sees to the stalls of its own carriers. */
-static bool is_hidden(const rmc_event_t *event)
-{
-    const rmc_channel_t *channel = event->channel;
-
-    if (channel == NULL || !channel->is_private || event->kind == RMC_EVENT_ERROR)
-        return false;
-    return event->kind != RMC_EVENT_STALLED || channel->settings.number == RMC_CHANNEL_LANE ||
-           channel->delivery_source != NULL;
-}
-
-/* Returns as tell_extensions does. */
-static bool announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
-                     rmc_next_handler_t *next_handler)
-{
-    bool logged = next_handler->stage == RMC_TO_PROGRAM;
-
-    if (!notify_extensions(dispatcher, event, next_handler))
-        return false;
-    rmc_log_level_t level = rmc_event_level(event);
-    bool logging = !logged && dispatcher->on_log != NULL && level <= dispatcher->log_level;
-    if (is_hidden(event) || is_obsolete(event) || (!logging && dispatcher->on_event == NULL))
-        return true;
-
-    char text[RMC_EVENT_TEXT_MAX];
-    rmc_event_t described = *event;
-    rmc_event_describe(event, text);
-    described.text = text;
-
-    if (logging) {
-        rmc_dispatch_enter(dispatcher);
-        dispatcher->on_log(level, text, dispatcher->arg);
-        rmc_dispatch_leave(dispatcher);
-    }
-    *next_handler = (rmc_next_handler_t){.stage = RMC_TO_PROGRAM};
-    if (dispatcher->on_event == NULL || is_obsolete(event))
-        return true;
-    if (dispatcher->disabled)
-        return false;
-    rmc_dispatch_enter(dispatcher);
-    dispatcher->on_event(&described, dispatcher->arg);
-    rmc_dispatch_leave(dispatcher);
-    return true;
-}
-
-/* An event that some have heard is older than all that are queued. */
-static void put_first(rmc_dispatcher_t *dispatcher, rmc_queued_event_t *queued_event)
-{
-    rmc_list_insert_before(dispatcher->events.next, &queued_event->in_queue);
-}
-
-static void embed(rmc_queued_event_t *queued_event, const rmc_event_t *event,
-                  rmc_next_handler_t next_handler)
-{
-    *queued_event =
-        (rmc_queued_event_t){.event = *event, .embedded = true, .next_handler = next_handler};
-    rmc_channel_ref(event->channel);
-}
-
-/* For an event with no note of its own. One note serves all such events, since a suspended event is
- * the first to run once the node is enabled. */
-static void announce_or_suspend(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
-                                rmc_next_handler_t next_handler)
-{
-    if (announce(dispatcher, event, &next_handler))
-        return;
-    embed(&dispatcher->suspended, event, next_handler);
-    put_first(dispatcher, &dispatcher->suspended);
-}
-
-static void widen(rmc_event_t *merged, const rmc_event_t *event)
-{
-    if (merged->peer.rank != event->peer.rank ||
-        rmc_name_id(&merged->peer) != rmc_name_id(&event->peer))
-        merged->peer = (rmc_name_t){.job = event->peer.job, .rank = RMC_RANK_NONE};
-    if (merged->tag != event->tag)
-        merged->tag = RMC_TAG_WILDCARD;
-    if (merged->status != event->status)
-        merged->status = RMC_ENOMEM;
-    merged->first_seq = rmc_min(merged->first_seq, event->first_seq);
-    merged->last_seq = rmc_max(merged->last_seq, event->last_seq);
-}
-
-void rmc_dispatch_queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
-{
-    rmc_queued_event_t *queued_event = rmc_queued_event_create(event);
-
-    if (queued_event == NULL) {
-        if (event->kind != RMC_EVENT_LOSS && event->kind != RMC_EVENT_UNDELIVERED)
-            return;
-        queued_event = event->kind == RMC_EVENT_LOSS ? &event->channel->spare_loss
-                                                     : &event->channel->spare_undelivered;
-        if (rmc_listed(&queued_event->in_queue)) {
-            widen(&queued_event->event, event);
-            return;
-        }
-        embed(queued_event, event, (rmc_next_handler_t){.stage = RMC_TO_SOURCES});
-    }
-    rmc_list_append(&dispatcher->events, &queued_event->in_queue);
-}
-
-void rmc_dispatch_event(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
-{
-    if (dispatcher->disabled || rmc_listed(&dispatcher->suspended.in_queue))
-        rmc_dispatch_queue(dispatcher, event);
-    else
-        announce_or_suspend(dispatcher, event, (rmc_next_handler_t){.stage = RMC_TO_SOURCES});
-}
-
 static bool may_go_on(const rmc_dispatcher_t *dispatcher)
 {
     return !dispatcher->disabled && !dispatcher->yielding;
-}
-
-static void run_events(rmc_dispatcher_t *dispatcher)
-{
-    rmc_queued_event_t *queued_event;
-    while (!dispatcher->disabled &&
-           (queued_event = RMC_LIST_POP(&dispatcher->events, rmc_queued_event_t, in_queue)) !=
-               NULL) {
-        if (queued_event->run != NULL) {
-            queued_event->run(queued_event, dispatcher);
-            if (!queued_event->embedded)
-                free(queued_event);
-        } else if (queued_event->embedded) {
-            /* A callback may need the note again, so the event and its reference are taken out. */
-            rmc_event_t event = queued_event->event;
-            announce_or_suspend(dispatcher, &event, queued_event->next_handler);
-            rmc_channel_unref(event.channel);
-        } else if (announce(dispatcher, &queued_event->event, &queued_event->next_handler)) {
-            rmc_queued_event_destroy(queued_event);
-        } else {
-            put_first(dispatcher, queued_event);
-        }
-    }
 }
 
 static void run_completions(rmc_dispatcher_t *dispatcher, size_t most)
@@ -230,7 +70,8 @@ static void run_completions(rmc_dispatcher_t *dispatcher, size_t most)
     }
 }
 
-/* A slot of the wildcard channel may hold messages of paused channels, which must wait. */
+/* A receive on the wildcard channel may have pending messages of paused channels, which must
+ * wait. */
 static rmc_queued_message_t *first_unpaused(rmc_posted_receive_t *posted)
 {
     if (posted->channel->paused)
@@ -275,12 +116,12 @@ static void run_pending(rmc_dispatcher_t *dispatcher)
     }
 }
 
-/* A pause is cut short if nothing has come by its PAUSE_LOOK'th step: nobody is writing. */
+/* The pause ends early if no message has come by PAUSE_CHECK_STEP, since the burst is then over. */
 static void take_pause(rmc_dispatcher_t *dispatcher)
 {
     for (unsigned i = 0; i < dispatcher->pause; i++) {
         rmc_relax();
-        if (i == PAUSE_LOOK && !rmc_stream_readers_have_message(&dispatcher->active))
+        if (i == PAUSE_CHECK_STEP && !rmc_stream_readers_have_message(&dispatcher->active))
             break;
     }
     dispatcher->pause = 0;
@@ -294,7 +135,7 @@ static void run_readers(rmc_dispatcher_t *dispatcher)
     rmc_list_init(&round);
     rmc_list_splice(&round, &dispatcher->active);
 
-    /* Events and held messages are older than anything in a log, so they go first. */
+    /* Events and pending messages are older than anything in a log, so they go first. */
     for (unsigned polled = 0; !rmc_list_empty(&round) && may_go_on(dispatcher) &&
                               rmc_list_empty(&dispatcher->events) &&
                               rmc_list_empty(&dispatcher->due);) {
@@ -302,7 +143,7 @@ static void run_readers(rmc_dispatcher_t *dispatcher)
         rmc_list_append(&dispatcher->active, &reader->in_turn);
         if (rmc_stream_reader_run(reader))
             reader->idle_polls = 0;
-        else if (++polled > POLLED_READERS || ++reader->idle_polls > POLLS_BEFORE_REST)
+        else if (++polled > POLLED_READERS || ++reader->idle_polls > IDLE_POLLS_MAX)
             rmc_stream_reader_stop_polling(reader);
     }
     rmc_list_splice(&round, &dispatcher->active);
@@ -349,7 +190,7 @@ void rmc_dispatch_flush_events(rmc_dispatcher_t *dispatcher)
 {
     dispatcher->running = true;
     do {
-        run_events(dispatcher);
+        rmc_dispatch_run_events(dispatcher);
         run_completions(dispatcher, SIZE_MAX);
     } while (!dispatcher->disabled && !rmc_list_empty(&dispatcher->events));
     dispatcher->flush_requested = false;
@@ -358,9 +199,10 @@ void rmc_dispatch_flush_events(rmc_dispatcher_t *dispatcher)
 
 void rmc_dispatch_run(rmc_dispatcher_t *dispatcher)
 {
+    assert(!dispatcher->running && !dispatcher->calling);
     dispatcher->running = true;
     dispatcher->yielding = dispatcher->out_of_memory = false;
-    run_events(dispatcher);
+    rmc_dispatch_run_events(dispatcher);
     run_completions(dispatcher, ROUND_CALLS);
     run_pending(dispatcher);
     run_readers(dispatcher);

@@ -1,5 +1,5 @@
-/* The one place from which callbacks run: events, completions, held messages, then the feeds.
- * All of it belongs to the program's thread and needs no lock from the engine. */
+/* The dispatcher runs every callback: events, completions, pending messages, then the messages in
+ * the logs. It belongs to the program's thread, and does not need the engine's lock. */
 #ifndef RMC_CHANNELS_DISPATCH_H
 #define RMC_CHANNELS_DISPATCH_H
 
@@ -10,15 +10,14 @@ typedef struct rmc_dispatcher rmc_dispatcher_t;
 
 struct rmc_dispatcher {
     bool calling;            /* a callback is running */
-    bool running;            /* a round is */
+    bool running;            /* a round is running */
     bool interrupted;        /* a callback changed something that the round must look at */
     bool yielding;           /* the round should end, and let the program act */
-    bool yield_to_receivers; /* the last round left a feed to the threads that wait for its messages
-                              */
+    bool yield_to_receivers; /* the last round left a reader to threads in rmc_recv */
     bool disabled;
-    bool flush_requested; /* a channel has closed, so the next round to end runs all notices */
+    bool flush_requested; /* a channel has closed: run all events and completions */
     bool out_of_memory;   /* the last round put something off for lack of memory */
-    unsigned pause;       /* before the feeds are read again: see feed.c */
+    unsigned pause;       /* spins before the next read: see read_log.c */
     uint64_t calls;
 
     /* With a library thread: the program's lock, which is let go for each callback. */
@@ -34,15 +33,14 @@ struct rmc_dispatcher {
     } delivery;
 
     rmc_list_t events;
-    rmc_queued_event_t
-        suspended;          /* an event whose callback disabled the node before all had heard it */
-    rmc_list_t completing;  /* channels with completions to run */
-    rmc_list_t due;         /* slots with a posted receive and held messages */
-    rmc_list_t active;      /* feeds to read */
-    rmc_list_t reports;     /* feeds that the engine must hear about */
-    rmc_list_t blocked;     /* channels with blocked feeds */
-    rmc_list_t queueing;    /* channels that keep messages or remember drops */
-    rmc_list_t target_lost; /* direct channels whose node has gone */
+    rmc_queued_event_t suspended; /* interrupted by a callback that disabled the node */
+    rmc_list_t completing;        /* channels with completions to run */
+    rmc_list_t due;               /* armed receives that have pending messages */
+    rmc_list_t active;            /* stream readers to run */
+    rmc_list_t reports;           /* stream readers with progress to report to the engine */
+    rmc_list_t blocked;           /* channels with blocked stream readers */
+    rmc_list_t queueing;          /* channels with queued messages or recorded drops */
+    rmc_list_t target_lost;       /* direct channels whose node has gone */
     rmc_list_t sources;
     rmc_list_t due_sources;
 
@@ -60,25 +58,25 @@ struct rmc_dispatcher {
     void *arg;
 };
 
-/* The caller has set the fields from `node` on that it needs, and the lock. */
+/* The caller has set the fields from `node` on, and `lock` and `unlock` if it needs them. */
 int rmc_dispatcher_init(rmc_dispatcher_t *dispatcher);
 void rmc_dispatcher_fini(rmc_dispatcher_t *dispatcher);
 
 /* One round, of bounded length. */
 void rmc_dispatch_run(rmc_dispatcher_t *dispatcher);
 
-/* Gives a blocking receive a message that is already here, held or next in a log, if it can do so
- * without running a callback. */
+/* Gives a blocking receive a message that is pending or next in a log, if no callback has to run
+ * first. */
 void rmc_dispatch_serve(rmc_dispatcher_t *dispatcher, rmc_waiter_t *waiter);
 
-/* Runs only the events and completions that are queued: the last words of closed channels. */
+/* Runs only the queued events and completions, as after a channel has closed. */
 void rmc_dispatch_flush_events(rmc_dispatcher_t *dispatcher);
 
-/* Whether a round would find something to do, or a feed to poll. */
+/* Whether a round would find work, or a stream reader to poll. */
 bool rmc_dispatch_is_busy(const rmc_dispatcher_t *dispatcher);
 
-/* Before the program sleeps: asks the senders of polled feeds to ring instead. Returns whether
- * nothing is left to do. */
+/* Before the program sleeps: stops polling idle streams, and asks their senders for a wake-up
+ * instead. Returns whether no work is left. */
 bool rmc_dispatch_prepare_sleep(rmc_dispatcher_t *dispatcher);
 
 /* Runs the event's callbacks now or, if the node is disabled, after it is enabled. */
@@ -88,12 +86,12 @@ void rmc_dispatch_event(rmc_dispatcher_t *dispatcher, const rmc_event_t *event);
  * undelivered event: a channel's are then merged into one of each kind that covers them all. */
 void rmc_dispatch_queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event);
 
-/* Gives a message to the receive that is posted in `slot`. RMC_EAGAIN: the callback deferred it.
- * RMC_ENOMEM and RMC_EPROTO: it was not delivered. */
+/* Gives a message to `posted`, which is armed. RMC_EAGAIN: the callback deferred the message.
+ * RMC_ENOMEM and RMC_EPROTO: the message was not delivered. */
 int rmc_dispatch_deliver(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
                          const rmc_message_t *message);
 
-/* The same for a slot without waiters. An iovec's table is taken out of `message` itself. */
+/* The same for a receive without waiters. An iovec's table is taken out of `message` itself. */
 int rmc_dispatch_to_callback(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
                              rmc_message_t *message);
 
@@ -116,7 +114,8 @@ static inline void rmc_dispatch_leave(rmc_dispatcher_t *dispatcher)
     dispatcher->calls++;
 }
 
-/* A slot's callback runs between these two. The second returns false if it deferred the message. */
+/* A message callback runs between these two. The second returns false if the callback deferred the
+ * message. */
 static inline void rmc_delivery_begin(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t *posted,
                                       const rmc_message_t *message)
 {

@@ -62,8 +62,7 @@ void rmc_queued_event_destroy(rmc_queued_event_t *queued_event)
     if (queued_event->run != NULL)
         queued_event->run(queued_event, NULL);
 
-    rmc_channel_t *channel =
-        queued_event->event.channel; /* which may be what the note is embedded in */
+    rmc_channel_t *channel = queued_event->event.channel; /* may contain `queued_event` */
     if (!queued_event->embedded)
         free(queued_event);
     rmc_channel_unref(channel);

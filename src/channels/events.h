@@ -10,7 +10,8 @@
 
 struct rmc_dispatcher;
 
-/* Who is next to hear an event. Any callback may disable the node, and the rest then wait. */
+/* The handler that gets an event next. If a callback disables the node, the remaining handlers wait
+ * until the node is enabled. */
 typedef struct rmc_next_handler {
     enum { RMC_TO_SOURCES, RMC_TO_EXTENSIONS, RMC_TO_PROGRAM } stage;
     struct rmc_attachment *attachment; /* among the extensions; the log callback follows the last */
@@ -20,8 +21,9 @@ typedef struct rmc_next_handler {
  * `text` is NULL or a static phrase that gives the cause. */
 typedef struct rmc_queued_event {
     rmc_list_t in_queue;
-    /* If set, the note heads a larger object and is no event. This runs once, with the dispatcher
-     * when its turn comes or with NULL if it is dropped, and then the object is freed. */
+    /* If set, this struct starts a larger object and carries no event. `run` is called once: with
+     * the dispatcher when its turn comes, or with NULL if the object is dropped. The object is then
+     * freed. */
     void (*run)(struct rmc_queued_event *queued_event, struct rmc_dispatcher *dispatcher);
     rmc_event_t event;
     bool embedded; /* it is part of another object, and is not freed */

@@ -4,6 +4,7 @@
 #include "channels/stream_reader.h"
 #include "core/base/identity.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define DROPS_MAX 4096U
@@ -62,6 +63,7 @@ static void remember_drop(const rmc_message_t *message)
 
 static void enqueue(rmc_queued_message_t *queued, rmc_posted_receive_t *posted)
 {
+    assert(!rmc_listed(&queued->in_queue) && rmc_listed(&queued->in_channel));
     rmc_pending_queue_t *pending = &queued->message.channel->pending;
 
     queued->posted = posted;
@@ -82,9 +84,10 @@ static void dequeue(rmc_queued_message_t *queued)
 
     if (!rmc_listed(&queued->in_queue))
         return;
+    uint64_t *bytes = queued->posted != NULL ? &pending->pending_bytes : &pending->unexpected_bytes;
+    assert(*bytes >= cost_of(&queued->message));
+    *bytes -= cost_of(&queued->message);
     rmc_list_remove(&queued->in_queue);
-    *(queued->posted != NULL ? &pending->pending_bytes : &pending->unexpected_bytes) -=
-        cost_of(&queued->message);
     if (queued->posted != NULL)
         rmc_posted_receive_refresh(queued->posted);
 }
@@ -159,6 +162,7 @@ int rmc_pending_queue_add(const rmc_message_t *message, rmc_posted_receive_t *po
 
 void rmc_pending_queue_put_back(rmc_queued_message_t *queued)
 {
+    assert(!rmc_listed(&queued->in_channel) && !queued->message.channel->closed);
     rmc_channel_t *channel = queued->message.channel;
 
     rmc_list_t *later = channel->pending.all.next;
@@ -194,7 +198,8 @@ void rmc_pending_queue_rematch(rmc_channel_t *channel, rmc_tag_t tag)
 {
     rmc_pending_queue_t *pending = &channel->pending;
 
-    /* A program that takes a new tag for each request should not pay for all that is kept. */
+    /* A program that uses a new tag for each request should not pay for a scan of the whole
+     * queue. */
     if (!(pending->tag_bits & bits_of(tag)))
         return;
     pending->tag_bits = 0;
@@ -239,6 +244,7 @@ void rmc_pending_queue_clear(rmc_channel_t *channel)
         rmc_pending_queue_release(queued);
     RMC_LIST_EACH (rmc_queued_event_t, queued_event, &pending->drops, in_queue)
         rmc_queued_event_destroy(queued_event);
+    assert(pending->pending_bytes == 0 && pending->unexpected_bytes == 0);
     rmc_map_fini(&pending->by_drop, NULL);
     rmc_list_remove(&pending->in_queueing);
     rmc_pending_queue_init(pending);

@@ -1,6 +1,6 @@
 #include "channels/receive_table.h"
 
-#include "channels/dispatch.h"
+#include "channels/internal.h"
 #include "core/base/identity.h"
 
 #include <stdlib.h>
@@ -13,62 +13,12 @@ void rmc_receive_table_init(rmc_receive_table_t *receives)
     rmc_list_init(&receives->all);
 }
 
-/* For RMC_RANK_NONE this is the bare tag, which dispatch relies on. */
-static uint64_t rank_key(rmc_tag_t tag, uint32_t rank)
-{
-    return (uint64_t)~rank << 32 | tag;
-}
-
-static uint64_t key_of(rmc_tag_t tag, const rmc_name_t *from)
-{
-    uint64_t id = rmc_name_id(from);
-    return id != 0 ? id + tag : rank_key(tag, from->rank);
-}
-
 static rmc_map_t *map_of(rmc_receive_table_t *receives, const rmc_name_t *from)
 {
     return rmc_name_id(from) != 0 ? &receives->by_identity : &receives->by_tag;
 }
 
-static rmc_posted_receive_t *match_tag(const rmc_receive_table_t *receives, rmc_tag_t tag,
-                                       const rmc_name_t *sender)
-{
-    rmc_posted_receive_t *posted = NULL;
-    if (receives->filtered > 0) {
-        posted = rmc_map_get(&receives->by_identity, key_of(tag, sender));
-        if (posted == NULL)
-            posted = rmc_map_get(&receives->by_tag, rank_key(tag, sender->rank));
-    }
-    return posted != NULL ? posted : rmc_map_get(&receives->by_tag, tag);
-}
-
-rmc_posted_receive_t *rmc_receive_table_match(const rmc_channel_t *channel, rmc_tag_t tag,
-                                              const rmc_name_t *sender)
-{
-    const rmc_receive_table_t *any = &channel->dispatcher->any->receives;
-
-    rmc_posted_receive_t *posted = match_tag(&channel->receives, tag, sender);
-    if (posted == NULL && channel->is_private)
-        return match_tag(&channel->receives, RMC_TAG_WILDCARD, sender);
-    if (posted == NULL)
-        posted = match_tag(any, tag, sender);
-    if (posted == NULL)
-        posted = match_tag(&channel->receives, RMC_TAG_WILDCARD, sender);
-    return posted != NULL ? posted : match_tag(any, RMC_TAG_WILDCARD, sender);
-}
-
-void rmc_posted_receive_refresh(rmc_posted_receive_t *posted)
-{
-    bool holding = !rmc_list_empty(&posted->pending);
-
-    posted->plain = posted->callback != NULL && !holding && rmc_list_empty(&posted->waiters);
-    if (holding && rmc_posted_receive_is_armed(posted))
-        rmc_list_append(&posted->channel->dispatcher->due, &posted->in_due);
-    else
-        rmc_list_remove(&posted->in_due);
-}
-
-/* The slot has come or gone, so kept messages may belong elsewhere. */
+/* The receive was added or removed, so queued messages may now match another. */
 static void rematch(const rmc_posted_receive_t *posted,
                     void (*tell)(rmc_channel_t *channel, rmc_tag_t tag))
 {
@@ -99,7 +49,7 @@ RMC_NOINLINE static rmc_posted_receive_t *create(rmc_channel_t *channel, rmc_tag
 {
     rmc_map_t *map = map_of(&channel->receives, from);
     rmc_posted_receive_t *posted = calloc(1, sizeof *posted);
-    if (posted == NULL || rmc_map_put(map, key_of(tag, from), posted) != 0) {
+    if (posted == NULL || rmc_map_put(map, rmc_receive_key(tag, from), posted) != 0) {
         free(posted);
         return NULL;
     }
@@ -115,11 +65,12 @@ RMC_NOINLINE static rmc_posted_receive_t *create(rmc_channel_t *channel, rmc_tag
     return posted;
 }
 
-/* Finds the slot, or makes it. */
+/* Finds the posted receive, or creates it. */
 static rmc_posted_receive_t *want(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from)
 {
     from = from != NULL ? from : &anyone;
-    rmc_posted_receive_t *posted = rmc_map_get(map_of(&channel->receives, from), key_of(tag, from));
+    rmc_posted_receive_t *posted =
+        rmc_map_get(map_of(&channel->receives, from), rmc_receive_key(tag, from));
     return posted != NULL ? posted : create(channel, tag, from);
 }
 
@@ -152,14 +103,6 @@ int rmc_receive_table_add_waiter(rmc_channel_t *channel, rmc_tag_t tag, const rm
     return 0;
 }
 
-void rmc_receive_table_remove_waiter(rmc_waiter_t *waiter)
-{
-    if (!rmc_listed(&waiter->in_posted))
-        return;
-    rmc_list_remove(&waiter->in_posted);
-    rmc_posted_receive_refresh(waiter->posted);
-}
-
 static void destroy(rmc_posted_receive_t *posted, int status)
 {
     rmc_channel_t *channel = posted->channel;
@@ -168,8 +111,8 @@ static void destroy(rmc_posted_receive_t *posted, int status)
         waiter->status = status;
         rmc_list_remove(&waiter->in_posted);
     }
-    rmc_map_remove(map_of(&channel->receives, &posted->from), key_of(posted->tag, &posted->from),
-                   posted);
+    rmc_map_remove(map_of(&channel->receives, &posted->from),
+                   rmc_receive_key(posted->tag, &posted->from), posted);
     channel->receives.filtered -= rmc_name_is_pattern(&posted->from);
     rmc_list_remove(&posted->in_channel);
     if (!rmc_list_empty(&posted->pending))
@@ -183,12 +126,13 @@ static void destroy(rmc_posted_receive_t *posted, int status)
 int rmc_receive_table_cancel(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from)
 {
     from = from != NULL ? from : &anyone;
-    rmc_posted_receive_t *posted = rmc_map_get(map_of(&channel->receives, from), key_of(tag, from));
+    rmc_posted_receive_t *posted =
+        rmc_map_get(map_of(&channel->receives, from), rmc_receive_key(tag, from));
     if (posted == NULL)
         return RMC_ENOENT;
 
-    /* What comes next for this tag is nobody's, and must not count as consumed just because the
-     * batch went on; the program may be about to close the channel. */
+    /* End the batch. The next message for this tag is unexpected and would count as consumed,
+     * although the program may be about to close the channel. */
     channel->dispatcher->interrupted = channel->dispatcher->yielding = true;
     destroy(posted, RMC_ECANCELED);
     unblock(channel);

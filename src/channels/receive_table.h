@@ -1,5 +1,6 @@
-/* The tag registry. A slot is a wanted (channel, tag, sender): it lasts from the first receive
- * posted for it until it is cancelled, and holds its messages while no receive is posted. */
+/* A channel's posted receives. There is one for each tag and sender filter, from the first receive
+ * until it is cancelled. It is armed while it has a callback or a waiter; otherwise its messages
+ * stay pending. */
 #ifndef RMC_CHANNELS_RECEIVE_TABLE_H
 #define RMC_CHANNELS_RECEIVE_TABLE_H
 
@@ -12,7 +13,7 @@ typedef struct rmc_posted_receive {
     rmc_message_fn callback; /* NULL: none is posted */
     void *arg;
     bool once;
-    bool plain; /* a callback, with nothing held and no waiter ahead of it */
+    bool plain; /* has a callback, no pending message and no waiter */
     rmc_list_t waiters;
     rmc_list_t pending;
 
@@ -48,10 +49,10 @@ int rmc_receive_table_add_waiter(rmc_channel_t *channel, rmc_tag_t tag, const rm
 int rmc_receive_table_cancel(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from);
 void rmc_receive_table_remove_waiter(rmc_waiter_t *waiter);
 
-/* Cancels them all; waiters get RMC_ECLOSED. The channel holds no messages by now. */
+/* Cancels every receive; waiters get RMC_ECLOSED. The channel's pending queue is already empty. */
 void rmc_receive_table_clear(rmc_channel_t *channel);
 
-/* The slot that gets such a message, or NULL. */
+/* The receive that matches this tag and sender, or NULL. */
 rmc_posted_receive_t *rmc_receive_table_match(const rmc_channel_t *channel, rmc_tag_t tag,
                                               const rmc_name_t *sender);
 
@@ -60,7 +61,7 @@ static inline bool rmc_posted_receive_is_armed(const rmc_posted_receive_t *poste
     return posted->callback != NULL || !rmc_list_empty(&posted->waiters);
 }
 
-/* Call after changing a slot's callback, waiters or held messages. */
+/* Call after changing a receive's callback, waiters or pending messages. */
 void rmc_posted_receive_refresh(rmc_posted_receive_t *posted);
 
 #endif

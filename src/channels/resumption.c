@@ -3,17 +3,23 @@
 #include "channels/dispatch.h"
 #include "core/base/identity.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Senders that vanished without proof of death are remembered, up to this many a channel. */
 #define RESUME_POINTS_MAX 65536U
 
+typedef enum resume_state {
+    RESUME_UNSET,     /* no reader has ended yet */
+    RESUME_POSSIBLE,  /* a later reader of `stream` starts at `next_seq` */
+    RESUME_ABANDONED, /* some messages before `next_seq` will never be consumed */
+} resume_state_t;
+
 typedef struct resume_point {
     uint32_t stream;
     uint64_t next_seq;
-    int status; /* why the last feed ended */
-    bool set;
-    bool abandoned; /* some messages before `next_seq` will never be consumed */
+    int status; /* why the last reader ended */
+    resume_state_t state;
 } resume_point_t;
 
 void rmc_stream_reader_raise_loss(rmc_stream_reader_t *reader, uint64_t first_seq, uint64_t end_seq,
@@ -41,7 +47,8 @@ static resume_point_t *find_resume_point(const rmc_channel_t *channel, const rmc
                                          uint32_t stream)
 {
     resume_point_t *resume_point = rmc_map_get(&channel->resume_points, rmc_name_id(sender));
-    return resume_point != NULL && resume_point->set && resume_point->stream == stream
+    return resume_point != NULL && resume_point->state != RESUME_UNSET &&
+                   resume_point->stream == stream
                ? resume_point
                : NULL;
 }
@@ -79,6 +86,7 @@ static void give_up(rmc_stream_reader_t *reader)
 
 int rmc_resumption_begin(rmc_stream_reader_t *reader)
 {
+    assert(reader->state == RMC_STREAM_READER_NEW);
     rmc_channel_t *channel = reader->message.channel;
     const rmc_name_t *sender = &reader->message.sender;
 
@@ -97,7 +105,7 @@ int rmc_resumption_begin(rmc_stream_reader_t *reader)
         return RMC_EAGAIN;
     }
 
-    /* The bookmark is made now, since the end of a feed must not fail. */
+    /* The resume point is allocated now, since rmc_resumption_end must not fail. */
     resume_point_t *resume_point = rmc_map_get(&channel->resume_points, rmc_name_id(sender));
     if (resume_point == NULL) {
         resume_point = calloc(1, sizeof *resume_point);
@@ -109,7 +117,7 @@ int rmc_resumption_begin(rmc_stream_reader_t *reader)
     }
 
     bool resumed = find_resume_point(channel, sender, reader->stream) != NULL;
-    if (resumed && resume_point->abandoned) {
+    if (resumed && resume_point->state == RESUME_ABANDONED) {
         rmc_stream_reader_abandon(reader);
         return RMC_EAGAIN;
     }
@@ -125,6 +133,7 @@ int rmc_resumption_begin(rmc_stream_reader_t *reader)
 
 void rmc_resumption_end(rmc_stream_reader_t *reader)
 {
+    assert(reader->state == RMC_STREAM_READER_READING && reader->ending.known);
     rmc_channel_t *channel = reader->message.channel;
     uint64_t id = rmc_name_id(&reader->message.sender);
     uint64_t next_seq = rmc_min(rmc_max(reader->at.seq, reader->fresh_seq), reader->stuck_seq);
@@ -134,7 +143,7 @@ void rmc_resumption_end(rmc_stream_reader_t *reader)
         *resume_point = (resume_point_t){.stream = reader->stream,
                                          .next_seq = next_seq,
                                          .status = reader->ending.status,
-                                         .set = true};
+                                         .state = RESUME_POSSIBLE};
     } else {
         rmc_map_remove(&channel->resume_points, id, resume_point);
         free(resume_point);
@@ -149,5 +158,5 @@ void rmc_resumption_abandon(const rmc_stream_reader_t *reader)
     resume_point_t *resume_point =
         find_resume_point(reader->message.channel, &reader->message.sender, reader->stream);
     if (resume_point != NULL)
-        resume_point->abandoned = true;
+        resume_point->state = RESUME_ABANDONED;
 }

@@ -1,7 +1,8 @@
-/* A feed reads one sender's log, mapped or rebuilt, and turns its records into deliveries.
+/* A stream reader reads one sender's log, and turns the records into deliveries. The log is either
+ * mapped from the sender's memory or rebuilt from packets.
  *
- * The engine makes it, tells it how far it may read and how the stream ended, and hears back
- * through the cursor and the dispatcher's reports. */
+ * The engine creates the reader, and tells it how far it may read and how the stream ended. The
+ * reader answers through its cursor and the dispatcher's `reports`. */
 #ifndef RMC_CHANNELS_STREAM_READER_H
 #define RMC_CHANNELS_STREAM_READER_H
 
@@ -12,9 +13,9 @@
 #include "core/log/ring.h"
 
 typedef enum rmc_stream_reader_state {
-    RMC_STREAM_READER_NEW, /* it has yet to take over from its predecessor */
+    RMC_STREAM_READER_NEW, /* waiting for the sender's earlier reader to end */
     RMC_STREAM_READER_READING,
-    RMC_STREAM_READER_EXHAUSTED, /* the log is read, but some of its messages are still held */
+    RMC_STREAM_READER_EXHAUSTED, /* the log is read, but messages are still pending */
     RMC_STREAM_READER_FINISHED,  /* the engine may free it */
 } rmc_stream_reader_state_t;
 
@@ -34,58 +35,59 @@ typedef struct rmc_stream_reader {
     rmc_mark_t at;         /* `seq` is the next message to be finished */
     uint32_t stream;
     uint64_t live_seq; /* earlier messages are replayed history */
-    bool owed;         /* whatever came before the start is a loss */
+    bool owed;         /* messages before the first one offered are a loss */
     bool overtaken;    /* a later stream came first, so all of this one is a loss */
     rmc_end_of_stream_t ending;
 
     rmc_stream_reader_state_t state;
-    uint64_t fresh_seq; /* an earlier lease delivered the messages before this one */
+    uint64_t fresh_seq; /* an earlier session delivered the messages before this one */
     uint64_t plain_seq; /* from here on a message needs no flag and is no repeat */
     uint64_t stuck_seq; /* this message will never be consumed */
-    bool repeats;       /* it starts before `fresh_seq`, so an earlier feed may hold its messages */
+    bool repeats;       /* starts before `fresh_seq`: see earlier_pending_seq */
     unsigned idle_polls;
-    bool served; /* a blocking receive has taken from it since the library thread last made way */
+    bool served;          /* rmc_recv has read from it since the library thread yielded */
     uint64_t last_header; /* has the flags of the last record read */
     rmc_assembly_t assembly;
     rmc_list_t pending;
     rmc_list_t in_channel;
-    rmc_list_t in_turn; /* the dispatcher's active feeds, or the channel's blocked ones */
+    rmc_list_t in_turn; /* in the dispatcher's `active` or the channel's `blocked_readers` */
     rmc_list_t in_reports;
 } rmc_stream_reader_t;
 
-/* Adds the feed to its channel, once the engine has set its fields. */
+/* Adds the reader to its channel, once the engine has set its fields. */
 void rmc_stream_reader_attach(rmc_stream_reader_t *reader);
 
-/* Takes the feed off every list and frees what it owns. */
+/* Takes the reader off every list and frees what it owns. */
 void rmc_stream_reader_fini(rmc_stream_reader_t *reader);
 
-/* The engine has news for it. */
+/* Schedules the reader, after more data or the stream's end has arrived. */
 void rmc_stream_reader_wake(rmc_stream_reader_t *reader);
 
-/* Delivers a batch. Returns false if it merely polled a mapped log in vain. */
+/* Delivers a batch. Returns false if the reader only polled a mapped log and found nothing. */
 bool rmc_stream_reader_run(rmc_stream_reader_t *reader);
 
-/* If the next record is a whole message for `slot`, which has a blocking receive posted, delivers
- * it and returns true. */
+/* If the next record is a whole message for `posted`, which has a waiter, delivers the message and
+ * returns true. */
 bool rmc_stream_reader_serve(rmc_stream_reader_t *reader, rmc_posted_receive_t *posted);
 
-/* Whether any feed on a list, by `in_turn`, has a message. */
+/* Whether any reader on a list, linked by `in_turn`, has a message. */
 bool rmc_stream_readers_have_message(rmc_list_t *readers);
 
-/* Stops polling an idle feed, and asks its sender to ring. Leaves a feed with work as it is. */
+/* Stops polling an idle reader, and asks its sender for a wake-up. Does nothing to a reader with
+ * work. */
 void rmc_stream_reader_stop_polling(rmc_stream_reader_t *reader);
 
-/* The first message that an earlier feed of the stream still holds, or UINT64_MAX. A feed that
- * skips such a message as a repeat must not confirm it. */
+/* The first message that is still pending in an earlier reader of the same stream, or UINT64_MAX. A
+ * reader that skips this message as a duplicate must not acknowledge it. */
 uint64_t rmc_stream_reader_earlier_pending_seq(const rmc_stream_reader_t *reader);
 
-/* A held message now counts as consumed. */
+/* Counts a pending message as consumed. */
 void rmc_stream_reader_mark_consumed(rmc_queued_message_t *queued);
 
-/* Message `seq` cannot be delivered, so the feed ends there. */
+/* Ends the reader at message `seq`, which cannot be delivered. */
 void rmc_stream_reader_fail(rmc_stream_reader_t *reader, uint64_t seq, int status);
 
-/* Its channel is closing: nothing more is consumed, but for a message whose callback is running. */
+/* The channel is closing. Nothing more is consumed, except a message whose callback is running. */
 void rmc_stream_reader_abandon(rmc_stream_reader_t *reader);
 
 #endif

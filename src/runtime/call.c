@@ -1,5 +1,7 @@
 #include "runtime/node.h"
 
+#include <assert.h>
+
 bool rmc_node_in_callback(const rmc_node_t *node)
 {
     return node->program.dispatcher.calling &&
@@ -29,6 +31,7 @@ int rmc_call_end(rmc_node_t *node, int rc)
         !dispatcher->out_of_memory)
         node->platform->ops->set_signal(node->platform, true);
 
+    assert(node->program.depth > 0);
     bool last = --node->program.depth == 0 && rmc_node_is_closed(node);
     if (rmc_node_has_thread(node)) {
         if (rmc_node_is_closed(node))

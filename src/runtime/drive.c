@@ -1,4 +1,4 @@
-/* Who does the engine's work, and when. */
+/* Running the engine from the program's calls and from the standby thread. */
 #include "engine/program.h"
 #include "runtime/internal.h"
 #include "runtime/standby.h"
@@ -21,8 +21,9 @@ rmc_engine_t *rmc_node_lock(rmc_node_t *node)
     return &node->engine;
 }
 
-/* A program that polls a stream in, and stays away for a moment, has most likely been preempted.
- * The standby thread would only compete with it, so the socket is left to fill first. */
+/* How long the standby thread should wait before taking over. A program that only receives, by
+ * polling, and is briefly absent has most likely been preempted. The standby thread would compete
+ * with it for the processor, so the socket buffer is left to fill first. */
 static unsigned takeover_delay_ms(const rmc_node_t *node)
 {
     const rmc_engine_t *engine = &node->engine;
@@ -34,7 +35,7 @@ static unsigned takeover_delay_ms(const rmc_node_t *node)
                : 0;
 }
 
-/* Tells the threads that take no lock how the engine stands. Returns its deadline. */
+/* Copies the engine's state to `node->shared`. Returns the engine's deadline. */
 static uint64_t publish(rmc_node_t *node)
 {
     const rmc_engine_t *engine = &node->engine;
@@ -116,8 +117,8 @@ bool rmc_node_is_in_burst(const rmc_node_t *node)
     return node->engine.now_ns - node->program.sent_ns < RMC_BURST_GAP_NS;
 }
 
-/* The library thread ends a burst as soon as it wakes. In a stream that would only take the lock
- * from the sender and cut its batches short, so then it is woken later. */
+/* The library thread ends a burst as soon as it wakes. While the program streams, that would take
+ * the lock from the sender and cut its batches short, so the flush is delayed. */
 void rmc_node_record_volume(rmc_node_t *node, uint64_t bytes)
 {
     rmc_engine_t *engine = &node->engine;
@@ -212,8 +213,8 @@ void rmc_node_round(rmc_node_t *node)
     node->program.sent_ns = 0;
 }
 
-/* In a conversation each answer makes the last timer needless. Setting the alarm anew costs a fifth
- * as much as being woken by it, so that is done once it is near. */
+/* In request-reply traffic each reply makes the last timer obsolete. Setting the alarm again costs
+ * a fifth as much as being woken by it, so that is done once the alarm is near. */
 static void release_alarm(rmc_node_t *node, uint64_t deadline_ns)
 {
     uint64_t left_ns = rmc_excess(node->platform->alarm_ns, node->engine.now_ns);

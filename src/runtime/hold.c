@@ -70,8 +70,8 @@ static int take_turn(rmc_node_t *node, rmc_wait_t *wait)
     return rc;
 }
 
-/* It is tried less and less often while it fails, as when the processor goes to a long computation.
- */
+/* Yields the processor until `*flag` is set or RMC_YIELD_NS has passed. Backs off exponentially
+ * while that fails, as when the processor goes to a long computation. */
 static int yield_until(rmc_node_t *node, const bool *flag)
 {
     uint64_t end_ns = rmc_node_now_ns(node) + RMC_YIELD_NS;

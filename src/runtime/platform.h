@@ -10,7 +10,7 @@ typedef struct rmc_platform rmc_platform_t;
 
 typedef enum rmc_poll {
     RMC_POLL_MEMORY, /* only where that takes no system call */
-    RMC_POLL_ACTIVE, /* where things have lately come, and now and then everywhere */
+    RMC_POLL_ACTIVE, /* sources that were recently active, and now and then all */
     RMC_POLL_ALL,
 } rmc_poll_t;
 
@@ -22,7 +22,8 @@ typedef struct rmc_platform_ops {
     int (*start)(rmc_platform_t *platform, rmc_engine_t *engine, const rmc_config_t *config,
                  rmc_error_t *error);
 
-    /* Under the engine's lock: hands over what has arrived. Returns whether there may be more. */
+    /* Under the engine's lock: passes received packets to the engine. Returns whether there may be
+     * more. */
     bool (*poll)(rmc_platform_t *platform, rmc_poll_t how);
 
     /* Under the engine's lock: makes sure that whatever comes next makes `fd` readable. Returns
@@ -50,7 +51,7 @@ struct rmc_platform {
     int fd;
     const _Atomic uint32_t *wake_flag; /* not 0: `poll` has something. Set by `start` */
     uint64_t alarm_ns;                 /* when `fd` will be readable; under the engine's lock */
-    bool unwatched;    /* after a brisk poll, `fd` may miss things until `doze`; under the lock */
+    bool unwatched;    /* under the lock: `fd` may miss packets until `prepare_wait` */
     char network[128]; /* where `start` has put the node, in words; or empty */
 };
 

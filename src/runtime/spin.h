@@ -1,6 +1,7 @@
-/* Whether to poll for a while before sleeping. Polling pays when the answer comes sooner than a
- * sleeper could be woken, and harms when whoever must answer needs this very processor. So it is
- * tried after short waits, and less and less often while it fails. All zero is a valid start. */
+/* Whether to poll for a while before sleeping. Polling pays when the reply comes sooner than a
+ * sleeping thread could be woken, and harms when the replying process needs this processor. So
+ * polling is tried after short waits, with exponential backoff while it fails. All zero is a valid
+ * start. */
 #ifndef RMC_RUNTIME_SPIN_H
 #define RMC_RUNTIME_SPIN_H
 

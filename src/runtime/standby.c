@@ -76,9 +76,8 @@ static void *run(void *arg)
 
     while (!standby->stopping) {
         uint64_t progress_count = progress_count_of(standby);
-        /* The program may only be asleep on the descriptor, so it gets the first news to itself.
-         * Once it has let that pass, the thread answers at once for as long as the program stays
-         * away. */
+        /* The program may just be asleep on the descriptor, so it gets time to handle the first
+         * wake-up. If it does not, this thread responds at once until the program returns. */
         for (unsigned turn = 0; !standby->stopping && progress_count_of(standby) == progress_count;
              turn++) {
             if (turn < 2 && !give_program_a_chance(standby, progress_count))
@@ -100,8 +99,7 @@ static void destroy(rmc_standby_t *standby)
     free(standby);
 }
 
-/* Edge-triggered, since the node's descriptor stays readable until the program has seen its news.
- */
+/* Edge-triggered, since the node's descriptor stays readable until the program handles it. */
 static int watch(const rmc_standby_t *standby, int fd)
 {
     return epoll_ctl(standby->epoll_fd, EPOLL_CTL_ADD, fd,

@@ -1,5 +1,5 @@
-/* The standby thread runs the engine, never callbacks, while the program is away: it sends the end
- * of a burst, repairs, acknowledges and keeps the node alive. */
+/* The standby thread runs the engine, never callbacks, while the program makes no calls: it sends
+ * the end of a burst, repairs, acknowledges and keeps the node alive. */
 #ifndef RMC_RUNTIME_STANDBY_H
 #define RMC_RUNTIME_STANDBY_H
 
@@ -13,8 +13,8 @@ void rmc_standby_stop(rmc_node_t *node);
  */
 bool rmc_node_run_standby(rmc_node_t *node);
 
-/* These two need the engine's lock. A parked thread sleeps until the node's descriptor has news,
- * so it must be roused for any work that the descriptor will not announce. */
+/* These two need the engine's lock. A parked thread sleeps until the node's descriptor is readable,
+ * so it must be woken for any work that the descriptor does not signal. */
 void rmc_standby_park(rmc_standby_t *standby);
 void rmc_standby_wake(rmc_standby_t *standby);
 

@@ -141,7 +141,7 @@ static bool poll_descriptors(system_t *system, bool active_only)
         now_ns < system->descriptors_polled_ns + RMC_BUSY_POLL_INTERVAL_NS)
         return found;
 
-    /* What was found goes to the program first; the descriptors get the next turn. */
+    /* The program gets what was found first. The descriptors are polled next time. */
     system->passed_over = found && !system->passed_over;
     if (system->passed_over)
         return true;

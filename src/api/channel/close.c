@@ -20,7 +20,7 @@ static bool has_observer_behind(rmc_channel_t *channel)
     return behind;
 }
 
-/* An extension that was refused for lack of room may send more when it is told of some. */
+/* An extension whose send found the window full may send more after RMC_EVENT_WRITABLE. */
 static bool may_send_more(rmc_channel_t *channel)
 {
     const rmc_dispatcher_t *dispatcher = channel->dispatcher;
@@ -42,7 +42,7 @@ static void assess(rmc_channel_t *channel, fitness_t *fitness)
 {
     const rmc_dispatcher_t *dispatcher = channel->dispatcher;
 
-    /* An agreed channel answers for its carriers. */
+    /* An agreed channel drains its own transport channels. */
     if (channel->delivery_source != NULL) {
         fitness->unsettled |= !channel->is_private && !rmc_agreed_wind_down(rmc_agreed_of(channel));
         return;
@@ -85,7 +85,7 @@ void rmc_node_drain_for_close(rmc_node_t *node, rmc_channel_t *channel, uint64_t
                 grace_end_ns = rmc_min(deadline_ns, now_ns + RMC_OBSERVER_GRACE_NS);
             if (!fitness.observed || now_ns >= grace_end_ns)
                 return;
-            /* As a wait that is past its polling, or each check would begin that anew. */
+            /* `turns` skips the polling phase, which each check would otherwise begin again. */
             wait = (rmc_wait_t){.deadline_ns = now_ns + RMC_OBSERVER_CHECK_NS, .turns = 2};
             rmc_node_wait(node, &wait);
             wait.deadline_ns = deadline_ns;

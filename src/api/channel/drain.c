@@ -64,8 +64,8 @@ RMC_NOINLINE bool rmc_channel_is_settled(rmc_channel_t *channel, uint64_t end_se
     return channel->completions.acked.settled_seq >= end_seq;
 }
 
-/* Time has run out: names those who missed something, and those who are merely behind. Reading a
- * receiver's progress may bring a refusal to light, so that comes first. */
+/* For a drain that has timed out: lists the receivers that missed messages, and those that are only
+ * behind. Reading a receiver's progress may reveal a refused message, so progress is read first. */
 static int status_on_timeout(rmc_channel_t *channel, uint64_t end_seq)
 {
     rmc_outbound_t *outbound = channel->outbound;

@@ -45,7 +45,7 @@ static const char *name_of_number(rmc_node_t *node, uint32_t number, char *digit
     return digits;
 }
 
-/* How the program wants its channels to behave is no concern of an extension's; their sizes are. */
+/* A private channel takes its sizes from the program's channel defaults, but not its behaviour. */
 static rmc_channel_settings_t defaults_for(const rmc_node_t *node, const request_t *request)
 {
     const rmc_channel_settings_t *defaults = &rmc_node_config(node)->channel_defaults;

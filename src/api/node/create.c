@@ -1,4 +1,4 @@
-/* A node's life, from create to close. */
+/* Composing a node from the runtime, the engine and channels, and destroying it. */
 #include "api/node/create.h"
 
 #include "api/internal.h"
@@ -155,7 +155,7 @@ static void destroy(rmc_node_t *node, uint64_t deadline_ns)
     if (node->engine.regions != NULL)
         rmc_regions_close(node->engine.regions);
     rmc_node_say_goodbye(node, deadline_ns);
-    /* Callbacks that never ran let go of the engine's objects before those go. */
+    /* Queued events refer to the engine's objects, so they are destroyed before the engine. */
     RMC_LIST_EACH (rmc_queued_event_t, queued_event, &rmc_node_dispatcher(node)->events, in_queue) {
         rmc_list_remove(&queued_event->in_queue);
         rmc_queued_event_destroy(queued_event);

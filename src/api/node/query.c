@@ -1,4 +1,4 @@
-/* What a program can ask of a node as a whole. */
+/* Queries about a node and its channels. */
 #include "agreed/agreed.h"
 #include "channels/stream_reader.h"
 #include "engine/tree/roster.h"

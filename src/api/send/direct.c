@@ -30,7 +30,7 @@ static void retire(rmc_node_t *node, rmc_channel_t *channel)
     rmc_node_forget_direct(node, channel);
     if (channel->opens > 0)
         return;
-    /* The node's close answers for what no drain has reported. */
+    /* rmc_node_close returns any failure that no drain has reported. */
     bool reported = channel->completions.drained_seq == channel->log.next_seq;
     int status = rmc_node_shut_channel(node, channel);
     if (!reported)
@@ -72,7 +72,8 @@ static int resolve(const rmc_node_t *node, rmc_name_t *to)
         return RMC_EPEER;
     if (peer != NULL)
         return peer->state == RMC_PEER_CONNECTING ? 0 : RMC_EPEER;
-    /* A third node may pass on a name before its owner is met, which is no sign of its death. */
+    /* A third node may pass on the name of a node that this one has not met yet. That node is not
+     * dead. */
     return engine->discovering ? 0 : RMC_ENOENT;
 }
 

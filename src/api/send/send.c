@@ -196,7 +196,7 @@ static int send_agreed(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, s
     return rc;
 }
 
-/* There is room for it in the log, and for its completion in the ledger. */
+/* The log has space for the record, and the completion queue for its completion. */
 static void send_record(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length)
 {
     rmc_outgoing_write(outgoing, &channel->log.copier, rmc_log_payload(&channel->log));

@@ -13,7 +13,8 @@ typedef struct rmc_outgoing {
     void *arg;
 } rmc_outgoing_t;
 
-/* Whether a send may skip the frame of a call: nothing to lock, and no timeout to refuse. */
+/* Whether a send may skip rmc_channel_call_begin: there is no lock to take, and the timeout is
+ * allowed. */
 static inline bool rmc_channel_allows_fast_send(const rmc_channel_t *channel, int timeout_ms)
 {
     return channel != NULL && !channel->shared &&
@@ -28,7 +29,7 @@ int rmc_node_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, int ti
 /* Raises the log's limit by `size` bytes at least, waiting if need be. */
 int rmc_node_wait_for_window(rmc_channel_t *channel, uint64_t size, rmc_wait_t *wait);
 
-/* Tells the engine of an append, as the log has asked. */
+/* Tells the engine of an append, when rmc_log_commit asks for that. */
 void rmc_node_notify_append(rmc_channel_t *channel);
 
 #endif

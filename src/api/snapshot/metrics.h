@@ -11,7 +11,7 @@ typedef struct rmc_metric_name {
 /* For a number, or for NULL: the metric whose labels carry the row's texts. */
 rmc_metric_name_t rmc_metric_name(rmc_row_kind_t kind, const rmc_field_t *field);
 
-/* Such rows are left out: each visit of a tool would otherwise start new series. */
+/* Observers' rows are left out, since each run of a tool would otherwise start new series. */
 bool rmc_field_marks_observer(const rmc_field_t *field);
 
 #endif

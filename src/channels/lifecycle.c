@@ -1,0 +1,47 @@
+/* Creating and closing a channel, with all of its parts. */
+#include "channels/internal.h"
+
+#include <stdlib.h>
+
+rmc_channel_t *rmc_channel_create(rmc_dispatcher_t *dispatcher, const char *name)
+{
+    size_t size = strlen(name) + 1;
+    rmc_channel_t *channel = calloc(1, sizeof *channel + size);
+    if (channel == NULL)
+        return NULL;
+
+    memcpy(channel->name, name, size);
+    channel->dispatcher = dispatcher;
+    channel->node = dispatcher->node;
+    channel->shared = dispatcher->lock != NULL;
+    channel->references = 1;
+    rmc_receive_table_init(&channel->receives);
+    rmc_pending_queue_init(&channel->pending);
+    rmc_completion_queue_init(&channel->completions);
+    rmc_list_init(&channel->readers);
+    rmc_list_init(&channel->blocked_readers);
+    return channel;
+}
+
+void rmc_channel_shut(rmc_channel_t *channel)
+{
+    channel->closed = true;
+    channel->dispatcher->interrupted = true;
+    RMC_LIST_EACH (rmc_stream_reader_t, reader, &channel->readers, in_channel)
+        rmc_stream_reader_abandon(reader);
+    rmc_pending_queue_clear(channel);
+    rmc_receive_table_clear(channel);
+    rmc_list_remove(&channel->in_blocked);
+    rmc_list_remove(&channel->in_target_lost);
+}
+
+void rmc_channel_abandon_stuck(rmc_channel_t *channel)
+{
+    RMC_LIST_EACH (rmc_stream_reader_t, reader, &channel->blocked_readers, in_turn)
+        rmc_stream_reader_abandon(reader);
+    RMC_LIST_EACH (rmc_stream_reader_t, reader, &channel->readers, in_channel) {
+        if (channel->dispatcher->disabled || !rmc_list_empty(&reader->pending) ||
+            rmc_stream_reader_earlier_pending_seq(reader) != UINT64_MAX)
+            rmc_stream_reader_abandon(reader);
+    }
+}
