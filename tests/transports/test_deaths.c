@@ -83,6 +83,12 @@ static usage_t usage_now(void)
                      MEMORY_KIB(usage), (long)rmc_job_now_ms()};
 }
 
+static bool is_mostly_asleep(usage_t before)
+{
+    usage_t now = usage_now();
+    return now.cpu_ms - before.cpu_ms < (now.wall_ms - before.wall_ms) / 2;
+}
+
 /* Sleeps in the library, and goes on offering messages if there is a source, until the victim has
  * failed and for a while after. A stopped peer on this host is known to be alive, and never fails.
  */
@@ -100,9 +106,12 @@ static void outlast(rmc_job_t *job, source_t *source, pid_t victim, int signal)
         cr_assert_lt(calm_since_ms, before.wall_ms + RMC_JOB_PATIENCE_MS, "nothing was noticed");
     }
 
-    usage_t after = usage_now();
-    cr_assert_lt(after.cpu_ms - before.cpu_ms, (after.wall_ms - before.wall_ms) / 2, "it spins");
-    cr_assert_lt(after.memory_kib - before.memory_kib, GROWTH_MAX_KIB);
+    /* On an emulated processor, closing one connection can take most of that time. */
+    while (job->rdma_host != NULL && !is_mostly_asleep(before) &&
+           usage_now().wall_ms < before.wall_ms + RMC_JOB_PATIENCE_MS)
+        cr_assert_geq(rmc_progress(job->nodes[0], 50), 0);
+    cr_assert(is_mostly_asleep(before), "it spins");
+    cr_assert_lt(usage_now().memory_kib - before.memory_kib, GROWTH_MAX_KIB);
     cr_assert_eq(kill(victim, SIGKILL), 0);
     cr_assert_eq(rmc_lab_wait(job->lab, victim), 128 + SIGKILL);
     RMC_JOB_UNTIL(job, failed);
