@@ -57,7 +57,7 @@ copy() {
     python3 -I -S - "$size" <<'END'
 import json, sys
 members = [json.loads(line) for line in open("members")]
-seen = sorted((each["rank"], each["provider"], each["bytes_pulled"]) for each in members)
+seen = sorted((each["name"]["rank"], each["provider"], each["bytes_pulled"]) for each in members)
 print("rank, provider, bytes_pulled:", *seen)
 assert [rank for rank, provider, pulled in seen
         if provider.startswith("verbs") and pulled > int(sys.argv[1]) / 2] == [1, 2, 3]
