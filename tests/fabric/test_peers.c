@@ -168,13 +168,13 @@ Test(peers, it_sleeps_when_idle_and_when_its_peer_is_gone)
 Test(peers, no_descriptor_stays_readable_without_work)
 {
     rig_open_linked(2, false);
-    rig_exchange(0, 1);
 
     rmc_transport_t *transport = sides[1].transport;
     uint64_t give_up_ns = rig_now_ns() + RIG_PATIENCE_NS;
     rig_send(0, 1, RMC_LANE_DATA, 8);
-    for (bool more = true; more || sides[1].received < 2;) {
+    for (bool more = true; more || sides[1].received == 0;) {
         rig_check_time(give_up_ns, __LINE__, "a round with nothing to do");
+        rmc_poller_run(&sides[0].poller);
         sides[0].transport->ops->progress(sides[0].transport, rig_now_ns());
         more = transport->ops->progress(transport, rig_now_ns());
         more |= rmc_poller_run(&sides[1].poller);

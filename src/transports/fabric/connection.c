@@ -128,7 +128,7 @@ static bool open_endpoint(rmc_fabric_peer_t *peer, struct fi_info *info)
         return false;
     }
     info->tx_attr->size = device->info->tx_attr->size;
-    info->rx_attr->size = device->info->rx_attr->size;
+    info->rx_attr->size = peer->credit.window + RMC_SPARE_RECEIVES;
     int rc = rmc_device_open_endpoint(device, info, peer, &peer->connection.own.ep);
     if (rc == 0)
         return post_first_receives(peer);

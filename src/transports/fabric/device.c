@@ -125,8 +125,9 @@ static int open_queue_for_connections(rmc_device_t *device)
     while ((rc = open_completion_queue(device, size - 1, wait_object)) != 0 &&
            size > QUEUE_ENTRIES_MIN)
         size /= 2;
+    /* Injected messages take entries too, about as many as the receives. */
     device->max_transmits = size / 4;
-    device->max_receives = is_card ? size / 2 : SIZE_MAX;
+    device->max_receives = is_card ? size * 3 / 8 : SIZE_MAX;
     return rc;
 }
 
