@@ -32,7 +32,7 @@ extern side_t sides[RIG_SIDES];
 /* Opens the first `count` sides. Only with `lossy` may the shim fail operations. */
 void rig_open(int count, bool lossy);
 /* Returns what the plug-in's `create` does. `provider` may be NULL. */
-int rig_create(int side, const char *provider, rmc_error_t *error);
+int rig_create(int index, const char *provider, rmc_error_t *error);
 void rig_close(void);
 void rig_destroy(int side);
 
