@@ -15,7 +15,7 @@ typedef struct rmc_contribution {
     uint64_t key;
     uint64_t call_id;
     rmc_name_t child;
-    bool by_channel; /* the child expects the root's answer on the channel of releases */
+    bool by_channel; /* the child expects its release on the RMC_RELEASES channel */
     bool complete;   /* the last frame has arrived */
     rmc_wire_t parts;
     LIST_ENTRY(rmc_contribution) in_bucket;

@@ -155,10 +155,10 @@ int rmc_binding_init(rmc_binding_t *binding, const rmc_binding_opts_t *opts, rmc
         return rmc_fail(error, RMC_ECONFIG, "no route to %s; check the network, or set %s",
                         binding->host_count > 0 ? "any of the hosts" : "the multicast group",
                         binding->host_count > 0 ? "udp.interface" : "hosts or udp.interface");
-    rc = pick_interface(
-        binding,
-        settings->interface != NULL ? settings->interface : rmc_address_print(&from, (char[INET6_ADDRSTRLEN]){0}),
-        error);
+    char source[INET6_ADDRSTRLEN];
+    const char *choice =
+        settings->interface != NULL ? settings->interface : rmc_address_print(&from, source);
+    rc = pick_interface(binding, choice, error);
     if (rc != 0)
         return rc;
 
