@@ -2,9 +2,9 @@
 cmake_minimum_required(VERSION 3.22)
 
 # Top to bottom. A folder includes itself, the public headers and the folders after it.
-set(layers cli services api agreed runtime bootstrap config transports engine channels core dss)
+set(layers cli services api runtime bootstrap config transports agreed engine channels core dss)
 set(public_api_only cli services)
-set(without_io engine channels core dss)
+set(without_io agreed engine channels core dss)
 
 string(JOIN "|" io_headers
     "(arpa|net|netinet|event2)/.*" "(event|ifaddrs|netdb|poll)\\.h"
@@ -25,8 +25,6 @@ function(check_include file layer header)
         message(SEND_ERROR "src/${file} includes ${header}: ${layer} has no socket, clock or thread")
     elseif(depth EQUAL -1 OR depth EQUAL own_depth)
         return()
-    elseif(layer STREQUAL "agreed" AND folder STREQUAL "api")
-        return() # an agreed channel opens, and sends on, channels of its own
     elseif(layer IN_LIST public_api_only)
         message(SEND_ERROR "src/${file} includes ${header}: ${layer} uses the public API alone")
     elseif(depth LESS own_depth)

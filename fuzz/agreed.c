@@ -1,24 +1,24 @@
-/* Three replicas of an agreed channel, whose memos the input delays, drops and damages. Nothing is
- * promised of the order then, but none may crash, leak or read out of bounds. */
+/* Three replicas of an agreed channel, whose protocol messages the input delays, drops and damages.
+ * Nothing is promised of the order then, but none may crash, leak or read out of bounds. */
 #include "agreed/replica.h"
 
 #include <stdlib.h>
 
 enum { MEMBERS = 3, QUEUE_MAX = 64, CALM_STEPS = 200 };
 
-typedef struct letter {
+typedef struct queued_msg {
     unsigned from, to;
     size_t size;
     uint8_t *bytes;
-} letter_t;
+} queued_msg_t;
 
 static rmc_replica_t replicas[MEMBERS];
-static letter_t queue[QUEUE_MAX];
+static queued_msg_t queue[QUEUE_MAX];
 static unsigned queued;
 static uint64_t now_ns;
 static volatile uint8_t sink;
 
-static bool post(rmc_replica_t *replica, uint64_t to, const uint8_t *memo, size_t size)
+static bool enqueue(rmc_replica_t *replica, uint64_t to, const uint8_t *msg, size_t size)
 {
     unsigned from = (unsigned)(replica - replicas);
 
@@ -26,7 +26,7 @@ static bool post(rmc_replica_t *replica, uint64_t to, const uint8_t *memo, size_
         return false;
     for (unsigned i = 0; i < MEMBERS; i++) {
         if (i != from && (to == 0 || to == replicas[i].id))
-            queue[queued++] = (letter_t){from, i, size, memcpy(malloc(size), memo, size)};
+            queue[queued++] = (queued_msg_t){from, i, size, memcpy(malloc(size), msg, size)};
     }
     return true;
 }
@@ -42,33 +42,32 @@ static void run(rmc_replica_t *replica)
     rmc_delivery_t delivery;
     rmc_delivery_kind_t kind;
 
-    replica->others = MEMBERS - 1;
-    replica->may_found = true;
+    rmc_replica_set_job(replica, (rmc_replica_job_t){.others = MEMBERS - 1, .may_found = true});
     rmc_replica_run(replica, now_ns);
     while ((kind = rmc_replica_next(replica, &delivery)) != RMC_DELIVERY_NONE) {
         if (kind == RMC_DELIVERY_MESSAGE) {
             sink = delivery.size > 0 ? delivery.data[delivery.size - 1] : 0;
             rmc_replica_consume(replica);
         } else if (kind == RMC_DELIVERY_SAVE) {
-            rmc_replica_give_state(replica, 0, "state", 5);
+            rmc_replica_on_state_saved(replica, 0, "state", 5);
         } else if (kind == RMC_DELIVERY_LOAD) {
-            rmc_replica_took_state(replica, 0);
+            rmc_replica_on_state_loaded(replica, 0);
         }
     }
 }
 
-/* Takes the oldest letter, and hands over as much of it as `size` says. */
-static void take_letter(size_t size, size_t offset, uint8_t damage)
+/* Delivers the oldest message, cut to `size` bytes and with one byte damaged. */
+static void deliver_oldest(size_t size, size_t offset, uint8_t damage)
 {
     if (queued == 0)
         return;
-    letter_t letter = queue[0];
+    queued_msg_t msg = queue[0];
     memmove(queue, queue + 1, --queued * sizeof *queue);
-    letter.bytes[offset % letter.size] ^= damage;
-    rmc_replica_on_memo(&replicas[letter.to], &replicas[letter.from].settings.name, letter.bytes,
-                        rmc_min(size, letter.size));
-    free(letter.bytes);
-    run(&replicas[letter.to]);
+    msg.bytes[offset % msg.size] ^= damage;
+    rmc_replica_on_msg(&replicas[msg.to], &replicas[msg.from].settings.name, msg.bytes,
+                       rmc_min(size, msg.size));
+    free(msg.bytes);
+    run(&replicas[msg.to]);
 }
 
 static void step(uint8_t action, uint8_t a, uint8_t b)
@@ -78,10 +77,10 @@ static void step(uint8_t action, uint8_t a, uint8_t b)
 
     switch (action % 8) {
     case 0:
-        take_letter(SIZE_MAX, a, b);
+        deliver_oldest(SIZE_MAX, a, b);
         break;
     case 1:
-        take_letter(a, 0, 0);
+        deliver_oldest(a, 0, 0);
         break;
     case 2:
         now_ns += b * (4 * RMC_MS);
@@ -90,23 +89,23 @@ static void step(uint8_t action, uint8_t a, uint8_t b)
         if (b < 100)
             rmc_replica_on_gap(replica, replicas[b % MEMBERS].id);
         else
-            rmc_replica_on_lost(replica, replicas[b % MEMBERS].id, b > 200);
+            rmc_replica_on_peer_lost(replica, replicas[b % MEMBERS].id, b > 200);
         break;
     case 4:
-        if (!replica->leaving && rmc_replica_has_room(replica) &&
+        if (!rmc_replica_is_leaving(replica) && rmc_replica_has_room(replica) &&
             (payload = rmc_replica_compose(replica, RMC_TAG_FIRST, 0, b)) != NULL)
             memset(payload, a, b);
         break;
     default:
         for (unsigned i = 0; i <= b % 8U; i++)
-            take_letter(SIZE_MAX, 0, 0);
+            deliver_oldest(SIZE_MAX, 0, 0);
     }
     run(replica);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const rmc_replica_ops_t ops = {.send = post, .tell = ignore};
+    static const rmc_replica_ops_t ops = {.send = enqueue, .report = ignore};
 
     now_ns = RMC_SECOND;
     for (unsigned i = 0; i < MEMBERS; i++)
@@ -117,7 +116,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                            .window = 1024,
                                            .max_size = 4096,
                                            .stall_after_ns = RMC_SECOND,
-                                           .flags = RMC_SEAT_RECEIVES | RMC_SEAT_KEEPS,
+                                           .flags = RMC_ROLE_RECEIVES | RMC_ROLE_KEEPS_STATE,
                                        });
     for (unsigned i = 0; size > 0 && data[0] % 2 == 0 && i < CALM_STEPS; i++)
         step(7, (uint8_t)i, 0);

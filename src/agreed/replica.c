@@ -1,10 +1,9 @@
-/* The replica's life, and the order in which its parts get their turn. */
-#include "agreed/parts.h"
+/* The top of the replica: routes each protocol message to its part, and runs the parts in turn. */
+#include "agreed/replica_parts.h"
 
 #include <stdlib.h>
 
 #define BLOCK_BYTES (64 * RMC_KIB)
-#define DOUBLINGS_MAX 6U
 
 void rmc_replica_init(rmc_replica_t *replica, const rmc_replica_settings_t *settings)
 {
@@ -14,153 +13,151 @@ void rmc_replica_init(rmc_replica_t *replica, const rmc_replica_settings_t *sett
     replica->settings = *settings;
     replica->id = rmc_name_id(&settings->name);
     replica->random = settings->seed;
-    replica->session = (uint32_t)rmc_random(&replica->random);
-    replica->owes_greeting = true;
-    rmc_journal_init(&replica->journal, block_size);
-    rmc_journal_init(&replica->outbox, block_size);
+    replica->admission.join_id = (uint32_t)rmc_random(&replica->random);
+    replica->peers.owes_hello = true;
+    rmc_entry_log_init(&replica->ordering.log, block_size);
+    rmc_entry_log_init(&replica->outbox.log, block_size);
 }
 
 void rmc_replica_fini(rmc_replica_t *replica)
 {
-    rmc_journal_reset(&replica->journal, 0);
-    rmc_journal_reset(&replica->outbox, 0);
-    rmc_state_copy_drop(&replica->given);
-    rmc_state_copy_drop(&replica->received);
-    while (replica->fellow_count > 0)
-        free(replica->fellows[--replica->fellow_count]);
+    rmc_entry_log_reset(&replica->ordering.log, 0);
+    rmc_entry_log_reset(&replica->outbox.log, 0);
+    rmc_state_copy_drop(&replica->delivery.outgoing);
+    rmc_state_copy_drop(&replica->delivery.incoming);
+    while (replica->peers.count > 0)
+        free(replica->peers.all[--replica->peers.count]);
 }
 
-bool rmc_replica_has_lasted(rmc_replica_t *replica, rmc_patience_t *patience, bool condition,
-                            uint64_t mark, uint64_t delay_ns)
+/* These hold between any two inputs, whatever the peers have sent. */
+static void assert_invariants(const rmc_replica_t *replica)
 {
-    if (!condition) {
-        patience->running = false;
-        return false;
-    }
-    if (!patience->running || patience->mark != mark)
-        *patience = (rmc_patience_t){.since_ns = replica->now_ns, .mark = mark, .running = true};
+    assert(replica->outbox.log.first <= replica->outbox.ordered_seq);
+    assert(replica->outbox.ordered_seq <= replica->outbox.submitted_seq);
+    assert(replica->outbox.submitted_seq <= replica->outbox.log.end);
+    assert(!replica->election.is_candidate || replica->election.candidacy != 0);
+    assert(rmc_replica_state(replica) != RMC_REPLICA_JOINING ||
+           (replica->view.epoch.id == 0 && !rmc_is_wedged(replica)));
+    if (!rmc_replica_is_member(replica))
+        return;
 
-    bool lapsed = replica->now_ns - patience->since_ns >= delay_ns << patience->lapses;
-    if (lapsed) {
-        patience->since_ns = replica->now_ns;
-        patience->lapses += patience->lapses < DOUBLINGS_MAX;
-    }
-    replica->deadline_ns =
-        rmc_min(replica->deadline_ns, patience->since_ns + (delay_ns << patience->lapses));
-    return lapsed;
+    assert(replica->view.own_index ==
+           rmc_epoch_find(&replica->view.epoch, replica->id, replica->admission.join_id));
+    assert(replica->view.reachable & rmc_bit(replica->view.own_index));
+    assert((replica->view.reachable & replica->view.gone) == 0);
+    assert(replica->view.has_quorum == rmc_is_majority(replica, replica->view.reachable));
+
+    assert(replica->ordering.log.first <= replica->ordering.consumed);
+    assert(replica->ordering.consumed <= replica->ordering.committed);
+    assert(replica->ordering.committed <= replica->ordering.log.end);
+    assert(replica->view.epoch.position <= replica->ordering.committed);
+    assert(replica->ordering.acked_vote <= replica->ordering.vote);
+    assert(replica->ordering.vote <= replica->ordering.log.end);
+
+    assert(replica->change.offered_ballot <= replica->change.promised);
+    assert(replica->change.accepted_ballot <= replica->change.promised);
+    assert(replica->change.accepted_ballot == 0 ||
+           replica->change.accepted.position <= replica->ordering.log.end);
+    assert(replica->change.phase == RMC_BALLOT_IDLE ||
+           rmc_ballot_proposer(replica->change.promised) == replica->view.own_index);
 }
 
-bool rmc_replica_post(rmc_replica_t *replica, uint64_t to, const rmc_draft_t *draft)
+static void route_msg(rmc_replica_t *replica, rmc_msg_t *msg)
 {
-    assert(!draft->codec.failed);
-    return replica->settings.ops->send(replica, to, draft->bytes, rmc_draft_size(draft));
-}
-
-void rmc_replica_complain(rmc_replica_t *replica, const rmc_name_t *peer, int status,
-                          const char *text)
-{
-    replica->settings.ops->tell(
-        replica,
-        &(rmc_event_t){.kind = RMC_EVENT_ERROR, .status = status, .peer = *peer, .text = text});
-}
-
-static void take_memo(rmc_replica_t *replica, rmc_memo_t *memo)
-{
-    bool member = replica->state == RMC_REPLICA_MEMBER;
-
-    switch (memo->head.type) {
-    case RMC_MEMO_MESSAGE:
-        rmc_order_on_message(replica, memo);
+    switch (msg->header.type) {
+    case RMC_MSG_DATA:
+        rmc_ordering_on_data(replica, msg);
         break;
-    case RMC_MEMO_VIEW:
-        rmc_install_on_view(replica, memo);
+    case RMC_MSG_VIEW:
+        rmc_install_on_view(replica, msg);
         break;
-    case RMC_MEMO_SUBMIT:
-        rmc_order_on_submit(replica, memo);
+    case RMC_MSG_SUBMIT:
+        rmc_ordering_on_submit(replica, msg);
         break;
-    case RMC_MEMO_ACK:
-        rmc_order_on_ack(memo);
+    case RMC_MSG_ACK:
+        rmc_ordering_on_ack(replica, msg);
         break;
-    case RMC_MEMO_PREPARE:
-    case RMC_MEMO_PROMISE:
-    case RMC_MEMO_ACCEPT:
-    case RMC_MEMO_ACCEPTED:
-        rmc_change_on_memo(replica, memo);
+    case RMC_MSG_PREPARE:
+    case RMC_MSG_PROMISE:
+    case RMC_MSG_ACCEPT:
+    case RMC_MSG_ACCEPTED:
+        rmc_view_change_on_msg(replica, msg);
         break;
-    case RMC_MEMO_FETCH:
-        if (member)
-            rmc_repair_on_fetch(replica, memo);
+    case RMC_MSG_FETCH:
+        if (rmc_replica_is_member(replica))
+            rmc_repair_on_fetch(replica, msg);
         break;
-    case RMC_MEMO_REFUSAL:
-        if (member)
-            rmc_repair_on_refusal(replica, memo);
+    case RMC_MSG_NOT_MEMBER:
+        if (rmc_replica_is_member(replica))
+            rmc_repair_on_not_member(replica, msg);
         break;
-    case RMC_MEMO_STATE:
-        rmc_delivery_on_state(replica, memo);
+    case RMC_MSG_STATE:
+        rmc_delivery_on_state(replica, msg);
         break;
     default:
-        memo->body.failed = true;
+        msg->body.failed = true;
     }
 }
 
-void rmc_replica_on_memo(rmc_replica_t *replica, const rmc_name_t *from, const uint8_t *bytes,
-                         size_t size)
+void rmc_replica_on_msg(rmc_replica_t *replica, const rmc_name_t *from, const uint8_t *bytes,
+                        size_t size)
 {
-    rmc_memo_t memo = {.bytes = bytes, .size = size, .body = rmc_codec_reader(bytes, size)};
+    rmc_msg_t msg = {.bytes = bytes, .size = size, .body = rmc_codec_reader(bytes, size)};
 
-    if (replica->state == RMC_REPLICA_LEFT)
+    if (rmc_replica_state(replica) == RMC_REPLICA_LEFT)
         return;
-    rmc_codec_head(&memo.body, &memo.head);
-    if (RMC_UNLIKELY(memo.body.failed)) {
-        replica->memos_invalid++;
+    rmc_codec_msg_header(&msg.body, &msg.header);
+    if (RMC_UNLIKELY(msg.body.failed)) {
+        replica->invalid_msgs++;
         return;
     }
-    if (memo.head.type == RMC_MEMO_GREETING)
-        rmc_fellows_on_greeting(replica, from, &memo.body);
-    else if ((memo.from = rmc_fellows_find(replica, rmc_name_id(from))) != NULL)
-        take_memo(replica, &memo);
-    replica->memos_invalid += memo.body.failed;
+    if (msg.header.type == RMC_MSG_HELLO)
+        rmc_replica_on_hello(replica, from, &msg.body);
+    else if ((msg.from = rmc_replica_find_peer(replica, rmc_name_id(from))) != NULL)
+        route_msg(replica, &msg);
+    replica->invalid_msgs += msg.body.failed;
+    assert_invariants(replica);
 }
 
-static bool send_owed(rmc_replica_t *replica, const rmc_fellow_t *fellow, rmc_memo_type_t type)
+/* Returns false if the message is still owed. */
+static bool send_owed(rmc_replica_t *replica, const rmc_replica_peer_t *peer, rmc_msg_type_t type)
 {
-    rmc_head_t head = {.type = (uint8_t)type, .epoch = replica->epoch.id};
-    rmc_draft_t draft;
+    rmc_msg_header_t header = {.type = (uint8_t)type, .epoch = replica->view.epoch.id};
+    const rmc_state_copy_t *state = &replica->delivery.outgoing;
+    rmc_msg_writer_t writer;
 
-    if (type == RMC_MEMO_STATE)
-        return replica->given.memo == NULL ||
-               replica->settings.ops->send(replica, fellow->id, replica->given.memo,
-                                           replica->given.size);
-    if (type == RMC_MEMO_FETCH) {
-        head.tag = replica->session;
-        head.position = replica->journal.end;
-        head.number = replica->committed;
-        rmc_draft_begin(&draft, head);
-    } else if (type == RMC_MEMO_REFUSAL) {
-        head.tag = fellow->refused;
-        rmc_draft_begin(&draft, head);
-    } else if (!rmc_change_draft(replica, type, &draft)) {
+    if (type == RMC_MSG_STATE)
+        return state->msg == NULL || rmc_replica_send(replica, peer->id, state->msg, state->size);
+    if (type == RMC_MSG_FETCH) {
+        header.tag = replica->admission.join_id;
+        header.position = replica->ordering.log.end;
+        header.number = replica->ordering.committed;
+        rmc_msg_writer_begin(&writer, header);
+    } else if (type == RMC_MSG_NOT_MEMBER) {
+        header.tag = peer->repair.refused_join_id;
+        rmc_msg_writer_begin(&writer, header);
+    } else if (!rmc_view_change_encode(replica, type, &writer)) {
         return true;
     }
-    return rmc_replica_post(replica, fellow->id, &draft);
+    return rmc_replica_send_control(replica, peer->id, &writer);
 }
 
-/* Memos are written when they can be sent, so none is ever queued or out of date. */
-static void pay_debts(rmc_replica_t *replica)
+/* A message is encoded only when it can be sent, so none is ever queued or out of date. */
+static void send_all_owed(rmc_replica_t *replica)
 {
     bool owes_state = false;
 
-    for (unsigned i = 0; i < replica->fellow_count; i++) {
-        rmc_fellow_t *fellow = replica->fellows[i];
-        while (fellow->owed != 0 &&
-               send_owed(replica, fellow, (rmc_memo_type_t)__builtin_ctz(fellow->owed)))
-            fellow->owed &= fellow->owed - 1;
-        owes_state |= (fellow->owed & rmc_bit(RMC_MEMO_STATE)) != 0;
-        if (fellow->repairing)
-            rmc_repair_serve(replica, fellow);
+    for (unsigned i = 0; i < replica->peers.count; i++) {
+        rmc_replica_peer_t *peer = replica->peers.all[i];
+        while (peer->owed != 0 &&
+               send_owed(replica, peer, (rmc_msg_type_t)__builtin_ctz(peer->owed)))
+            peer->owed &= peer->owed - 1;
+        owes_state |= (peer->owed & rmc_bit(RMC_MSG_STATE)) != 0;
+        if (peer->repair.serving)
+            rmc_repair_serve(replica, peer);
     }
-    if (!owes_state && replica->given.memo != NULL)
-        rmc_state_copy_drop(&replica->given);
+    if (!owes_state && rmc_replica_is_sending_state(replica))
+        rmc_state_copy_drop(&replica->delivery.outgoing);
 }
 
 uint64_t rmc_replica_run(rmc_replica_t *replica, uint64_t now_ns)
@@ -170,17 +167,18 @@ uint64_t rmc_replica_run(rmc_replica_t *replica, uint64_t now_ns)
 
     replica->now_ns = now_ns;
     do {
-        epoch = replica->epoch.id;
-        state = replica->state;
+        epoch = replica->view.epoch.id;
+        state = rmc_replica_state(replica);
         replica->deadline_ns = RMC_NEVER;
         rmc_admission_run(replica);
-        rmc_fellows_run(replica);
+        rmc_replica_run_peers(replica);
         rmc_delivery_run(replica);
-        rmc_tally_run(replica);
-        rmc_change_run(replica);
-        rmc_order_run(replica);
+        rmc_outbox_run(replica);
+        rmc_view_change_run(replica);
+        rmc_ordering_run(replica);
         rmc_repair_run(replica);
-        pay_debts(replica);
-    } while (replica->epoch.id != epoch || replica->state != state);
+        send_all_owed(replica);
+        assert_invariants(replica);
+    } while (replica->view.epoch.id != epoch || rmc_replica_state(replica) != state);
     return replica->deadline_ns;
 }

@@ -37,6 +37,7 @@ struct rmc_channel {
     unsigned direction;
     rmc_channel_settings_t settings; /* without `expect` */
     rmc_list_t in_registry;
+    const struct rmc_channel_ops *ops;      /* the API layer defines them */
     rmc_delivery_source_t *delivery_source; /* of an agreed channel and its transports */
 
     /* Sending. */
@@ -45,6 +46,7 @@ struct rmc_channel {
     rmc_name_t target; /* of direct messages, as last named */
     rmc_list_t in_target_lost;
     bool reserved;
+    bool reserved_outside_log; /* `ops` commits and cancels its reservations */
     size_t reserved_size;
     uintptr_t reserved_by;    /* the thread */
     uint64_t reserved_limit;  /* the log's limit, which is 0 meanwhile */

@@ -46,6 +46,7 @@ struct rmc_dispatcher {
 
     rmc_node_t *node;
     rmc_channel_t *any;
+    const struct rmc_channel_ops *default_ops; /* of a new channel */
     uint64_t max_message_size;
     _Atomic uint64_t lookback_dropped; /* the engine reads it */
     struct iovec *iov;                 /* for the message being delivered */

@@ -13,6 +13,7 @@ rmc_channel_t *rmc_channel_create(rmc_dispatcher_t *dispatcher, const char *name
     memcpy(channel->name, name, size);
     channel->dispatcher = dispatcher;
     channel->node = dispatcher->node;
+    channel->ops = dispatcher->default_ops;
     channel->shared = dispatcher->lock != NULL;
     channel->references = 1;
     rmc_receive_table_init(&channel->receives);

@@ -75,7 +75,7 @@ static void record_message(agreed_app_t *app, agreed_app_t *sender, uint64_t seq
 }
 
 /* Only a sender that has had to join afresh may leave a gap, and it was told so, unless the
- * messages went to another lineage. */
+ * messages went to another group. */
 static void check_senders_order(agreed_app_t *app, const agreed_app_t *sender, uint64_t seq)
 {
     uint64_t *next_seq = &app->next_seqs[sender->index];
@@ -84,7 +84,7 @@ static void check_senders_order(agreed_app_t *app, const agreed_app_t *sender, u
     for (uint64_t skipped = *next_seq; *next_seq > 0 && skipped < seq; skipped++)
         REQUIRE(app,
                 sender->stops > 0 && (sender->sent[skipped].doubted || sender->process->starved ||
-                                      app->record->lineages > 1),
+                                      app->record->groups > 1),
                 "skips a sender's message");
     *next_seq = seq + 1;
 }
@@ -142,18 +142,18 @@ static bool is_same_view(const rmc_view_t *a, const rmc_view_t *b)
 static agreed_view_t *find_view(agreed_app_t *app, const rmc_view_t *view)
 {
     agreed_record_t *record = app->record;
-    uint64_t lineage = agreed_replica(app)->shown.id >> 32;
+    uint64_t group_id = agreed_replica(app)->delivery.epoch.id >> 32;
     bool known = false;
 
     for (agreed_view_t *each = record->latest; each != NULL; each = each->earlier) {
-        known |= each->lineage == lineage;
-        if (each->lineage == lineage && each->view.number == view->number)
+        known |= each->group_id == group_id;
+        if (each->group_id == group_id && each->view.number == view->number)
             return each;
     }
     agreed_view_t *found = sim_allocate(record->sim, sizeof *found);
-    *found = (agreed_view_t){.earlier = record->latest, .lineage = lineage, .view = *view};
-    record->founders = record->lineages == 0 ? view->count : record->founders;
-    record->lineages += !known;
+    *found = (agreed_view_t){.earlier = record->latest, .group_id = group_id, .view = *view};
+    record->founders = record->groups == 0 ? view->count : record->founders;
+    record->groups += !known;
     record->views++;
     return record->latest = found;
 }
@@ -167,11 +167,11 @@ static void on_view(agreed_app_t *app, uint64_t number)
             "cannot see its view");
     agreed_view_t *view = find_view(app, &told);
     sim_trace(app->process, "has view %" PRIu64 " of lineage %" PRIx64 ", with %u members", number,
-              view->lineage, told.count);
+              view->group_id, told.count);
     REQUIRE(app, is_same_view(&view->view, &told), "has another view under the same number");
     REQUIRE(app, place_in(view, app) >= 0, "is not in its own view");
     if (before != NULL) {
-        REQUIRE(app, before->lineage == view->lineage && before->view.number + 1 == number,
+        REQUIRE(app, before->group_id == view->group_id && before->view.number + 1 == number,
                 "skips a view");
         REQUIRE(app, !(app->direction & RMC_RECV) || app->last == before->last,
                 "survives without a message that another member delivered");
@@ -199,7 +199,8 @@ static void on_event(const rmc_event_t *event, void *arg)
     if (event->channel == NULL || app == NULL)
         return;
     REQUIRE(app, event->kind != RMC_EVENT_ERROR, "gets an error");
-    REQUIRE(app, strcmp(rmc_channel_name(event->channel), "table") == 0, "hears of a carrier");
+    REQUIRE(app, strcmp(rmc_channel_name(event->channel), "table") == 0,
+            "gets an event of a transport channel");
     if (event->kind == RMC_EVENT_VIEW)
         on_view(app, event->first_seq);
     if (event->kind == RMC_EVENT_QUORUM)
@@ -372,7 +373,7 @@ static const char *find_unrest(const agreed_record_t *record, const agreed_app_t
         open++;
         view = view != NULL ? view : app->view;
         if (app->view == NULL || app->view != view || app->blocked ||
-            agreed_replica(app)->epoch.number != view->view.number)
+            agreed_replica(app)->view.epoch.view_number != view->view.number)
             return "is not in the common view";
         if ((app->direction & RMC_RECV) && app->last != view->last)
             return "lacks a message";

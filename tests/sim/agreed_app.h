@@ -2,7 +2,7 @@
 #ifndef TESTS_SIM_AGREED_APP_H
 #define TESTS_SIM_AGREED_APP_H
 
-#include "agreed/inside.h"
+#include "agreed/internal.h"
 #include "world.h"
 
 #define AGREED_SENDS_MAX 512 /* by one application */
@@ -21,8 +21,8 @@ typedef struct agreed_sent {
 
 /* What the first to deliver something says, the others must repeat. */
 typedef struct agreed_view {
-    struct agreed_view *earlier; /* of any lineage */
-    uint64_t lineage;
+    struct agreed_view *earlier; /* of any group */
+    uint64_t group_id;
     rmc_view_t view;
     agreed_sent_t *first, *last;
     bool closed; /* someone has gone on to the next */
@@ -41,7 +41,7 @@ typedef struct agreed_record {
     uint64_t split_hosts; /* a bit for each on one side */
 
     unsigned founders; /* the members of the first view that anyone had */
-    unsigned lineages, views, messages, losses, transfers;
+    unsigned groups, views, messages, losses, transfers;
 } agreed_record_t;
 
 /* One opening of the channel. */
@@ -101,7 +101,7 @@ sim_t *agreed_storm(uint64_t seed, bool tree);
 
 /* What the storms so far have covered. */
 typedef struct agreed_coverage {
-    uint64_t lineages, views, messages, losses, transfers;
+    uint64_t groups, views, messages, losses, transfers;
     uint64_t crashes, crashes_in_recovery, partitions, partitions_in_recovery;
 } agreed_coverage_t;
 

@@ -11,7 +11,7 @@ agreed_coverage_t agreed_coverage;
 
 typedef enum temper {
     GENTLE,      /* only minorities die, and nobody is cut off */
-    PARTITIONED, /* nobody dies, so there is only ever one lineage */
+    PARTITIONED, /* nobody dies, so there is only ever one group */
     WILD,
 } temper_t;
 
@@ -66,12 +66,12 @@ static void start(storm_t *storm, unsigned rank)
         ONE_OF(sim, 0, 0, 5);
 }
 
-static bool is_open(const storm_t *storm, uint64_t id, uint32_t session)
+static bool is_open(const storm_t *storm, uint64_t id, uint32_t join_id)
 {
     for (unsigned rank = 0; rank < storm->ranks; rank++) {
         const agreed_app_t *app = app_of(storm, rank);
         if (agreed_is_open(app) && app->process->id == id &&
-            agreed_replica(app)->session == session)
+            agreed_replica(app)->admission.join_id == join_id)
             return true;
     }
     return false;
@@ -83,8 +83,9 @@ static int margin_of(const storm_t *storm, const rmc_epoch_t *epoch)
     int margin = epoch->count == 0 ? RMC_VIEW_MAX : 0;
 
     for (unsigned i = 0; i < epoch->count; i++)
-        margin +=
-            is_open(storm, rmc_name_id(&epoch->seats[i].name), epoch->seats[i].session) ? 1 : -1;
+        margin += is_open(storm, rmc_name_id(&epoch->members[i].name), epoch->members[i].join_id)
+                      ? 1
+                      : -1;
     return margin;
 }
 
@@ -97,11 +98,10 @@ static bool can_spare_one(const storm_t *storm)
         if (!agreed_is_open(app_of(storm, rank)))
             continue;
         const rmc_replica_t *replica = agreed_replica(app_of(storm, rank));
-        int margin = margin_of(storm, &replica->epoch);
-        for (unsigned i = 0; i < replica->fellow_count; i++) {
-            const rmc_fellow_t *fellow = replica->fellows[i];
-            margin -= fellow->greeting.epoch == 0 &&
-                      !is_open(storm, fellow->id, fellow->greeting.session);
+        int margin = margin_of(storm, &replica->view.epoch);
+        for (unsigned i = 0; i < replica->peers.count; i++) {
+            const rmc_replica_peer_t *peer = replica->peers.all[i];
+            margin -= peer->hello.epoch == 0 && !is_open(storm, peer->id, peer->hello.join_id);
         }
         if (margin <= 2 || margin_of(storm, &replica->change.proposal) <= 2 ||
             margin_of(storm, &replica->change.accepted) <= 2)
@@ -124,10 +124,11 @@ static bool is_recovering(const storm_t *storm)
         if (!agreed_is_open(app_of(storm, rank)))
             continue;
         const rmc_replica_t *replica = agreed_replica(app_of(storm, rank));
-        if (replica->state != RMC_REPLICA_MEMBER)
+        if (replica->admission.state != RMC_REPLICA_MEMBER)
             continue;
-        recovering |= replica->change.promised != 0 || (epoch != 0 && epoch != replica->epoch.id);
-        epoch = replica->epoch.id;
+        recovering |=
+            replica->change.promised != 0 || (epoch != 0 && epoch != replica->view.epoch.id);
+        epoch = replica->view.epoch.id;
     }
     return recovering;
 }
@@ -167,7 +168,7 @@ static void split(storm_t *storm, const sim_process_t *process)
 
 static bool is_at(const storm_t *storm, const rmc_replica_t *replica, moment_t moment)
 {
-    const rmc_change_t *change = &replica->change;
+    const rmc_view_change_t *change = &replica->change;
 
     switch (moment) {
     case WEDGED:
@@ -180,10 +181,11 @@ static bool is_at(const storm_t *storm, const rmc_replica_t *replica, moment_t m
     case ACCEPTED:
         return change->accepted_ballot != 0 && change->phase == RMC_BALLOT_IDLE;
     case INSTALLED:
-        return replica->state == RMC_REPLICA_MEMBER && change->promised == 0 &&
-               replica->epoch.position + 1 == replica->journal.end && is_recovering(storm);
+        return replica->admission.state == RMC_REPLICA_MEMBER && change->promised == 0 &&
+               replica->view.epoch.position + 1 == replica->ordering.log.end &&
+               is_recovering(storm);
     default:
-        return replica->next.id != 0 && !replica->in_step;
+        return replica->delivery.next.id != 0 && !replica->delivery.in_sync;
     }
 }
 
@@ -197,9 +199,9 @@ static void spring_ambush(storm_t *storm)
             continue;
         /* The victim is that member, or the one that it depends on. */
         const rmc_replica_t *replica = agreed_replica(app);
-        unsigned seat = replica->change.promised != 0 ? replica->change.promised & 0xff
-                                                      : replica->epoch.orderer;
-        unsigned other = sim_chance(sim, 400) ? replica->epoch.seats[seat].name.rank : rank;
+        unsigned index = replica->change.promised != 0 ? replica->change.promised & 0xff
+                                                       : replica->view.epoch.orderer;
+        unsigned other = sim_chance(sim, 400) ? replica->view.epoch.members[index].name.rank : rank;
         sim_process_t *victim = storm->processes[is_alive(storm, other) ? other : rank];
 
         storm->ambush = --storm->ambushes > 0 ? 1 + sim_random(sim, MOMENTS - 1) : NEVER;
@@ -340,8 +342,8 @@ static void finish(storm_t *storm, uint64_t patience_ns)
     /* Ranks that were cut off before they had opened the channel cannot know of it. */
     bool known = storm->temper == GENTLE ||
                  (storm->temper == PARTITIONED && 2 * storm->record->founders > storm->ranks);
-    if (known && storm->record->lineages != 1)
-        sim_fail(sim, "the channel was founded %u times", storm->record->lineages);
+    if (known && storm->record->groups != 1)
+        sim_fail(sim, "the channel was founded %u times", storm->record->groups);
     bool orderly = sim_chance(sim, 200);
     for (unsigned rank = 0; rank < storm->ranks && orderly && !sim_failed(sim); rank++) {
         sim_exit(storm->processes[rank], 5000);
@@ -378,7 +380,7 @@ sim_t *agreed_storm(uint64_t seed, bool tree)
     if (!sim_failed(sim))
         finish(storm, patience_ns);
 
-    agreed_coverage.lineages += record->lineages;
+    agreed_coverage.groups += record->groups;
     agreed_coverage.views += record->views;
     agreed_coverage.messages += record->messages;
     agreed_coverage.losses += record->losses;

@@ -18,7 +18,7 @@ Test(agreed_seeds, keep_agreement_order_and_views)
             "agreed: %" PRIu64 " messages, %" PRIu64 " views, %" PRIu64 " lineages, %" PRIu64
             " losses, %" PRIu64 " transfers, %" PRIu64 " crashes (%" PRIu64
             " in a view change), %" PRIu64 " partitions (%" PRIu64 " in a view change)\n",
-            c->messages, c->views, c->lineages, c->losses, c->transfers, c->crashes,
+            c->messages, c->views, c->groups, c->losses, c->transfers, c->crashes,
             c->crashes_in_recovery, c->partitions, c->partitions_in_recovery);
 }
 
@@ -57,7 +57,8 @@ static void begin_with(sim_opts_t opts, unsigned ranks)
         join(rank);
     settle();
     sim_run_for(sim, RMC_SECOND);
-    cr_assert_eq(agreed_replica(apps[0])->seat, agreed_replica(apps[0])->epoch.orderer);
+    cr_assert_eq(agreed_replica(apps[0])->view.own_index,
+                 agreed_replica(apps[0])->view.epoch.orderer);
 }
 
 static void begin(unsigned ranks)
@@ -136,7 +137,7 @@ Test(agreed, a_minority_stops_is_told_and_rejoins_with_a_loss)
     settle();
     for (unsigned rank = 0; rank < 5; rank++)
         cr_assert(apps[rank]->losses == (rank < 2) && apps[rank]->digest == apps[4]->digest);
-    cr_assert(apps[0]->sent[0].doubted && record->lineages == 1);
+    cr_assert(apps[0]->sent[0].doubted && record->groups == 1);
 }
 
 Test(agreed, even_halves_both_stop_and_go_on_without_loss)
@@ -150,7 +151,7 @@ Test(agreed, even_halves_both_stop_and_go_on_without_loss)
     for (unsigned rank = 0; rank < 4; rank++)
         cr_assert(apps[rank]->delivered == 0 && apps[rank]->blocked);
     settle();
-    cr_assert(record->lineages == 1 && record->messages > 0);
+    cr_assert(record->groups == 1 && record->messages > 0);
 }
 
 Test(agreed, a_minority_that_restarts_does_not_found_a_channel_of_its_own)
@@ -164,7 +165,7 @@ Test(agreed, a_minority_that_restarts_does_not_found_a_channel_of_its_own)
     sim_run_for(sim, 15 * RMC_SECOND);
     cr_assert(apps[0]->views == 0 && apps[1]->views == 0);
     settle();
-    cr_assert_eq(record->lineages, 1);
+    cr_assert_eq(record->groups, 1);
 }
 
 Test(agreed, of_two_members_the_survivor_stops_until_the_other_is_back)
@@ -194,7 +195,7 @@ Test(agreed, of_two_members_one_goes_on_when_the_other_closes)
     cr_assert(apps[1]->delivered == 1 && apps[1]->losses == 0);
 }
 
-Test(agreed, a_busy_orderer_loses_its_post_but_not_its_seat)
+Test(agreed, a_busy_orderer_is_replaced_but_stays_a_member)
 {
     begin(3);
     unsigned views = record->views;
@@ -236,18 +237,18 @@ Test(agreed, a_member_that_stays_away_is_evicted_on_request)
     cr_assert(apps[2]->losses == 1 && apps[2]->digest == apps[0]->digest);
 }
 
-Test(agreed, a_joiner_gets_the_state_although_its_donor_dies)
+Test(agreed, a_joiner_gets_the_state_although_its_state_provider_dies)
 {
     begin(5);
     sim_exit(apps[4]->process, 1000);
     say(1, 10);
     settle();
     join(4);
-    while (agreed_replica(apps[4])->state != RMC_REPLICA_MEMBER)
+    while (agreed_replica(apps[4])->admission.state != RMC_REPLICA_MEMBER)
         cr_assert(sim_step(sim, sim->now_ns + RMC_SECOND));
-    const rmc_epoch_t *epoch = &agreed_replica(apps[4])->epoch;
+    const rmc_epoch_t *epoch = &agreed_replica(apps[4])->view.epoch;
     cr_assert_eq(apps[4]->views, 0);
-    sim_kill(apps[epoch->seats[epoch->donor].name.rank]->process);
+    sim_kill(apps[epoch->members[epoch->state_provider].name.rank]->process);
     say(3, 10);
     settle();
     cr_assert(apps[4]->digest == apps[3]->digest && record->losses == 0);
@@ -264,7 +265,8 @@ static sim_t *start_with_an_absent_origin(uint64_t seed, bool tree)
     log->gentle = true;
     for (unsigned rank = 0; rank < 5; rank++)
         all[rank] = agreed_open(log, agreed_spawn(log, rank, rank), RMC_BIDIR, rank < 2);
-    while (agreed_replica(all[0])->state != RMC_REPLICA_MEMBER && sim_step(world, RMC_NEVER))
+    while (agreed_replica(all[0])->admission.state != RMC_REPLICA_MEMBER &&
+           sim_step(world, RMC_NEVER))
         continue;
     sim_keep_away(all[0]->process, 300 * RMC_MS);
     agreed_send(all[2], 10);
@@ -286,7 +288,8 @@ Test(agreed, an_idle_channel_sends_nothing_and_gives_its_memory_back)
     for (unsigned rank = 0; rank < 3; rank++) {
         const rmc_agreed_t *agreed = rmc_agreed_of(apps[rank]->channel);
         cr_assert_eq(agreed->alarm_ns, RMC_NEVER);
-        cr_assert_eq(agreed->replica.journal.capacity + agreed->replica.outbox.capacity, 0);
+        cr_assert_eq(agreed->replica.ordering.log.capacity + agreed->replica.outbox.log.capacity,
+                     0);
     }
 }
 

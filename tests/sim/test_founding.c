@@ -42,8 +42,8 @@ static sim_t *start_a_latecomer(uint64_t seed, bool tree)
             sim_stop(late, draw_outage_ns(sim));
     }
     agreed_settle(record, PATIENCE_NS);
-    if (record->lineages != 1)
-        sim_fail(sim, "the channel was founded %u times", record->lineages);
+    if (record->groups != 1)
+        sim_fail(sim, "the channel was founded %u times", record->groups);
     return sim;
 }
 
@@ -59,8 +59,8 @@ static sim_t *start_two_candidates(uint64_t seed, bool tree)
     for (unsigned rank = 0; rank < 5; rank++)
         join(record, rank);
     sim_run_for(sim, 19 * RMC_SECOND);
-    if (record->lineages != 1 || record->losses != 0)
-        sim_fail(sim, "%u foundings and %u losses", record->lineages, record->losses);
+    if (record->groups != 1 || record->losses != 0)
+        sim_fail(sim, "%u foundings and %u losses", record->groups, record->losses);
     agreed_settle(record, PATIENCE_NS);
     return sim;
 }
@@ -127,7 +127,7 @@ static void start_in_a_minority(uint32_t size, bool tree)
     cr_assert(alone->views == 0 && alone->blocked && other->delivered == 1);
 
     settle();
-    cr_assert(record->lineages == 1 && record->losses == 0 && record->messages == 2);
+    cr_assert(record->groups == 1 && record->losses == 0 && record->messages == 2);
     cr_assert_eq(alone->digest, other->digest);
 }
 
@@ -166,7 +166,7 @@ Test(agreed_founding, a_member_without_its_majority_does_not_yield_to_a_smaller_
     for (unsigned rank = 4; rank < 7; rank++)
         agreed_spawn(record, rank, rank);
     settle();
-    uint64_t lineage = apps[0]->view->lineage;
+    uint64_t group_id = apps[0]->view->group_id;
 
     for (unsigned from = 0; from < 3; from++) {
         for (unsigned to = 0; to < 7; to++) {
@@ -180,11 +180,11 @@ Test(agreed_founding, a_member_without_its_majority_does_not_yield_to_a_smaller_
     sim_run_for(sim, 2 * RMC_SECOND);
     apps[3] = agreed_open(record, upstart, RMC_BIDIR, true);
     sim_run_for(sim, 2 * RMC_SECOND);
-    cr_assert(record->lineages == 2 && apps[0]->blocked);
+    cr_assert(record->groups == 2 && apps[0]->blocked);
 
     sim_run_for(sim, 16 * RMC_SECOND);
     settle();
     for (unsigned rank = 0; rank < 4; rank++)
-        cr_assert_eq(apps[rank]->view->lineage, lineage);
+        cr_assert_eq(apps[rank]->view->group_id, group_id);
     cr_assert_eq(apps[3]->losses, 1);
 }

@@ -1,8 +1,9 @@
 /* Loss and undelivered events come whichever allocations fail. */
 #include "plain.h"
 
-#include "agreed/inside.h"
+#include "agreed/internal.h"
 #include "engine/tree/relay.h"
+#include "runtime/node.h"
 
 #define OTHER_TAG (PLAIN_TAG + 1)
 #define RUN_NS (2 * RMC_SECOND)
@@ -223,8 +224,8 @@ static bool miss_an_agreed_message(void)
 
     starve(member);
     sim_enter(member->process);
-    rmc_agreed_tell(&rmc_agreed_of(member->channel)->replica,
-                    &(rmc_event_t){.kind = RMC_EVENT_UNDELIVERED, .peer.rank = 1});
+    rmc_agreed_queue_event(&rmc_agreed_of(member->channel)->replica,
+                           &(rmc_event_t){.kind = RMC_EVENT_UNDELIVERED, .peer.rank = 1});
     sim_leave(member->process);
     member->process->fail_countdown = 0;
     cr_assert_eq(plain_send(member, PLAIN_TAG, 8), 0);

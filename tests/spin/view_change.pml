@@ -1,7 +1,7 @@
-/* The end of an epoch of an agreed channel, as src/agreed/change.c has it.
+/* The end of an epoch of an agreed channel, as src/agreed/view_change.c implements it.
  *
  * Member 0 orders up to ENTRIES messages, while any members run up to BALLOTS ballots. Any step
- * that takes a memo may come at any later time or never, which covers loss, delay, partitions and
+ * that receives a message may come at any later time or never, which covers loss, delay, partitions and
  * wrong suspicions. A crash is a member that takes no more steps. From every state, any minority
  * may be dead for good, and then the survivors run one undisturbed ballot.
  *
@@ -9,7 +9,7 @@
  *   uniformity  what anyone has delivered, dead or not, lies before that end
  *   recovery    the survivors reach a decision, and each gets all that lies before its end
  *
- * A next view is known by the ballot that drew it up, so its members need not be modelled.
+ * A next view is known by the ballot that proposed it, so its members need not be modelled.
  * Defining NO_WEDGE, NO_ADOPT or NO_FETCH breaks one rule, and each must be caught. */
 #ifndef N
 #define N 3
@@ -28,7 +28,7 @@
 #define MAX(a, b) ((a) > (b) -> (a) : (b))
 
 typedef Member {
-    byte held;     /* how many entries it has */
+    byte log_end;     /* how many entries it has */
     byte vote;     /* how many it has acknowledged */
     byte promised; /* not 0: it is wedged */
     byte accepted; /* the ballot, whose proposal does not change */
@@ -38,16 +38,16 @@ typedef Member {
 typedef Ballot {
     byte proposer;
     byte answers; /* a bit a member */
-    byte most_held;
+    byte longest_log;
     byte adopted;
     byte view; /* not 0: it is in its second phase */
-    byte cut /* where the epoch is to end */
+    byte epoch_end /* where the epoch is to end */
 };
 
 Member m[N];
 Ballot b[LAST + 1];
 byte ballots;   /* begun so far */
-byte delivered; /* the most that anyone has */
+byte delivered; /* the most that any member has delivered */
 byte decided_view, decided_end;
 
 /* Scratch, and zero between steps. */
@@ -61,7 +61,7 @@ byte i, set;
 #ifdef NO_FETCH
 #define HOLDS(p, count) true
 #else
-#define HOLDS(p, count) (m[p].held >= (count))
+#define HOLDS(p, count) (m[p].log_end >= (count))
 #endif
 
 /* The worst case: someone delivers the moment that a majority has voted. */
@@ -79,7 +79,7 @@ inline deliver()
 inline count_promise(p, n)
 {
     b[n].answers = b[n].answers | BIT(p);
-    b[n].most_held = MAX(b[n].most_held, m[p].held);
+    b[n].longest_log = MAX(b[n].longest_log, m[p].log_end);
     b[n].adopted = MAX(b[n].adopted, m[p].accepted)
 }
 
@@ -95,42 +95,42 @@ inline begin(p, n)
 #else
 #define ADOPTS(n) (b[n].adopted != 0)
 #endif
-#define END_OF(p, n) (ADOPTS(n) -> b[b[n].adopted].cut : MAX(b[n].most_held, m[p].held))
+#define END_OF(p, n) (ADOPTS(n) -> b[b[n].adopted].epoch_end : MAX(b[n].longest_log, m[p].log_end))
 
 inline propose(p, n)
 {
-    b[n].cut = END_OF(p, n);
+    b[n].epoch_end = END_OF(p, n);
     b[n].view = (ADOPTS(n) -> b[b[n].adopted].view : n);
     b[n].answers = BIT(p);
-    b[n].most_held = 0;
+    b[n].longest_log = 0;
     b[n].adopted = 0;
     m[p].accepted = n
 }
 
 inline install(p)
 {
-    assert(m[p].held >= decided_end);
-    m[p].held = decided_end;
+    assert(m[p].log_end >= decided_end);
+    m[p].log_end = decided_end;
     m[p].installed = true
 }
 
 inline decide(p, n)
 {
-    assert(decided_view == 0 || (decided_view == b[n].view && decided_end == b[n].cut));
+    assert(decided_view == 0 || (decided_view == b[n].view && decided_end == b[n].epoch_end));
     decided_view = b[n].view;
-    decided_end = b[n].cut;
+    decided_end = b[n].epoch_end;
     assert(delivered <= decided_end);
     install(p)
 }
 
 /* Every survivor fetches from the one that holds the most. */
-inline repair(alive, most)
+inline repair(alive, longest)
 {
     for (i : 0 .. N - 1) {
-        most = (alive & BIT(i) -> MAX(most, m[i].held) : most)
+        longest = (alive & BIT(i) -> MAX(longest, m[i].log_end) : longest)
     }
     for (i : 0 .. N - 1) {
-        m[i].held = (alive & BIT(i) -> most : m[i].held)
+        m[i].log_end = (alive & BIT(i) -> longest : m[i].log_end)
     }
 }
 
@@ -140,7 +140,7 @@ inline recover(p, alive)
         set = set | (m[i].installed -> BIT(i) : 0)
     }
     if
-    :: set & alive -> repair(alive, most)
+    :: set & alive -> repair(alive, longest)
     :: else ->
         begin(p, LAST);
         for (i : 0 .. N - 1) {
@@ -150,10 +150,10 @@ inline recover(p, alive)
             fi
         }
         propose(p, LAST);
-        repair(alive, most);
+        repair(alive, longest);
         decide(p, LAST)
     fi;
-    assert(most >= decided_end)
+    assert(longest >= decided_end)
 }
 
 #define LEADS(n) ((n) <= ballots && b[n].proposer == _pid && m[_pid].promised == (n))
@@ -166,7 +166,7 @@ inline recover(p, alive)
     :: d_step { LEADS(n) && !m[_pid].installed && b[n].view == 0 && MAJORITY(b[n].answers) && \
                 HOLDS(_pid, END_OF(_pid, n)) -> propose(_pid, n) } \
     :: atomic { b[n].view != 0 && !m[_pid].installed && m[_pid].promised <= n && \
-                m[_pid].accepted < n && HOLDS(_pid, b[n].cut) -> \
+                m[_pid].accepted < n && HOLDS(_pid, b[n].epoch_end) -> \
         m[_pid].promised = n; m[_pid].accepted = n; \
         if :: b[n].answers = b[n].answers | BIT(_pid) :: skip fi } \
     :: d_step { LEADS(n) && !m[_pid].installed && b[n].view != 0 && MAJORITY(b[n].answers) -> \
@@ -175,36 +175,36 @@ inline recover(p, alive)
 byte ordered;
 
 /* Back to the start, so that the ends of runs add no states. */
-inline wipe()
+inline reset()
 {
     for (i : 0 .. N - 1) {
-        m[i].held = 0; m[i].vote = 0; m[i].promised = 0; m[i].accepted = 0; m[i].installed = false
+        m[i].log_end = 0; m[i].vote = 0; m[i].promised = 0; m[i].accepted = 0; m[i].installed = false
     }
     for (i : 0 .. LAST) {
-        b[i].proposer = 0; b[i].answers = 0; b[i].most_held = 0;
-        b[i].adopted = 0; b[i].view = 0; b[i].cut = 0
+        b[i].proposer = 0; b[i].answers = 0; b[i].longest_log = 0;
+        b[i].adopted = 0; b[i].view = 0; b[i].epoch_end = 0
     }
     ordered = 0; ballots = 0; delivered = 0; decided_view = 0; decided_end = 0;
-    i = 0; set = 0; alive = 0; most = 0
+    i = 0; set = 0; alive = 0; longest = 0
 }
 
 active [N] proctype member()
 {
-    byte alive, most;
+    byte alive, longest;
 
 end:
     do
     :: d_step { _pid == 0 && MAY_VOTE(0) && ordered < ENTRIES ->
-        ordered++; m[0].held++; m[0].vote++; deliver() }
-    :: d_step { !m[_pid].installed && m[_pid].held < ordered -> m[_pid].held++ }
-    :: d_step { MAY_VOTE(_pid) && m[_pid].vote < m[_pid].held -> m[_pid].vote++; deliver() }
+        ordered++; m[0].log_end++; m[0].vote++; deliver() }
+    :: d_step { !m[_pid].installed && m[_pid].log_end < ordered -> m[_pid].log_end++ }
+    :: d_step { MAY_VOTE(_pid) && m[_pid].vote < m[_pid].log_end -> m[_pid].vote++; deliver() }
     :: d_step { !m[_pid].installed && ballots < BALLOTS -> ballots++; begin(_pid, ballots) }
     STEPS(1)
     STEPS(2)
 #if BALLOTS >= 3
     STEPS(3)
 #endif
-    :: d_step { decided_view != 0 && !m[_pid].installed && m[_pid].held >= decided_end ->
+    :: d_step { decided_view != 0 && !m[_pid].installed && m[_pid].log_end >= decided_end ->
         install(_pid) }
     :: atomic {
         alive = BIT(N) - 1;
@@ -215,7 +215,7 @@ end:
         :: _pid != 3 && (alive & 8) && MAJORITY(alive & ~8) -> alive = alive & ~8
         :: break
         od;
-        d_step { recover(_pid, alive); wipe() }
+        d_step { recover(_pid, alive); reset() }
     }
     od
 }

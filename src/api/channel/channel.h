@@ -2,17 +2,15 @@
 #ifndef RMC_API_CHANNEL_CHANNEL_H
 #define RMC_API_CHANNEL_CHANNEL_H
 
+#include "api/channel/ops.h"
 #include "runtime/node.h"
 
 /* Opens a channel for the library's own use, even while the node is closing. */
 int rmc_node_open_private(rmc_node_t *node, const char *name, unsigned direction,
                           const rmc_channel_settings_t *settings, rmc_channel_t **out);
 
-/* The work of rmc_channel_evict and rmc_channel_drain. */
-int rmc_node_evict(rmc_channel_t *channel, const rmc_name_t *receiver);
+/* The work of rmc_channel_drain. */
 int rmc_node_drain(rmc_channel_t *channel, int timeout_ms);
-
-uint32_t rmc_channel_receivers(rmc_channel_t *channel);
 
 /* Whether the outcome of every message before `end_seq` is known. If not, the engine is asked to
  * report when it is. */

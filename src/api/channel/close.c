@@ -1,5 +1,4 @@
 /* Closing channels. */
-#include "agreed/agreed.h"
 #include "api/internal.h"
 #include "api/timing.h"
 #include "engine/program.h"
@@ -33,43 +32,43 @@ static bool may_send_more(rmc_channel_t *channel)
     return owed || dispatcher->running || !rmc_list_empty(&dispatcher->events);
 }
 
-typedef struct fitness {
-    bool unsettled;
-    bool observed;
-} fitness_t;
-
-static void assess(rmc_channel_t *channel, fitness_t *fitness)
+rmc_close_wait_t rmc_plain_prepare_close(rmc_channel_t *channel)
 {
     const rmc_dispatcher_t *dispatcher = channel->dispatcher;
 
-    /* An agreed channel drains its own transport channels. */
-    if (channel->delivery_source != NULL) {
-        fitness->unsettled |= !channel->is_private && !rmc_agreed_wind_down(rmc_agreed_of(channel));
-        return;
-    }
+    /* A transport channel is closed by the agreed channel that it serves. */
+    if (channel->delivery_source != NULL)
+        return RMC_CLOSE_READY;
     /* In a callback the program may still post a receive, and so may one that is due to run. */
     if (!dispatcher->running && (dispatcher->disabled || rmc_list_empty(&dispatcher->due)))
         rmc_channel_abandon_stuck(channel);
-    fitness->unsettled |= !rmc_channel_is_settled(channel, channel->log.next_seq);
-    fitness->unsettled |= may_send_more(channel);
-    fitness->observed |= has_observer_behind(channel);
+    if (!rmc_channel_is_settled(channel, channel->log.next_seq) || may_send_more(channel))
+        return RMC_CLOSE_UNSETTLED;
+    return has_observer_behind(channel) ? RMC_CLOSE_OBSERVERS : RMC_CLOSE_READY;
 }
 
-static fitness_t assess_all(rmc_node_t *node, rmc_channel_t *only)
+/* Raises `*worst` to what the channel waits for. */
+static void prepare_close(rmc_channel_t *channel, rmc_close_wait_t *worst)
 {
-    fitness_t fitness = {0};
+    rmc_close_wait_t awaited = channel->ops->prepare_close(channel);
 
-    if (only != NULL) {
-        assess(only, &fitness);
-        return fitness;
-    }
-    assess(rmc_node_directs(node)->inbox, &fitness);
-    assess(rmc_node_directs(node)->lane, &fitness);
+    if (awaited > *worst)
+        *worst = awaited;
+}
+
+static rmc_close_wait_t prepare_close_all(rmc_node_t *node, rmc_channel_t *only)
+{
+    rmc_close_wait_t worst = RMC_CLOSE_READY;
+
+    if (only != NULL)
+        return only->ops->prepare_close(only);
+    prepare_close(rmc_node_directs(node)->inbox, &worst);
+    prepare_close(rmc_node_directs(node)->lane, &worst);
     RMC_LIST_EACH (rmc_channel_t, channel, &rmc_node_channels(node)->channels, in_registry)
-        assess(channel, &fitness);
+        prepare_close(channel, &worst);
     RMC_LIST_EACH (rmc_channel_t, channel, &rmc_node_directs(node)->senders, in_registry)
-        assess(channel, &fitness);
-    return fitness;
+        prepare_close(channel, &worst);
+    return worst;
 }
 
 void rmc_node_drain_for_close(rmc_node_t *node, rmc_channel_t *channel, uint64_t deadline_ns)
@@ -78,12 +77,12 @@ void rmc_node_drain_for_close(rmc_node_t *node, rmc_channel_t *channel, uint64_t
     uint64_t grace_end_ns = 0;
 
     while (channel == NULL || !channel->closed) {
-        fitness_t fitness = assess_all(node, channel);
-        if (!fitness.unsettled) {
+        rmc_close_wait_t awaited = prepare_close_all(node, channel);
+        if (awaited != RMC_CLOSE_UNSETTLED) {
             uint64_t now_ns = rmc_node_now_ns(node);
             if (grace_end_ns == 0)
                 grace_end_ns = rmc_min(deadline_ns, now_ns + RMC_OBSERVER_GRACE_NS);
-            if (!fitness.observed || now_ns >= grace_end_ns)
+            if (awaited == RMC_CLOSE_READY || now_ns >= grace_end_ns)
                 return;
             /* `turns` skips the polling phase, which each check would otherwise begin again. */
             wait = (rmc_wait_t){.deadline_ns = now_ns + RMC_OBSERVER_CHECK_NS, .turns = 2};
@@ -97,15 +96,10 @@ void rmc_node_drain_for_close(rmc_node_t *node, rmc_channel_t *channel, uint64_t
 
 int rmc_node_shut_channel(rmc_node_t *node, rmc_channel_t *channel)
 {
-    int status = 0;
-
     rmc_channels_remove(rmc_node_channels(node), channel);
     rmc_node_forget_direct(node, channel);
     rmc_channel_shut(channel);
-    if (rmc_agreed_of(channel) != NULL) {
-        rmc_agreed_shut(rmc_agreed_of(channel));
-        status = rmc_completion_queue_drain_status(&channel->completions, channel->log.next_seq);
-    }
+    int status = channel->ops->shut(channel);
 
     rmc_engine_t *engine = rmc_node_lock(node);
     if (channel->outbound != NULL) {

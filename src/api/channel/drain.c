@@ -1,12 +1,10 @@
 /* Waiting on a channel's peers: sync, wait and drain. */
-#include "agreed/agreed.h"
+#include "api/channel/channel.h"
 #include "engine/sending/reader.h"
 #include "engine/tree/canopy.h"
 
-uint32_t rmc_channel_receivers(rmc_channel_t *channel)
+uint32_t rmc_plain_receivers(rmc_channel_t *channel)
 {
-    if (rmc_agreed_of(channel) != NULL && (channel->direction & RMC_XMIT))
-        return rmc_agreed_status(rmc_agreed_of(channel)).receivers;
     if (channel->outbound == NULL)
         return 0;
     rmc_node_lock_passive(channel->node);
@@ -18,10 +16,10 @@ uint32_t rmc_channel_receivers(rmc_channel_t *channel)
 static int wait_on(rmc_channel_t *channel, rmc_wait_t *wait)
 {
     int rc = rmc_node_wait(channel->node, wait);
-    const rmc_agreed_t *agreed = rmc_agreed_of(channel);
+    int failure = channel->ops->failure(channel);
 
-    if (agreed != NULL && rmc_agreed_status(agreed).failure != 0)
-        return rmc_agreed_status(agreed).failure;
+    if (failure != 0)
+        return failure;
     return channel->closed ? RMC_ECLOSED : rc;
 }
 
@@ -44,29 +42,32 @@ int rmc_channel_wait(rmc_channel_t *channel, uint32_t receivers, int timeout_ms)
     int rc = rmc_channel_call_begin(channel, RMC_XMIT, timeout_ms);
     rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
 
-    while (rc == 0 && rmc_channel_receivers(channel) < receivers)
+    while (rc == 0 && channel->ops->receivers(channel) < receivers)
         rc = wait_on(channel, &wait);
     return rmc_channel_call_end(channel, rc);
 }
 
-RMC_NOINLINE bool rmc_channel_is_settled(rmc_channel_t *channel, uint64_t end_seq)
+void rmc_plain_await(rmc_channel_t *channel, uint64_t end_seq)
 {
     rmc_outbound_t *outbound = channel->outbound;
 
-    if (rmc_agreed_of(channel) != NULL)
-        rmc_agreed_await(rmc_agreed_of(channel), end_seq);
     if (outbound != NULL && channel->completions.acked.settled_seq < end_seq) {
         rmc_node_lock(channel->node);
         rmc_outbound_await(outbound, end_seq);
         rmc_outbound_update_ledger(outbound);
         rmc_node_unlock(channel->node);
     }
+}
+
+RMC_NOINLINE bool rmc_channel_is_settled(rmc_channel_t *channel, uint64_t end_seq)
+{
+    channel->ops->await(channel, end_seq);
     return channel->completions.acked.settled_seq >= end_seq;
 }
 
 /* For a drain that has timed out: lists the receivers that missed messages, and those that are only
  * behind. Reading a receiver's progress may reveal a refused message, so progress is read first. */
-static int status_on_timeout(rmc_channel_t *channel, uint64_t end_seq)
+int rmc_plain_status_on_timeout(rmc_channel_t *channel, uint64_t end_seq)
 {
     rmc_outbound_t *outbound = channel->outbound;
     rmc_names_t *names = &channel->completions.missed;
@@ -103,9 +104,7 @@ int rmc_node_drain(rmc_channel_t *channel, int timeout_ms)
     if (rc != RMC_ETIMEDOUT)
         return rc != 0 ? rc : rmc_completion_queue_drain_status(&channel->completions, end_seq);
 
-    const rmc_agreed_t *agreed = rmc_agreed_of(channel);
-    int status = agreed != NULL ? rmc_agreed_judge_in_haste(agreed, end_seq)
-                                : status_on_timeout(channel, end_seq);
+    int status = channel->ops->status_on_timeout(channel, end_seq);
     bool too_early = timeout_ms == 0 && channel->completions.acked.settled_seq < end_seq;
     return too_early ? RMC_EAGAIN : status;
 }
@@ -145,11 +144,8 @@ int rmc_channel_missed(rmc_channel_t *channel, rmc_name_t *names, size_t capacit
     return rmc_channel_call_end(channel, rc != 0 ? rc : (int)missed->count);
 }
 
-int rmc_node_evict(rmc_channel_t *channel, const rmc_name_t *receiver)
+int rmc_plain_evict(rmc_channel_t *channel, const rmc_name_t *receiver)
 {
-    if (rmc_agreed_of(channel) != NULL)
-        return rmc_agreed_evict(rmc_agreed_of(channel), receiver);
-
     rmc_engine_t *engine = rmc_node_lock(channel->node);
     int rc = rmc_canopy_evict(channel->outbound, receiver) ? 0 : RMC_ENOENT;
     RMC_LIST_EACH (rmc_reader_t, reader, &channel->outbound->readers, in_outbound) {
@@ -170,5 +166,5 @@ int rmc_channel_evict(rmc_channel_t *channel, const rmc_name_t *receiver)
     if (channel == NULL || receiver == NULL || !rmc_name_is_pattern(receiver))
         return RMC_EINVAL;
     int rc = rmc_channel_call_begin(channel, RMC_XMIT, 0);
-    return rmc_channel_call_end(channel, rc != 0 ? rc : rmc_node_evict(channel, receiver));
+    return rmc_channel_call_end(channel, rc != 0 ? rc : channel->ops->evict(channel, receiver));
 }

@@ -1,5 +1,5 @@
 /* Opening and finding channels: from a name, a number and options to one entry in the registry. */
-#include "agreed/agreed.h"
+#include "api/channel/channel.h"
 #include "channels/names.h"
 #include "engine/receiving/subscription.h"
 #include "engine/sending/outbound.h"
@@ -136,22 +136,27 @@ static int apply_opts(const rmc_node_t *node, rmc_channel_settings_t *settings,
     return sound ? 0 : RMC_EINVAL;
 }
 
-static int open_streams(rmc_channel_t *channel, const request_t *request)
+int rmc_plain_open(rmc_channel_t *channel, unsigned direction, const rmc_channel_settings_t *asked,
+                   const rmc_state_ops_t *state)
 {
     rmc_node_t *node = channel->node;
-    rmc_channel_settings_t settings = request->settings;
+    rmc_channel_settings_t settings = *asked;
     int rc = 0;
 
-    settings.unhurried = request->direction & RMC_UNHURRIED;
+    (void)state;
+    /* Only its agreed channel may use a transport channel. */
+    if (channel->delivery_source != NULL)
+        return RMC_EINVAL;
+    settings.unhurried = direction & RMC_UNHURRIED;
     settings.self_delivery |= channel->settings.self_delivery;
-    if (channel->direction == 0 || (request->direction & RMC_RECV)) {
+    if (channel->direction == 0 || (direction & RMC_RECV)) {
         channel->settings = settings;
         channel->settings.expect = NULL;
     }
     rmc_engine_t *engine = rmc_node_lock(node);
-    if (request->direction & RMC_RECV)
+    if (direction & RMC_RECV)
         rc = rmc_subscription_open(engine, channel);
-    if (rc == 0 && (request->direction & RMC_XMIT)) {
+    if (rc == 0 && (direction & RMC_XMIT)) {
         rmc_log_init(&channel->log, settings.log_size, rmc_node_config(node)->max_message_size);
         rc = rmc_outbound_open(engine, channel, &settings, NULL);
     }
@@ -162,15 +167,10 @@ static int open_streams(rmc_channel_t *channel, const request_t *request)
 
 static int open_directions(rmc_channel_t *channel, const request_t *request)
 {
-    int rc;
+    const rmc_channel_ops_t *ops =
+        request->settings.order == RMC_ORDER_AGREED ? &rmc_agreed_channel_ops : channel->ops;
 
-    if (request->settings.order == RMC_ORDER_AGREED || channel->delivery_source != NULL) {
-        rc = rmc_agreed_open(channel, request->direction, &request->settings, request->state);
-        if (rc == 0 && (channel->direction == 0 || (request->direction & RMC_RECV)))
-            channel->settings.lookback_size = request->settings.lookback_size;
-    } else {
-        rc = open_streams(channel, request);
-    }
+    int rc = ops->open(channel, request->direction, &request->settings, request->state);
     if (rc == 0) {
         channel->direction |= request->direction & RMC_BIDIR;
         channel->opens++;

@@ -57,6 +57,7 @@ static int start_dispatcher(rmc_node_t *node, const rmc_node_opts_t *opts)
         .unlock = opts->thread ? rmc_library_thread_unlock : NULL,
         .lock = opts->thread ? rmc_library_thread_lock : NULL,
         .node = node,
+        .default_ops = &rmc_plain_channel_ops,
         .max_message_size = rmc_node_config(node)->max_message_size,
         .on_event = opts->on_event,
         .on_log = opts->on_log != NULL || opts->on_event != NULL ? opts->on_log : log_to_stderr,

@@ -1,6 +1,5 @@
 /* Queries about a node and its channels. */
-#include "agreed/agreed.h"
-#include "channels/stream_reader.h"
+#include "api/channel/channel.h"
 #include "engine/tree/roster.h"
 
 const char *rmc_version(void)
@@ -95,13 +94,10 @@ int rmc_channel_query(rmc_channel_t *channel, rmc_channel_info_t *info)
         .direction = channel->direction,
         .ready = channel->unready == 0,
         .paused = channel->paused,
-        .receivers = rmc_channel_receivers(channel),
+        .receivers = channel->ops->receivers(channel),
+        .senders = channel->ops->senders(channel),
         .next_seq = channel->log.next_seq,
     };
-    RMC_LIST_EACH (rmc_stream_reader_t, reader, &channel->readers, in_channel)
-        info->senders += reader->state < RMC_STREAM_READER_EXHAUSTED;
-    if (rmc_agreed_of(channel) != NULL && (channel->direction & RMC_RECV))
-        info->senders = rmc_agreed_status(rmc_agreed_of(channel)).senders;
     return rmc_channel_call_end(channel, 0);
 }
 

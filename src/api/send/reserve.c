@@ -1,5 +1,5 @@
 /* Writing a message straight into the log. */
-#include "agreed/agreed.h"
+#include "api/send/send.h"
 #include "engine/sending/outbound.h"
 
 static int lend(rmc_channel_t *channel, void *room, size_t size, void **data)
@@ -13,12 +13,11 @@ static int lend(rmc_channel_t *channel, void *room, size_t size, void **data)
     return 0;
 }
 
-RMC_NOINLINE static int reserve(rmc_channel_t *channel, size_t size, void **data, int timeout_ms)
+int rmc_plain_reserve(rmc_channel_t *channel, size_t size, void **room, int timeout_ms)
 {
     rmc_log_t *log = &channel->log;
-    rmc_agreed_t *agreed = rmc_agreed_of(channel);
 
-    if (size > (agreed != NULL ? rmc_agreed_status(agreed).max_length : log->max_length))
+    if (size > log->max_length)
         return RMC_EMSGSIZE;
     if (!rmc_log_admits(log, size)) {
         rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
@@ -26,8 +25,16 @@ RMC_NOINLINE static int reserve(rmc_channel_t *channel, size_t size, void **data
         if (rc != 0)
             return rc;
     }
-    void *room = agreed != NULL ? rmc_agreed_reserve(agreed, size) : rmc_log_payload(log);
-    return room != NULL ? lend(channel, room, size, data) : RMC_ENOMEM;
+    *room = rmc_log_payload(log);
+    return 0;
+}
+
+RMC_NOINLINE static int reserve(rmc_channel_t *channel, size_t size, void **data, int timeout_ms)
+{
+    void *room = NULL;
+
+    int rc = channel->ops->reserve(channel, size, &room, timeout_ms);
+    return rc != 0 ? rc : lend(channel, room, size, data);
 }
 
 RMC_FLATTEN int rmc_reserve(rmc_channel_t *channel, size_t size, void **data, int timeout_ms)
@@ -47,8 +54,8 @@ static void release(rmc_channel_t *channel)
 
     channel->reserved = false;
     channel->log.limit = channel->reserved_limit;
-    if (RMC_UNLIKELY(rmc_agreed_of(channel) != NULL))
-        rmc_agreed_unreserve(rmc_agreed_of(channel));
+    if (RMC_UNLIKELY(channel->reserved_outside_log))
+        channel->ops->unreserve(channel);
     if (!channel->reservation_awaited)
         return;
     channel->reservation_awaited = false;
@@ -65,8 +72,8 @@ RMC_FLATTEN int rmc_commit(rmc_channel_t *channel, rmc_tag_t tag, size_t size)
     int rc = rmc_channel_call_begin(channel, RMC_XMIT, 0);
     if (rc == 0 && (!channel->reserved || size > channel->reserved_size || tag <= RMC_TAG_INVALID))
         rc = RMC_EINVAL;
-    if (rc == 0 && RMC_UNLIKELY(rmc_agreed_of(channel) != NULL)) {
-        if ((rc = rmc_agreed_commit(rmc_agreed_of(channel), tag, size)) == 0)
+    if (rc == 0 && RMC_UNLIKELY(channel->reserved_outside_log)) {
+        if ((rc = channel->ops->commit(channel, tag, size)) == 0)
             release(channel);
     } else if (rc == 0) {
         bool must_notify = rmc_log_commit(&channel->log, tag, RMC_PAYLOAD_BYTES, size);

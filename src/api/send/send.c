@@ -1,6 +1,5 @@
 #include "api/send/send.h"
 
-#include "agreed/agreed.h"
 #include "core/base/copy.h"
 #include "core/log/parts.h"
 #include "engine/sending/outbound.h"
@@ -47,13 +46,11 @@ static int check_sendable(const rmc_channel_t *channel)
     return others ? RMC_EAGAIN : RMC_EBUSY;
 }
 
-static int try_for_window(rmc_channel_t *channel, uint64_t size, bool last_try)
+int rmc_plain_try_for_window(rmc_channel_t *channel, uint64_t size, bool last_try)
 {
     rmc_node_t *node = channel->node;
     rmc_outbound_t *outbound = channel->outbound;
 
-    if (rmc_agreed_of(channel) != NULL)
-        return rmc_agreed_try_for_room(rmc_agreed_of(channel), last_try);
     rmc_node_lock(node);
     int rc = channel->reserved ? RMC_EAGAIN : rmc_outbound_make_room(outbound, size);
     if (rc == RMC_EAGAIN && !channel->reserved) {
@@ -73,7 +70,7 @@ RMC_NOINLINE int rmc_node_wait_for_window(rmc_channel_t *channel, uint64_t size,
     for (bool last_try = wait->deadline_ns == 0;;) {
         int rc = check_sendable(channel);
         if (rc == 0 || rc == RMC_EAGAIN)
-            rc = try_for_window(channel, size, last_try);
+            rc = channel->ops->try_for_window(channel, size, last_try);
         if (rc != RMC_EAGAIN || last_try)
             return rc;
         rc = rmc_node_wait(channel->node, wait);
@@ -117,8 +114,7 @@ void rmc_outgoing_write(const rmc_outgoing_t *outgoing, rmc_copier_t *copier, ui
         rmc_copy_by(copier, payload, outgoing->data, outgoing->size);
 }
 
-/* The message has just been given its number. */
-static void add_completion(rmc_channel_t *channel, const rmc_outgoing_t *outgoing)
+void rmc_outgoing_add_completion(rmc_channel_t *channel, const rmc_outgoing_t *outgoing)
 {
     if (outgoing->done == NULL)
         return;
@@ -164,7 +160,7 @@ static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, siz
     rmc_outbound_review(channel->outbound);
     rmc_node_service(node);
     rmc_node_unlock(node);
-    add_completion(channel, outgoing);
+    rmc_outgoing_add_completion(channel, outgoing);
 
     /* A callback, or another thread, may begin the next long message once this one is through. */
     while (wait->deadline_ns != 0 && log->next_seq == end_seq && is_spill_borrowed(channel) &&
@@ -177,55 +173,39 @@ static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, siz
     return 0;
 }
 
-/* The log of an agreed channel admits nothing, so all of its messages come here. */
-static int send_agreed(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length,
-                       int timeout_ms)
-{
-    rmc_agreed_status_t status = rmc_agreed_status(rmc_agreed_of(channel));
-    rmc_wait_t wait = {0};
-
-    if (length > status.max_length)
-        return RMC_EMSGSIZE;
-    if (!status.has_room || channel->reserved)
-        wait.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms);
-    int rc = rmc_node_wait_for_window(channel, 0, &wait);
-    if (rc == 0 && outgoing->done != NULL)
-        rc = rmc_completion_queue_reserve(&channel->completions);
-    if (rc == 0 && (rc = rmc_agreed_send(rmc_agreed_of(channel), outgoing, length)) == 0)
-        add_completion(channel, outgoing);
-    return rc;
-}
-
 /* The log has space for the record, and the completion queue for its completion. */
 static void send_record(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length)
 {
     rmc_outgoing_write(outgoing, &channel->log.copier, rmc_log_payload(&channel->log));
     bool must_notify = rmc_log_commit(&channel->log, outgoing->tag, outgoing->kind, length);
-    add_completion(channel, outgoing);
+    rmc_outgoing_add_completion(channel, outgoing);
     if (must_notify)
         rmc_node_notify_append(channel);
 }
 
-/* By value, so that callers need not keep theirs in memory. */
-RMC_NOINLINE static int send_without_window(rmc_channel_t *channel, rmc_outgoing_t outgoing,
-                                            size_t length, int timeout_ms)
+int rmc_plain_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length,
+                   int timeout_ms)
 {
-    if (rmc_agreed_of(channel) != NULL)
-        return send_agreed(channel, &outgoing, length, timeout_ms);
-
     rmc_log_t *log = &channel->log;
     rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
     bool is_long = length > rmc_record_max_length(log->ring.size);
 
     int rc = rmc_node_wait_for_window(
         channel, is_long ? rmc_log_piece_size(log) : rmc_record_size(length), &wait);
-    if (rc == 0 && outgoing.done != NULL)
+    if (rc == 0 && outgoing->done != NULL)
         rc = rmc_completion_queue_reserve(&channel->completions);
     if (rc == 0 && is_long)
-        return send_long(channel, &outgoing, length, &wait);
+        return send_long(channel, outgoing, length, &wait);
     if (rc == 0)
-        send_record(channel, &outgoing, length);
+        send_record(channel, outgoing, length);
     return rc;
+}
+
+/* By value, so that callers need not keep theirs in memory. */
+RMC_NOINLINE static int send_without_window(rmc_channel_t *channel, rmc_outgoing_t outgoing,
+                                            size_t length, int timeout_ms)
+{
+    return channel->ops->send(channel, &outgoing, length, timeout_ms);
 }
 
 int rmc_node_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, int timeout_ms)

@@ -23,6 +23,9 @@ static inline bool rmc_channel_allows_fast_send(const rmc_channel_t *channel, in
 
 void rmc_outgoing_write(const rmc_outgoing_t *outgoing, rmc_copier_t *copier, uint8_t *payload);
 
+/* Queues the completion, if any, of the message that has just been given its number. */
+void rmc_outgoing_add_completion(rmc_channel_t *channel, const rmc_outgoing_t *outgoing);
+
 /* Inside a call on the channel. */
 int rmc_node_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, int timeout_ms);
 

@@ -1,0 +1,216 @@
+/* Joins src/agreed to the node: the operations that an agreed channel needs from its node, those
+ * that it gives the public calls, and the two calls that only it has. */
+#include "api/channel/agreed_census.h"
+#include "api/send/send.h"
+
+static int send_now(rmc_channel_t *channel, rmc_tag_t tag, const void *data, size_t size)
+{
+    return rmc_node_send(channel, &(rmc_outgoing_t){.tag = tag, .data = data, .size = size}, 0);
+}
+
+static void end_burst(rmc_node_t *node)
+{
+    rmc_engine_t *engine = rmc_node_lock(node);
+    rmc_engine_flush(engine, true);
+    rmc_engine_run(engine);
+    rmc_node_unlock(node);
+}
+
+static const rmc_agreed_node_ops_t node_ops = {
+    .now_ns = rmc_node_now_ns,
+    .init_alarm = rmc_alarm_init,
+    .set_alarm = rmc_alarm_set,
+    .cancel_alarm = rmc_alarm_cancel,
+    .open = rmc_node_open_private,
+    .close = rmc_node_shut_channel,
+    .send = send_now,
+    .receivers = rmc_plain_receivers,
+    .is_settled = rmc_channel_is_settled,
+    .evict = rmc_plain_evict,
+    .begin_burst = rmc_node_begin_burst,
+    .end_burst = end_burst,
+    .take_census = rmc_agreed_take_census,
+};
+
+static int create(rmc_channel_t *channel, const rmc_channel_settings_t *settings,
+                  const rmc_state_ops_t *state)
+{
+    rmc_agreed_node_t node = {
+        .ops = &node_ops,
+        .name = rmc_node_name(channel->node),
+        .random = &rmc_node_platform(channel->node)->seed,
+        .dead_after_ns = rmc_node_config(channel->node)->dead_after_ns,
+    };
+
+    int rc = rmc_agreed_create(channel, &node, settings, state);
+    if (rmc_agreed_of(channel) != NULL)
+        channel->ops = &rmc_agreed_channel_ops;
+    return rc;
+}
+
+static int open_agreed(rmc_channel_t *channel, unsigned direction,
+                       const rmc_channel_settings_t *settings, const rmc_state_ops_t *state)
+{
+    bool is_new = channel->direction == 0;
+
+    if (settings->observer || settings->replay || settings->history_size > 0 ||
+        channel->is_private ||
+        rmc_node_config(channel->node)->max_message_size < RMC_AGREED_MESSAGE_SIZE_MIN)
+        return RMC_EINVAL;
+    if (!is_new && (rmc_agreed_of(channel) == NULL || state != NULL))
+        return RMC_EEXIST;
+    int rc = is_new ? create(channel, settings, state) : 0;
+    if (rc == 0)
+        rc = rmc_agreed_add_direction(rmc_agreed_of(channel), direction, settings);
+    if (rc == 0 && (is_new || (direction & RMC_RECV)))
+        channel->settings.lookback_size = settings->lookback_size;
+    return rc;
+}
+
+static rmc_close_wait_t prepare_close(rmc_channel_t *channel)
+{
+    return rmc_agreed_prepare_close(rmc_agreed_of(channel)) ? RMC_CLOSE_READY : RMC_CLOSE_UNSETTLED;
+}
+
+static int shut(rmc_channel_t *channel)
+{
+    rmc_agreed_shut(rmc_agreed_of(channel));
+    channel->ops = channel->dispatcher->default_ops;
+    channel->reserved_outside_log = false;
+    return rmc_completion_queue_drain_status(&channel->completions, channel->log.next_seq);
+}
+
+static rmc_agreed_status_t status_of(const rmc_channel_t *channel)
+{
+    return rmc_agreed_status(rmc_agreed_of(channel));
+}
+
+static int send_message(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length,
+                        int timeout_ms)
+{
+    rmc_agreed_status_t status = status_of(channel);
+    rmc_wait_t wait = {0};
+
+    if (length > status.max_length)
+        return RMC_EMSGSIZE;
+    /* Every send comes here, so the clock is read only by one that may have to wait. */
+    if (!status.has_room || channel->reserved)
+        wait.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms);
+    int rc = rmc_node_wait_for_window(channel, 0, &wait);
+    if (rc == 0 && outgoing->done != NULL)
+        rc = rmc_completion_queue_reserve(&channel->completions);
+    if (rc != 0)
+        return rc;
+
+    uint8_t *payload =
+        rmc_agreed_compose(rmc_agreed_of(channel), outgoing->tag, outgoing->kind, length);
+    if (payload == NULL)
+        return RMC_ENOMEM;
+    rmc_outgoing_write(outgoing, NULL, payload);
+    rmc_agreed_submit(rmc_agreed_of(channel));
+    rmc_outgoing_add_completion(channel, outgoing);
+    return 0;
+}
+
+static int try_for_window(rmc_channel_t *channel, uint64_t size, bool last_try)
+{
+    (void)size; /* a window that is not full takes a message of any size */
+    return rmc_agreed_check_window(rmc_agreed_of(channel), last_try);
+}
+
+static int reserve(rmc_channel_t *channel, size_t size, void **room, int timeout_ms)
+{
+    if (size > status_of(channel).max_length)
+        return RMC_EMSGSIZE;
+    rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
+    int rc = rmc_node_wait_for_window(channel, 0, &wait);
+    if (rc != 0)
+        return rc;
+    *room = rmc_agreed_reserve(rmc_agreed_of(channel), size);
+    channel->reserved_outside_log = true;
+    return *room != NULL ? 0 : RMC_ENOMEM;
+}
+
+static int commit(rmc_channel_t *channel, rmc_tag_t tag, size_t size)
+{
+    return rmc_agreed_commit(rmc_agreed_of(channel), tag, size);
+}
+
+static void unreserve(rmc_channel_t *channel)
+{
+    rmc_agreed_unreserve(rmc_agreed_of(channel));
+}
+
+static void await(rmc_channel_t *channel, uint64_t end_seq)
+{
+    rmc_agreed_await(rmc_agreed_of(channel), end_seq);
+}
+
+static int status_on_timeout(rmc_channel_t *channel, uint64_t end_seq)
+{
+    int status = rmc_completion_queue_drain_status(&channel->completions, end_seq);
+    rmc_agreed_name_behind(rmc_agreed_of(channel), &channel->completions.missed);
+    return status;
+}
+
+static int evict(rmc_channel_t *channel, const rmc_name_t *member)
+{
+    return rmc_agreed_evict(rmc_agreed_of(channel), member);
+}
+
+static uint32_t count_receivers(rmc_channel_t *channel)
+{
+    return channel->direction & RMC_XMIT ? status_of(channel).receivers : 0;
+}
+
+static uint32_t count_senders(rmc_channel_t *channel)
+{
+    return channel->direction & RMC_RECV ? status_of(channel).senders : 0;
+}
+
+static int failure(rmc_channel_t *channel)
+{
+    return status_of(channel).failure;
+}
+
+const rmc_channel_ops_t rmc_agreed_channel_ops = {
+    .open = open_agreed,
+    .prepare_close = prepare_close,
+    .shut = shut,
+    .send = send_message,
+    .try_for_window = try_for_window,
+    .reserve = reserve,
+    .commit = commit,
+    .unreserve = unreserve,
+    .await = await,
+    .status_on_timeout = status_on_timeout,
+    .evict = evict,
+    .receivers = count_receivers,
+    .senders = count_senders,
+    .failure = failure,
+};
+
+/* rmc_channel_call_begin, for a call that needs an agreed channel. */
+static int begin_call(rmc_channel_t *channel)
+{
+    int rc = rmc_channel_call_begin(channel, 0, 0);
+    return rc == 0 && rmc_agreed_of(channel) == NULL ? RMC_EINVAL : rc;
+}
+
+int rmc_channel_view(rmc_channel_t *channel, rmc_view_t *view)
+{
+    if (channel == NULL || view == NULL)
+        return RMC_EINVAL;
+    int rc = begin_call(channel);
+    return rmc_channel_call_end(channel,
+                                rc != 0 ? rc : rmc_agreed_view(rmc_agreed_of(channel), view));
+}
+
+int rmc_channel_orderer(rmc_channel_t *channel, rmc_name_t *name)
+{
+    if (channel == NULL || name == NULL)
+        return RMC_EINVAL;
+    int rc = begin_call(channel);
+    return rmc_channel_call_end(channel,
+                                rc != 0 ? rc : rmc_agreed_orderer(rmc_agreed_of(channel), name));
+}

@@ -1,0 +1,120 @@
+/* The protocol trace of an agreed channel says why the replicas act, at the debug level only. */
+#include "agreed_app.h"
+
+#include "runtime/node.h"
+
+#include <criterion/criterion.h>
+#include <stdio.h>
+#include <string.h>
+
+#define RANKS 5
+#define PATIENCE_NS (30 * RMC_SECOND)
+
+static sim_t *sim;
+static agreed_record_t *record;
+static agreed_app_t *apps[RANKS];
+static char lines[RANKS][1 << 16];
+
+static void keep_line(rmc_log_level_t level, const char *text, void *process)
+{
+    char *kept = lines[((sim_process_t *)process)->rank];
+    size_t used = strlen(kept);
+
+    if (level == RMC_LOG_DEBUG)
+        snprintf(kept + used, sizeof lines[0] - used, "%s\n", text);
+}
+
+static void begin(void)
+{
+    sim = sim_create(&(sim_opts_t){.seed = 1, .hosts = RANKS, .size = RANKS});
+    record = agreed_record_create(sim);
+}
+
+static void join(unsigned rank, rmc_log_level_t level)
+{
+    sim_process_t *process = agreed_spawn(record, rank, rank);
+
+    rmc_node_dispatcher(process->node)->on_log = keep_line;
+    rmc_node_dispatcher(process->node)->log_level = level;
+    apps[rank] = agreed_open(record, process, RMC_BIDIR, true);
+}
+
+static void join_all(rmc_log_level_t level)
+{
+    for (unsigned rank = 0; rank < RANKS; rank++)
+        join(rank, level);
+    agreed_settle(record, PATIENCE_NS);
+    sim_run_for(sim, RMC_SECOND);
+}
+
+static void expect_line(unsigned rank, const char *text)
+{
+    cr_expect_not_null(strstr(lines[rank], text), "no \"%s\" in:\n%s", text, lines[rank]);
+}
+
+static void end(void)
+{
+    cr_assert_not(sim_failed(sim), "%s", sim->failure);
+    sim_destroy(sim);
+}
+
+TestSuite(agreed_trace, .fini = end);
+
+Test(agreed_trace, says_why_a_joiner_waits_once)
+{
+    static const char reason[] =
+        "channel \"table\": rank 0: waits to join: most of the job is out of reach\n";
+
+    begin();
+    join(0, RMC_LOG_DEBUG);
+    sim_run_for(sim, 10 * RMC_SECOND);
+    cr_assert_str_eq(lines[0], reason);
+
+    join(1, RMC_LOG_DEBUG);
+    join(2, RMC_LOG_DEBUG);
+    agreed_settle(record, PATIENCE_NS);
+    expect_line(0, "rank 0: founds the channel");
+    expect_line(2, "rank 2: waits to join: another joiner is to found the channel");
+
+    join(3, RMC_LOG_DEBUG);
+    agreed_settle(record, PATIENCE_NS);
+    expect_line(3, "rank 3: waits to join: the channel is running");
+}
+
+Test(agreed_trace, says_who_is_suspected_and_why_the_view_changes)
+{
+    begin();
+    join_all(RMC_LOG_DEBUG);
+    sim_kill(apps[4]->process);
+    agreed_settle(record, PATIENCE_NS);
+    expect_line(0, "rank 4: is suspected: it was reported as failed");
+    expect_line(0, ": a member is suspected or has left");
+    expect_line(3, "rank 4: is removed by view");
+}
+
+/* Two senders notice the silence at the same time, so their ballots compete. */
+Test(agreed_trace, says_why_the_orderer_is_replaced_and_a_ballot_is_refused)
+{
+    begin();
+    join_all(RMC_LOG_DEBUG);
+    sim_keep_away(apps[0]->process, RMC_SECOND);
+    cr_assert(agreed_send(apps[1], 10) && agreed_send(apps[2], 10));
+    agreed_settle(record, PATIENCE_NS);
+
+    unsigned first =
+        agreed_replica(apps[1])->view.own_index < agreed_replica(apps[2])->view.own_index ? 1 : 2;
+    expect_line(first, "starts a view change, with ballot 1.");
+    expect_line(first, ": the orderer is silent while a message waits");
+    expect_line(first, "abandons ballot 1.");
+    expect_line(3 - first, " is refused: ballot 1.");
+}
+
+Test(agreed_trace, is_off_above_the_debug_level)
+{
+    begin();
+    join_all(RMC_LOG_INFO);
+    sim_kill(apps[0]->process);
+    agreed_settle(record, PATIENCE_NS);
+    for (unsigned rank = 0; rank < RANKS; rank++)
+        cr_assert_str_empty(lines[rank]);
+}
