@@ -256,18 +256,18 @@ static int load_words(rmc_channel_t *channel, rmc_buffer_t *state, void *inbox)
     return load_status;
 }
 
-static void open_keeper(rmc_job_t *job, int place)
+static void open_with_state(rmc_job_t *job, int rank)
 {
-    rmc_state_ops_t state = {save_words, load_words, &inboxes[place]};
+    rmc_state_ops_t state = {save_words, load_words, &inboxes[rank]};
 
-    OK(rmc_channel_open_agreed(start(job, place), "kept", RMC_BIDIR, NULL, &state, &ends[place]));
-    OK(rmc_subscribe(ends[place], TAG_A, 0, keep, &inboxes[place]));
+    OK(rmc_channel_open_agreed(start(job, rank), "kept", RMC_BIDIR, NULL, &state, &ends[rank]));
+    OK(rmc_subscribe(ends[rank], TAG_A, 0, keep, &inboxes[rank]));
 }
 
-static void start_two_keepers(rmc_job_t *job)
+static void start_two_with_state(rmc_job_t *job)
 {
-    open_keeper(job, 0);
-    open_keeper(job, 1);
+    open_with_state(job, 0);
+    open_with_state(job, 1);
     await_view(job, 2);
     say(ends[1], TAG_A, "before");
     OK(drained(job, ends[1]));
@@ -277,8 +277,8 @@ RMC_JOB_TEST(agreed, a_joiner_gets_the_state_as_of_its_view, 3)
 {
     rmc_view_t views[2];
 
-    start_two_keepers(job);
-    open_keeper(job, 2);
+    start_two_with_state(job);
+    open_with_state(job, 2);
     await_view(job, 3);
     SAME_TEXT(inboxes[2].words, "before");
     EQUAL(inboxes[2].count, 0);
@@ -291,9 +291,9 @@ RMC_JOB_TEST(agreed, a_joiner_gets_the_state_as_of_its_view, 3)
 
 static void fail_to_join(rmc_job_t *job, int status)
 {
-    start_two_keepers(job);
+    start_two_with_state(job);
     *(status == RMC_ENOMEM ? &save_status : &load_status) = status;
-    open_keeper(job, 2);
+    open_with_state(job, 2);
     EQUAL(next_event(job, 2, RMC_EVENT_ERROR)->status, status);
     EQUAL(rmc_channel_sync(ends[2], RMC_FOREVER), status);
     EQUAL(rmc_send(ends[2], TAG_A, "", 0, 0), status);
@@ -350,7 +350,7 @@ RMC_JOB_BASIC_TEST(agreed, wrong_calls_are_refused, 1)
 
 enum { RUN = 2000 };
 
-static void stir_in(const rmc_message_t *message, void *digest)
+static void add_to_digest(const rmc_message_t *message, void *digest)
 {
     *(_Atomic uint64_t *)digest = *(_Atomic uint64_t *)digest * 1000003 + message->sender.rank + 1;
 }
@@ -370,7 +370,7 @@ RMC_JOB_BASIC_TEST(agreed, threads_send_at_once_and_members_close_in_turn, 3)
 
     open_all(job, 3, true);
     for (int i = 0; i < 3; i++)
-        OK(rmc_subscribe(ends[i], TAG_A, 0, stir_in, (void *)&digests[i]));
+        OK(rmc_subscribe(ends[i], TAG_A, 0, add_to_digest, (void *)&digests[i]));
     for (int i = 0; i < 3; i++)
         OK(pthread_create(&threads[i], NULL, send_many, ends[i]));
     for (int i = 0; i < 3; i++)

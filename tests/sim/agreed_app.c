@@ -16,7 +16,7 @@ agreed_record_t *agreed_record_create(sim_t *sim)
     return record;
 }
 
-static uint64_t stir(uint64_t digest, uint64_t item)
+static uint64_t mix(uint64_t digest, uint64_t item)
 {
     digest ^= item;
     return rmc_random(&digest);
@@ -27,7 +27,7 @@ static uint8_t byte_at(unsigned app, uint64_t seq, size_t offset)
     return offset == 0 ? (uint8_t)app : (uint8_t)(seq * 31 + offset * 7 + (offset >> 8));
 }
 
-static int place_in(const agreed_view_t *view, const agreed_app_t *app)
+static int index_in(const agreed_view_t *view, const agreed_app_t *app)
 {
     for (uint32_t i = 0; i < view->view.count; i++) {
         if (rmc_name_id(&view->view.members[i].name) == app->process->id)
@@ -36,7 +36,7 @@ static int place_in(const agreed_view_t *view, const agreed_app_t *app)
     return -1;
 }
 
-static const sim_process_t *process_called(const agreed_record_t *record, const rmc_name_t *name)
+static const sim_process_t *find_process(const agreed_record_t *record, const rmc_name_t *name)
 {
     unsigned i = 0;
     while (record->apps[i]->process->id != rmc_name_id(name))
@@ -55,8 +55,8 @@ static void check_majority(const agreed_app_t *app, const agreed_sent_t *sent)
     if (sent->sent_ns < record->split_from_ns || record->sim->now_ns >= record->split_until_ns)
         return;
     for (uint32_t i = 0; i < view->count; i++)
-        beside += (record->split_hosts >> process_called(record, &view->members[i].name)->host &
-                   1) == side;
+        beside +=
+            (record->split_hosts >> find_process(record, &view->members[i].name)->host & 1) == side;
     REQUIRE(app, 2 * beside > view->count, "delivers something new in a minority");
 }
 
@@ -67,15 +67,15 @@ static void record_message(agreed_app_t *app, agreed_app_t *sender, uint64_t seq
 
     REQUIRE(app, !view->closed, "delivers a message that a survivor has gone past");
     REQUIRE(app, sent->view == NULL, "delivers a message that has another place in the order");
-    REQUIRE(app, place_in(view, sender) >= 0, "delivers a message of no member");
+    REQUIRE(app, index_in(view, sender) >= 0, "delivers a message of no member");
     sent->view = view;
     *(view->last != NULL ? &view->last->next : &view->first) = sent;
     view->last = sent;
     app->record->messages++;
 }
 
-/* Only a sender that has had to join afresh may leave a gap, and it was told so, unless the
- * messages went to another group. */
+/* Only a sender that has rejoined may leave a gap. The sender must have been told of the gap,
+ * unless the messages went to another group. */
 static void check_senders_order(agreed_app_t *app, const agreed_app_t *sender, uint64_t seq)
 {
     uint64_t *next_seq = &app->next_seqs[sender->index];
@@ -83,8 +83,8 @@ static void check_senders_order(agreed_app_t *app, const agreed_app_t *sender, u
     REQUIRE(app, seq >= *next_seq, "delivers a sender's messages out of order");
     for (uint64_t skipped = *next_seq; *next_seq > 0 && skipped < seq; skipped++)
         REQUIRE(app,
-                sender->stops > 0 && (sender->sent[skipped].doubted || sender->process->starved ||
-                                      app->record->groups > 1),
+                sender->stops > 0 && (sender->sent[skipped].undelivered ||
+                                      sender->process->starved || app->record->groups > 1),
                 "skips a sender's message");
     *next_seq = seq + 1;
 }
@@ -117,8 +117,8 @@ static void on_message(const rmc_message_t *message, void *arg)
     REQUIRE(app, app->last == sent, "delivers in another order");
     check_senders_order(app, sender, message->seq);
     check_majority(app, sent);
-    sent->delivered_by |= UINT64_C(1) << place_in(app->view, app);
-    app->digest = stir(app->digest, (uint64_t)sender->index << 32 | message->seq);
+    sent->delivered_by |= UINT64_C(1) << index_in(app->view, app);
+    app->digest = mix(app->digest, (uint64_t)sender->index << 32 | message->seq);
     app->delivered++;
     app->delivered_ns = app->record->sim->now_ns;
     if (app->echoes > 0 && (app->direction & RMC_XMIT))
@@ -169,7 +169,7 @@ static void on_view(agreed_app_t *app, uint64_t number)
     sim_trace(app->process, "has view %" PRIu64 " of lineage %" PRIx64 ", with %u members", number,
               view->group_id, told.count);
     REQUIRE(app, is_same_view(&view->view, &told), "has another view under the same number");
-    REQUIRE(app, place_in(view, app) >= 0, "is not in its own view");
+    REQUIRE(app, index_in(view, app) >= 0, "is not in its own view");
     if (before != NULL) {
         REQUIRE(app, before->group_id == view->group_id && before->view.number + 1 == number,
                 "skips a view");
@@ -177,13 +177,13 @@ static void on_view(agreed_app_t *app, uint64_t number)
                 "survives without a message that another member delivered");
         before->closed |= (app->direction & RMC_RECV) != 0;
     }
-    if (app->keeps) {
+    if (app->keeps_state) {
         REQUIRE(app, before != NULL || app->loaded || told.fresh, "starts without the state");
         REQUIRE(app, !view->has_digest || view->digest == app->digest, "has another state");
         view->has_digest = true;
         view->digest = app->digest;
     }
-    app->digest = stir(app->digest, number);
+    app->digest = mix(app->digest, number);
     app->loaded = false;
     app->view = view;
     app->last = NULL;
@@ -206,7 +206,8 @@ static void on_event(const rmc_event_t *event, void *arg)
     if (event->kind == RMC_EVENT_QUORUM)
         app->blocked = event->status != 0;
     if (event->kind == RMC_EVENT_LOSS) {
-        REQUIRE(app, !app->record->gentle, "gets a loss event although a majority survived");
+        REQUIRE(app, !app->record->majority_survives,
+                "gets a loss event although a majority survived");
         app->view = NULL;
         memset(app->next_seqs, 0, sizeof app->next_seqs);
         app->losses++;
@@ -214,7 +215,7 @@ static void on_event(const rmc_event_t *event, void *arg)
     }
     for (uint64_t seq = event->first_seq;
          event->kind == RMC_EVENT_UNDELIVERED && seq <= event->last_seq; seq++)
-        app->sent[seq].doubted = true;
+        app->sent[seq].undelivered = true;
     app->stops +=
         event->kind == RMC_EVENT_LOSS || (event->kind == RMC_EVENT_QUORUM && app->blocked);
     app->stalls += event->kind == RMC_EVENT_STALLED;
@@ -223,7 +224,7 @@ static void on_event(const rmc_event_t *event, void *arg)
 static int save(rmc_channel_t *channel, rmc_buffer_t *state, void *arg)
 {
     agreed_app_t *app = arg;
-    sim_process_t *process = sim_heap_switch(NULL); /* or it might fail */
+    sim_process_t *process = sim_heap_switch(NULL); /* so that no allocation fails */
 
     (void)channel;
     int rc = rmc_pack_uint64(state, app->digest);
@@ -242,11 +243,12 @@ static int load(rmc_channel_t *channel, rmc_buffer_t *state, void *arg)
     return rmc_unpack_uint64(state, &app->digest);
 }
 
-/* One that had yet to get the state has what the message did to it instead. */
+/* A member that keeps state may get a message's effect through the state, and not the message. */
 static bool is_owed(const agreed_record_t *record, const rmc_view_member_t *member)
 {
     for (unsigned i = 0; i < record->app_count; i++) {
-        if (record->apps[i]->process->id == rmc_name_id(&member->name) && record->apps[i]->keeps)
+        if (record->apps[i]->process->id == rmc_name_id(&member->name) &&
+            record->apps[i]->keeps_state)
             return false;
     }
     return member->receives;
@@ -304,7 +306,7 @@ sim_process_t *agreed_spawn(agreed_record_t *record, unsigned host, uint32_t ran
 }
 
 agreed_app_t *agreed_open(agreed_record_t *record, sim_process_t *process, unsigned direction,
-                          bool keeps)
+                          bool keeps_state)
 {
     agreed_app_t *app = sim_allocate(record->sim, sizeof *app);
 
@@ -312,15 +314,15 @@ agreed_app_t *agreed_open(agreed_record_t *record, sim_process_t *process, unsig
     app->process = process;
     app->index = record->app_count;
     app->direction = direction;
-    app->keeps = keeps;
+    app->keeps_state = keeps_state;
     record->apps[record->app_count++] = process->arg = app;
 
     sim_trace(process, "opens the channel in direction %u%s", direction,
-              keeps ? ", with state" : "");
+              keeps_state ? ", with state" : "");
     sim_enter(process);
     rmc_state_ops_t state = {save, load, app};
-    int rc = rmc_channel_open_agreed(process->node, "table", direction, NULL, keeps ? &state : NULL,
-                                     &app->channel);
+    int rc = rmc_channel_open_agreed(process->node, "table", direction, NULL,
+                                     keeps_state ? &state : NULL, &app->channel);
     if (rc == 0 && (direction & RMC_RECV) &&
         (rc = rmc_subscribe(app->channel, TAG, 0, on_message, app)) != 0) {
         rmc_channel_close(app->channel, 0);
@@ -359,8 +361,8 @@ void agreed_split(agreed_record_t *record, uint32_t hosts, uint64_t duration_ns)
     record->split_until_ns = sim->now_ns + duration_ns;
 }
 
-/* What is not yet at rest, or NULL. */
-static const char *find_unrest(const agreed_record_t *record, const agreed_app_t **who)
+/* Says what keeps `*who` from being settled, or returns NULL. */
+static const char *find_unsettled(const agreed_record_t *record, const agreed_app_t **who)
 {
     const agreed_view_t *view = NULL;
     unsigned open = 0;
@@ -388,10 +390,10 @@ void agreed_settle(agreed_record_t *record, uint64_t within_ns)
     sim_t *sim = record->sim;
     uint64_t end_ns = sim->now_ns + within_ns;
     const agreed_app_t *app = NULL;
-    const char *unrest;
+    const char *problem;
 
-    while ((unrest = find_unrest(record, &app)) != NULL && sim_step(sim, end_ns))
+    while ((problem = find_unsettled(record, &app)) != NULL && sim_step(sim, end_ns))
         continue;
-    if (unrest != NULL && app != NULL)
-        sim_fail(sim, "p%u %s", app->process->index, unrest);
+    if (problem != NULL && app != NULL)
+        sim_fail(sim, "p%u %s", app->process->index, problem);
 }

@@ -1,4 +1,5 @@
-/* The program of an agreed channel, and the record against which all that it gets is checked. */
+/* A program that uses an agreed channel, and the history against which its deliveries are checked.
+ */
 #ifndef TESTS_SIM_AGREED_APP_H
 #define TESTS_SIM_AGREED_APP_H
 
@@ -16,18 +17,18 @@ typedef struct agreed_sent {
     size_t size;
     struct agreed_view *view; /* NULL until someone has delivered it */
     uint64_t delivered_by;    /* a bit for each member of that view */
-    bool doubted;             /* its sender was told that someone may lack it */
+    bool undelivered;         /* an UNDELIVERED event has covered it */
 } agreed_sent_t;
 
-/* What the first to deliver something says, the others must repeat. */
+/* A view and its messages, as the first member delivered them. The others must deliver the same. */
 typedef struct agreed_view {
     struct agreed_view *earlier; /* of any group */
     uint64_t group_id;
     rmc_view_t view;
     agreed_sent_t *first, *last;
-    bool closed; /* someone has gone on to the next */
+    bool closed; /* a member has delivered the next view */
     bool has_digest;
-    uint64_t digest; /* of the state as it begins */
+    uint64_t digest; /* of the state at the start of the view */
 } agreed_view_t;
 
 typedef struct agreed_record {
@@ -36,9 +37,9 @@ typedef struct agreed_record {
     agreed_app_t *apps[AGREED_APPS_MAX];
     unsigned app_count;
 
-    bool gentle; /* no majority is ever lost, so nobody may get a loss event */
+    bool majority_survives; /* no majority is ever lost, so nobody may get a loss event */
     uint64_t split_from_ns, split_until_ns;
-    uint64_t split_hosts; /* a bit for each on one side */
+    uint64_t split_hosts; /* a bit for each host on one side */
 
     unsigned founders; /* the members of the first view that anyone had */
     unsigned groups, views, messages, losses, transfers;
@@ -51,7 +52,7 @@ struct agreed_app {
     rmc_channel_t *channel; /* NULL once it is closed */
     unsigned index;
     unsigned direction;
-    bool keeps;
+    bool keeps_state;
     bool paused;
     unsigned echoes; /* how many more messages it sends from its callback */
 
@@ -73,7 +74,7 @@ agreed_record_t *agreed_record_create(sim_t *sim);
 /* NULL if it ran out of memory. */
 sim_process_t *agreed_spawn(agreed_record_t *record, unsigned host, uint32_t rank);
 agreed_app_t *agreed_open(agreed_record_t *record, sim_process_t *process, unsigned direction,
-                          bool keeps);
+                          bool keeps_state);
 void agreed_close(agreed_app_t *app, int timeout_ms);
 /* Returns whether the message was taken. */
 bool agreed_send(agreed_app_t *app, size_t size);
@@ -92,17 +93,17 @@ static inline const rmc_replica_t *agreed_replica(const agreed_app_t *app)
 /* Cuts the hosts with a bit in `hosts` off from the rest. */
 void agreed_split(agreed_record_t *record, uint32_t hosts, uint64_t duration_ns);
 
-/* Runs until all that are open share one view, of just themselves, and all that they have sent is
- * settled. Fails the world if that takes longer. */
+/* Runs until the open applications share one view with no other member, and all their messages are
+ * settled. Fails the simulation if that takes longer. */
 void agreed_settle(agreed_record_t *record, uint64_t within_ns);
 
-/* A whole seed: a job, a storm, and the calm after it. */
-sim_t *agreed_storm(uint64_t seed, bool tree);
+/* Runs one seed: starts a job, injects faults, heals them, and checks that the job settles. */
+sim_t *agreed_random_run(uint64_t seed, bool tree);
 
-/* What the storms so far have covered. */
+/* What the random runs so far have covered. */
 typedef struct agreed_coverage {
     uint64_t groups, views, messages, losses, transfers;
-    uint64_t crashes, crashes_in_recovery, partitions, partitions_in_recovery;
+    uint64_t crashes, crashes_in_view_change, partitions, partitions_in_view_change;
 } agreed_coverage_t;
 
 extern agreed_coverage_t agreed_coverage;

@@ -1,4 +1,4 @@
-/* Agreed channels: the storms, and one story for each rule. */
+/* Agreed channels: the random runs, and one test for each rule. */
 #include "agreed_app.h"
 #include "storm.h"
 
@@ -7,39 +7,39 @@
 #include <stdio.h>
 
 #define DEFAULT_SEEDS 300
-#define PATIENCE_NS (30 * RMC_SECOND)
+#define TIMEOUT_NS (30 * RMC_SECOND)
 
 Test(agreed_seeds, keep_agreement_order_and_views)
 {
     const agreed_coverage_t *c = &agreed_coverage;
 
-    sim_run_seeds(agreed_storm, false, DEFAULT_SEEDS);
+    sim_run_seeds(agreed_random_run, false, DEFAULT_SEEDS);
     fprintf(stderr,
             "agreed: %" PRIu64 " messages, %" PRIu64 " views, %" PRIu64 " lineages, %" PRIu64
             " losses, %" PRIu64 " transfers, %" PRIu64 " crashes (%" PRIu64
             " in a view change), %" PRIu64 " partitions (%" PRIu64 " in a view change)\n",
             c->messages, c->views, c->groups, c->losses, c->transfers, c->crashes,
-            c->crashes_in_recovery, c->partitions, c->partitions_in_recovery);
+            c->crashes_in_view_change, c->partitions, c->partitions_in_view_change);
 }
 
 Test(agreed_in_a_tree, keep_agreement_order_and_views)
 {
-    sim_run_seeds(agreed_storm, true, DEFAULT_SEEDS / 6);
+    sim_run_seeds(agreed_random_run, true, DEFAULT_SEEDS / 6);
 }
 
 static sim_t *sim;
 static agreed_record_t *record;
 static agreed_app_t *apps[RMC_VIEW_MAX];
 
-static void sound(void)
+static void assert_no_failure(void)
 {
     cr_assert_not(sim_failed(sim), "%s", sim->failure);
 }
 
 static void settle(void)
 {
-    agreed_settle(record, PATIENCE_NS);
-    sound();
+    agreed_settle(record, TIMEOUT_NS);
+    assert_no_failure();
 }
 
 static void join(unsigned rank)
@@ -68,7 +68,7 @@ static void begin(unsigned ranks)
 
 static void end(void)
 {
-    sound();
+    assert_no_failure();
     sim_destroy(sim);
 }
 
@@ -137,7 +137,7 @@ Test(agreed, a_minority_stops_is_told_and_rejoins_with_a_loss)
     settle();
     for (unsigned rank = 0; rank < 5; rank++)
         cr_assert(apps[rank]->losses == (rank < 2) && apps[rank]->digest == apps[4]->digest);
-    cr_assert(apps[0]->sent[0].doubted && record->groups == 1);
+    cr_assert(apps[0]->sent[0].undelivered && record->groups == 1);
 }
 
 Test(agreed, even_halves_both_stop_and_go_on_without_loss)
@@ -222,7 +222,7 @@ Test(agreed, a_slow_member_sets_the_pace_and_is_named)
     cr_assert_eq(apps[2]->delivered, apps[1]->sent_count);
 }
 
-Test(agreed, a_member_that_stays_away_is_evicted_on_request)
+Test(agreed, a_busy_member_is_evicted_on_request)
 {
     begin_with(
         (sim_opts_t){.seed = 1, .config = "\"channels\": {\"table\": {\"evict_after\": \"2s\"}}"},
@@ -254,15 +254,15 @@ Test(agreed, a_joiner_gets_the_state_although_its_state_provider_dies)
     cr_assert(apps[4]->digest == apps[3]->digest && record->losses == 0);
 }
 
-/* The founder has the only state, and is away at its first view while the orderer changes. */
-static sim_t *start_with_an_absent_origin(uint64_t seed, bool tree)
+/* The founder has the only state, and is busy at its first view while the orderer changes. */
+static sim_t *start_with_a_busy_founder(uint64_t seed, bool tree)
 {
     sim_t *world = sim_create(
         &(sim_opts_t){.seed = seed, .tree = tree, .hosts = 5, .size = 5, .weather.loss = 200});
     agreed_record_t *log = agreed_record_create(world);
     agreed_app_t *all[5];
 
-    log->gentle = true;
+    log->majority_survives = true;
     for (unsigned rank = 0; rank < 5; rank++)
         all[rank] = agreed_open(log, agreed_spawn(log, rank, rank), RMC_BIDIR, rank < 2);
     while (agreed_replica(all[0])->admission.state != RMC_REPLICA_MEMBER &&
@@ -270,13 +270,13 @@ static sim_t *start_with_an_absent_origin(uint64_t seed, bool tree)
         continue;
     sim_keep_away(all[0]->process, 300 * RMC_MS);
     agreed_send(all[2], 10);
-    agreed_settle(log, PATIENCE_NS);
+    agreed_settle(log, TIMEOUT_NS);
     return world;
 }
 
 Test(agreed_state, is_not_given_up_while_its_origin_is_merely_behind)
 {
-    sim_run_seeds(start_with_an_absent_origin, false, 200);
+    sim_run_seeds(start_with_a_busy_founder, false, 200);
 }
 
 Test(agreed, an_idle_channel_sends_nothing_and_gives_its_memory_back)

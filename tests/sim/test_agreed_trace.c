@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define RANKS 5
-#define PATIENCE_NS (30 * RMC_SECOND)
+#define TIMEOUT_NS (30 * RMC_SECOND)
 
 static sim_t *sim;
 static agreed_record_t *record;
@@ -43,7 +43,7 @@ static void join_all(rmc_log_level_t level)
 {
     for (unsigned rank = 0; rank < RANKS; rank++)
         join(rank, level);
-    agreed_settle(record, PATIENCE_NS);
+    agreed_settle(record, TIMEOUT_NS);
     sim_run_for(sim, RMC_SECOND);
 }
 
@@ -72,12 +72,12 @@ Test(agreed_trace, says_why_a_joiner_waits_once)
 
     join(1, RMC_LOG_DEBUG);
     join(2, RMC_LOG_DEBUG);
-    agreed_settle(record, PATIENCE_NS);
+    agreed_settle(record, TIMEOUT_NS);
     expect_line(0, "rank 0: founds the channel");
     expect_line(2, "rank 2: waits to join: another joiner is to found the channel");
 
     join(3, RMC_LOG_DEBUG);
-    agreed_settle(record, PATIENCE_NS);
+    agreed_settle(record, TIMEOUT_NS);
     expect_line(3, "rank 3: waits to join: the channel is running");
 }
 
@@ -86,7 +86,7 @@ Test(agreed_trace, says_who_is_suspected_and_why_the_view_changes)
     begin();
     join_all(RMC_LOG_DEBUG);
     sim_kill(apps[4]->process);
-    agreed_settle(record, PATIENCE_NS);
+    agreed_settle(record, TIMEOUT_NS);
     expect_line(0, "rank 4: is suspected: it was reported as failed");
     expect_line(0, ": a member is suspected or has left");
     expect_line(3, "rank 4: is removed by view");
@@ -99,7 +99,7 @@ Test(agreed_trace, says_why_the_orderer_is_replaced_and_a_ballot_is_refused)
     join_all(RMC_LOG_DEBUG);
     sim_keep_away(apps[0]->process, RMC_SECOND);
     cr_assert(agreed_send(apps[1], 10) && agreed_send(apps[2], 10));
-    agreed_settle(record, PATIENCE_NS);
+    agreed_settle(record, TIMEOUT_NS);
 
     unsigned first =
         agreed_replica(apps[1])->view.own_index < agreed_replica(apps[2])->view.own_index ? 1 : 2;
@@ -114,7 +114,7 @@ Test(agreed_trace, is_off_above_the_debug_level)
     begin();
     join_all(RMC_LOG_INFO);
     sim_kill(apps[0]->process);
-    agreed_settle(record, PATIENCE_NS);
+    agreed_settle(record, TIMEOUT_NS);
     for (unsigned rank = 0; rank < RANKS; rank++)
         cr_assert_str_empty(lines[rank]);
 }

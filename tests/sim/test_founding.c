@@ -1,24 +1,25 @@
-/* An agreed channel is founded once, and where that cannot be known, the right one prevails. */
+/* An agreed channel is founded once. Where two foundings cannot be avoided, the right group wins.
+ */
 #include "agreed_app.h"
 #include "storm.h"
 
 #include <criterion/criterion.h>
 
-#define PATIENCE_NS (30 * RMC_SECOND)
+#define TIMEOUT_NS (30 * RMC_SECOND)
 
 static agreed_app_t *join(agreed_record_t *record, unsigned rank)
 {
     return agreed_open(record, agreed_spawn(record, rank, rank), RMC_BIDIR, true);
 }
 
-/* For less than a round trip, or for about as long as it takes to be given up, or longer. */
+/* An outage lasts from less than a round trip to three times dead_after. */
 static uint64_t draw_outage_ns(sim_t *sim)
 {
     return 1 + sim_random(sim, sim_chance(sim, 400) ? RMC_MS : 900 * RMC_MS);
 }
 
 /* Two of three ranks run the channel. The third is stopped and cut off in its first round trips. */
-static sim_t *start_a_latecomer(uint64_t seed, bool tree)
+static sim_t *start_a_late_joiner(uint64_t seed, bool tree)
 {
     sim_t *sim = sim_create(&(sim_opts_t){
         .seed = seed, .tree = tree, .hosts = 3, .size = seed % 2 * 3, .dead_after_ms = 300});
@@ -26,7 +27,7 @@ static sim_t *start_a_latecomer(uint64_t seed, bool tree)
 
     join(record, 0);
     join(record, 1);
-    agreed_settle(record, PATIENCE_NS);
+    agreed_settle(record, TIMEOUT_NS);
     sim->weather.loss = 100;
     sim->weather.lateness = 200;
     sim->weather.late_ns = RMC_MS;
@@ -41,7 +42,7 @@ static sim_t *start_a_latecomer(uint64_t seed, bool tree)
         else if (sim_is_free(late))
             sim_stop(late, draw_outage_ns(sim));
     }
-    agreed_settle(record, PATIENCE_NS);
+    agreed_settle(record, TIMEOUT_NS);
     if (record->groups != 1)
         sim_fail(sim, "the channel was founded %u times", record->groups);
     return sim;
@@ -61,7 +62,7 @@ static sim_t *start_two_candidates(uint64_t seed, bool tree)
     sim_run_for(sim, 19 * RMC_SECOND);
     if (record->groups != 1 || record->losses != 0)
         sim_fail(sim, "%u foundings and %u losses", record->groups, record->losses);
-    agreed_settle(record, PATIENCE_NS);
+    agreed_settle(record, TIMEOUT_NS);
     return sim;
 }
 
@@ -70,14 +71,14 @@ Test(agreed_candidates, that_cannot_hear_each_other_found_one_channel)
     sim_run_seeds(start_two_candidates, false, 50);
 }
 
-Test(agreed_latecomer, does_not_found_a_second_channel)
+Test(agreed_late_joiner, does_not_found_a_second_channel)
 {
-    sim_run_seeds(start_a_latecomer, false, 400);
+    sim_run_seeds(start_a_late_joiner, false, 400);
 }
 
-Test(agreed_latecomer, does_not_found_a_second_channel_in_a_tree)
+Test(agreed_late_joiner, does_not_found_a_second_channel_in_a_tree)
 {
-    sim_run_seeds(start_a_latecomer, true, 100);
+    sim_run_seeds(start_a_late_joiner, true, 100);
 }
 
 static sim_t *sim;
@@ -91,7 +92,7 @@ static void begin(sim_opts_t opts)
 
 static void settle(void)
 {
-    agreed_settle(record, PATIENCE_NS);
+    agreed_settle(record, TIMEOUT_NS);
     cr_assert_not(sim_failed(sim), "%s", sim->failure);
 }
 
@@ -102,15 +103,15 @@ static void end(void)
 
 TestSuite(agreed_founding, .fini = end);
 
-/* Each of these once founded the channel twice. A change of timing gives a seed another course. */
-Test(agreed_founding, storms_that_founded_it_twice_pass)
+/* These seeds once founded the channel twice. Any change of timing changes what a seed does. */
+Test(agreed_founding, seeds_that_founded_it_twice_pass)
 {
     static const uint64_t seeds[] = {7569, 13560, 37771, 51849, 80102};
 
     for (size_t i = 0; i < RMC_COUNT(seeds); i++) {
         if (sim != NULL)
             end();
-        sim = agreed_storm(seeds[i], false);
+        sim = agreed_random_run(seeds[i], false);
         cr_assert_not(sim_failed(sim), "%s", sim->failure);
     }
 }
@@ -162,7 +163,7 @@ Test(agreed_founding, a_member_without_its_majority_does_not_yield_to_a_smaller_
     begin((sim_opts_t){.seed = 1, .hosts = 7, .size = 7, .dead_after_ms = 1000});
     for (unsigned rank = 0; rank < 3; rank++)
         apps[rank] = join(record, rank);
-    sim_process_t *upstart = agreed_spawn(record, 3, 3);
+    sim_process_t *second_founder = agreed_spawn(record, 3, 3);
     for (unsigned rank = 4; rank < 7; rank++)
         agreed_spawn(record, rank, rank);
     settle();
@@ -178,7 +179,7 @@ Test(agreed_founding, a_member_without_its_majority_does_not_yield_to_a_smaller_
         }
     }
     sim_run_for(sim, 2 * RMC_SECOND);
-    apps[3] = agreed_open(record, upstart, RMC_BIDIR, true);
+    apps[3] = agreed_open(record, second_founder, RMC_BIDIR, true);
     sim_run_for(sim, 2 * RMC_SECOND);
     cr_assert(record->groups == 2 && apps[0]->blocked);
 

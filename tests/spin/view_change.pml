@@ -123,7 +123,7 @@ inline decide(p, n)
     install(p)
 }
 
-/* Every survivor fetches from the one that holds the most. */
+/* Every survivor fetches from the one with the longest log. */
 inline repair(alive, longest)
 {
     for (i : 0 .. N - 1) {
