@@ -100,3 +100,29 @@ Test(doctor, explains_why_a_node_cannot_start)
              "sed '1a \"fabric\": {\"provider\": \"nil\"},' net.json >a; refuses a fabric;"
              "chmod 644 job.key; refuses net.json key");
 }
+
+#ifdef RMC_HAVE_FABRIC
+static void run_two_doctors_on_the_fabric(int status)
+{
+    succeeds(TWO_HOSTS "; sed -i '1a \"transports\": [\"udp\", \"fabric\"],' net.json");
+    pid_t first = start_on(1, "exec rmcast doctor -c net.json -T 60 >out1");
+    pid_t second = start_on(2, "exec rmcast doctor -c net.json -T 60 >out2");
+    expect_exit(first, status);
+    expect_exit(second, status);
+}
+
+Test(doctor, sends_data_over_the_fabric_before_it_says_ok)
+{
+    run_two_doctors_on_the_fabric(0);
+    succeeds("grep -q '^ok    fabric .*RDMA reads on this host and to 1 other doctor$' out1");
+}
+
+Test(doctor, finds_a_fabric_that_a_firewall_blocks)
+{
+    succeeds("nft 'add table ip t; add chain ip t c { type filter hook input priority 0; };"
+             "add rule ip t c iifname eth0 ip protocol tcp drop'");
+    run_two_doctors_on_the_fabric(3);
+    succeeds("for out in out1 out2; do grep -q '^FAIL  fabric .*does not reach' $out;"
+             "test $(grep -c '^ok    fabric' $out) = 0; done");
+}
+#endif
