@@ -90,9 +90,9 @@ static void scribble(rmc_peer_t *peer, rmc_codec_t *input)
     rmc_transport_t *shm = peer->port->transport;
     uint8_t which = take(input);
     rmc_cursor_t *cursor = shm->map->cursor(shm, &peer->address, which % 2, which / 2 % LEASES);
-    _Atomic uint64_t *words[] = {&cursor->released,          &cursor->consumed_seq,
-                                 &cursor->refused_seq,       &cursor->tell_released,
-                                 &cursor->tell_consumed_seq, &cursor->tell_appended};
+    _Atomic uint64_t *words[] = {
+        &cursor->released,        &cursor->consumed_seq,        &cursor->refused_seq,
+        &cursor->notify_released, &cursor->notify_consumed_seq, &cursor->notify_appended};
     _Atomic uint64_t *word = words[take(input) % RMC_COUNT(words)];
     uint64_t change = (uint64_t)(int8_t)take(input);
 

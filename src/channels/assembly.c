@@ -42,12 +42,12 @@ int rmc_assembly_add(rmc_assembly_t *assembly, uint64_t header, const uint8_t *p
 {
     size_t length = rmc_record_length(header);
 
-    if (rmc_record_flags(header) & RMC_RECORD_HEAD) {
+    if (rmc_record_flags(header) & RMC_RECORD_FIRST_FRAGMENT) {
         int rc = begin(assembly, header, payload, most);
         if (rc != 0)
             return rc;
-        payload += RMC_RECORD_HEAD_PREFIX;
-        length -= RMC_RECORD_HEAD_PREFIX;
+        payload += RMC_FIRST_FRAGMENT_PREFIX;
+        length -= RMC_FIRST_FRAGMENT_PREFIX;
     }
     if (assembly->size == 0)
         return 0;

@@ -9,11 +9,11 @@ typedef struct rmc_assembly {
     size_t capacity;
     size_t size; /* of the message under way; 0 if there is none */
     size_t filled;
-    uint64_t header; /* of its head record */
+    uint64_t header; /* of its first fragment */
 } rmc_assembly_t;
 
-/* Adds a head or a sequel. A sequel whose head was not seen is skipped.
- *   RMC_EMSGSIZE  the head is of a message longer than `most`
+/* Adds a fragment. A continuation whose first fragment was not seen is skipped.
+ *   RMC_EMSGSIZE  the message is longer than `most`
  *   RMC_ENOMEM    nothing changed
  *   RMC_EPROTO    the records do not add up */
 int rmc_assembly_add(rmc_assembly_t *assembly, uint64_t header, const uint8_t *payload,

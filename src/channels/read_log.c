@@ -117,7 +117,7 @@ static int take_record(rmc_stream_reader_t *reader, uint64_t header, const uint8
     int rc;
 
     reader->last_header = header;
-    if (rmc_record_flags(header) & (RMC_RECORD_HEAD | RMC_RECORD_SEQUEL)) {
+    if (rmc_record_flags(header) & (RMC_RECORD_FIRST_FRAGMENT | RMC_RECORD_CONTINUATION)) {
         rc = rmc_assembly_add(&reader->assembly, header, payload,
                               max_message_length(reader, header));
         rc = rc == RMC_EMSGSIZE ? skip_oversized(reader) : rc;
@@ -421,7 +421,7 @@ bool rmc_stream_reader_serve(rmc_stream_reader_t *reader, rmc_posted_receive_t *
     reader->served = true;
     if (before / SERVED_BYTES == reader->at.position / SERVED_BYTES &&
         rmc_list_empty(&reader->pending) && has_message(reader) &&
-        reader->cursor->tell_consumed_seq == 0) {
+        reader->cursor->notify_consumed_seq == 0) {
         atomic_store_explicit(&reader->cursor->consumed_seq, reader->at.seq, memory_order_release);
         return true;
     }
@@ -440,7 +440,7 @@ void rmc_stream_reader_stop_polling(rmc_stream_reader_t *reader)
     if (!is_polled(reader) || has_message(reader))
         return;
     /* The sender appends, fences and reads the flag, so one of the two sees the other. */
-    atomic_store(&reader->cursor->tell_appended, 1);
+    atomic_store(&reader->cursor->notify_appended, 1);
     rmc_fence();
     reader->idle_polls = 0;
     if (!has_message(reader))

@@ -86,9 +86,9 @@ RMC_NOINLINE void rmc_stream_reader_publish(rmc_stream_reader_t *reader)
     atomic_store_explicit(&cursor->consumed_seq, consumed_seq, memory_order_release);
     atomic_store_explicit(&cursor->released, reader->at.position, memory_order_release);
     rmc_fence();
-    if (rmc_cursor_meets(&cursor->tell_released, reader->at.position))
+    if (rmc_cursor_take_request(&cursor->notify_released, reader->at.position))
         rmc_stream_reader_report(reader);
-    if (rmc_cursor_meets(&cursor->tell_consumed_seq, consumed_seq))
+    if (rmc_cursor_take_request(&cursor->notify_consumed_seq, consumed_seq))
         rmc_stream_reader_report(reader);
     if (reader->state == RMC_STREAM_READER_EXHAUSTED && rmc_list_empty(&reader->pending) &&
         !reader->repeats)

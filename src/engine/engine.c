@@ -207,10 +207,10 @@ void rmc_engine_flush(rmc_engine_t *engine, bool by_program)
     rmc_outbound_t *outbound;
 
     while ((outbound = RMC_LIST_POP(&engine->bursting, rmc_outbound_t, in_bursting)) != NULL) {
-        atomic_store(&outbound->log->tell_at, 0);
+        atomic_store(&outbound->log->notify_at, 0);
         rmc_outbound_publish(outbound);
         /* The program appends with no fence. An append that crosses with this one may have read the
-         * old `tell_at` while its new tail was not yet visible here. */
+         * old `notify_at` while its new tail was not yet visible here. */
         if (!by_program) {
             rmc_list_append(&engine->second_look, &outbound->in_second_look);
             rmc_timer_cancel(&engine->timers, &engine->second_look_timer);

@@ -115,7 +115,7 @@ Test(copy, so_it_does_of_long_ones_whichever_way_is_on_trial)
         size_t size = RMC_COPY_LONG + rmc_random(&seed) % (MOST - RMC_COPY_LONG);
         const uint8_t *source = from + rmc_random(&seed) % RMC_LINE;
         uint8_t *target = (uint8_t *)memset(to, 0, sizeof to) + 1 + rmc_random(&seed) % RMC_LINE;
-        streamed += copier.streams;
+        streamed += copier.streaming;
         rmc_copy_by(&copier, target, source, size);
         cr_assert(memcmp(target, source, size) == 0 && target[-1] == 0 && target[size] == 0);
     }

@@ -58,19 +58,19 @@ Test(log, a_long_message_streams_through_and_counts_once)
 
     for (uint64_t seq = 1; seq <= 50; seq++) {
         size_t size = log->max_length + 1 + roll(sizeof text - log->max_length);
-        rmc_log_spill_begin(log, TAG, 0, text, size);
+        rmc_log_append_first_fragment(log, TAG, 0, text, size);
         while (read.position < rmc_log_tail(log)) {
             const uint8_t *record = rmc_ring_at(&log->ring, read.position);
-            CHECK(rmc_log_tail(log) - read.position <= rmc_log_piece_size(log));
+            CHECK(rmc_log_tail(log) - read.position <= rmc_log_fragment_size(log));
             CHECK(rmc_assembly_add(&assembly, rmc_record_load(record), record + RMC_RECORD_HEADER,
                                    sizeof text) == 0);
             rmc_log_advance(log, &read, read.position + 1);
-            if (log->spill.left > 0)
-                rmc_log_spill_step(log);
+            if (rmc_log_is_fragmenting(log))
+                rmc_log_append_continuation(log);
         }
         CHECK(rmc_assembly_is_whole(&assembly) && assembly.size == size);
         CHECK(memcmp(assembly.data, text, size) == 0);
-        CHECK(read.seq == seq && rmc_log_head(log).seq == seq);
+        CHECK(read.seq == seq && rmc_log_end(log).seq == seq);
         rmc_assembly_fini(&assembly);
     }
 }

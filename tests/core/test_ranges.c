@@ -53,11 +53,12 @@ Test(ranges, refuse_to_grow_past_their_limit)
     rmc_ranges_fini(&ranges);
 }
 
-static void send_next(rmc_repairs_t *repairs, uint64_t start, uint64_t end, const void *asker,
+static void send_next(rmc_repairs_t *repairs, uint64_t start, uint64_t end, const void *requester,
                       uint32_t number)
 {
     const rmc_range_t *next = rmc_repairs_next(repairs);
-    cr_assert(next != NULL && next->start == start && next->end == end && next->asker == asker);
+    cr_assert(next != NULL && next->start == start && next->end == end &&
+              next->requester == requester);
     rmc_repairs_sent(repairs, start, end, number);
 }
 
@@ -107,8 +108,8 @@ Test(repairs, are_dropped_once_nobody_needs_them)
 
     rmc_repairs_request(&repairs, &alice, 0, 40, 1);
     rmc_repairs_request(&repairs, &bob, 0, 20, 1);
-    rmc_repairs_forget(&repairs, &alice);
-    rmc_repairs_settle(&repairs, 5);
+    rmc_repairs_drop_requester(&repairs, &alice);
+    rmc_repairs_drop_below(&repairs, 5);
     send_next(&repairs, 5, 20, NULL, 2);
     cr_assert_null(rmc_repairs_next(&repairs));
     rmc_ranges_fini(&repairs.ranges);

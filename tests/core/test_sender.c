@@ -25,7 +25,7 @@ static void set_up(void)
     sender.reliable = true; /* so that the receivers' window is the only limit */
     for (size_t i = 0; i < RMC_COUNT(paths); i++) {
         rmc_sender_add(&sender, &paths[i], 0, (rmc_rtt_t){0});
-        paths[i].room = UINT64_MAX;
+        paths[i].max_position = UINT64_MAX;
     }
     acknowledge(sender.number);
 }
@@ -40,13 +40,13 @@ TestSuite(sender, .init = set_up, .fini = tear_down);
 /* Returns how many of `wanted` datagrams the window lets out. */
 static uint32_t send_up_to(uint32_t wanted)
 {
-    rmc_supply_t supply = {
+    rmc_send_params_t params = {
         .tail = sender.sent + (uint64_t)wanted * PAYLOAD, .payload = PAYLOAD, .datagrams = 1};
     rmc_batch_t batch;
     uint64_t retry_ns;
     uint32_t sent = 0;
 
-    while (rmc_sender_next(&sender, &supply, RMC_MS, &batch, &retry_ns))
+    while (rmc_sender_next(&sender, &params, RMC_MS, &batch, &retry_ns))
         sent += batch.datagrams;
     return sent;
 }

@@ -204,10 +204,11 @@ Test(neighbours, so_does_a_table_of_parts_that_does_not_fit)
 
 Test(neighbours, so_does_a_reassembled_message_of_no_known_kind)
 {
-    assert_record_ends_stream(RMC_RECORD_HEAD | RMC_RECORD_KIND, 64, 64 - RMC_RECORD_HEAD_PREFIX);
+    assert_record_ends_stream(RMC_RECORD_FIRST_FRAGMENT | RMC_RECORD_KIND, 64,
+                              64 - RMC_FIRST_FRAGMENT_PREFIX);
 }
 
 Test(neighbours, so_does_a_piece_longer_than_its_message)
 {
-    assert_record_ends_stream(RMC_RECORD_HEAD, 64, 1);
+    assert_record_ends_stream(RMC_RECORD_FIRST_FRAGMENT, 64, 1);
 }

@@ -127,16 +127,16 @@ void rmc_outgoing_add_completion(rmc_channel_t *channel, const rmc_outgoing_t *o
         rmc_channel_is_settled(channel, end_seq);
 }
 
-static bool is_spill_borrowed(rmc_channel_t *channel)
+static bool is_message_borrowed(rmc_channel_t *channel)
 {
     rmc_node_lock_passive(channel->node);
-    bool borrowed = rmc_log_spill_is_borrowed(&channel->log);
+    bool borrowed = rmc_log_borrows_message(&channel->log);
     rmc_node_unlock_passive(channel->node);
     return borrowed;
 }
 
 /* A long message streams through the log from the caller's memory for as long as the call may
- * wait, and what is left then is copied. The copy's memory is claimed first, since the message
+ * wait, and what is left then is copied. The copy's memory is reserved first, since the message
  * cannot be refused once it has begun; it costs nothing until it is touched. */
 static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length,
                      rmc_wait_t *wait)
@@ -145,7 +145,7 @@ static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, siz
     rmc_log_t *log = &channel->log;
     const uint8_t *data = outgoing->data;
 
-    uint8_t *copy = rmc_log_claim_stash(log, length);
+    uint8_t *copy = rmc_log_reserve_fragment_buffer(log, length);
     if (copy == NULL)
         return RMC_ENOMEM;
     if (outgoing->kind == RMC_PAYLOAD_IOVEC) {
@@ -154,7 +154,7 @@ static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, siz
     }
 
     rmc_node_lock(node);
-    rmc_log_spill_begin(log, outgoing->tag, outgoing->kind, data, length);
+    rmc_log_append_first_fragment(log, outgoing->tag, outgoing->kind, data, length);
     uint64_t end_seq = log->next_seq;
     rmc_outbound_on_append(channel->outbound, false);
     rmc_outbound_review(channel->outbound);
@@ -163,12 +163,12 @@ static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, siz
     rmc_outgoing_add_completion(channel, outgoing);
 
     /* A callback, or another thread, may begin the next long message once this one is through. */
-    while (wait->deadline_ns != 0 && log->next_seq == end_seq && is_spill_borrowed(channel) &&
+    while (wait->deadline_ns != 0 && log->next_seq == end_seq && is_message_borrowed(channel) &&
            rmc_node_wait(node, wait) == 0)
         continue;
     rmc_node_lock(node);
-    if (log->next_seq == end_seq && rmc_log_spill_is_borrowed(log))
-        rmc_log_spill_adopt(log);
+    if (log->next_seq == end_seq && rmc_log_borrows_message(log))
+        rmc_log_copy_borrowed_message(log);
     rmc_node_unlock(node);
     return 0;
 }
@@ -191,7 +191,7 @@ int rmc_plain_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_
     bool is_long = length > rmc_record_max_length(log->ring.size);
 
     int rc = rmc_node_wait_for_window(
-        channel, is_long ? rmc_log_piece_size(log) : rmc_record_size(length), &wait);
+        channel, is_long ? rmc_log_fragment_size(log) : rmc_record_size(length), &wait);
     if (rc == 0 && outgoing->done != NULL)
         rc = rmc_completion_queue_reserve(&channel->completions);
     if (rc == 0 && is_long)

@@ -4,11 +4,12 @@
 
 #include <emmintrin.h>
 
-/* A spell times one way over this many bytes. One spell in so many tries the slower way again. */
-#define SPELL_BYTES (256 * RMC_KIB)
-#define TRIAL_SPELLS 64U
+/* A sample times one kind of store over this many bytes. One sample in so many uses the slower
+ * kind, in case that has become the faster. */
+#define SAMPLE_BYTES (256 * RMC_KIB)
+#define RETRY_SAMPLES 64U
 
-static void stream(uint8_t *to, const uint8_t *from, size_t size)
+static void copy_streaming(uint8_t *to, const uint8_t *from, size_t size)
 {
     size_t at = -(uintptr_t)to % RMC_LINE;
 
@@ -19,37 +20,37 @@ static void stream(uint8_t *to, const uint8_t *from, size_t size)
                              _mm_loadu_si128((const __m128i_u *)(from + at) + i));
     }
     memcpy(to + at, from + at, size - at);
-    /* Such stores are not ordered before the one that publishes them. */
+    /* Without a fence, streaming stores are not ordered before the store that publishes them. */
     _mm_sfence();
 }
 
-static void end_spell(rmc_copier_t *copier)
+static void end_sample(rmc_copier_t *copier)
 {
     uint64_t cost = copier->ticks * RMC_KIB / copier->bytes;
-    uint64_t *last = &copier->last_cost[copier->streams];
+    uint64_t *last = &copier->last_cost[copier->streaming];
 
-    /* The lesser of two, since the thread may have been preempted in one. */
-    copier->cost[copier->streams] = *last != 0 ? rmc_min(cost, *last) : cost;
+    /* The lesser of two samples, since the thread may have been preempted in one. */
+    copier->cost[copier->streaming] = *last != 0 ? rmc_min(cost, *last) : cost;
     *last = cost;
     copier->ticks = copier->bytes = 0;
 
     /* Streaming makes readers fetch from memory, so it must win clearly. */
     bool wins = copier->cost[true] != 0 && 3 * copier->cost[true] < 2 * copier->cost[false];
-    copier->streams = wins != (++copier->spells % TRIAL_SPELLS == 0);
+    copier->streaming = wins != (++copier->samples % RETRY_SAMPLES == 0);
 }
 
 void rmc_copy_long(rmc_copier_t *copier, uint8_t *to, const uint8_t *from, size_t size)
 {
     uint64_t start = __builtin_ia32_rdtsc();
 
-    if (copier->streams)
-        stream(to, from, size);
+    if (copier->streaming)
+        copy_streaming(to, from, size);
     else
         memcpy(to, from, size);
     copier->ticks += rmc_excess(__builtin_ia32_rdtsc(), start);
     copier->bytes += size;
-    if (copier->bytes >= SPELL_BYTES)
-        end_spell(copier);
+    if (copier->bytes >= SAMPLE_BYTES)
+        end_sample(copier);
 }
 
 #else

@@ -1,5 +1,5 @@
-/* Copying a payload. It is often so short that the call to memcpy would cost more, and may be so
- * long that it had better go round the caches. */
+/* Copying a payload. A short one is copied inline, since a call to memcpy would cost more than the
+ * copy. A long one may be copied with stores that bypass the caches. */
 #ifndef RMC_CORE_BASE_COPY_H
 #define RMC_CORE_BASE_COPY_H
 
@@ -10,8 +10,8 @@
 #define RMC_COPY_SHORT 64U
 #define RMC_COPY_LONG 4096U
 
-/* A word at a time, which the empty assembly holds the compiler to. The caller has often just
- * written these bytes, and a load that spans two such stores waits until all before it are done. */
+/* Copies a word at a time; the empty assembly keeps the compiler from merging the loads. The caller
+ * has often just written these bytes, and a load that spans two stores defeats store forwarding. */
 RMC_ALWAYS_INLINE static inline void rmc_copy_run(uint8_t *to, const uint8_t *from, size_t run)
 {
 #pragma GCC unroll 4
@@ -30,7 +30,7 @@ RMC_ALWAYS_INLINE static inline void rmc_copy_ends(uint8_t *to, const uint8_t *f
     rmc_copy_run(to + size - run, from + size - run, run);
 }
 
-/* Up to RMC_COPY_SHORT bytes, as two runs that may overlap. With none, `from` may be NULL. */
+/* Up to RMC_COPY_SHORT bytes, as two runs that may overlap. If `size` is 0, `from` may be NULL. */
 RMC_ALWAYS_INLINE static inline void rmc_copy_short(uint8_t *to, const uint8_t *from, size_t size)
 {
     if (RMC_UNLIKELY(size > 32)) {
@@ -55,20 +55,20 @@ RMC_ALWAYS_INLINE static inline void rmc_copy_bytes(void *to, const void *from, 
         memcpy(to, from, size);
 }
 
-/* For memory that other processors read in turn. A plain store must first take its line back from
- * them, which is quick only if they share a cache with this one; otherwise x86's streaming stores
- * are two or three times as fast. Threads move, so a copier keeps timing both. All zero is a valid
- * start. */
+/* Copies into memory that other processors read. A plain store must first take its cache line back
+ * from them, which is quick only if they share a cache with this one; otherwise x86's streaming
+ * stores are two or three times as fast. Threads migrate, so a copier keeps timing both kinds of
+ * store. An all-zero copier is ready for use. */
 typedef struct rmc_copier {
-    bool streams;
-    unsigned spells;
-    uint64_t ticks, bytes;          /* of this spell */
-    uint64_t cost[2], last_cost[2]; /* ticks per KiB, by `streams`; 0: unknown */
+    bool streaming;
+    unsigned samples;
+    uint64_t ticks, bytes;          /* of this sample */
+    uint64_t cost[2], last_cost[2]; /* ticks per KiB, by `streaming`; 0: unknown */
 } rmc_copier_t;
 
 void rmc_copy_long(rmc_copier_t *copier, uint8_t *to, const uint8_t *from, size_t size);
 
-/* `copier` is NULL for memory that is this thread's alone. */
+/* `copier` is NULL for memory that only this thread reads. */
 RMC_ALWAYS_INLINE static inline void rmc_copy_by(rmc_copier_t *copier, void *to, const void *from,
                                                  size_t size)
 {

@@ -33,10 +33,10 @@ static inline void rmc_list_append(rmc_list_t *list, rmc_list_t *entry)
     list->prev = entry;
 }
 
-/* `place` is an entry, or the list itself for its end. */
-static inline void rmc_list_insert_before(rmc_list_t *place, rmc_list_t *entry)
+/* `next` is an entry, or the list itself to insert at the end. */
+static inline void rmc_list_insert_before(rmc_list_t *next, rmc_list_t *entry)
 {
-    rmc_list_append(place, entry);
+    rmc_list_append(next, entry);
 }
 
 /* Does nothing to an entry that is on no list. */
@@ -61,8 +61,8 @@ static inline void rmc_list_splice(rmc_list_t *list, rmc_list_t *from)
     rmc_list_init(from);
 }
 
-/* clang's analyzer cannot know that an entry's neighbours point back at it, and would take one
- * that was removed and then freed for one that is still on its list. So it is not shown this. */
+/* clang's analyzer cannot know that an entry's neighbours point back at it, and would report a
+ * removed and freed entry as still on its list. So the analyzer sees only a declaration. */
 #ifdef __clang_analyzer__
 void *rmc_list_owner(const rmc_list_t *list, rmc_list_t *entry, size_t offset);
 #else
@@ -90,7 +90,7 @@ static inline void *rmc_list_pop(rmc_list_t *list, size_t offset)
     ((type *)rmc_list_owner((list), (item)->member.next, offsetof(type, member)))
 #define RMC_LIST_POP(list, type, member) ((type *)rmc_list_pop((list), offsetof(type, member)))
 
-/* Gives the owner of `*ahead` and moves `*ahead` on. */
+/* Returns the struct that holds the entry `*ahead`, and advances `*ahead`. */
 static inline void *rmc_list_step(const rmc_list_t *list, void **ahead, size_t offset)
 {
     rmc_list_t *entry = *ahead;

@@ -1,5 +1,6 @@
 #include "core/base/map.h"
 
+#include <assert.h>
 #include <rmcast/error.h>
 #include <stdlib.h>
 
@@ -21,6 +22,7 @@ static int grow(rmc_map_t *map)
 
 int rmc_map_put(rmc_map_t *map, uint64_t key, void *value)
 {
+    assert(value != NULL);
     if (rmc_map_get(map, key) == NULL) {
         if (2 * (map->count + 1) > map->capacity && grow(map) != 0)
             return RMC_ENOMEM;
@@ -35,7 +37,7 @@ void rmc_map_remove(rmc_map_t *map, uint64_t key, const void *value)
     if (value == NULL || rmc_map_get(map, key) != value)
         return;
 
-    /* Pull back each later entry that the hole would cut off from its home. */
+    /* Backward-shift deletion: move up each later entry whose probe sequence crosses the hole. */
     uint32_t mask = map->capacity - 1;
     uint32_t hole = (uint32_t)(rmc_map_probe(map, key) - map->entries);
     for (uint32_t at = (hole + 1) & mask; map->entries[at].value != NULL; at = (at + 1) & mask) {

@@ -17,13 +17,14 @@ typedef struct rmc_map {
     uint32_t count;
 } rmc_map_t;
 
+/* The index where the search for `key` starts (Fibonacci hashing). */
 static inline uint32_t rmc_map_home(const rmc_map_t *map, uint64_t key)
 {
     uint64_t mixed = (key * UINT64_C(0x9e3779b97f4a7c15)) >> 32;
     return (uint32_t)((mixed * map->capacity) >> 32);
 }
 
-/* The entry that holds `key`, or the vacant one where it would go. The map has capacity. */
+/* The entry that holds `key`, or the vacant one where it would go. The capacity must not be 0. */
 static inline rmc_map_entry_t *rmc_map_probe(const rmc_map_t *map, uint64_t key)
 {
     uint32_t at = rmc_map_home(map, key);

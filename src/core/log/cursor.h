@@ -1,5 +1,5 @@
-/* How far a receiver has come in a stream. Dispatch writes it without a lock. For a mapped log it
- * lies in shared memory and the sender reads it; otherwise acknowledgements report it. */
+/* How far a receiver has come in a stream. Dispatch writes the cursor without a lock. For a mapped
+ * log the cursor lies in shared memory, where the sender reads it; otherwise acks report it. */
 #ifndef RMC_CORE_LOG_CURSOR_H
 #define RMC_CORE_LOG_CURSOR_H
 
@@ -9,15 +9,16 @@ typedef struct rmc_cursor {
     /* The position below which the log's bytes may be reused. Moves once per batch. */
     _Alignas(RMC_APART) _Atomic uint64_t released;
 
-    /* Every message before this one is done with. Moves with each message, and so has a line to
-     * itself: a sender that waits for room does not pull it away. */
+    /* The program has finished with every message before this one. Moves with each message, and so
+     * has its own cache line, which a sender that polls `released` does not touch. */
     _Alignas(RMC_APART) _Atomic uint64_t consumed_seq;
     _Atomic uint64_t refused_seq; /* one past the latest message that was too large to accept */
 
-    /* Requests to be told. Whoever finds one met clears it and tells the other side. */
-    _Alignas(RMC_APART) _Atomic uint64_t tell_released; /* 0, or a position */
-    _Atomic uint64_t tell_consumed_seq;                 /* 0, or a sequence number */
-    _Atomic uint64_t tell_appended;                     /* the receiver has stopped polling */
+    /* Requests for a notification. The side that reaches the value clears it and wakes the other.
+     */
+    _Alignas(RMC_APART) _Atomic uint64_t notify_released; /* 0, or a position */
+    _Atomic uint64_t notify_consumed_seq;                 /* 0, or a sequence number */
+    _Atomic uint64_t notify_appended;                     /* the receiver has stopped polling */
 } rmc_cursor_t;
 
 /* A snapshot of a cursor. */
@@ -29,7 +30,8 @@ typedef struct rmc_progress {
 
 static inline rmc_progress_t rmc_cursor_read(const rmc_cursor_t *cursor)
 {
-    /* A refusal is stored first, so read last it is never missing from what counts as consumed. */
+    /* `refused_seq` is stored before `consumed_seq` and read after it, so a refused message is
+     * never taken for a delivered one. */
     rmc_progress_t progress;
     progress.released = atomic_load(&cursor->released);
     progress.consumed_seq = atomic_load(&cursor->consumed_seq);
@@ -41,12 +43,12 @@ static inline void rmc_cursor_reset(rmc_cursor_t *cursor, rmc_mark_t start)
 {
     cursor->released = start.position;
     cursor->consumed_seq = start.seq;
-    cursor->refused_seq = cursor->tell_released = cursor->tell_consumed_seq = 0;
-    cursor->tell_appended = 0;
+    cursor->refused_seq = cursor->notify_released = cursor->notify_consumed_seq = 0;
+    cursor->notify_appended = 0;
 }
 
 /* Orders the stores before it against the loads after it. Two sides that each publish something,
- * fence, and then read what the other published cannot both miss. */
+ * fence, and then read what the other published cannot both miss the other's store. */
 static inline void rmc_fence(void)
 {
 #ifdef __SANITIZE_THREAD__ /* which rejects a bare fence */
@@ -57,11 +59,11 @@ static inline void rmc_fence(void)
 #endif
 }
 
-/* Clears `*request` and returns true if `reached` meets it. */
-static inline bool rmc_cursor_meets(_Atomic uint64_t *request, uint64_t reached)
+/* Clears `*request` and returns true if a request is set and `reached` has come up to it. */
+static inline bool rmc_cursor_take_request(_Atomic uint64_t *request, uint64_t reached)
 {
-    uint64_t asked = atomic_load(request);
-    return asked != 0 && asked <= reached && atomic_exchange(request, 0) != 0;
+    uint64_t requested = atomic_load(request);
+    return requested != 0 && requested <= reached && atomic_exchange(request, 0) != 0;
 }
 
 #endif

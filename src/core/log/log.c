@@ -2,11 +2,14 @@
 
 #include <stdlib.h>
 
-/* Small enough that the receiver copies one piece while the sender writes the next. */
-#define PIECE_MAX (128 * RMC_KIB)
+/* Small enough that the receiver copies one fragment while the sender writes the next. */
+#define FRAGMENT_MAX (128 * RMC_KIB)
+/* A small log holds this many fragments, for the same reason. */
+#define FRAGMENTS_PER_LOG 8U
 
 void rmc_log_init(rmc_log_t *log, uint64_t size, uint64_t max_message_size)
 {
+    assert((size & (size - 1)) == 0);
     *log = (rmc_log_t){
         .ring.size = size,
         .tail = RMC_LOG_ORIGIN,
@@ -25,80 +28,87 @@ void rmc_log_advance(const rmc_log_t *log, rmc_mark_t *mark, uint64_t position)
         if (end > tail)
             return;
         mark->position = end;
-        mark->seq += (rmc_record_flags(header) & RMC_RECORD_SEQUEL) == 0;
+        mark->seq += (rmc_record_flags(header) & RMC_RECORD_CONTINUATION) == 0;
     }
 }
 
-rmc_mark_t rmc_log_head(rmc_log_t *log)
+rmc_mark_t rmc_log_end(rmc_log_t *log)
 {
+    assert(log->checkpoint.position <= rmc_log_tail(log));
     rmc_log_advance(log, &log->checkpoint, rmc_log_tail(log));
     return log->checkpoint;
 }
 
-uint64_t rmc_log_piece_size(const rmc_log_t *log)
+uint64_t rmc_log_fragment_size(const rmc_log_t *log)
 {
-    return rmc_min(log->ring.size / 8, PIECE_MAX);
+    return rmc_min(log->ring.size / FRAGMENTS_PER_LOG, FRAGMENT_MAX);
 }
 
-/* Appends the next bytes of the spill behind `prefix` bytes that are already in place. */
-static void append_piece(rmc_log_t *log, unsigned flags, size_t prefix)
+/* Appends the next bytes of the message, behind `prefix` bytes that are already in place. */
+static void append_fragment(rmc_log_t *log, unsigned flags, size_t prefix)
 {
-    rmc_spill_t *spill = &log->spill;
-    size_t length = rmc_min(spill->left, rmc_log_piece_size(log) - RMC_RECORD_HEADER - prefix);
+    rmc_fragmenter_t *fragmenter = &log->fragmenter;
+    size_t length =
+        rmc_min(fragmenter->left, rmc_log_fragment_size(log) - RMC_RECORD_HEADER - prefix);
 
-    rmc_copy_by(&log->copier, rmc_log_payload(log) + prefix, spill->data, length);
-    rmc_log_commit(log, spill->tag, flags, prefix + length);
+    rmc_copy_by(&log->copier, rmc_log_payload(log) + prefix, fragmenter->data, length);
+    rmc_log_commit(log, fragmenter->tag, flags, prefix + length);
     rmc_log_checkpoint(log);
-    spill->data += length;
-    spill->left -= length;
+    fragmenter->data += length;
+    fragmenter->left -= length;
 }
 
-uint8_t *rmc_log_claim_stash(rmc_log_t *log, size_t size)
+uint8_t *rmc_log_reserve_fragment_buffer(rmc_log_t *log, size_t size)
 {
-    rmc_stash_t *stash = &log->stash;
+    rmc_fragment_buffer_t *buffer = &log->fragment_buffer;
 
-    if (size > stash->size) {
-        free(stash->bytes);
-        stash->bytes = malloc(size);
-        stash->size = stash->bytes != NULL ? size : 0;
+    assert(!rmc_log_is_fragmenting(log));
+    if (size > buffer->size) {
+        free(buffer->bytes);
+        buffer->bytes = malloc(size);
+        buffer->size = buffer->bytes != NULL ? size : 0;
     }
-    stash->used = true;
-    return stash->bytes;
+    buffer->used = true;
+    return buffer->bytes;
 }
 
-void rmc_log_sweep_stash(rmc_log_t *log)
+void rmc_log_sweep_fragment_buffer(rmc_log_t *log)
 {
-    if (!log->stash.used && log->spill.left == 0)
-        rmc_log_spill_drop(log);
-    log->stash.used = false;
+    if (!log->fragment_buffer.used && !rmc_log_is_fragmenting(log))
+        rmc_log_drop_fragments(log);
+    log->fragment_buffer.used = false;
 }
 
-void rmc_log_spill_begin(rmc_log_t *log, uint32_t tag, unsigned kind, const uint8_t *data,
-                         size_t size)
+void rmc_log_append_first_fragment(rmc_log_t *log, uint32_t tag, unsigned kind, const uint8_t *data,
+                                   size_t size)
 {
-    uint64_t whole = htole64(size);
+    uint64_t total_size = htole64(size);
 
+    assert(!rmc_log_is_fragmenting(log) && size > log->max_length);
     log->limit = 0;
-    log->spill =
-        (rmc_spill_t){.data = data, .left = size, .borrowed = data != log->stash.bytes, .tag = tag};
-    memcpy(rmc_log_payload(log), &whole, sizeof whole);
-    append_piece(log, kind | RMC_RECORD_HEAD, RMC_RECORD_HEAD_PREFIX);
+    log->fragmenter = (rmc_fragmenter_t){
+        .data = data, .left = size, .borrowed = data != log->fragment_buffer.bytes, .tag = tag};
+    memcpy(rmc_log_payload(log), &total_size, sizeof total_size);
+    append_fragment(log, kind | RMC_RECORD_FIRST_FRAGMENT, RMC_FIRST_FRAGMENT_PREFIX);
 }
 
-void rmc_log_spill_step(rmc_log_t *log)
+void rmc_log_append_continuation(rmc_log_t *log)
 {
-    append_piece(log, RMC_RECORD_SEQUEL, 0);
+    assert(rmc_log_is_fragmenting(log));
+    append_fragment(log, RMC_RECORD_CONTINUATION, 0);
 }
 
-void rmc_log_spill_adopt(rmc_log_t *log)
+void rmc_log_copy_borrowed_message(rmc_log_t *log)
 {
-    log->spill.data = memcpy(log->stash.bytes, log->spill.data, log->spill.left);
-    log->spill.borrowed = false;
+    assert(rmc_log_borrows_message(log) && log->fragmenter.left <= log->fragment_buffer.size);
+    log->fragmenter.data =
+        memcpy(log->fragment_buffer.bytes, log->fragmenter.data, log->fragmenter.left);
+    log->fragmenter.borrowed = false;
 }
 
-void rmc_log_spill_drop(rmc_log_t *log)
+void rmc_log_drop_fragments(rmc_log_t *log)
 {
-    free(log->stash.bytes);
-    log->stash = (rmc_stash_t){0};
-    log->spill = (rmc_spill_t){0};
+    free(log->fragment_buffer.bytes);
+    log->fragment_buffer = (rmc_fragment_buffer_t){0};
+    log->fragmenter = (rmc_fragmenter_t){0};
 }

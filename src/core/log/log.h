@@ -9,45 +9,48 @@
 #include "core/log/record.h"
 #include "core/log/ring.h"
 
+#include <assert.h>
 #include <string.h>
 
-/* Readers still have the lines ahead from the last lap, and taking them back is slow. So a writer
- * asks for them this far in advance. Within a longer record the processor does that by itself. */
+/* The cache lines ahead of the tail are still in the receivers' caches from the last lap, and
+ * taking them back is slow. So the writer prefetches this far ahead. Within a longer record the
+ * processor prefetches by itself. */
 #define RMC_LOG_PREFETCH 2048
 
-/* The rest of a message that is longer than a record, on its way into the log. */
-typedef struct rmc_spill {
+/* A message that is too long for one record is appended in fragments, as the window allows. This is
+ * the part that has yet to be appended. */
+typedef struct rmc_fragmenter {
     const uint8_t *data;
     size_t left;
-    bool borrowed; /* `data` is the caller's */
+    bool borrowed; /* `data` is the caller's memory, not the fragment buffer */
     uint32_t tag;
-} rmc_spill_t;
+} rmc_fragmenter_t;
 
-/* Memory for a spill that is not borrowed. It is kept for the next, since fresh pages cost several
- * times as much as copying into them. */
-typedef struct rmc_stash {
+/* Holds a long message once the send call has returned. The buffer is kept for the next message,
+ * since new pages cost several times as much as copying into them. */
+typedef struct rmc_fragment_buffer {
     uint8_t *bytes;
     size_t size;
     bool used; /* since the last sweep */
-} rmc_stash_t;
+} rmc_fragment_buffer_t;
 
 typedef struct rmc_log {
     rmc_ring_t ring;
     _Atomic uint64_t tail;
     uint64_t next_seq;
     size_t max_length; /* of a message that goes in as one record */
-    /* A lock-free append may end here at most; 0 turns such appends off. The program changes it
-     * without the lock, so the engine must not read it. */
+    /* A lock-free append may end here at most; 0 turns such appends off. The program changes the
+     * limit without the lock, so the engine must not read it. */
     uint64_t limit;
-    /* An append that ends here or later must tell the engine. */
-    _Atomic uint64_t tell_at;
+    /* An append that ends here or later must notify the engine. */
+    _Atomic uint64_t notify_at;
 
-    /* Under the lock: a recent place, whose bytes the ring still holds. The engine counts messages
-     * from here, since it may not read `next_seq`. */
+    /* Under the lock: a recent record boundary, whose bytes the ring still holds. The engine counts
+     * messages from here, since it may not read `next_seq`. */
     rmc_mark_t checkpoint;
-    rmc_copier_t copier; /* of whoever appends */
-    rmc_spill_t spill;
-    rmc_stash_t stash;
+    rmc_copier_t copier; /* belongs to the thread that appends */
+    rmc_fragmenter_t fragmenter;
+    rmc_fragment_buffer_t fragment_buffer;
 } rmc_log_t;
 
 static inline uint64_t rmc_log_tail(const rmc_log_t *log)
@@ -73,24 +76,28 @@ static inline bool rmc_log_admits(const rmc_log_t *log, size_t length)
 }
 
 /* Makes a record of the payload behind `record`, which is at the tail, `position`. Returns whether
- * the engine must be told. */
+ * the engine must be notified. */
 static inline bool rmc_log_commit_at(rmc_log_t *log, uint64_t position, uint8_t *record,
                                      uint32_t tag, unsigned flags, size_t length)
 {
     uint64_t size = rmc_record_size(length);
-    uint64_t tell_at = atomic_load_explicit(&log->tell_at, memory_order_relaxed);
+    uint64_t notify_at = atomic_load_explicit(&log->notify_at, memory_order_relaxed);
 
+    assert(position == rmc_log_tail(log) && position % RMC_RECORD_HEADER == 0);
+    assert(record == rmc_ring_at(&log->ring, position));
+    assert(length <= rmc_record_max_length(log->ring.size));
     rmc_record_store(record + size, 0);
     rmc_record_store(
-        record, rmc_record_header(tag, flags | (tell_at != 0 ? RMC_RECORD_BURST : 0U), length));
-    /* The engine appends sequels while the program reads `next_seq`, so those must not write it. */
-    if (!(flags & RMC_RECORD_SEQUEL))
+        record, rmc_record_header(tag, flags | (notify_at != 0 ? RMC_RECORD_BURST : 0U), length));
+    /* The engine appends continuations while the program reads `next_seq`: they must not write it.
+     */
+    if (!(flags & RMC_RECORD_CONTINUATION))
         log->next_seq++;
     atomic_store_explicit(&log->tail, position + size, memory_order_release);
     rmc_prefetch_to_write(record + size + RMC_LOG_PREFETCH);
     for (size_t at = RMC_LINE; length <= RMC_LOG_PREFETCH && at < length; at += RMC_LINE)
         rmc_prefetch_to_write(record + at + RMC_LOG_PREFETCH);
-    return position + size >= atomic_load_explicit(&log->tell_at, memory_order_relaxed);
+    return position + size >= atomic_load_explicit(&log->notify_at, memory_order_relaxed);
 }
 
 /* The same for the payload at rmc_log_payload. */
@@ -104,13 +111,13 @@ static inline bool rmc_log_commit(rmc_log_t *log, uint32_t tag, unsigned flags, 
 
 void rmc_log_init(rmc_log_t *log, uint64_t size, uint64_t max_message_size);
 
-/* How far records may reach while the bytes from `floor` on are still needed. */
-static inline uint64_t rmc_log_limit_for(const rmc_log_t *log, uint64_t floor)
+/* How far records may reach while the bytes from `low_water` on are still needed. */
+static inline uint64_t rmc_log_limit_for(const rmc_log_t *log, uint64_t low_water)
 {
-    return floor + log->ring.size - RMC_RECORD_HEADER;
+    return low_water + log->ring.size - RMC_RECORD_HEADER;
 }
 
-/* For whoever appends: notes the tail, so that rmc_log_head has little to scan. */
+/* For the thread that appends: saves the tail, so that rmc_log_end has little to scan. */
 static inline void rmc_log_checkpoint(rmc_log_t *log)
 {
     log->checkpoint = (rmc_mark_t){.position = rmc_log_tail(log), .seq = log->next_seq};
@@ -121,35 +128,42 @@ static inline void rmc_log_checkpoint(rmc_log_t *log)
 void rmc_log_advance(const rmc_log_t *log, rmc_mark_t *mark, uint64_t position);
 
 /* The end of the last whole record, with its sequence number. Safe while the program appends. */
-rmc_mark_t rmc_log_head(rmc_log_t *log);
+rmc_mark_t rmc_log_end(rmc_log_t *log);
 
-/* The most that one piece of a long message takes of the log. */
-uint64_t rmc_log_piece_size(const rmc_log_t *log);
+/* The most bytes of log that one fragment takes. */
+uint64_t rmc_log_fragment_size(const rmc_log_t *log);
 
-/* For the program, while there is no spill; it needs no lock. Returns the stash, of `size` bytes at
- * least, or NULL. */
-uint8_t *rmc_log_claim_stash(rmc_log_t *log, size_t size);
-
-/* For the program: frees the stash unless it was used since the last call. */
-void rmc_log_sweep_stash(rmc_log_t *log);
-
-/* Appends the head of a message that is longer than `max_length`, for which there must be a
- * piece's room, and makes the rest the spill. `data` is borrowed, unless it is the stash. */
-void rmc_log_spill_begin(rmc_log_t *log, uint32_t tag, unsigned kind, const uint8_t *data,
-                         size_t size);
-
-/* Appends the spill's next piece, for which there must be room. */
-void rmc_log_spill_step(rmc_log_t *log);
-
-static inline bool rmc_log_spill_is_borrowed(const rmc_log_t *log)
+/* Whether a long message has fragments left to append. No other message may be appended then. */
+static inline bool rmc_log_is_fragmenting(const rmc_log_t *log)
 {
-    return log->spill.left > 0 && log->spill.borrowed;
+    return log->fragmenter.left > 0;
 }
 
-/* Copies what is left of a borrowed spill into the stash, which was claimed for it. */
-void rmc_log_spill_adopt(rmc_log_t *log);
+/* For the program, while the log is not fragmenting; needs no lock. Returns the fragment buffer,
+ * of at least `size` bytes, or NULL if memory has run out. */
+uint8_t *rmc_log_reserve_fragment_buffer(rmc_log_t *log, size_t size);
 
-/* Drops the spill and the stash. */
-void rmc_log_spill_drop(rmc_log_t *log);
+/* For the program: frees the fragment buffer unless it was used since the last call. */
+void rmc_log_sweep_fragment_buffer(rmc_log_t *log);
+
+/* Starts a message that is longer than `max_length`. There must be space for a fragment. The log
+ * borrows `data`, unless that is the fragment buffer. */
+void rmc_log_append_first_fragment(rmc_log_t *log, uint32_t tag, unsigned kind, const uint8_t *data,
+                                   size_t size);
+
+/* Appends the next fragment, for which there must be space. */
+void rmc_log_append_continuation(rmc_log_t *log);
+
+/* Whether the log still needs the memory that was given to rmc_log_append_first_fragment. */
+static inline bool rmc_log_borrows_message(const rmc_log_t *log)
+{
+    return rmc_log_is_fragmenting(log) && log->fragmenter.borrowed;
+}
+
+/* Copies the rest of a borrowed message into the fragment buffer, which must have been reserved. */
+void rmc_log_copy_borrowed_message(rmc_log_t *log);
+
+/* Drops the fragments that have not been appended, and frees the fragment buffer. */
+void rmc_log_drop_fragments(rmc_log_t *log);
 
 #endif

@@ -1,5 +1,5 @@
 /* The payload of an iovec message: the parts end to end, then each part's length in 8 bytes, then
- * the number of parts in 4, all little-endian. The table trails, so the data stays aligned. */
+ * the number of parts in 4, all little-endian. The table comes last, so the data stays aligned. */
 #ifndef RMC_CORE_LOG_PARTS_H
 #define RMC_CORE_LOG_PARTS_H
 

@@ -1,8 +1,8 @@
 /* The format of a log: records, each an 8-byte header and a payload padded to 8 bytes.
  *
- * The header is one little-endian word: length (24 bits), flags (8) and tag (32). It is never zero,
- * and the word after the last record always is, so a reader can poll for the next record in the
- * cache line that will hold it. */
+ * The header is one little-endian word: length (24 bits), flags (8) and tag (32). The header is
+ * never zero, and the word after the last record always is, so a reader can poll for the next
+ * record in the cache line that will hold it. */
 #ifndef RMC_CORE_LOG_RECORD_H
 #define RMC_CORE_LOG_RECORD_H
 
@@ -16,20 +16,20 @@
 
 enum {
     RMC_RECORD_KIND = 0x03, /* an rmc_payload_kind_t */
-    /* A message too long for one record is a head, whose payload starts with the message's whole
-     * size in eight bytes, and then sequels. */
-    RMC_RECORD_HEAD = 0x04,
-    RMC_RECORD_SEQUEL = 0x08,
+    /* A message too long for one record is a first fragment, whose payload starts with the
+     * message's total size in eight bytes, and then continuations. */
+    RMC_RECORD_FIRST_FRAGMENT = 0x04,
+    RMC_RECORD_CONTINUATION = 0x08,
     RMC_RECORD_BURST = 0x10, /* a hint: more is likely to follow at once */
     RMC_RECORD_PRESENT = 0x80,
 };
 
-#define RMC_RECORD_HEAD_PREFIX 8U
+#define RMC_FIRST_FRAGMENT_PREFIX 8U
 
 /* Streams start just short of 4 GiB, so that a position cut to 32 bits fails at once. */
 #define RMC_LOG_ORIGIN ((UINT64_C(1) << 32) - 4096)
 
-/* A place between records: its position, and the number of the next message to start. */
+/* A record boundary: its position, and the number of the next message to start. */
 typedef struct rmc_mark {
     uint64_t position;
     uint64_t seq;
@@ -61,7 +61,7 @@ static inline uint64_t rmc_record_size(size_t length)
     return RMC_RECORD_HEADER + ((length + 7) & ~UINT64_C(7));
 }
 
-/* The longest payload of one record. It fits whenever half the log is free. */
+/* The longest payload of one record. Such a record fits whenever half the log is free. */
 static inline size_t rmc_record_max_length(uint64_t log_size)
 {
     return rmc_min(log_size / 2, 16 * RMC_MIB) - UINT64_C(2) * RMC_RECORD_HEADER;

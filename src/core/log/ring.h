@@ -5,7 +5,7 @@
 #include "core/base/base.h"
 
 /* `size` bytes, a power of two, mapped twice in a row: any range of up to `size` bytes is
- * contiguous, so nothing above deals with the wrap. */
+ * contiguous, so no user of a ring deals with the wrap. */
 typedef struct rmc_ring {
     uint8_t *bytes;
     uint64_t size;
@@ -24,7 +24,7 @@ static inline uint64_t rmc_ring_until_wrap(const rmc_ring_t *ring, uint64_t posi
     return (uint64_t)(ring->bytes + ring->size - rmc_ring_at(ring, position));
 }
 
-/* Where rings come from. */
+/* The allocator of rings. */
 typedef struct rmc_memory rmc_memory_t;
 struct rmc_memory {
     /* A ring of zeros that takes no memory until it is written. */

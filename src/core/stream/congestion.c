@@ -1,53 +1,89 @@
 #include "core/stream/congestion.h"
 
-#define WINDOW_FIRST 32.0
+#include "core/stream/timing.h"
+
+#include <assert.h>
+
+/* The window, in datagrams. */
+
+/* Enough for a short burst to leave without waiting for an acknowledgement. */
+#define WINDOW_INITIAL 32.0
+/* With fewer in flight, too few datagrams follow a lost one to reveal the gap. */
 #define WINDOW_MIN 4.0
-#define FOREIGN_WINDOW 6.0
+/* Only keeps the arithmetic in range: the receiver's credit is the limit long before. */
 #define WINDOW_MAX 1e6
-#define CUT 0.7
+/* A window this small builds no queue, so delay and loss at this size have another cause. */
+#define WINDOW_WITHOUT_QUEUE 6.0
+/* The multiplicative decrease, as in CUBIC (RFC 9438). */
+#define CUT_FACTOR 0.7
+/* The window grows only while this share of it is in flight (RFC 7661)... */
+#define USED_SHARE 0.5
+/* ...or while it keeps batches below this, the most that segmentation offload takes at once. */
 #define BATCH_MAX 64U
+/* With no sign of a queue, the window grows by this share per round trip: adding one datagram would
+ * take minutes to fill a long, fast path again. */
+#define GROWTH_WITHOUT_QUEUE (1.0 / 32)
 
-/* Less delay than this, or a sample or two of more, is what hosts and bursts cause anywhere. */
-#define QUEUE_MIN_NS (300 * RMC_US)
+/* Detecting a queue. */
+
+/* A sample is delayed if it exceeds the base round trip by the base divided by this. */
+#define QUEUE_DELAY_DIVISOR 2U
+/* Hosts and bursts delay a sample or two on any path, so a queue takes this many in a row. */
 #define QUEUE_SAMPLES 3U
+/* A path with fewer datagrams than this in flight, on average over so many round trips, has built
+ * no queue, whatever its delay. */
+#define MEAN_IN_FLIGHT_MIN 3.0
+#define MEAN_IN_FLIGHT_ROUNDS 32.0
+/* A new sample has one part in this many of the smoothed round trip (RFC 6298). */
+#define RTT_SMOOTHING 8U
 
-/* A path that has carried fewer datagrams than this at a time, on average over so many round trips,
- * has made no queue, whatever its delay. */
-#define LOAD_MIN 3.0
-#define LOAD_ROUNDS 32.0
+/* Limiting the queue. */
 
-/* The queue that a path keeps when it is alone, in datagrams. */
-#define BACKLOG 48.0
+/* Slow start goes on while doubling the window raises the rate by this factor. Alone on a full path
+ * it gains nothing; beside another flow it gains this until it has a little over half. */
+#define SLOW_START_RATE_GAIN 1.15
+/* Alone, a path may have this many bandwidth-delay products in flight, so that the measured rate
+ * can still rise, and this many datagrams more, which keep the link busy between batches. */
+#define BDP_GAIN 1.25
+#define QUEUE_TARGET 48.0
+/* Beside another flow, the path queues enough to keep this share of its best rate. */
+#define COMPETING_SHARE 0.55
 
-/* Behind a queue the window gains a datagram per round trip, but no faster than this: each loss
- * costs several datagrams, and a short queue would overflow all the time. */
-#define STEP_MIN_NS (3 * RMC_MS)
+/* Telling random loss from congestion. */
 
-#define BASE_PERIOD_NS (30 * RMC_SECOND)
-#define ROUND_MIN_NS (8 * RMC_MS)
-
-/* An epoch ends after this many datagrams, or sooner if loss is reported this often. */
-#define EPOCH_DATAGRAMS 2048U
-#define EPOCH_LOSSES 32U
+/* A loss interval ends after this many datagrams or loss events. Either is enough to know a loss
+ * rate of a few percent to within a fifth. */
+#define LOSS_INTERVAL_DATAGRAMS 2048U
+#define LOSS_INTERVAL_EVENTS 32U
+/* Loss is ignored up to this factor times the known random loss, which covers the error of the
+ * measurement, plus this margin, which no link is cut for. */
+#define RANDOM_LOSS_TOLERANCE 1.5
+#define RANDOM_LOSS_MARGIN 0.02
+/* A path that loses this share is overloaded or broken, and is never taken for noisy. */
 #define RANDOM_LOSS_MAX 0.5
+/* An interval with less than this share of the known random loss shows that the link has improved.
+ * The estimate then decays slowly, so that one lucky interval does not restart the test. */
+#define RANDOM_LOSS_IMPROVED 0.5
+#define RANDOM_LOSS_DECAY 0.875
 
-static rmc_tally_t fresh_tally(const rmc_feedback_t *feedback)
+static rmc_interval_t new_interval(const rmc_feedback_t *feedback)
 {
-    return (rmc_tally_t){.start_ns = feedback->now_ns,
-                         .first_in_flight = feedback->in_flight - feedback->acked};
+    return (rmc_interval_t){.start_ns = feedback->now_ns,
+                            .first_in_flight = feedback->in_flight - feedback->acked};
 }
 
-static void add_to_tally(rmc_tally_t *tally, const rmc_feedback_t *feedback)
+static void add_to_interval(rmc_interval_t *interval, const rmc_feedback_t *feedback)
 {
-    tally->most_in_flight = (uint32_t)rmc_max(tally->most_in_flight, feedback->in_flight);
-    tally->acked += feedback->acked;
-    tally->lost += feedback->lost;
-    tally->losses += feedback->lost > 0;
+    interval->most_in_flight = (uint32_t)rmc_max(interval->most_in_flight, feedback->in_flight);
+    interval->acked += feedback->acked;
+    interval->lost += feedback->lost;
+    interval->loss_events += feedback->lost > 0;
 }
 
-static double rate_of(const rmc_tally_t *tally, uint64_t now_ns)
+static double delivery_rate(const rmc_interval_t *interval, uint64_t now_ns)
 {
-    return (double)rmc_excess(tally->acked, tally->lost) / (double)(now_ns - tally->start_ns + 1);
+    return (double)rmc_excess(interval->acked, interval->lost) /
+           (double)(now_ns - interval->start_ns + 1);
 }
 
 static double lesser(double a, double b)
@@ -63,9 +99,8 @@ static double greater(double a, double b)
 void rmc_congestion_init(rmc_congestion_t *congestion)
 {
     *congestion = (rmc_congestion_t){
-        .window = WINDOW_FIRST,
-        .starting = true,
-        .searching = true,
+        .state = RMC_CONGESTION_SLOW_START,
+        .window = WINDOW_INITIAL,
         .base_rtt_ns = {RMC_NEVER, RMC_NEVER},
     };
 }
@@ -73,40 +108,45 @@ void rmc_congestion_init(rmc_congestion_t *congestion)
 static uint64_t base_rtt_ns(const rmc_congestion_t *congestion)
 {
     return rmc_max(rmc_min(congestion->base_rtt_ns[0], congestion->base_rtt_ns[1]),
-                   congestion->foreign_rtt_ns);
+                   congestion->rtt_floor_ns);
 }
 
-static bool is_queued(const rmc_congestion_t *congestion)
+static bool has_queue(const rmc_congestion_t *congestion)
 {
-    return congestion->delayed >= QUEUE_SAMPLES;
+    return congestion->delayed_samples >= QUEUE_SAMPLES;
 }
 
-static void sample_load(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
+static void sample_in_flight(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
 {
     double rounds = (double)(feedback->now_ns - congestion->sampled_ns) / (double)feedback->rtt_ns;
 
-    congestion->load *= greater(1 - rounds / LOAD_ROUNDS, 0);
-    congestion->load += feedback->acked / LOAD_ROUNDS;
+    congestion->mean_in_flight *= greater(1 - rounds / MEAN_IN_FLIGHT_ROUNDS, 0);
+    congestion->mean_in_flight += feedback->acked / MEAN_IN_FLIGHT_ROUNDS;
     congestion->sampled_ns = feedback->now_ns;
 }
 
 static void sample_rtt(rmc_congestion_t *congestion, uint64_t rtt_ns, uint64_t now_ns)
 {
     /* The base follows a longer route, but must not creep up with a queue that never empties. */
-    if (now_ns - congestion->period_start_ns > BASE_PERIOD_NS &&
-        (!is_queued(congestion) || congestion->window <= WINDOW_FIRST)) {
+    if (now_ns - congestion->period_start_ns > RMC_BASE_RTT_PERIOD_NS &&
+        (!has_queue(congestion) || congestion->window <= WINDOW_INITIAL)) {
         congestion->period_start_ns = now_ns;
         congestion->base_rtt_ns[1] = congestion->base_rtt_ns[0];
         congestion->base_rtt_ns[0] = RMC_NEVER;
-        congestion->foreign_rtt_ns = 0;
+        congestion->rtt_floor_ns = 0;
     }
     congestion->base_rtt_ns[0] = rmc_min(congestion->base_rtt_ns[0], rtt_ns);
-    congestion->rtt_ns = congestion->rtt_ns == 0 ? rtt_ns : (7 * congestion->rtt_ns + rtt_ns) / 8;
+    congestion->rtt_ns = congestion->rtt_ns == 0
+                             ? rtt_ns
+                             : ((RTT_SMOOTHING - 1) * congestion->rtt_ns + rtt_ns) / RTT_SMOOTHING;
 
     uint64_t base_ns = base_rtt_ns(congestion);
-    bool delayed =
-        congestion->load >= LOAD_MIN && rtt_ns > base_ns + rmc_max(QUEUE_MIN_NS, base_ns / 2);
-    congestion->delayed = delayed ? (unsigned)rmc_min(congestion->delayed + 1U, QUEUE_SAMPLES) : 0;
+    uint64_t threshold_ns =
+        base_ns + rmc_max(RMC_QUEUE_DELAY_MIN_NS, base_ns / QUEUE_DELAY_DIVISOR);
+    if (congestion->mean_in_flight < MEAN_IN_FLIGHT_MIN || rtt_ns <= threshold_ns)
+        congestion->delayed_samples = 0;
+    else if (!has_queue(congestion))
+        congestion->delayed_samples++;
 }
 
 static void set_window(rmc_congestion_t *congestion, double window)
@@ -114,133 +154,150 @@ static void set_window(rmc_congestion_t *congestion, double window)
     congestion->window = lesser(greater(window, WINDOW_MIN), WINDOW_MAX);
 }
 
-static void cut(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
+static void cut_window(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
 {
-    set_window(congestion, CUT * lesser(congestion->window, congestion->epoch.most_in_flight));
-    congestion->starting = congestion->searching = false;
-    congestion->settling = feedback->in_flight - feedback->acked;
-    congestion->round = congestion->epoch = fresh_tally(feedback);
+    double used = lesser(congestion->window, congestion->loss_interval.most_in_flight);
+
+    set_window(congestion, CUT_FACTOR * used);
+    congestion->state = RMC_CONGESTION_AVOIDANCE;
+    congestion->stale_in_flight = feedback->in_flight - feedback->acked;
+    congestion->rate_interval = congestion->loss_interval = new_interval(feedback);
 }
 
-/* Repairs are a small part of what a shadowed path carries, so cutting them shortens no queue. */
-static double foreign_window(const rmc_congestion_t *congestion)
+/* The largest window at which a cut would shorten no queue. Repairs are a small part of the traffic
+ * on a path that only repairs, so there the limit is higher. */
+static double window_without_queue(const rmc_congestion_t *congestion)
 {
-    return congestion->shadowed ? BACKLOG : FOREIGN_WINDOW;
+    return congestion->repairs_only ? QUEUE_TARGET : WINDOW_WITHOUT_QUEUE;
 }
 
-/* So few datagrams make no queue of their own. The delay is a longer route's, or jitter, or that
- * of many other flows; from here on only what comes on top of it counts. */
-static void start_over(rmc_congestion_t *congestion)
+/* The delay is not this path's doing: the cause is a longer route, jitter, or many other flows.
+ * From here on, only delay on top of it counts as a queue. */
+static void restart_slow_start(rmc_congestion_t *congestion)
 {
-    congestion->foreign_rtt_ns = congestion->rtt_ns;
+    congestion->rtt_floor_ns = congestion->rtt_ns;
     congestion->best_rate = 0;
-    congestion->delayed = 0;
-    congestion->starting = congestion->searching = true;
+    congestion->delayed_samples = 0;
+    congestion->state = RMC_CONGESTION_SLOW_START;
 }
 
-/* The window doubles each round for as long as that pays. Alone on the path it does not pay at
- * all; beside another flow it pays until this one has a little over half. */
-static void end_round(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
+/* Behind a queue, slow start doubles the window once per interval, while that raises the rate. */
+static void end_rate_interval(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
 {
-    double rate = rate_of(&congestion->round, feedback->now_ns);
+    double rate = delivery_rate(&congestion->rate_interval, feedback->now_ns);
 
-    if (congestion->searching && 2.0 * congestion->round.most_in_flight > congestion->window) {
-        congestion->searching = rate > 1.15 * congestion->best_rate;
-        set_window(congestion, congestion->window * (congestion->searching ? 2 : 1));
-        congestion->settling = feedback->in_flight - feedback->acked;
+    if (congestion->state == RMC_CONGESTION_SLOW_START &&
+        congestion->rate_interval.most_in_flight > USED_SHARE * congestion->window) {
+        if (rate > SLOW_START_RATE_GAIN * congestion->best_rate)
+            set_window(congestion, 2 * congestion->window);
+        else
+            congestion->state = RMC_CONGESTION_PLATEAU;
+        congestion->stale_in_flight = feedback->in_flight - feedback->acked;
     }
     congestion->best_rate = greater(congestion->best_rate, rate);
-    congestion->round = fresh_tally(feedback);
+    congestion->rate_interval = new_interval(feedback);
 }
 
-static void end_epoch(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
+/* Judges the loss that came with no queue. Too much of it starts a test, which cuts the window. If
+ * the cuts lower the rate but not the loss, the loss is random, and they are undone. */
+static void end_loss_interval(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
 {
-    const rmc_tally_t *epoch = &congestion->epoch;
-    double loss = lesser((double)epoch->lost / epoch->acked, 1);
-    double rate = rate_of(epoch, feedback->now_ns);
-    bool no_better = congestion->trial.window > 0 && loss > CUT * congestion->trial.loss;
-    bool costly = rate < CUT * congestion->trial.rate || congestion->window <= WINDOW_MIN;
+    const rmc_interval_t *interval = &congestion->loss_interval;
+    double loss = lesser((double)interval->lost / interval->acked, 1);
+    double rate = delivery_rate(interval, feedback->now_ns);
+    bool loss_persists =
+        congestion->before_test.window > 0 && loss > CUT_FACTOR * congestion->before_test.loss;
+    bool rate_fell =
+        rate < CUT_FACTOR * congestion->before_test.rate || congestion->window <= WINDOW_MIN;
 
-    if (no_better && costly && loss < RANDOM_LOSS_MAX) {
-        congestion->random_loss = lesser(loss, congestion->trial.loss);
-        set_window(congestion, congestion->trial.window);
-        congestion->trial.window = 0;
-    } else if (loss > 1.5 * congestion->random_loss + 0.02) {
-        if (!no_better || rate > congestion->trial.rate) {
-            congestion->trial.window = congestion->window;
-            congestion->trial.loss = loss;
-            congestion->trial.rate = rate;
+    if (loss_persists && rate_fell && loss < RANDOM_LOSS_MAX) {
+        congestion->random_loss = lesser(loss, congestion->before_test.loss);
+        set_window(congestion, congestion->before_test.window);
+        congestion->before_test.window = 0;
+    } else if (loss > RANDOM_LOSS_TOLERANCE * congestion->random_loss + RANDOM_LOSS_MARGIN) {
+        if (!loss_persists || rate > congestion->before_test.rate) {
+            congestion->before_test.window = congestion->window;
+            congestion->before_test.loss = loss;
+            congestion->before_test.rate = rate;
         }
-        cut(congestion, feedback);
+        cut_window(congestion, feedback);
     } else {
-        congestion->trial.window = 0;
-        if (loss < congestion->random_loss / 2)
-            congestion->random_loss *= 0.875;
+        congestion->before_test.window = 0;
+        if (loss < RANDOM_LOSS_IMPROVED * congestion->random_loss)
+            congestion->random_loss *= RANDOM_LOSS_DECAY;
     }
-    congestion->epoch = fresh_tally(feedback);
+    congestion->loss_interval = new_interval(feedback);
 }
 
-/* The most that is worth having in flight through a queue. */
-static double restraint(const rmc_congestion_t *congestion)
+/* The largest useful window behind a queue. A larger one would only lengthen the queue. */
+static double window_cap(const rmc_congestion_t *congestion)
 {
     if (congestion->best_rate == 0)
         return WINDOW_MAX;
-    double alone = 1.25 * congestion->best_rate * (double)base_rtt_ns(congestion) + BACKLOG;
-    return greater(alone, 0.55 * congestion->best_rate * (double)congestion->rtt_ns);
+    double alone =
+        BDP_GAIN * congestion->best_rate * (double)base_rtt_ns(congestion) + QUEUE_TARGET;
+    return greater(alone, COMPETING_SHARE * congestion->best_rate * (double)congestion->rtt_ns);
 }
 
-static void grow(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
+static void grow_window(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
 {
     double window = congestion->window;
-    /* A window also limits by way of the batches that it allows. */
-    bool limits = 2.0 * feedback->in_flight >= window ||
-                  rmc_congestion_batch(congestion) <= rmc_min(feedback->in_flight, BATCH_MAX);
-    bool in_use = limits && congestion->trial.window == 0;
-    double per_ack = lesser((double)congestion->rtt_ns / STEP_MIN_NS, 1) / window;
+    bool window_limited =
+        feedback->in_flight >= USED_SHARE * window ||
+        rmc_congestion_batch(congestion) <= rmc_min(feedback->in_flight, BATCH_MAX);
+    bool may_grow = window_limited && congestion->before_test.window == 0;
+    bool was_cut = congestion->state == RMC_CONGESTION_AVOIDANCE;
+    /* The growth for each acknowledged datagram: at first, TCP's additive increase. */
+    double step = lesser((double)congestion->rtt_ns / RMC_WINDOW_INCREASE_MIN_NS, 1) / window;
 
-    if (!is_queued(congestion)) {
-        per_ack += congestion->delayed > 0 ? 0 : congestion->starting ? 1 : 1.0 / 32;
-        set_window(congestion, window + in_use * per_ack * feedback->acked);
-    } else if (!congestion->searching) {
-        per_ack = congestion->starting ? 1 : per_ack;
+    if (!has_queue(congestion)) {
+        if (congestion->delayed_samples == 0)
+            step += was_cut ? GROWTH_WITHOUT_QUEUE : 1;
+        set_window(congestion, window + may_grow * step * feedback->acked);
+    } else if (congestion->state != RMC_CONGESTION_SLOW_START) {
+        step = was_cut ? step : 1;
         set_window(congestion,
-                   lesser(window + in_use * per_ack * feedback->acked, restraint(congestion)));
+                   lesser(window + may_grow * step * feedback->acked, window_cap(congestion)));
     }
 }
 
 void rmc_congestion_on_ack(rmc_congestion_t *congestion, const rmc_feedback_t *feedback)
 {
-    rmc_tally_t *round = &congestion->round;
-    rmc_tally_t *epoch = &congestion->epoch;
+    rmc_interval_t *rate = &congestion->rate_interval;
+    rmc_interval_t *loss = &congestion->loss_interval;
 
+    assert(feedback->acked <= feedback->in_flight);
+    assert(congestion->window >= WINDOW_MIN && congestion->window <= WINDOW_MAX);
+    assert(congestion->random_loss >= 0 && congestion->random_loss < RANDOM_LOSS_MAX);
     if (feedback->rtt_ns != 0) {
-        sample_load(congestion, feedback);
+        sample_in_flight(congestion, feedback);
         sample_rtt(congestion, feedback->rtt_ns, feedback->now_ns);
     }
-    if (congestion->settling > 0 || epoch->start_ns == 0) {
-        congestion->settling -= (uint32_t)rmc_min(congestion->settling, feedback->acked);
-        *round = *epoch = fresh_tally(feedback);
+    if (congestion->stale_in_flight > 0 || loss->start_ns == 0) {
+        congestion->stale_in_flight -=
+            (uint32_t)rmc_min(congestion->stale_in_flight, feedback->acked);
+        *rate = *loss = new_interval(feedback);
         return;
     }
 
-    add_to_tally(round, feedback);
-    add_to_tally(epoch, feedback);
-    if (feedback->lost > 0 && is_queued(congestion)) {
-        congestion->trial.window = 0;
-        if (congestion->window > foreign_window(congestion))
-            cut(congestion, feedback);
+    add_to_interval(rate, feedback);
+    add_to_interval(loss, feedback);
+    if (feedback->lost > 0 && has_queue(congestion)) {
+        congestion->before_test.window = 0;
+        if (congestion->window > window_without_queue(congestion))
+            cut_window(congestion, feedback);
         else
-            start_over(congestion);
-    } else if (epoch->acked > epoch->first_in_flight &&
-               (epoch->acked >= EPOCH_DATAGRAMS || epoch->losses >= EPOCH_LOSSES)) {
-        end_epoch(congestion, feedback);
-    } else if (!is_queued(congestion)) {
-        *round = fresh_tally(feedback);
-        grow(congestion, feedback);
-    } else if (round->acked >= round->first_in_flight &&
-               feedback->now_ns - round->start_ns >= ROUND_MIN_NS) {
-        end_round(congestion, feedback);
+            restart_slow_start(congestion);
+    } else if (loss->acked > loss->first_in_flight && (loss->acked >= LOSS_INTERVAL_DATAGRAMS ||
+                                                       loss->loss_events >= LOSS_INTERVAL_EVENTS)) {
+        end_loss_interval(congestion, feedback);
+    } else if (!has_queue(congestion)) {
+        *rate = new_interval(feedback);
+        grow_window(congestion, feedback);
+    } else if (rate->acked >= rate->first_in_flight &&
+               feedback->now_ns - rate->start_ns >= RMC_RATE_INTERVAL_MIN_NS) {
+        end_rate_interval(congestion, feedback);
     } else {
-        grow(congestion, feedback);
+        grow_window(congestion, feedback);
     }
 }

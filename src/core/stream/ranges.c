@@ -1,5 +1,6 @@
 #include "core/stream/ranges.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,6 +25,8 @@ uint32_t rmc_ranges_find(const rmc_ranges_t *ranges, uint64_t position)
 
 bool rmc_ranges_insert(rmc_ranges_t *ranges, uint32_t index, rmc_range_t range)
 {
+    assert(index <= ranges->count && range.start < range.end);
+    assert(index == 0 || ranges->items[index - 1].end <= range.start);
     if (ranges->count == ranges->capacity) {
         uint32_t capacity = ranges->capacity == 0 ? 8 : 2 * ranges->capacity;
         rmc_range_t *items =
@@ -33,9 +36,9 @@ bool rmc_ranges_insert(rmc_ranges_t *ranges, uint32_t index, rmc_range_t range)
         ranges->items = items;
         ranges->capacity = capacity;
     }
-    rmc_range_t *place = &ranges->items[index];
-    memmove(place + 1, place, (ranges->count++ - index) * sizeof *place);
-    *place = range;
+    rmc_range_t *item = &ranges->items[index];
+    memmove(item + 1, item, (ranges->count++ - index) * sizeof *item);
+    *item = range;
     return true;
 }
 

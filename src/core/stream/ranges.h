@@ -1,4 +1,5 @@
-/* Disjoint ranges of log positions, in order, each with a note. An all-zero set is empty. */
+/* Disjoint ranges of log positions, in order: a receiver's gaps, or a sender's repairs. An
+ * all-zero set is empty. */
 #ifndef RMC_CORE_STREAM_RANGES_H
 #define RMC_CORE_STREAM_RANGES_H
 
@@ -9,12 +10,12 @@
 typedef struct rmc_range {
     uint64_t start, end;
     union {
-        uint64_t noticed_ns;   /* of a gap */
-        struct {               /* of a repair */
-            const void *asker; /* NULL: more than one */
-            uint32_t number;   /* of the last datagram that carried it */
+        uint64_t detected_ns;      /* of a gap */
+        struct {                   /* of a repair */
+            const void *requester; /* NULL: more than one */
+            uint32_t number;       /* of the last datagram that carried the range */
             uint16_t tries;
-            bool pending;
+            bool pending; /* waits to be sent; otherwise in flight */
         };
     };
 } rmc_range_t;
@@ -32,7 +33,7 @@ uint32_t rmc_ranges_find(const rmc_ranges_t *ranges, uint64_t position);
 
 /* These return false, having changed nothing, at RMC_RANGES_MAX or when memory runs out. */
 bool rmc_ranges_insert(rmc_ranges_t *ranges, uint32_t index, rmc_range_t range);
-/* Cuts in two the range, if any, that has `position` inside it. */
+/* If `position` lies inside a range, splits that range there. */
 bool rmc_ranges_split(rmc_ranges_t *ranges, uint64_t position);
 bool rmc_ranges_remove(rmc_ranges_t *ranges, uint64_t start, uint64_t end);
 

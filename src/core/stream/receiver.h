@@ -1,34 +1,32 @@
 /* The receiving end of a stream that comes in datagrams: it rebuilds the sender's log in a ring of
  * its own, tracks the gaps, and decides when to acknowledge.
  *
- * It keeps no repair timers. Each acknowledgement lists the gaps with the newest datagram number,
- * from which the sender can tell a lost repair from one that is under way. */
+ * The receiver keeps no repair timers. Each acknowledgement lists the gaps with the newest datagram
+ * number, from which the sender can tell a lost repair from one that is under way. */
 #ifndef RMC_CORE_STREAM_RECEIVER_H
 #define RMC_CORE_STREAM_RECEIVER_H
 
 #include "core/log/ring.h"
 #include "core/stream/ranges.h"
+#include "core/stream/timing.h"
 #include "core/wire/packet.h"
-
-/* How long an acknowledgement waits for data to ride on, or for more to cover. */
-#define RMC_ACK_DELAY_NS (100 * RMC_US)
-#define RMC_ACK_DELAY_BULK_NS RMC_MS
 
 typedef struct rmc_receiver {
     uint64_t received; /* every byte below this is in the ring */
     uint64_t highest;  /* the sender has sent this far */
     rmc_ranges_t gaps;
-    uint64_t reported;   /* gaps below this have been asked for */
-    uint64_t reorder_ns; /* how long a gap may be mere reordering */
-    uint32_t gap_bytes;
+    uint64_t reported;   /* the gaps below this have been in an acknowledgement */
+    uint64_t reorder_ns; /* how long a new gap is taken for reordering, and not reported */
+    uint32_t gap_bytes;  /* these two are as in rmc_ack_t */
     uint32_t arrivals;
 
-    bool heard; /* the three below are set */
+    /* The datagram that acknowledgements echo. */
+    bool has_echo;
     uint32_t number;
     uint32_t stamp;
     uint64_t arrived_ns;
 
-    bool bulk; /* the last datagram was */
+    bool bulk; /* the last datagram had RMC_DATA_BULK, and no RMC_DATA_ACK_NOW */
     uint64_t acked_ns;
     uint64_t ack_due_ns;
 } rmc_receiver_t;
@@ -47,10 +45,11 @@ void rmc_receiver_restart(rmc_receiver_t *receiver);
 typedef struct rmc_arrival {
     rmc_data_t header;
     unsigned flags;
-    const uint8_t *bytes; /* NULL: they have been put in the ring already */
+    const uint8_t *bytes; /* NULL: an RDMA read has put the bytes in the ring already */
     size_t size;
     uint64_t arrived_ns;
-    bool overheard; /* it is not from the node that is acknowledged, so its number means nothing */
+    /* Not from the node that this receiver acknowledges, so the datagram's number is ignored. */
+    bool from_other_node;
 } rmc_arrival_t;
 
 /* Copies what is new into `ring`, whose bytes from `released` on are still in use. Returns how many
@@ -58,12 +57,12 @@ typedef struct rmc_arrival {
 int rmc_receiver_accept(rmc_receiver_t *receiver, const rmc_ring_t *ring, uint64_t released,
                         const rmc_arrival_t *arrival);
 
-/* Moves the bytes from `released` on back to the start of the ring, if they are few. Nobody may be
- * looking at them. A receiver that keeps up then uses only as much of its ring as fits in the
- * cache. */
+/* Moves the bytes from `released` on back to the start of the ring, if they are few. The caller
+ * ensures that no callback is reading them. A receiver that keeps up then uses only as much of its
+ * ring as fits in the cache. */
 void rmc_receiver_rewind(const rmc_receiver_t *receiver, rmc_ring_t *ring, uint64_t released);
 
-/* Fills in all but the lease, the progress and the credit, with at most `most_gaps` gaps. */
+/* Fills in `ack`, except for its session, progress and credit. Lists at most `most_gaps` gaps. */
 void rmc_receiver_ack(rmc_receiver_t *receiver, uint64_t now_ns, size_t most_gaps, rmc_ack_t *ack);
 
 #endif

@@ -21,14 +21,15 @@ static inline void rmc_rtt_sample(rmc_rtt_t *rtt, uint64_t sample_ns)
     rtt->smoothed_ns = (7 * rtt->smoothed_ns + sample_ns) / 8;
 }
 
-/* How long an answer may take before it counts as lost. */
+/* How long to wait for a reply before the request counts as lost. */
 static inline uint64_t rmc_rtt_timeout_ns(const rmc_rtt_t *rtt)
 {
     return rmc_max(2 * rtt->smoothed_ns, rtt->smoothed_ns + 2 * rtt->variation_ns);
 }
 
 /* The wait after `tries` unanswered tries. At 30% loss half of all exchanges fail, and doubling
- * would make the expected wait unbounded; so it grows by half, and only from the third try. */
+ * would make the expected wait unbounded; so the wait grows by half, and only from the third try.
+ */
 static inline uint64_t rmc_backoff_ns(uint64_t first_ns, unsigned tries, uint64_t most_ns)
 {
     uint64_t wait_ns = first_ns;

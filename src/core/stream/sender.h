@@ -1,6 +1,6 @@
 /* The sending end of a stream that goes in datagrams. One sender serves a set of paths, one per
- * receiver, in step: it says what to transmit next, and to whom, and learns from their
- * acknowledgements. */
+ * receiver, in step. It decides which range to transmit next, and to whom, and processes the
+ * receivers' acknowledgements. */
 #ifndef RMC_CORE_STREAM_SENDER_H
 #define RMC_CORE_STREAM_SENDER_H
 
@@ -12,62 +12,65 @@
 
 #define RMC_PATH_SKIPS_MAX 16
 
-/* Consecutive numbers that went to probes, or to repairs for other paths. */
+/* Consecutive datagram numbers that went to probes, or to repairs for other paths. They do not
+ * count against a path's window. */
 typedef struct rmc_skip {
     uint32_t last;
     uint32_t count;
 } rmc_skip_t;
 
+/* The sender's state for one receiver. */
 typedef struct rmc_path {
     rmc_list_t in_sender;
-    uint64_t received;  /* the receiver has every byte below this, */
-    uint64_t room;      /* and space for those below this */
-    uint64_t joined_at; /* what it asks for below this was never lost: it came late */
-    uint32_t window;    /* its credit in datagrams; 0 until it has answered */
+    uint64_t received;      /* the receiver has every byte below this */
+    uint64_t max_position;  /* the receiver has space for the bytes below this */
+    uint64_t join_position; /* bytes below this were sent before the path joined, and not lost */
+    uint32_t window;        /* the receiver's credit in datagrams; 0 until its first ack */
     uint32_t window_after_idle;
-    uint32_t number;       /* of the last datagram sent to it, */
-    uint32_t bytes_number; /* of the last that was no probe, */
-    uint32_t acked_number; /* and of the last that it has seen */
-    uint32_t arrivals;
+    uint32_t number;       /* of the last datagram sent on this path */
+    uint32_t data_number;  /* of the last one that was not a probe */
+    uint32_t acked_number; /* of the last one that the receiver has seen */
+    uint32_t arrivals;     /* these two are from the latest ack */
     uint32_t gap_bytes;
     rmc_congestion_t congestion;
     rmc_rtt_t rtt;
-    uint64_t lag_ns; /* smoothed: how much later than it was asked to the receiver answers */
+    uint64_t ack_lateness_ns; /* smoothed: how far the receiver exceeds the allowed ack delay */
 
-    uint64_t expect_ns;  /* when its answer to the last datagram is overdue */
-    unsigned probes;     /* since it last made headway */
-    bool hurried;        /* the last datagram asked to be acknowledged at once */
-    bool sent_bytes;     /* since its last acknowledgement */
-    unsigned dry_rounds; /* times in a row that it saw a probe but none of the bytes before it */
+    uint64_t probe_due_ns; /* when the ack of the last datagram is overdue */
+    unsigned probes;       /* since the last data or progress */
+    bool ack_requested;    /* the last datagram had RMC_DATA_ACK_NOW */
+    bool data_in_flight;   /* data was sent that no ack has covered yet */
+    /* How many times in a row a probe arrived, but none of the data before the probe. */
+    unsigned probe_only_rounds;
 
     uint32_t skip_count;
-    rmc_skip_t skips[RMC_PATH_SKIPS_MAX]; /* before `bytes_number`, oldest first */
+    rmc_skip_t skips[RMC_PATH_SKIPS_MAX]; /* before `data_number`, oldest first */
 } rmc_path_t;
 
 typedef struct rmc_sender {
     rmc_list_t paths;
-    bool reliable; /* the transport paces itself and rarely loses anything */
-    uint64_t sent;
-    uint32_t number;
-    uint32_t asked_number; /* of the last datagram that asked to be acknowledged at once */
+    bool reliable;                 /* the transport paces itself and rarely loses anything */
+    uint64_t sent;                 /* the position where new bytes start */
+    uint32_t number;               /* of the last datagram */
+    uint32_t ack_requested_number; /* of the last datagram to all paths with RMC_DATA_ACK_NOW */
     uint64_t sent_ns;
     uint64_t paced_ns; /* when the bytes sent so far should have left */
     rmc_repairs_t repairs;
 } rmc_sender_t;
 
-/* What is there to send, and in what pieces. */
-typedef struct rmc_supply {
+/* What there is to send, and how the transport takes it. */
+typedef struct rmc_send_params {
     uint64_t tail;
     uint32_t payload;    /* bytes per datagram */
     uint32_t datagrams;  /* per batch */
-    uint32_t pull_least; /* new bytes from this many go as one range to pull; 0: never */
+    uint32_t pull_least; /* this many new bytes or more go as one range to pull; 0: never */
     uint32_t pull_most;
-    bool whole_only; /* more is coming, so leave a short last datagram for later */
-    bool urgent;     /* someone waits for the tail to be acknowledged */
-    bool unhurried;  /* see RMC_UNHURRIED */
-} rmc_supply_t;
+    bool more_coming; /* the program is in a burst, so a batch that is not full can wait */
+    bool urgent;      /* the program waits for the tail to be acknowledged */
+    bool unhurried;   /* see RMC_UNHURRIED */
+} rmc_send_params_t;
 
-/* A run of datagrams, numbered from `number`. */
+/* Consecutive datagrams, numbered from `number`. */
 typedef struct rmc_batch {
     uint64_t start, end;
     uint32_t number;
@@ -79,23 +82,23 @@ typedef struct rmc_batch {
 void rmc_sender_init(rmc_sender_t *sender, uint64_t position);
 void rmc_sender_fini(rmc_sender_t *sender);
 
-/* The path starts at `position`, with a first guess at its round trip. */
+/* The path starts at `position`. `rtt` is a first estimate of its round trip. */
 void rmc_sender_add(rmc_sender_t *sender, rmc_path_t *path, uint64_t position, rmc_rtt_t rtt);
 void rmc_sender_remove(rmc_sender_t *sender, rmc_path_t *path);
 
 /* Gives the next batch, repairs first, and counts it as sent. Otherwise returns false and sets
- * `*retry_ns` to when pacing allows one, or RMC_NEVER if only news can. */
-bool rmc_sender_next(rmc_sender_t *sender, const rmc_supply_t *supply, uint64_t now_ns,
+ * `*retry_ns` to when pacing allows a batch, or to RMC_NEVER if that takes an ack or new bytes. */
+bool rmc_sender_next(rmc_sender_t *sender, const rmc_send_params_t *params, uint64_t now_ns,
                      rmc_batch_t *batch, uint64_t *retry_ns);
 
-/* `path->room` is the caller's to keep up. `arrived_ns` is when the ack reached this host. */
+/* The caller updates `path->max_position`. `arrived_ns` is when the ack reached this host. */
 void rmc_sender_on_ack(rmc_sender_t *sender, rmc_path_t *path, const rmc_ack_t *ack,
                        uint32_t payload, uint64_t arrived_ns, uint64_t now_ns);
 
-/* Whether the receiver has yet to confirm some datagram or byte. */
+/* Whether the receiver has yet to acknowledge some datagram or byte. */
 bool rmc_path_is_behind(const rmc_sender_t *sender, const rmc_path_t *path);
 
-/* Gives a probe for `path`, and puts its `expect_ns` off by a longer time than the last. */
+/* Gives a probe for `path`, and sets `path->probe_due_ns` for the next, with backoff. */
 rmc_batch_t rmc_sender_probe(rmc_sender_t *sender, rmc_path_t *path, uint64_t now_ns);
 
 #endif

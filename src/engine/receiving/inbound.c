@@ -289,9 +289,9 @@ bool rmc_inbound_sweep(rmc_inbound_t *inbound)
         return true;
     if (inbound->warm && inbound->receiver.highest == stream_reader->at.position &&
         inbound->backing->references == 1) {
-        /* rmc_log_head also moves the checkpoint past the bytes that are about to go. */
+        /* rmc_log_end also moves the checkpoint past the bytes that are about to go. */
         if (relay != NULL)
-            relay->held_from = rmc_log_head(&relay->log).position;
+            relay->held_from = rmc_log_end(&relay->log).position;
         rmc_backing_clear(inbound->backing);
         rmc_ranges_fini(&inbound->receiver.gaps);
         inbound->warm = false;

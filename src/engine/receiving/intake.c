@@ -159,8 +159,8 @@ void rmc_inbound_write_ack(rmc_inbound_t *inbound, rmc_codec_t *codec)
 
     /* Ask to hear of the program's next step, and look again in case it came in between. */
     ack.progress = rmc_cursor_read(cursor);
-    atomic_store(&cursor->tell_released, ack.progress.released + report_step(inbound));
-    atomic_store(&cursor->tell_consumed_seq, ack.progress.consumed_seq + 1);
+    atomic_store(&cursor->notify_released, ack.progress.released + report_step(inbound));
+    atomic_store(&cursor->notify_consumed_seq, ack.progress.consumed_seq + 1);
     ack.progress = rmc_cursor_read(cursor);
     if (inbound->relay != NULL)
         rmc_relay_merge(inbound->relay, &ack);
@@ -234,10 +234,10 @@ static rmc_inbound_t *find_overhearing(const rmc_packet_t *packet, rmc_arrival_t
     if (relay == NULL || !relay->inbound->receiving || group_port(relay->inbound) != packet->port ||
         (arrival->flags & RMC_DATA_PULL))
         return NULL;
-    arrival->overheard =
+    arrival->from_other_node =
         relay->inbound->peer != packet->peer || packet->peer->data_port != packet->port;
     /* The sender goes on multicasting only if one of its own heads has heard. */
-    if (!arrival->overheard || !(arrival->flags & RMC_DATA_SAMPLE))
+    if (!arrival->from_other_node || !(arrival->flags & RMC_DATA_SAMPLE))
         relay->overheard_ns = engine->now_ns;
     return relay->inbound;
 }
@@ -317,6 +317,6 @@ void rmc_inbound_on_data(rmc_packet_t *packet)
     if ((arrival.flags & RMC_DATA_PULL) || !rmc_list_empty(&inbound->pulls))
         rmc_codec_require(&packet->codec, rmc_pulls_add(inbound, &arrival));
     else
-        rmc_codec_require(&packet->codec,
-                          take_with_followers(inbound, packet, &arrival) || arrival.overheard);
+        rmc_codec_require(&packet->codec, take_with_followers(inbound, packet, &arrival) ||
+                                              arrival.from_other_node);
 }

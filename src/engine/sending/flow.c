@@ -85,11 +85,11 @@ static void on_timer(rmc_timer_t *timer)
         if (!owes_answer(flow, rmc_path_reader(path)))
             continue;
         /* While this host holds a batch back, the silence is its own doing. */
-        if (path->expect_ns <= engine->now_ns && flow->port->target_count > 0)
-            path->expect_ns = engine->now_ns + RMC_MS;
-        else if (path->expect_ns <= engine->now_ns)
+        if (path->probe_due_ns <= engine->now_ns && flow->port->target_count > 0)
+            path->probe_due_ns = engine->now_ns + RMC_MS;
+        else if (path->probe_due_ns <= engine->now_ns)
             ask(flow, path);
-        rmc_engine_arm(engine, timer, path->expect_ns);
+        rmc_engine_arm(engine, timer, path->probe_due_ns);
     }
     rmc_flow_wake(flow);
 }
@@ -99,10 +99,10 @@ void rmc_flow_watch(rmc_reader_t *reader)
     rmc_engine_t *engine = reader->peer->engine;
     rmc_path_t *path = &reader->path;
 
-    if (!rmc_path_is_behind(&reader->flow->sender, path) && path->expect_ns <= engine->now_ns &&
+    if (!rmc_path_is_behind(&reader->flow->sender, path) && path->probe_due_ns <= engine->now_ns &&
         !reader->flow->timer.armed)
-        path->expect_ns = engine->now_ns + WATCH_NS;
-    rmc_engine_arm(engine, &reader->flow->timer, path->expect_ns);
+        path->probe_due_ns = engine->now_ns + WATCH_NS;
+    rmc_engine_arm(engine, &reader->flow->timer, path->probe_due_ns);
 }
 
 static bool is_exclusive(const rmc_reader_t *reader, const rmc_port_t *port)
@@ -165,8 +165,8 @@ static void add_path(rmc_flow_t *flow, rmc_reader_t *reader, uint64_t position)
 
     reader->flow = flow;
     rmc_sender_add(&flow->sender, &reader->path, position, peer->link.rtt);
-    reader->path.expect_ns = peer->engine->now_ns + rmc_link_patience_ns(&peer->link, 0);
-    rmc_engine_arm(peer->engine, &flow->timer, reader->path.expect_ns);
+    reader->path.probe_due_ns = peer->engine->now_ns + rmc_link_patience_ns(&peer->link, 0);
+    rmc_engine_arm(peer->engine, &flow->timer, reader->path.probe_due_ns);
     peer->engine->packet_leases++;
     /* A sealed range that has been overwritten fails to open, so only a log needs guarding. */
     if (flow->pulled && !flow->port->sealed && reader->backing == NULL)
@@ -217,9 +217,9 @@ void rmc_flow_leave(rmc_reader_t *reader)
 
 static void check_black_hole(rmc_peer_t *peer, rmc_path_t *path)
 {
-    if (path->dry_rounds < DRY_ROUNDS_SIZE)
+    if (path->probe_only_rounds < DRY_ROUNDS_SIZE)
         return;
-    path->dry_rounds = 0;
+    path->probe_only_rounds = 0;
     peer->mtu = peer->mtu > RMC_CONTROL_MAX ? RMC_CONTROL_MAX : RMC_PACKET_MIN;
     peer->black_hole_ns = peer->engine->now_ns;
 }
@@ -243,11 +243,11 @@ void rmc_flow_on_ack(rmc_reader_t *reader, const rmc_ack_t *ack, uint64_t arrive
 
     /* One that joins behind the others finds its gap only by a probe. */
     if (path->window == 0)
-        path->expect_ns = engine->now_ns;
+        path->probe_due_ns = engine->now_ns;
     rmc_sender_on_ack(&flow->sender, path, ack, payload_size(flow), arrived_ns, engine->now_ns);
     claimed.released = rmc_min(claimed.released, path->received);
     rmc_reader_advance(reader, &claimed);
-    path->room = reader->progress.released + flow->outbound->log->ring.size;
+    path->max_position = reader->progress.released + flow->outbound->log->ring.size;
     if (flow->port == reader->peer->port)
         check_black_hole(reader->peer, path);
     rmc_flow_release_old_rings(reader);
@@ -255,10 +255,11 @@ void rmc_flow_on_ack(rmc_reader_t *reader, const rmc_ack_t *ack, uint64_t arrive
     if (memcmp(&before, &reader->progress, sizeof before) != 0)
         path->probes = 0;
     if (!rmc_path_is_behind(&flow->sender, path))
-        path->expect_ns = engine->now_ns + rmc_backoff_ns(WATCH_NS + rmc_rtt_timeout_ns(&path->rtt),
-                                                          path->probes, WATCH_MAX_NS);
+        path->probe_due_ns =
+            engine->now_ns +
+            rmc_backoff_ns(WATCH_NS + rmc_rtt_timeout_ns(&path->rtt), path->probes, WATCH_MAX_NS);
     if (owes_answer(flow, reader))
-        rmc_engine_arm(engine, &flow->timer, path->expect_ns);
+        rmc_engine_arm(engine, &flow->timer, path->probe_due_ns);
     rmc_flow_wake(flow);
 }
 
@@ -335,16 +336,16 @@ static void announce(const rmc_flow_t *flow, const rmc_batch_t *batch, const rmc
 
 /* Returns the ring that the next range would be read from, or NULL if it must go in datagrams.
  * Exposing a ring pins all of it, so that waits until there is something long to send. */
-static const rmc_backing_t *allow_pulls(const rmc_flow_t *flow, rmc_supply_t *supply)
+static const rmc_backing_t *allow_pulls(const rmc_flow_t *flow, rmc_send_params_t *params)
 {
     const rmc_transport_t *transport = flow->port->transport;
 
-    if (!flow->pulled || rmc_excess(supply->tail, flow->sender.sent) < transport->pull_least)
+    if (!flow->pulled || rmc_excess(params->tail, flow->sender.sent) < transport->pull_least)
         return NULL;
     const rmc_backing_t *source = rmc_backing_for_reads(flow->outbound->backing, flow->port);
     if (source != NULL) {
-        supply->pull_least = transport->pull_least;
-        supply->pull_most =
+        params->pull_least = transport->pull_least;
+        params->pull_most =
             (uint32_t)rmc_min(rmc_min(transport->pull_most, source->ring.size / 4),
                               rmc_ring_until_wrap(&source->ring, flow->sender.sent));
     }
@@ -362,19 +363,19 @@ static bool stage(rmc_flow_t *flow)
 {
     rmc_engine_t *engine = flow->port->engine;
     const rmc_outbound_t *outbound = flow->outbound;
-    rmc_supply_t supply = {
+    rmc_send_params_t params = {
         .tail = rmc_log_tail(outbound->log),
         .payload = payload_size(flow),
         .datagrams = flow->port->transport->batch_packets,
-        .whole_only = rmc_listed(&outbound->in_bursting),
+        .more_coming = rmc_listed(&outbound->in_bursting),
         .urgent = outbound->wanted_seq != 0,
         .unhurried = outbound->unhurried,
     };
     rmc_batch_t batch;
     uint64_t retry_ns;
 
-    const rmc_backing_t *source = allow_pulls(flow, &supply);
-    if (!rmc_sender_next(&flow->sender, &supply, engine->now_ns, &batch, &retry_ns)) {
+    const rmc_backing_t *source = allow_pulls(flow, &params);
+    if (!rmc_sender_next(&flow->sender, &params, engine->now_ns, &batch, &retry_ns)) {
         rmc_engine_arm(engine, &flow->timer, retry_ns);
         return false;
     }
@@ -383,7 +384,7 @@ static bool stage(rmc_flow_t *flow)
     if (source != NULL && (batch.flags & RMC_DATA_PULL))
         announce(flow, &batch, source);
     else
-        encode(flow, &batch, supply.payload);
+        encode(flow, &batch, params.payload);
     rmc_flow_address(flow, &batch);
     *(batch.flags & RMC_DATA_REPAIR ? &engine->stats.repairs_sent
                                     : &engine->stats.datagrams_sent) += batch.datagrams;
@@ -394,7 +395,7 @@ static bool stage(rmc_flow_t *flow)
     RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
         if (batch.to != NULL && batch.to != path)
             continue;
-        rmc_engine_arm(engine, &flow->timer, path->expect_ns);
+        rmc_engine_arm(engine, &flow->timer, path->probe_due_ns);
         count_batch(&rmc_path_reader(path)->peer->counters, &batch);
     }
     return true;

@@ -24,7 +24,7 @@ static void destroy(rmc_outbound_t *outbound)
     rmc_list_remove(&outbound->in_second_look);
     rmc_list_remove(&outbound->in_news);
     rmc_timer_cancel(&engine->timers, &outbound->stall_timer);
-    rmc_log_spill_drop(outbound->log);
+    rmc_log_drop_fragments(outbound->log);
     outbound->log->limit = 0;
     rmc_backing_unref(outbound->backing);
     rmc_queued_event_destroy(outbound->ready);
@@ -135,8 +135,8 @@ void rmc_outbound_close(rmc_outbound_t *outbound)
 {
     rmc_channel_t *channel = outbound->channel;
 
-    rmc_log_spill_drop(outbound->log);
-    rmc_canopy_close(outbound, &(rmc_notice_t){.mark = rmc_log_head(outbound->log)});
+    rmc_log_drop_fragments(outbound->log);
+    rmc_canopy_close(outbound, &(rmc_notice_t){.mark = rmc_log_end(outbound->log)});
     RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound)
         rmc_reader_end(reader);
     for (size_t i = 0; i < outbound->expected_count; i++) {

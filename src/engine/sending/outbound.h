@@ -159,7 +159,7 @@ static inline uint64_t rmc_outbound_half_mark(const rmc_outbound_t *outbound)
 
 static inline bool rmc_outbound_needs_room(const rmc_outbound_t *outbound)
 {
-    return outbound->wants_room || outbound->log->spill.left > 0;
+    return outbound->wants_room || rmc_log_is_fragmenting(outbound->log);
 }
 
 static inline void rmc_outbound_make_news(rmc_outbound_t *outbound)

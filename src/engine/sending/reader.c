@@ -108,7 +108,7 @@ rmc_reader_t *rmc_reader_offer(rmc_outbound_t *outbound, rmc_peer_t *peer, uint3
     }
     reader->subscription = subscription;
     if (earlier != NULL && !observer)
-        earlier->replaced_seq = rmc_log_head(outbound->log).seq;
+        earlier->replaced_seq = rmc_log_end(outbound->log).seq;
     /* History is a gift: nobody waits for it. */
     reader->progress.consumed_seq = rmc_max(admission->start.seq, admission->live_seq);
 
@@ -180,7 +180,7 @@ static void record_miss(rmc_reader_t *reader, uint64_t end_seq, int status, bool
 static void stop_reading(rmc_reader_t *reader, rmc_reader_state_t state, int status, bool unwilling)
 {
     rmc_outbound_t *outbound = reader->outbound;
-    uint64_t head_seq = rmc_log_head(outbound->log).seq;
+    uint64_t head_seq = rmc_log_end(outbound->log).seq;
 
     if (rmc_reader_counts(reader)) {
         rmc_reader_consumed_seq(reader);
@@ -199,7 +199,7 @@ static void detach(rmc_reader_t *reader, uint64_t rejoin_seq)
     rmc_outbound_t *outbound = reader->outbound;
 
     if (reader->open_miss != NULL)
-        reader->open_miss->end_seq = rmc_min(rejoin_seq, rmc_log_head(outbound->log).seq);
+        reader->open_miss->end_seq = rmc_min(rejoin_seq, rmc_log_end(outbound->log).seq);
     reader->open_miss = NULL;
     rmc_map_remove(&reader->peer->readers_by_stream, outbound->stream, reader);
     rmc_list_remove(&reader->in_outbound);
@@ -213,7 +213,7 @@ static void tell_end(rmc_reader_t *reader, unsigned flags)
     rmc_peer_tell(reader->peer, &(rmc_notice_t){.kind = RMC_NOTICE_END,
                                                 .flags = (uint8_t)flags,
                                                 .lease = reader->lease,
-                                                .mark = rmc_log_head(reader->outbound->log)});
+                                                .mark = rmc_log_end(reader->outbound->log)});
 }
 
 void rmc_reader_evict(rmc_reader_t *reader)

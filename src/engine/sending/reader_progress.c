@@ -16,7 +16,7 @@ static void advance_released(rmc_reader_t *reader, uint64_t released)
 static void record_refusal(rmc_reader_t *reader, uint64_t refused_seq)
 {
     rmc_outbound_t *outbound = reader->outbound;
-    uint64_t end_seq = rmc_min(refused_seq, rmc_log_head(outbound->log).seq);
+    uint64_t end_seq = rmc_min(refused_seq, rmc_log_end(outbound->log).seq);
     uint64_t first_seq = rmc_max(reader->progress.consumed_seq, reader->progress.refused_seq);
 
     if (!reader->observer)
@@ -63,16 +63,16 @@ bool rmc_reader_request(rmc_reader_t *reader, uint64_t position, uint64_t seq)
         return false;
     }
     if (short_of_position)
-        atomic_store(&reader->cursor->tell_released, position);
+        atomic_store(&reader->cursor->notify_released, position);
     if (short_of_seq)
-        atomic_store(&reader->cursor->tell_consumed_seq, seq);
+        atomic_store(&reader->cursor->notify_consumed_seq, seq);
     return (short_of_position && rmc_reader_released(reader) >= position) ||
            (short_of_seq && rmc_reader_consumed_seq(reader) >= seq);
 }
 
 void rmc_reader_on_append(rmc_reader_t *reader)
 {
-    if (reader->cursor != NULL && rmc_cursor_meets(&reader->cursor->tell_appended, 1))
+    if (reader->cursor != NULL && rmc_cursor_take_request(&reader->cursor->notify_appended, 1))
         rmc_peer_ring(reader->peer, RMC_SIDE_RECEIVER, reader->lease);
 }
 

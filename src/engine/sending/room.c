@@ -27,7 +27,7 @@ rmc_mark_t rmc_outbound_oldest(rmc_outbound_t *outbound)
     if (rmc_outbound_is_keeping(outbound))
         return outbound->oldest;
     if (outbound->history_size == 0)
-        return rmc_log_head(log);
+        return rmc_log_end(log);
     rmc_log_advance(log, &outbound->oldest, rmc_excess(rmc_log_tail(log), outbound->history_size));
     return outbound->oldest;
 }
@@ -112,7 +112,7 @@ int rmc_outbound_make_room(rmc_outbound_t *outbound, uint64_t size)
 
     int rc = outbound->target_gone ? RMC_EPEER : rmc_outbound_back(outbound);
     if (rc == 0)
-        rc = log->spill.left > 0 ? RMC_EAGAIN : find_limit(outbound, size, &limit);
+        rc = rmc_log_is_fragmenting(log) ? RMC_EAGAIN : find_limit(outbound, size, &limit);
     if (rc == 0) {
         log->limit = outbound->granted_end = limit;
         outbound->warm = true;
@@ -140,7 +140,7 @@ void rmc_outbound_on_append(rmc_outbound_t *outbound, bool in_burst)
     uint64_t stride = rmc_min(STRIDE_BYTES, log->ring.size / 4);
 
     rmc_log_checkpoint(log);
-    atomic_store_explicit(&log->tell_at, in_burst ? rmc_log_tail(log) + stride : 0,
+    atomic_store_explicit(&log->notify_at, in_burst ? rmc_log_tail(log) + stride : 0,
                           memory_order_relaxed);
     if (in_burst)
         rmc_list_append(&outbound->engine->bursting, &outbound->in_bursting);
@@ -155,10 +155,11 @@ static void pump_spill(rmc_outbound_t *outbound)
     rmc_log_t *log = outbound->log;
     uint64_t limit = 0;
 
-    while (log->spill.left > 0 && find_limit(outbound, rmc_log_piece_size(log), &limit) == 0) {
-        rmc_log_spill_step(log);
+    while (rmc_log_is_fragmenting(log) &&
+           find_limit(outbound, rmc_log_fragment_size(log), &limit) == 0) {
+        rmc_log_append_continuation(log);
         rmc_outbound_publish(outbound);
-        if (log->spill.left == 0)
+        if (!rmc_log_is_fragmenting(log))
             rmc_outbound_make_news(outbound);
     }
 }
@@ -168,7 +169,7 @@ static uint64_t find_settled_seq(rmc_outbound_t *outbound)
     if (rmc_outbound_is_keeping(outbound))
         return 0;
     /* No further than was sent, whatever a reader claims. */
-    uint64_t settled_seq = rmc_log_head(outbound->log).seq;
+    uint64_t settled_seq = rmc_log_end(outbound->log).seq;
     RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound) {
         if (rmc_reader_counts(reader))
             settled_seq = rmc_min(settled_seq, rmc_reader_consumed_seq(reader));
@@ -184,7 +185,7 @@ static bool meet_wants(rmc_outbound_t *outbound)
     rmc_acked_state_t *acked = &outbound->acked;
 
     pump_spill(outbound);
-    if (outbound->wants_room && outbound->log->spill.left == 0 &&
+    if (outbound->wants_room && !rmc_log_is_fragmenting(outbound->log) &&
         (outbound->target_gone || find_floor(outbound) >= rmc_outbound_half_mark(outbound))) {
         outbound->wants_room = false;
         rmc_outbound_make_news(outbound);
@@ -254,7 +255,7 @@ static bool sweep_ring(rmc_outbound_t *outbound)
     bool idle = tail == outbound->swept_tail && !outbound->channel->reserved;
 
     outbound->swept_tail = tail;
-    rmc_log_sweep_stash(outbound->log);
+    rmc_log_sweep_fragment_buffer(outbound->log);
     if (!outbound->warm || !idle)
         return outbound->warm;
 

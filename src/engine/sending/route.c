@@ -14,7 +14,7 @@ static bool multicast_reaches(const rmc_flow_t *flow, const rmc_path_t *path)
 
     if (flow->branched && flow->outbound->relay != NULL)
         return reader->branch->overhears;
-    return flow->group != RMC_GROUP_JOB && path->dry_rounds < DRY_ROUNDS_MULTICAST &&
+    return flow->group != RMC_GROUP_JOB && path->probe_only_rounds < DRY_ROUNDS_MULTICAST &&
            (flow->branched ? reader->branch->overhears : reader->peer->hears_multicast);
 }
 
@@ -47,7 +47,7 @@ static void send_shadow(const rmc_flow_t *flow, const rmc_batch_t *batch, rmc_pa
                                        .number = batch->number + batch->datagrams - 1,
                                        .datagrams = 1,
                                        .flags = batch->flags & (RMC_DATA_ACK_NOW | RMC_DATA_BULK)});
-    path->sent_bytes = false;
+    path->data_in_flight = false;
 }
 
 static size_t count_reached(const rmc_flow_t *flow)

@@ -20,7 +20,7 @@ rmc_admission_t rmc_outbound_admission(rmc_outbound_t *outbound, uint32_t rank, 
     bool owed = (flags & RMC_NOTICE_OWED) || (!observer && is_expected(outbound, rank));
     bool replay = !owed && (flags & RMC_NOTICE_REPLAY);
     rmc_mark_t start = owed || replay ? rmc_outbound_oldest(outbound) : (rmc_mark_t){0};
-    rmc_mark_t head = rmc_log_head(outbound->log);
+    rmc_mark_t head = rmc_log_end(outbound->log);
 
     return (rmc_admission_t){
         .flags = (flags & RMC_NOTICE_OBSERVER) | (owed ? RMC_NOTICE_OWED : 0U),
@@ -37,7 +37,7 @@ void rmc_outbound_count(rmc_outbound_t *outbound, uint32_t rank, uint64_t seq, b
     seq = rmc_max(seq, acked->settled_seq);
     /* One that returns skips all before the place where it stopped, whether it had it or not. */
     if ((returned || outbound->forgot_departure) && acked->subscribed_until > 0)
-        seq = rmc_log_head(outbound->log).seq;
+        seq = rmc_log_end(outbound->log).seq;
 
     for (size_t i = outbound->expected_count; i-- > 0;) {
         if (outbound->expected[i] == rank)
@@ -52,7 +52,7 @@ void rmc_outbound_count(rmc_outbound_t *outbound, uint32_t rank, uint64_t seq, b
 void rmc_outbound_uncount(rmc_outbound_t *outbound)
 {
     if (--outbound->receivers == 0)
-        outbound->acked.subscribed_until = rmc_log_head(outbound->log).seq;
+        outbound->acked.subscribed_until = rmc_log_end(outbound->log).seq;
     rmc_outbound_make_news(outbound);
 }
 
@@ -68,7 +68,7 @@ rmc_undelivered_t *rmc_outbound_miss(rmc_outbound_t *outbound, const rmc_name_t 
     bool open = end_seq == RMC_SEQ_OPEN;
 
     if (open) {
-        end_seq = rmc_log_head(outbound->log).seq;
+        end_seq = rmc_log_end(outbound->log).seq;
         first_seq = rmc_min(first_seq, end_seq);
     } else if (first_seq >= end_seq) {
         return NULL;

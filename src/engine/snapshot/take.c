@@ -30,7 +30,7 @@ static void add_counters(rmc_counters_t *sum, const rmc_counters_t *part)
 
 static void add_sent(rmc_channel_stats_t *row, rmc_outbound_t *outbound)
 {
-    rmc_mark_t head = rmc_log_head(outbound->log);
+    rmc_mark_t head = rmc_log_end(outbound->log);
 
     row->sends = true;
     row->messages_sent += head.seq;
@@ -109,7 +109,7 @@ static void add_outbound(rmc_channel_stats_t *row, rmc_outbound_t *outbound)
     row->log_bytes = outbound->log->ring.size;
     row->receivers += outbound->receivers;
 
-    rmc_mark_t head = rmc_log_head(outbound->log);
+    rmc_mark_t head = rmc_log_end(outbound->log);
     RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound) {
         if (!rmc_reader_counts(reader))
             continue;
@@ -206,8 +206,7 @@ static void add_peer(rmc_sheet_t *sheet, const rmc_peer_t *peer)
     RMC_LIST_EACH (rmc_reader_t, reader, &peer->readers, in_peer) {
         if (reader->state != RMC_READER_READING || reader->outbound->number == RMC_CHANNEL_RMA)
             continue;
-        rmc_receiver_stats_t receiver =
-            describe_reader(reader, rmc_log_head(reader->outbound->log));
+        rmc_receiver_stats_t receiver = describe_reader(reader, rmc_log_end(reader->outbound->log));
         row.lag_bytes = rmc_max(row.lag_bytes, receiver.lag_bytes);
         row.counters.messages_delivered += uncounted(reader);
         rmc_sheet_add_row(sheet, RMC_ROW_RECEIVER, &receiver);

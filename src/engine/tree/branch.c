@@ -165,7 +165,7 @@ static void offer_plainly(rmc_branch_t *branch, rmc_peer_t *peer)
     else if ((head->flags & RMC_NOTICE_OBSERVER) &&
              !rmc_outbound_holds(outbound, head->start.position))
         admission = (rmc_admission_t){.flags = head->flags | RMC_NOTICE_OWED | RMC_NOTICE_OVERRUN,
-                                      .start = rmc_log_head(outbound->log)};
+                                      .start = rmc_log_end(outbound->log)};
     rmc_reader_t *reader = rmc_reader_offer(outbound, peer, subscription, &admission);
     if (reader == NULL) {
         rmc_branch_on_departure(branch, RMC_DEPARTURE_RESET);
@@ -373,7 +373,8 @@ void rmc_branch_on_ack(rmc_branch_t *branch, rmc_ack_t *ack)
     uint64_t sent = reader->flow->sender.sent;
 
     branch->overhears = ack->flags & RMC_ACK_OVERHEARS;
-    branch->reader->path.congestion.shadowed = branch->overhears && reader->outbound->relay != NULL;
+    branch->reader->path.congestion.repairs_only =
+        branch->overhears && reader->outbound->relay != NULL;
     /* Its head may have had bytes from the sender, or from an earlier relay. */
     if (ack->received > sent) {
         ack->received = sent;

@@ -104,7 +104,7 @@ int rmc_canopy_graft(rmc_outbound_t *outbound, const rmc_notice_t *graft)
 void rmc_canopy_forget(rmc_canopy_t *canopy, rmc_listener_t *listener)
 {
     if (listener->open_miss != NULL)
-        listener->open_miss->end_seq = rmc_log_head(canopy->outbound->log).seq;
+        listener->open_miss->end_seq = rmc_log_end(canopy->outbound->log).seq;
     if (listener->branch != NULL) {
         listener->branch->size--;
         /* A host keeps its branch, since it may have other listeners there. */
@@ -128,7 +128,7 @@ static rmc_undelivered_t *settle(rmc_outbound_t *outbound, const rmc_listener_t 
         return NULL;
     rmc_outbound_uncount(outbound);
     return rmc_outbound_miss(outbound, &name, listener->known.consumed_seq,
-                             unwilling ? RMC_SEQ_OPEN : rmc_log_head(outbound->log).seq, status);
+                             unwilling ? RMC_SEQ_OPEN : rmc_log_end(outbound->log).seq, status);
 }
 
 void rmc_canopy_prune(rmc_canopy_t *canopy, rmc_listener_t *listener,
@@ -183,7 +183,7 @@ bool rmc_canopy_evict(rmc_outbound_t *outbound, const rmc_name_t *pattern)
             listener->open_miss->end_seq = UINT64_MAX;
         listener->flags |= RMC_NOTICE_OBSERVER;
         listener->evicted = found = true;
-        listener->known.consumed_seq = rmc_log_head(outbound->log).seq;
+        listener->known.consumed_seq = rmc_log_end(outbound->log).seq;
         rmc_canopy_plan(canopy);
     }
     return found;
@@ -212,7 +212,7 @@ void rmc_canopy_on_prune(rmc_peer_t *peer, const rmc_notice_t *notice)
     } else {
         rmc_name_t name = rmc_card_name(&listener->card, peer->engine);
         rmc_outbound_miss(outbound, &name, notice->progress.consumed_seq,
-                          rmc_min(notice->progress.refused_seq, rmc_log_head(outbound->log).seq),
+                          rmc_min(notice->progress.refused_seq, rmc_log_end(outbound->log).seq),
                           RMC_EMSGSIZE);
     }
     rmc_outbound_review(outbound);
