@@ -259,14 +259,15 @@ RMC_JOB_TEST(regions, every_access_ends_when_either_node_closes, 2)
     for (int closing = 0; closing < 2; closing++) {
         tally_t done = {0};
         pair_t pair;
-        /* Otherwise the gets could all end before the close. */
+        /* Otherwise the gets could all end before the close. An RDMA card serves a get without the
+         * target's node, so every second get also rings the doorbell, which takes both nodes. */
         start_without_standby(job, !closing);
         expose(job, &pair, memory, size, RMC_READ);
         cr_assert_eq(access_once(job, &pair, false, 0, got, 1, 0), 0);
         for (int i = 0; i < 64; i++)
-            cr_assert_eq(
-                rmc_get(pair.initiator, &pair.handle, 0, got, size, RMC_ORDERED, count, &done, 0),
-                0);
+            cr_assert_eq(rmc_get(pair.initiator, &pair.handle, 0, got, size,
+                                 RMC_ORDERED | (i % 2 == 1 ? RMC_DOORBELL : 0), count, &done, 0),
+                         0);
 
         cr_assert_eq(rmc_job_close(job, closing, 0), closing == 0 ? RMC_EPARTIAL : 0);
         RMC_JOB_UNTIL(job, done.count == 64);
