@@ -22,8 +22,10 @@ target_include_directories(test_support PUBLIC ${RMC_LIBFABRIC_INCLUDE_DIRS})
 target_link_options(test_support INTERFACE
     LINKER:--export-dynamic-symbol=fi_getinfo,--export-dynamic-symbol=fi_fabric)
 
-target_link_options(test_fabric PRIVATE
-    LINKER:--export-dynamic-symbol=ibv_modify_qp,--export-dynamic-symbol=ibv_destroy_qp)
+foreach(program test_fabric test_vm)
+    target_link_options(${program} PRIVATE
+        LINKER:--export-dynamic-symbol=ibv_modify_qp,--export-dynamic-symbol=ibv_destroy_qp)
+endforeach()
 
 # The suites once more, under the shim's modes. One build is enough for some of them,
 # and tests/fabric/matrix.sh has the other providers.

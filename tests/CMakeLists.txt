@@ -65,7 +65,7 @@ if(TARGET test_launchers)
 endif()
 target_sources(test_services PRIVATE model/scene.c)
 if(TARGET test_vm)
-    target_sources(test_vm PRIVATE
+    target_sources(test_vm PRIVATE fabric/queue_pair.c
         transports/traffic.c weather/actor.c weather/audit.c weather/broadcast.c weather/stage.c)
 endif()
 

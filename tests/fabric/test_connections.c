@@ -1,50 +1,13 @@
 /* Connections that break, and nodes that come and go. */
+#include "fabric/queue_pair.h"
 #include "fabric/rig.h"
 
-#include <dlfcn.h>
-
 TestSuite(connections, .fini = rig_close, .timeout = 900);
-
-/* The program exports these two calls of libibverbs, and so learns which queue pairs librdmacm has
- * connected. The state is the first field of struct ibv_qp_attr. */
-enum { QP_MASK_STATE = 1, QP_READY_TO_SEND = 3, QP_ERROR = 6 };
-int ibv_modify_qp(void *queue_pair, int *attributes, int mask);
-int ibv_destroy_qp(void *queue_pair);
-
-static void *newest_queue_pair;
-
-static void *verbs_function(const char *name)
-{
-    void *library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    void *function = dlsym(library, name);
-
-    dlclose(library);
-    return function;
-}
-
-int ibv_modify_qp(void *queue_pair, int *attributes, int mask)
-{
-    __typeof__(ibv_modify_qp) *real = verbs_function("ibv_modify_qp");
-
-    if (mask & QP_MASK_STATE && attributes[0] == QP_READY_TO_SEND)
-        newest_queue_pair = queue_pair;
-    return real(queue_pair, attributes, mask);
-}
-
-int ibv_destroy_qp(void *queue_pair)
-{
-    __typeof__(ibv_destroy_qp) *real = verbs_function("ibv_destroy_qp");
-
-    if (queue_pair == newest_queue_pair)
-        newest_queue_pair = NULL;
-    return real(queue_pair);
-}
 
 static void force_error_state(int side)
 {
     if (rig_is_real_verbs()) {
-        cr_assert_not_null(newest_queue_pair);
-        cr_assert_eq(ibv_modify_qp(newest_queue_pair, (int[64]){QP_ERROR}, QP_MASK_STATE), 0);
+        queue_pair_force_error();
         return;
     }
     shim_break_connection(rig_shim(side));

@@ -1,4 +1,5 @@
 /* What only a provider that pins memory, and caches its registrations, can get wrong. */
+#include "fabric/queue_pair.h"
 #include "transports/traffic.h"
 
 #include <signal.h>
@@ -110,6 +111,35 @@ Test(verbs, nodes_close_with_unread_packets)
 {
     const char *json = "{\"transports\": [\"fabric\"], \"security\": \"none\"}";
     rmc_job_run(&(rmc_job_transport_t){"fabric", true, json}, 2, close_with_unread_packets);
+}
+
+/* The error state */
+
+#define FABRIC_WITH_AND_WITHOUT_KEY(X, ...)                                                        \
+    RMC_JOB_FABRIC(X, __VA_ARGS__)                                                                 \
+    X(sealed, "fabric", true, "{\"transports\": [\"fabric\"]}", __VA_ARGS__)
+
+RMC_JOB_TEST_OVER(FABRIC_WITH_AND_WITHOUT_KEY, verbs, queue_pair_in_the_error_state_loses_nothing,
+                  2)
+{
+    rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
+
+    opts.config_json = "{\"standby\": false}";
+    traffic_listen(&sink, rmc_job_start(job, 1, &opts), paired_size);
+    traffic_open(job, &source, rmc_job_start(job, 0, &opts), paired_size, 1);
+    pull_messages(job, 2);
+
+    for (int round = 0; round < 5; round++) {
+        uint64_t first = source.sent;
+
+        /* The second lap does not fit the log, so part of the stream is always still to come. */
+        RMC_JOB_UNTIL(job,
+                      (traffic_offer(&source, first + 2 * LAP_MESSAGES), sink.next[0] > first));
+        cr_assert_lt(sink.next[0], first + 2 * LAP_MESSAGES);
+        queue_pair_force_error();
+        pull_messages(job, first + 2 * LAP_MESSAGES - source.sent);
+        cr_assert(queue_pair_is_connected());
+    }
 }
 
 /* Revocation */
