@@ -2,9 +2,9 @@
 cmake_minimum_required(VERSION 3.22)
 
 # Top to bottom. A folder includes itself, the public headers and the folders after it.
-set(layers cli services api runtime bootstrap config transports agreed engine channels core dss)
+set(layers cli services api runtime bootstrap config transports agreed stats rma channels core dss)
 set(public_api_only cli services)
-set(without_io agreed engine channels core dss)
+set(without_io agreed stats rma channels core dss)
 
 string(JOIN "|" io_headers
     "(arpa|net|netinet|event2)/.*" "(event|ifaddrs|netdb|poll)\\.h"

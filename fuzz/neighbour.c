@@ -1,8 +1,7 @@
 /* Two real nodes on one host, linked and with mapped streams both ways. The input is a list of
- * steps: honest calls, forged notices, and scribbles on the cursors that the two share. That can
+ * steps: honest calls, forged frames, and scribbles on the cursors that the two share. That can
  * break any promise about delivery. It must not crash or hang either node, or make it leak. */
-#include "core/wire/notice.h"
-#include "engine/peers/peer.h"
+#include "core/wire/frame.h"
 #include "runtime/node.h"
 #include "transports/shm/connection.h"
 
@@ -11,7 +10,7 @@
 #include <unistd.h>
 
 enum { STEP_SEND, STEP_FORGE, STEP_SCRIBBLE, STEP_EVICT, STEP_REOPEN, STEP_RUN, STEP_COUNT };
-enum { STEPS_MAX = 48, LEASES = 4 };
+enum { STEPS_MAX = 48, SESSIONS = 4 };
 
 typedef struct side {
     rmc_node_t *node;
@@ -68,28 +67,27 @@ static void start(side_t *side, uint32_t rank)
     open_channel(side, false);
 }
 
-/* Most fields of a sound notice are 0, small or a power of two, so a few bytes are set in zeros. */
-static void forge(rmc_peer_t *peer, rmc_codec_t *input)
+/* Most fields of a sound frame are 0, small or a power of two, so a few bytes are set in zeros. */
+static void forge(rmc_link_t *link, rmc_codec_t *input)
 {
-    uint8_t bytes[RMC_NOTICE_MAX] = {0};
+    uint8_t bytes[RMC_FRAME_MAX] = {0};
     rmc_codec_t codec = rmc_codec_reader(bytes, sizeof bytes);
-    rmc_notice_t notice = {0};
+    rmc_frame_t frame = {0};
 
     rmc_codec_bytes(input, bytes, 2);
     for (unsigned edits = take(input) % 8; edits > 0; edits--) {
         uint8_t offset = take(input) % 64;
         bytes[offset] = take(input);
     }
-    rmc_codec_notice(&codec, &notice);
+    rmc_codec_frame(&codec, &frame);
     if (!codec.failed)
-        rmc_peer_tell(peer, &notice);
+        rmc_link_queue_frame(link, &frame);
 }
 
-static void scribble(rmc_peer_t *peer, rmc_codec_t *input)
+static void scribble(rmc_link_t *link, rmc_codec_t *input)
 {
-    rmc_transport_t *shm = peer->port->transport;
     uint8_t which = take(input);
-    rmc_cursor_t *cursor = shm->map->cursor(shm, &peer->address, which % 2, which / 2 % LEASES);
+    rmc_cursor_t *cursor = rmc_link_cursor(link, which % 2, which / 2 % SESSIONS);
     _Atomic uint64_t *words[] = {
         &cursor->released,        &cursor->consumed_seq,        &cursor->refused_seq,
         &cursor->notify_released, &cursor->notify_consumed_seq, &cursor->notify_appended};
@@ -97,21 +95,21 @@ static void scribble(rmc_peer_t *peer, rmc_codec_t *input)
     uint64_t change = (uint64_t)(int8_t)take(input);
 
     *word += change << take(input) % 64;
-    rmc_peer_ring(peer, which % 2, which / 2 % LEASES);
+    rmc_link_notify(link, which % 2, which / 2 % SESSIONS);
 }
 
 static void step(side_t *side, unsigned kind, rmc_codec_t *input)
 {
     static const uint8_t payload[UINT8_MAX * UINT8_MAX] = {1, 0, 0, 0x80, 100};
-    rmc_peer_t *peer = rmc_peer_find(&side->node->engine, &side->other);
+    rmc_link_t *link = rmc_links_find(rmc_node_links(side->node), &side->other);
 
     if (kind == STEP_SEND) {
         size_t root = take(input);
         rmc_send(side->channel, RMC_TAG_FIRST, payload, root * root, 0);
-    } else if (kind == STEP_FORGE && peer != NULL) {
-        forge(peer, input);
-    } else if (kind == STEP_SCRIBBLE && peer != NULL) {
-        scribble(peer, input);
+    } else if (kind == STEP_FORGE && link != NULL) {
+        forge(link, input);
+    } else if (kind == STEP_SCRIBBLE && link != NULL) {
+        scribble(link, input);
     } else if (kind == STEP_EVICT) {
         rmc_channel_evict(side->channel, &side->other);
     } else if (kind == STEP_REOPEN) {

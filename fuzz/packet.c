@@ -73,8 +73,8 @@ static uint64_t forge(const sim_packet_t *packet, void *arg)
     sim_packet_t *forgery = sim_packet_create(SIM_BYTES, packet->from, bytes,
                                               followed ? add_followers(bytes, size) : size);
     forgery->segment = size;
-    forgery->envelope.from = packet->from->network.address;
-    forgery->envelope.to_group = flags & AS_MULTICAST;
+    forgery->meta.from = packet->from->network.address;
+    forgery->meta.to_group = flags & AS_MULTICAST;
     sim_post(packet->from->sim->processes[packet->host], forgery);
     return flags & KEEP_ORIGINAL ? 0 : RMC_NEVER;
 }
@@ -89,7 +89,7 @@ static void open_both_ways(sim_process_t *process, unsigned channel)
         sim_listen(process->app->ears[channel]);
 }
 
-/* Makes every kind of packet and notice cross the network. */
+/* Makes every kind of packet and frame cross the network. */
 static void run_job(sim_t *sim)
 {
     sim_process_t **ranks = sim->processes;

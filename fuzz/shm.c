@@ -68,9 +68,11 @@ int LLVMFuzzerInitialize(void)
         abort();
     /* Now each rmc_progress looks at every descriptor. */
     rmc_node_fd(node);
-    while (node->engine.linked_count == 0)
+    while (rmc_links_up_count(rmc_node_links(node)) == 0)
         rmc_progress(node, 0);
-    shm = RMC_OWNER(node->engine.ports[0].transport, rmc_shm_t, transport);
+    shm =
+        RMC_OWNER(rmc_adapter_transport(rmc_links_adapter(rmc_node_links(node), RMC_ADAPTER_LOCAL)),
+                  rmc_shm_t, transport);
     getsockname(shm->listener.fd, (struct sockaddr *)&listener.address, &listener.size);
     make_kinds();
     return 0;
@@ -104,9 +106,10 @@ static void send_hello(int fd, rmc_codec_t *input)
     rmc_codec_t codec = rmc_codec_writer(bytes, sizeof bytes);
     rmc_hello_t hello = {.incarnation = {{take(input)}}, .rank = take(input), .token = take(input)};
 
-    snprintf(hello.job, sizeof hello.job, "%s", node->engine.name.job);
+    snprintf(hello.job, sizeof hello.job, "%s", rmc_node_config(node)->job);
     rmc_codec_prefix(&codec, &(rmc_prefix_t){RMC_WIRE_VERSION, RMC_PACKET_HELLO, take(input),
-                                             hello.incarnation.bytes[0], node->engine.job_tag});
+                                             hello.incarnation.bytes[0],
+                                             (uint32_t)rmc_hash_text(hello.job)});
     rmc_codec_hello(&codec, &hello);
     send(fd, bytes, (size_t)(codec.at - bytes), MSG_NOSIGNAL);
 }
@@ -188,6 +191,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(rounds < 2 * STEPS_MAX);
         rmc_progress(node, 0);
     }
-    assert(node->engine.peers_by_id.count == 1 && sum_of_free_fds() == free_fds);
+    assert(rmc_links_open_count(rmc_node_links(node)) == 1 && sum_of_free_fds() == free_fds);
     return 0;
 }

@@ -154,7 +154,7 @@ uint8_t *rmc_agreed_compose(rmc_agreed_t *agreed, rmc_tag_t tag, rmc_payload_kin
 
 void rmc_agreed_submit(rmc_agreed_t *agreed)
 {
-    agreed->channel->log.next_seq++;
+    agreed->channel->shared.log.next_seq++;
     rmc_replica_submit(&agreed->replica);
     rmc_agreed_schedule(agreed);
 }

@@ -1,7 +1,5 @@
 /* The one-sided calls. */
 #include "api/internal.h"
-#include "engine/program.h"
-#include "engine/regions/regions.h"
 
 #include <stdlib.h>
 
@@ -24,7 +22,8 @@ int rmc_region_expose(rmc_node_t *node, void *data, size_t size, unsigned rights
         .bytes = data, .size = size, .rights = rights, .on_doorbell = on_doorbell, .arg = arg};
     int rc = rmc_call_begin(node, 0);
     if (rc == 0) {
-        rc = rmc_region_add(rmc_node_lock(node)->regions, region);
+        rmc_node_lock(node);
+        rc = rmc_region_add(rmc_node_rma(node), region);
         rmc_node_unlock(node);
     }
     if (rc == 0)
@@ -73,7 +72,7 @@ static int begin_revoking(rmc_region_t *region)
     region->references++;
     region->on_doorbell = NULL;
     rmc_engine_t *engine = rmc_node_lock(region->node);
-    rmc_region_recall(region, &revocation->queued_event);
+    rmc_region_begin_revoking(region, &revocation->queued_event);
     rmc_engine_run(engine);
     rmc_node_unlock(region->node);
     return 0;
@@ -118,13 +117,13 @@ static int try_to_start(rmc_node_t *node, const rmc_access_request_t *request)
     if (rmc_node_is_closing(node) || rmc_node_dispatcher(node)->disabled)
         return rmc_node_is_closing(node) ? RMC_ECLOSED : RMC_EDISABLED;
 
-    rmc_engine_t *engine = rmc_node_lock(node);
-    int rc = engine->regions->accesses < RMC_ACCESSES_MAX
-                 ? rmc_regions_start(engine->regions, request)
+    rmc_node_lock(node);
+    int rc = rmc_rma_open_accesses(rmc_node_rma(node)) < RMC_ACCESSES_MAX
+                 ? rmc_rma_start(rmc_node_rma(node), request)
                  : RMC_EAGAIN;
     if (rc == 0)
         rmc_node_service_access(node);
-    else if (rc == RMC_EPEER && engine->discovering)
+    else if (rc == RMC_EPEER && rmc_membership_is_discovering(rmc_node_membership(node)))
         rc = RMC_EAGAIN;
     rmc_node_unlock(node);
     return rc;
@@ -161,16 +160,16 @@ int rmc_get(rmc_node_t *node, const rmc_handle_t *from, uint64_t offset, void *d
 
 int rmc_node_end_accesses(rmc_node_t *node, uint64_t deadline_ns)
 {
-    rmc_regions_t *regions = node->engine.regions;
+    rmc_rma_t *rma = rmc_node_rma(node);
     rmc_wait_t wait = {.deadline_ns = deadline_ns};
 
-    while (regions->accesses > 0 && !rmc_node_dispatcher(node)->disabled &&
+    while (rmc_rma_open_accesses(rma) > 0 && !rmc_node_dispatcher(node)->disabled &&
            rmc_node_wait(node, &wait) == 0)
         continue;
-    int status = regions->accesses > 0 ? RMC_EPARTIAL : 0;
-    rmc_engine_t *engine = rmc_node_lock(node);
-    rmc_regions_close(regions);
-    rmc_program_collect(engine, rmc_node_dispatcher(node));
+    int status = rmc_rma_open_accesses(rma) > 0 ? RMC_EPARTIAL : 0;
+    rmc_node_lock(node);
+    rmc_rma_close(rma);
+    rmc_news_collect(rmc_node_streams(node), rmc_node_dispatcher(node));
     rmc_node_unlock(node);
     return status;
 }

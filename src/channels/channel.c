@@ -2,24 +2,17 @@
 
 #include "channels/dispatch.h"
 
-#include <assert.h>
-#include <stdlib.h>
-
 rmc_channel_t *rmc_channel_ref(rmc_channel_t *channel)
 {
     if (channel != NULL)
-        channel->references++;
+        rmc_refcount_ref(&channel->shared.refcount);
     return channel;
 }
 
 RMC_NOINLINE void rmc_channel_unref(rmc_channel_t *channel)
 {
-    assert(channel == NULL || channel->references > 0);
-    if (channel == NULL || --channel->references > 0)
-        return;
-    rmc_completion_queue_fini(&channel->completions);
-    rmc_map_fini(&channel->resume_points, free);
-    free(channel);
+    if (channel != NULL)
+        rmc_refcount_unref(&channel->shared.refcount);
 }
 
 void rmc_channel_unblock(rmc_channel_t *channel)

@@ -1,5 +1,5 @@
-/* A channel. Only the program's thread uses these fields, except for the log (see core/log/log.h),
- * the reference count and the fields that are fixed at open. */
+/* A channel. Only the program's thread uses these fields, except for `shared` and the fields that
+ * are fixed at open. */
 #ifndef RMC_CHANNELS_CHANNEL_H
 #define RMC_CHANNELS_CHANNEL_H
 
@@ -9,28 +9,23 @@
 #include "channels/pending_queue.h"
 #include "channels/receive_table.h"
 #include "channels/settings.h"
-#include "core/log/log.h"
+#include "core/stream/shared.h"
+#include "core/wire/frame.h"
 
 #include <rmcast/channel.h>
 #include <rmcast/snapshot.h>
 
-/* The number of the channels that carry one-sided traffic, which no program ever sees. */
-#define RMC_CHANNEL_RMA 2U
-/* Direct messages between extensions. */
-#define RMC_CHANNEL_LANE 3U
-
 struct rmc_channel {
-    rmc_log_t log;
+    rmc_shared_channel_t shared;
     rmc_node_t *node;
     struct rmc_dispatcher *dispatcher;
-    bool shared; /* several threads may call, so every call takes the program's lock */
+    bool threaded; /* several threads may call, so every call takes the program's lock */
     bool paused;
     bool closed;
     bool is_private;  /* see RMC_PRIVATE */
     unsigned unready; /* directions that have yet to become ready */
     rmc_receive_table_t receives;
 
-    _Atomic unsigned references;
     unsigned opens;
     unsigned calls; /* public calls under way on it */
     bool orphaned;  /* closed; the last call drops the registry's reference */
@@ -41,10 +36,11 @@ struct rmc_channel {
     rmc_delivery_source_t *delivery_source; /* of an agreed channel and its transports */
 
     /* Sending. */
-    struct rmc_outbound *outbound; /* the engine's half; NULL unless open to send */
     rmc_completion_queue_t completions;
     rmc_name_t target; /* of direct messages, as last named */
     rmc_list_t in_target_lost;
+    uint32_t reported_receivers; /* by the last RMC_EVENT_RECEIVERS */
+    bool owes_writable;          /* a send has found the window full */
     bool reserved;
     bool reserved_outside_log; /* `ops` commits and cancels its reservations */
     size_t reserved_size;
@@ -53,8 +49,7 @@ struct rmc_channel {
     bool reservation_awaited; /* by another thread */
 
     /* Receiving. */
-    struct rmc_subscription *subscription; /* the engine's half; NULL unless open to receive */
-    bool listening;                        /* a receive has been posted on it */
+    bool listening; /* a receive has been posted on it */
     rmc_pending_queue_t pending;
     rmc_list_t readers;
     rmc_list_t blocked_readers; /* waiting for a receive, queue space or a resume */
@@ -63,11 +58,6 @@ struct rmc_channel {
 
     /* For rmc_dispatch_queue, when memory runs out. */
     rmc_queued_event_t spare_loss, spare_undelivered;
-
-    /* For snapshots. The engine owns `counters`, and reads the two atomics. */
-    rmc_counters_t counters;
-    _Atomic uint64_t messages_lost;
-    _Atomic uint64_t lookback_dropped;
 
     char name[];
 };
@@ -82,7 +72,7 @@ void rmc_channel_unref(rmc_channel_t *channel);
 /* Makes the next send ask the engine for window, even if a reservation ends first. */
 static inline void rmc_channel_stop_fast_sends(rmc_channel_t *channel)
 {
-    channel->log.limit = channel->reserved_limit = 0;
+    channel->shared.log.limit = channel->reserved_limit = 0;
 }
 
 /* Marks the channel closed, cancels its receives, drops its queued messages and finishes its stream

@@ -28,24 +28,6 @@ int rmc_names_add(rmc_names_t *names, const rmc_name_t *name)
     return 0;
 }
 
-void rmc_acked_state_set_subscribed(rmc_acked_state_t *acked, uint64_t seq,
-                                    rmc_list_t *undelivered_ranges)
-{
-    bool after_gap = seq > acked->subscribed_until;
-    /* Without memory the run counts as having had no receiver, so no false success is reported. */
-    rmc_undelivered_t *run =
-        after_gap && acked->subscribed_from < acked->subscribed_until ? malloc(sizeof *run) : NULL;
-
-    if (run != NULL) {
-        *run = (rmc_undelivered_t){.first_seq = acked->subscribed_from,
-                                   .end_seq = acked->subscribed_until,
-                                   .state = RMC_RANGE_SUBSCRIBED};
-        rmc_list_append(undelivered_ranges, &run->in_queue);
-    }
-    acked->subscribed_from = after_gap ? seq : rmc_min(acked->subscribed_from, seq);
-    acked->subscribed_until = UINT64_MAX;
-}
-
 void rmc_completion_queue_init(rmc_completion_queue_t *completions)
 {
     *completions = (rmc_completion_queue_t){0};

@@ -3,30 +3,9 @@
 #ifndef RMC_CHANNELS_COMPLETION_QUEUE_H
 #define RMC_CHANNELS_COMPLETION_QUEUE_H
 
-#include "core/base/list.h"
+#include "core/stream/acked.h"
 
 #include <rmcast/send.h>
-#include <stdatomic.h>
-
-/* Messages that one receiver did not confirm. The range is empty for one that failed with nothing
- * outstanding; a drain still counts later messages against it, once. */
-typedef struct rmc_undelivered {
-    rmc_list_t in_queue;
-    rmc_name_t receiver;
-    uint64_t first_seq;
-    _Atomic uint64_t end_seq; /* UINT64_MAX while the engine may still extend the range */
-    enum {
-        RMC_RANGE_UNREPORTED,
-        RMC_RANGE_REPORTED,   /* a drain has reported the range */
-        RMC_RANGE_SUBSCRIBED, /* not a loss: an earlier run of messages that had a receiver */
-    } state;
-} rmc_undelivered_t;
-
-typedef struct rmc_acked_state {
-    uint64_t settled_seq;     /* the fate of every earlier message is known */
-    uint64_t subscribed_from; /* the latest run of messages that had a receiver */
-    uint64_t subscribed_until;
-} rmc_acked_state_t;
 
 /* A completion that has yet to run. */
 typedef struct rmc_queued_completion {
@@ -56,11 +35,6 @@ typedef struct rmc_completion_queue {
     size_t first, count, capacity;
     rmc_list_t in_completing;
 } rmc_completion_queue_t;
-
-/* For the engine: the messages from `seq` on have a receiver. If that ends an earlier run of such
- * messages, the run is added to `undelivered_ranges`. */
-void rmc_acked_state_set_subscribed(rmc_acked_state_t *acked, uint64_t seq,
-                                    rmc_list_t *undelivered_ranges);
 
 /* Adds the name unless it is there already. */
 int rmc_names_add(rmc_names_t *names, const rmc_name_t *name);

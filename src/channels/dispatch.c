@@ -18,6 +18,7 @@
 
 int rmc_dispatcher_init(rmc_dispatcher_t *dispatcher)
 {
+    rmc_stream_news_init(&dispatcher->stream_news);
     rmc_list_init(&dispatcher->events);
     rmc_list_init(&dispatcher->completing);
     rmc_list_init(&dispatcher->due);

@@ -32,6 +32,7 @@ struct rmc_dispatcher {
         bool deferred;
     } delivery;
 
+    rmc_stream_news_t stream_news; /* needs the engine's lock */
     rmc_list_t events;
     rmc_queued_event_t suspended; /* interrupted by a callback that disabled the node */
     rmc_list_t completing;        /* channels with completions to run */

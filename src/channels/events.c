@@ -1,12 +1,11 @@
 #include "channels/events.h"
 
 #include "channels/channel.h"
-#include "core/base/identity.h"
+#include "core/base/names.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 static const struct {
     const char *name;
@@ -45,29 +44,6 @@ rmc_log_level_t rmc_event_level(const rmc_event_t *event)
                                                                 : kinds[event->kind].level;
 }
 
-rmc_queued_event_t *rmc_queued_event_create(const rmc_event_t *event)
-{
-    rmc_queued_event_t *queued_event = malloc(sizeof *queued_event);
-    if (queued_event != NULL) {
-        *queued_event = (rmc_queued_event_t){.event = *event};
-        rmc_channel_ref(event->channel);
-    }
-    return queued_event;
-}
-
-void rmc_queued_event_destroy(rmc_queued_event_t *queued_event)
-{
-    if (queued_event == NULL)
-        return;
-    if (queued_event->run != NULL)
-        queued_event->run(queued_event, NULL);
-
-    rmc_channel_t *channel = queued_event->event.channel; /* may contain `queued_event` */
-    if (!queued_event->embedded)
-        free(queued_event);
-    rmc_channel_unref(channel);
-}
-
 RMC_PRINTF(2, 3) static void append(char *text, const char *format, ...)
 {
     size_t used = strlen(text);
@@ -76,16 +52,6 @@ RMC_PRINTF(2, 3) static void append(char *text, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text + used, RMC_EVENT_TEXT_MAX - used, format, arguments);
     va_end(arguments);
-}
-
-static void append_peer(char *text, const rmc_name_t *peer)
-{
-    if (peer->rank != RMC_RANK_NONE)
-        append(text, "rank %" PRIu32, peer->rank);
-    else if (rmc_name_id(peer) != 0)
-        append(text, "guest %08" PRIx32, be32toh(htole32((uint32_t)rmc_name_id(peer))));
-    else
-        append(text, "some node");
 }
 
 static void append_range(char *text, const rmc_event_t *event)
@@ -120,11 +86,11 @@ void rmc_event_describe(const rmc_event_t *event, char text[RMC_EVENT_TEXT_MAX])
     if (event->channel != NULL)
         append(text, "channel \"%s\": ", event->channel->name);
     if (kinds[event->kind].has_peer)
-        append_peer(text, &event->peer);
+        append(text, "%s", rmc_name_text(&event->peer).text);
     append(text, "%s", kinds[event->kind].phrase);
     if (event->kind == RMC_EVENT_NETWORK && rmc_name_id(&event->peer) != 0) {
         append(text, " to ");
-        append_peer(text, &event->peer);
+        append(text, "%s", rmc_name_text(&event->peer).text);
     }
     if (event->kind == RMC_EVENT_RECEIVERS)
         append(text, " %" PRIu32, event->receivers);

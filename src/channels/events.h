@@ -1,39 +1,10 @@
-/* Events on their way to the program, and their wording. */
+/* The wording and the log level of events. */
 #ifndef RMC_CHANNELS_EVENTS_H
 #define RMC_CHANNELS_EVENTS_H
 
-#include "core/base/list.h"
-
-#include <rmcast/event.h>
+#include "core/base/queued_event.h"
 
 #define RMC_EVENT_TEXT_MAX 768
-
-struct rmc_dispatcher;
-
-/* The handler that gets an event next. If a callback disables the node, the remaining handlers wait
- * until the node is enabled. */
-typedef struct rmc_next_handler {
-    enum { RMC_TO_SOURCES, RMC_TO_EXTENSIONS, RMC_TO_PROGRAM } stage;
-    struct rmc_attachment *attachment; /* among the extensions; the log callback follows the last */
-} rmc_next_handler_t;
-
-/* A queued event. It holds a reference to the event's channel. Until the event is raised, its
- * `text` is NULL or a static phrase that gives the cause. */
-typedef struct rmc_queued_event {
-    rmc_list_t in_queue;
-    /* If set, this struct starts a larger object and carries no event. `run` is called once: with
-     * the dispatcher when its turn comes, or with NULL if the object is dropped. The object is then
-     * freed. */
-    void (*run)(struct rmc_queued_event *queued_event, struct rmc_dispatcher *dispatcher);
-    rmc_event_t event;
-    bool embedded; /* it is part of another object, and is not freed */
-    rmc_next_handler_t next_handler;
-} rmc_queued_event_t;
-
-/* NULL if memory runs out. */
-rmc_queued_event_t *rmc_queued_event_create(const rmc_event_t *event);
-/* Accepts NULL. */
-void rmc_queued_event_destroy(rmc_queued_event_t *queued_event);
 
 rmc_log_level_t rmc_event_level(const rmc_event_t *event);
 void rmc_event_describe(const rmc_event_t *event, char text[RMC_EVENT_TEXT_MAX]);

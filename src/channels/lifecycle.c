@@ -3,6 +3,17 @@
 
 #include <stdlib.h>
 
+static_assert(offsetof(rmc_channel_t, shared.refcount) == 0, "the engine relies on this layout");
+
+static void destroy(rmc_refcount_t *refcount)
+{
+    rmc_channel_t *channel = RMC_OWNER(refcount, rmc_channel_t, shared.refcount);
+
+    rmc_completion_queue_fini(&channel->completions);
+    rmc_map_fini(&channel->resume_points, free);
+    free(channel);
+}
+
 rmc_channel_t *rmc_channel_create(rmc_dispatcher_t *dispatcher, const char *name)
 {
     size_t size = strlen(name) + 1;
@@ -14,8 +25,10 @@ rmc_channel_t *rmc_channel_create(rmc_dispatcher_t *dispatcher, const char *name
     channel->dispatcher = dispatcher;
     channel->node = dispatcher->node;
     channel->ops = dispatcher->default_ops;
-    channel->shared = dispatcher->lock != NULL;
-    channel->references = 1;
+    channel->threaded = dispatcher->lock != NULL;
+    channel->shared.refcount = (rmc_refcount_t){1, destroy};
+    channel->shared.name = channel->name;
+    channel->shared.news = &dispatcher->stream_news;
     rmc_receive_table_init(&channel->receives);
     rmc_pending_queue_init(&channel->pending);
     rmc_completion_queue_init(&channel->completions);

@@ -1,7 +1,6 @@
 #include "channels/names.h"
 
 #include "core/base/base.h"
-#include "dss/utf8.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,21 +32,6 @@ static const char *const tag_names[] = {
     [RMC_TAG_TERMINATE] = "TERMINATE",
 };
 
-bool rmc_name_is_valid(const char *name)
-{
-    size_t size = name == NULL ? 0 : strnlen(name, RMC_NAME_MAX + 1);
-    if (size == 0 || size > RMC_NAME_MAX)
-        return false;
-    for (size_t at = 0; at < size;) {
-        uint32_t character;
-        size_t length = rmc_utf8_decode((const uint8_t *)name + at, size - at, &character);
-        if (length == 0 || rmc_character_is_control(character))
-            return false;
-        at += length;
-    }
-    return true;
-}
-
 static int number_from_digits(const char *digits, uint32_t *number)
 {
     unsigned long long value = strtoull(digits, NULL, 10);
@@ -55,11 +39,6 @@ static int number_from_digits(const char *digits, uint32_t *number)
         return RMC_EINVAL;
     *number = (uint32_t)value;
     return 0;
-}
-
-bool rmc_channel_name_is_digits(const char *name)
-{
-    return name[strspn(name, "0123456789")] == '\0';
 }
 
 int rmc_channel_name_number(const char *name, uint32_t *number)

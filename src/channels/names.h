@@ -2,14 +2,9 @@
 #ifndef RMC_CHANNELS_NAMES_H
 #define RMC_CHANNELS_NAMES_H
 
+#include "core/base/names.h"
+
 #include <rmcast/channel.h>
-
-/* True for 1 to RMC_NAME_MAX bytes of UTF-8 with no control characters: a name that is safe to
- * print. Jobs follow the same rule. */
-bool rmc_name_is_valid(const char *name);
-
-/* A channel that is opened by number alone is named by its digits. */
-bool rmc_channel_name_is_digits(const char *name);
 
 /* The number that a name implies: a well-known channel's, or the value of a name made of digits.
  * Otherwise `*number` is RMC_CHANNEL_UNNUMBERED. RMC_EINVAL for an invalid name, for digits that

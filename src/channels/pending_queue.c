@@ -38,7 +38,7 @@ static void remember_drop(const rmc_message_t *message)
     uint64_t key = drop_key(message->tag, &message->sender);
 
     message->channel->dispatcher->lookback_dropped++;
-    message->channel->lookback_dropped++;
+    message->channel->shared.lookback_dropped++;
     rmc_queued_event_t *queued_event = rmc_map_get(&pending->by_drop, key);
     if (queued_event == NULL) {
         rmc_event_t loss = {

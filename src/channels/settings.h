@@ -2,10 +2,9 @@
 #ifndef RMC_CHANNELS_SETTINGS_H
 #define RMC_CHANNELS_SETTINGS_H
 
-#include <rmcast/types.h>
+#include "core/log/ring.h"
 
-#define RMC_LOG_SIZE_MIN (UINT64_C(16) << 10)
-#define RMC_LOG_SIZE_MAX (UINT64_C(1) << 30)
+#include <rmcast/types.h>
 
 /* An agreed channel's own frames must fit in a message. */
 #define RMC_AGREED_MESSAGE_SIZE_MIN (UINT64_C(4) << 10)

@@ -1,7 +1,7 @@
 /* A stream reader reads one sender's log, and turns the records into deliveries. The log is either
  * mapped from the sender's memory or rebuilt from packets.
  *
- * The engine creates the reader, and tells it how far it may read and how the stream ended. The
+ * stream_news.c sets the reader up, and tells it how far it may read and how the stream ended. The
  * reader answers through its cursor and the dispatcher's `reports`. */
 #ifndef RMC_CHANNELS_STREAM_READER_H
 #define RMC_CHANNELS_STREAM_READER_H
@@ -11,6 +11,7 @@
 #include "core/log/cursor.h"
 #include "core/log/record.h"
 #include "core/log/ring.h"
+#include "core/stream/shared.h"
 
 typedef enum rmc_stream_reader_state {
     RMC_STREAM_READER_NEW, /* waiting for the sender's earlier reader to end */
@@ -19,15 +20,8 @@ typedef enum rmc_stream_reader_state {
     RMC_STREAM_READER_FINISHED,  /* the engine may free it */
 } rmc_stream_reader_state_t;
 
-typedef struct rmc_end_of_stream {
-    bool known;
-    bool may_resume;  /* the same stream may be offered again */
-    int status;       /* the cause of whatever is lost */
-    uint64_t end_seq; /* RMC_SEQ_OPEN if the sender did not say */
-} rmc_end_of_stream_t;
-
 typedef struct rmc_stream_reader {
-    /* Set by the engine. */
+    /* Set from the receive stream. */
     rmc_ring_t ring;
     uint64_t available; /* bytes below this may be read; UINT64_MAX while a mapped log grows */
     rmc_cursor_t *cursor;
@@ -54,7 +48,7 @@ typedef struct rmc_stream_reader {
     rmc_list_t in_reports;
 } rmc_stream_reader_t;
 
-/* Adds the reader to its channel, once the engine has set its fields. */
+/* Adds the reader to its channel, once the first group of its fields is set. */
 void rmc_stream_reader_attach(rmc_stream_reader_t *reader);
 
 /* Takes the reader off every list and frees what it owns. */

@@ -3,7 +3,7 @@
 #define RMC_CONFIG_CONFIG_H
 
 #include "channels/settings.h"
-#include "engine/engine.h"
+#include "core/membership/membership.h"
 #include "transports/fabric.h"
 #include "transports/shm/settings.h"
 #include "transports/udp/settings.h"

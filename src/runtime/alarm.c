@@ -1,4 +1,3 @@
-#include "engine/program.h"
 #include "runtime/node.h"
 
 static void run(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
@@ -18,7 +17,8 @@ static void fire(rmc_timer_t *timer)
     rmc_alarm_t *alarm = RMC_OWNER(timer, rmc_alarm_t, timer);
 
     if (!alarm->queued)
-        rmc_engine_post(&alarm->node->engine, &(rmc_queued_event_t *){&alarm->queued_event});
+        rmc_context_post(rmc_node_context(alarm->node),
+                         &(rmc_queued_event_t *){&alarm->queued_event});
     alarm->queued = true;
 }
 
@@ -32,22 +32,22 @@ void rmc_alarm_init(rmc_alarm_t *alarm, rmc_node_t *node, void (*callback)(rmc_a
 
 void rmc_alarm_set(rmc_alarm_t *alarm, uint64_t at_ns)
 {
-    rmc_engine_t *engine = rmc_node_lock(alarm->node);
+    rmc_context_t *ctx = rmc_engine_context(rmc_node_lock(alarm->node));
 
-    if (at_ns <= engine->now_ns)
+    if (at_ns <= rmc_now_ns(ctx))
         fire(&alarm->timer);
     else
-        rmc_engine_arm(engine, &alarm->timer, at_ns);
+        rmc_arm_at(ctx, &alarm->timer, at_ns);
     /* A closing node may run no further round, but only what is queued. */
     if (rmc_node_is_closing(alarm->node))
-        rmc_program_collect(engine, &alarm->node->program.dispatcher);
+        rmc_news_collect(rmc_node_streams(alarm->node), &alarm->node->program.dispatcher);
     rmc_node_unlock(alarm->node);
 }
 
 void rmc_alarm_cancel(rmc_alarm_t *alarm)
 {
     pthread_mutex_lock(&alarm->node->engine_lock);
-    rmc_timer_cancel(&alarm->node->engine.timers, &alarm->timer);
+    rmc_disarm(rmc_node_context(alarm->node), &alarm->timer);
     rmc_list_remove(&alarm->queued_event.in_queue);
     alarm->queued = false;
     pthread_mutex_unlock(&alarm->node->engine_lock);

@@ -1,5 +1,4 @@
 /* Running the engine from the program's calls and from the standby thread. */
-#include "engine/program.h"
 #include "runtime/internal.h"
 #include "runtime/standby.h"
 
@@ -14,11 +13,16 @@ static bool peek_flag(const _Atomic bool *flag)
     return atomic_load_explicit(flag, memory_order_relaxed);
 }
 
+static uint64_t engine_time_ns(const rmc_node_t *node)
+{
+    return rmc_now_ns(rmc_node_context(node));
+}
+
 rmc_engine_t *rmc_node_lock(rmc_node_t *node)
 {
     pthread_mutex_lock(&node->engine_lock);
-    node->engine.now_ns = rmc_node_now_ns(node);
-    return &node->engine;
+    rmc_context_set_time(rmc_node_context(node), rmc_node_now_ns(node));
+    return node->engine;
 }
 
 /* How long the standby thread should wait before taking over. A program that only receives, by
@@ -26,26 +30,24 @@ rmc_engine_t *rmc_node_lock(rmc_node_t *node)
  * with it for the processor, so the socket buffer is left to fill first. */
 static unsigned takeover_delay_ms(const rmc_node_t *node)
 {
-    const rmc_engine_t *engine = &node->engine;
-    bool sending =
-        !rmc_list_empty(&engine->bursting) || engine->now_ns - engine->staged_ns < RMC_SENDING_NS;
-
-    return node->platform->unwatched && !sending
-               ? engine->ports[1].transport->receive_packets / PACKETS_PER_MS
-               : 0;
+    if (!node->platform->unwatched ||
+        rmc_streams_are_sending(rmc_node_streams(node), RMC_SENDING_NS))
+        return 0;
+    const rmc_adapter_t *network = rmc_links_adapter(rmc_node_links(node), RMC_ADAPTER_NETWORK);
+    return rmc_adapter_transport(network)->receive_packets / PACKETS_PER_MS;
 }
 
 /* Copies the engine's state to `node->shared`. Returns the engine's deadline. */
 static uint64_t publish(rmc_node_t *node)
 {
-    const rmc_engine_t *engine = &node->engine;
+    const rmc_engine_t *engine = node->engine;
     uint64_t deadline_ns = rmc_engine_deadline_ns(engine);
 
     atomic_store_explicit(&node->shared.deadline_ns, deadline_ns, memory_order_relaxed);
     atomic_store_explicit(&node->shared.takeover_delay_ms, takeover_delay_ms(node),
                           memory_order_relaxed);
     atomic_store_explicit(&node->shared.engine_due,
-                          deadline_ns <= engine->now_ns || rmc_engine_has_news(engine),
+                          deadline_ns <= engine_time_ns(node) || rmc_engine_has_news(engine),
                           memory_order_relaxed);
     return deadline_ns;
 }
@@ -55,8 +57,10 @@ RMC_NOINLINE void rmc_node_unlock(rmc_node_t *node)
     rmc_platform_t *platform = node->platform;
     uint64_t deadline_ns = publish(node);
 
-    node->program.networked = node->engine.port_count > 1 || node->engine.packet_leases > 0;
-    node->program.fatal = node->engine.fatal;
+    node->program.networked =
+        rmc_links_adapter(rmc_node_links(node), RMC_ADAPTER_NETWORK) != NULL ||
+        rmc_streams_use_datagrams(rmc_node_streams(node));
+    node->program.fatal = rmc_context_fatal(rmc_node_context(node));
     if (rmc_node_uses_descriptor(node) && !node->program.in_round) {
         if (peek_flag(&node->shared.engine_due))
             platform->ops->set_signal(platform, true);
@@ -81,7 +85,7 @@ static void poll_transports(rmc_node_t *node, bool deep)
     if (peek_flag(&node->shared.poll_due))
         deep = atomic_exchange(&node->shared.poll_due, false);
     if (deep)
-        node->locked.polled_ns = node->engine.now_ns;
+        node->locked.polled_ns = engine_time_ns(node);
     rmc_poll_t how = !deep                            ? RMC_POLL_MEMORY
                      : rmc_node_uses_descriptor(node) ? RMC_POLL_ALL
                                                       : RMC_POLL_ACTIVE;
@@ -93,58 +97,59 @@ static void poll_transports(rmc_node_t *node, bool deep)
 
 static void flush(rmc_node_t *node)
 {
-    node->locked.flushed_ns = node->engine.now_ns;
-    rmc_engine_flush(&node->engine, true);
+    node->locked.flushed_ns = engine_time_ns(node);
+    rmc_streams_flush(rmc_node_streams(node), true);
     count_progress(node);
 }
 
 void rmc_node_service(rmc_node_t *node)
 {
-    rmc_engine_t *engine = &node->engine;
+    rmc_engine_t *engine = node->engine;
 
     rmc_engine_run(engine);
-    if (engine->now_ns - node->locked.polled_ns < RMC_POLL_INTERVAL_NS)
+    if (engine_time_ns(node) - node->locked.polled_ns < RMC_POLL_INTERVAL_NS)
         return;
-    node->locked.polled_ns = engine->now_ns;
+    node->locked.polled_ns = engine_time_ns(node);
     poll_transports(node, node->program.networked);
-    if (engine->now_ns - node->locked.flushed_ns > RMC_FLUSH_INTERVAL_NS)
+    if (engine_time_ns(node) - node->locked.flushed_ns > RMC_FLUSH_INTERVAL_NS)
         flush(node);
     rmc_engine_run(engine);
 }
 
 bool rmc_node_is_in_burst(const rmc_node_t *node)
 {
-    return node->engine.now_ns - node->program.sent_ns < RMC_BURST_GAP_NS;
+    return engine_time_ns(node) - node->program.sent_ns < RMC_BURST_GAP_NS;
 }
 
 /* The library thread ends a burst as soon as it wakes. While the program streams, that would take
  * the lock from the sender and cut its batches short, so the flush is delayed. */
 void rmc_node_record_volume(rmc_node_t *node, uint64_t bytes)
 {
-    rmc_engine_t *engine = &node->engine;
-    uint64_t span_ns = engine->now_ns - node->locked.volume_since_ns;
+    uint64_t span_ns = engine_time_ns(node) - node->locked.volume_since_ns;
 
     node->locked.volume_bytes += bytes;
     if (span_ns >= RMC_MS) {
         node->locked.streaming = node->locked.volume_bytes / (span_ns / RMC_MS) >= STREAMING_BYTES;
         node->locked.volume_bytes = 0;
-        node->locked.volume_since_ns = engine->now_ns;
+        node->locked.volume_since_ns = engine_time_ns(node);
     }
-    engine->flush_ns = node->locked.streaming ? engine->now_ns + RMC_FLUSH_INTERVAL_NS : 0;
+    rmc_streams_defer_flush(rmc_node_streams(node),
+                            node->locked.streaming ? engine_time_ns(node) + RMC_FLUSH_INTERVAL_NS
+                                                   : 0);
 }
 
 void rmc_node_record_send(rmc_node_t *node)
 {
     /* Transmitting may take longer than the gap that ends a burst, so the clock is read again. */
-    node->program.sent_ns = node->program.networked ? rmc_node_now_ns(node) : node->engine.now_ns;
+    node->program.sent_ns = node->program.networked ? rmc_node_now_ns(node) : engine_time_ns(node);
 }
 
 void rmc_node_service_access(rmc_node_t *node)
 {
     if (!rmc_node_is_in_burst(node) ||
-        node->engine.now_ns - node->locked.polled_ns >= RMC_POLL_INTERVAL_NS)
+        engine_time_ns(node) - node->locked.polled_ns >= RMC_POLL_INTERVAL_NS)
         rmc_node_service(node);
-    node->program.sent_ns = node->engine.now_ns;
+    node->program.sent_ns = engine_time_ns(node);
 }
 
 static bool is_engine_due(rmc_node_t *node)
@@ -166,10 +171,10 @@ static bool is_engine_due(rmc_node_t *node)
 
 static void finish_round(rmc_node_t *node)
 {
-    rmc_program_report(&node->program.dispatcher);
+    rmc_news_report(&node->program.dispatcher);
     flush(node);
-    rmc_engine_run(&node->engine);
-    rmc_program_collect(&node->engine, &node->program.dispatcher);
+    rmc_engine_run(node->engine);
+    rmc_news_collect(rmc_node_streams(node), &node->program.dispatcher);
 }
 
 RMC_NOINLINE void rmc_node_report(rmc_node_t *node)
@@ -192,7 +197,7 @@ void rmc_node_round(rmc_node_t *node)
         rmc_node_lock(node);
         node->locked.program_asleep = rmc_node_uses_descriptor(node);
         poll_transports(node, node->program.networked || rmc_node_uses_descriptor(node));
-        rmc_program_collect(&node->engine, dispatcher);
+        rmc_news_collect(rmc_node_streams(node), dispatcher);
         /* Acknowledgements wait for the callbacks, to cover what they consume or ride on what
          * they send. */
         unfinished = !nested && rmc_dispatch_is_busy(dispatcher);
@@ -217,9 +222,9 @@ void rmc_node_round(rmc_node_t *node)
  * a fifth as much as being woken by it, so that is done once the alarm is near. */
 static void release_alarm(rmc_node_t *node, uint64_t deadline_ns)
 {
-    uint64_t left_ns = rmc_excess(node->platform->alarm_ns, node->engine.now_ns);
+    uint64_t left_ns = rmc_excess(node->platform->alarm_ns, engine_time_ns(node));
 
-    if (left_ns < RMC_ALARM_NEAR_NS && deadline_ns > node->engine.now_ns + 2 * left_ns)
+    if (left_ns < RMC_ALARM_NEAR_NS && deadline_ns > engine_time_ns(node) + 2 * left_ns)
         node->platform->alarm_ns = RMC_NEVER;
 }
 
@@ -251,13 +256,13 @@ bool rmc_node_run_standby(rmc_node_t *node)
     rmc_engine_t *engine = rmc_node_lock(node);
 
     bool more = platform->ops->poll(platform, RMC_POLL_ALL);
-    rmc_engine_flush(engine, false);
+    rmc_streams_flush(rmc_node_streams(node), false);
     rmc_engine_run(engine);
 
     uint64_t deadline_ns = publish(node);
     if (node->locked.program_asleep && rmc_engine_has_news(engine))
         platform->ops->set_signal(platform, true);
-    more = more || deadline_ns <= engine->now_ns || !platform->ops->prepare_wait(platform);
+    more = more || deadline_ns <= engine_time_ns(node) || !platform->ops->prepare_wait(platform);
     if (!more) {
         platform->ops->set_alarm(platform, deadline_ns);
         if (node->standby != NULL)

@@ -48,11 +48,11 @@ int rmc_node_start_transports(rmc_node_t *node, rmc_error_t *error)
 {
     rmc_platform_t *platform = node->platform;
 
-    int rc = node->config.has_key ? rmc_engine_set_key(&node->engine, node->config.key) : 0;
+    int rc = node->config.has_key ? rmc_links_set_key(rmc_node_links(node), node->config.key) : 0;
     explicit_bzero(node->config.key, sizeof node->config.key);
     if (rc != 0)
         return rmc_fail(error, rc, "libcrypto cannot set up AES-128-GCM and HMAC-SHA-256");
-    rc = platform->ops->start(platform, &node->engine, &node->config, error);
+    rc = platform->ops->start(platform, rmc_node_links(node), &node->config, error);
     if (rc != 0)
         return rc;
     node->program.state = RMC_NODE_OPEN;
@@ -94,36 +94,35 @@ void rmc_node_stop_drivers(rmc_node_t *node)
 static void run_until(rmc_node_t *node, bool (*done)(const rmc_engine_t *), uint64_t deadline_ns)
 {
     rmc_platform_t *platform = node->platform;
-    rmc_engine_t *engine = &node->engine;
+    rmc_engine_t *engine = node->engine;
 
-    engine->now_ns = rmc_node_now_ns(node);
-    deadline_ns = rmc_min(deadline_ns, engine->now_ns + RMC_GOODBYE_NS);
+    rmc_context_set_time(rmc_node_context(node), rmc_node_now_ns(node));
+    deadline_ns = rmc_min(deadline_ns, rmc_now_ns(rmc_node_context(node)) + RMC_GOODBYE_NS);
     if (platform->unwatched)
         platform->ops->poll(platform, RMC_POLL_ALL);
     for (;;) {
         rmc_engine_run(engine);
-        if (done(engine) || engine->now_ns >= deadline_ns)
+        if (done(engine) || rmc_now_ns(rmc_node_context(node)) >= deadline_ns)
             break;
         platform->ops->wait(platform, rmc_min(deadline_ns, rmc_engine_deadline_ns(engine)));
-        engine->now_ns = rmc_node_now_ns(node);
+        rmc_context_set_time(rmc_node_context(node), rmc_node_now_ns(node));
         platform->ops->poll(platform, RMC_POLL_ALL);
     }
 }
 
 void rmc_node_say_goodbye(rmc_node_t *node, uint64_t deadline_ns)
 {
-    rmc_engine_t *engine = &node->engine;
+    rmc_engine_t *engine = node->engine;
 
     if (node->program.state == RMC_NODE_STARTING)
         return;
     node->platform->ops->set_signal(node->platform, false);
     if (!rmc_engine_has_handed_over(engine))
         run_until(node, rmc_engine_has_handed_over, deadline_ns);
-    if (!engine->leaving)
-        rmc_engine_leave(engine);
+    rmc_engine_leave(engine);
     run_until(node, rmc_engine_has_left, deadline_ns);
     for (int i = 0; i < GOODBYE_REPEATS; i++)
-        rmc_engine_repeat_goodbye(engine);
+        rmc_links_resend_now(rmc_node_links(node));
 }
 
 void rmc_node_free(rmc_node_t *node)

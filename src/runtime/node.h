@@ -63,6 +63,33 @@ static inline rmc_directs_t *rmc_node_directs(rmc_node_t *node)
     return &node->program.directs;
 }
 
+/* The engine's layers. Using one needs the engine's lock. */
+
+static inline rmc_context_t *rmc_node_context(const rmc_node_t *node)
+{
+    return rmc_engine_context(node->engine);
+}
+
+static inline rmc_links_t *rmc_node_links(const rmc_node_t *node)
+{
+    return rmc_engine_links(node->engine);
+}
+
+static inline rmc_membership_t *rmc_node_membership(const rmc_node_t *node)
+{
+    return rmc_engine_membership(node->engine);
+}
+
+static inline rmc_streams_t *rmc_node_streams(const rmc_node_t *node)
+{
+    return rmc_engine_streams(node->engine);
+}
+
+static inline rmc_rma_t *rmc_node_rma(const rmc_node_t *node)
+{
+    return rmc_engine_rma(node->engine);
+}
+
 /* node.c: a node's life, in this order. */
 
 /* Takes `platform`, even on failure. Loads the config, and leaves the engine and the dispatcher for
@@ -99,6 +126,17 @@ int rmc_channel_call_end(rmc_channel_t *channel, int rc);
 bool rmc_node_in_callback(const rmc_node_t *node);
 
 /* drive.c: running the engine. */
+
+/* The caller has made the engine, which the node then owns until just before rmc_node_free. */
+static inline void rmc_node_set_engine(rmc_node_t *node, rmc_engine_t *engine)
+{
+    node->engine = engine;
+}
+
+static inline rmc_engine_t *rmc_node_engine(const rmc_node_t *node)
+{
+    return node->engine;
+}
 
 /* Takes the engine's lock and sets the engine's time. */
 rmc_engine_t *rmc_node_lock(rmc_node_t *node);

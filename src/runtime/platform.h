@@ -4,7 +4,7 @@
 #define RMC_RUNTIME_PLATFORM_H
 
 #include "config/config.h"
-#include "engine/engine.h"
+#include "core/link/links.h"
 
 typedef struct rmc_platform rmc_platform_t;
 
@@ -19,7 +19,7 @@ typedef struct rmc_platform_ops {
     uint64_t (*now_ns)(rmc_platform_t *platform);
 
     /* Adds the transports. */
-    int (*start)(rmc_platform_t *platform, rmc_engine_t *engine, const rmc_config_t *config,
+    int (*start)(rmc_platform_t *platform, rmc_links_t *links, const rmc_config_t *config,
                  rmc_error_t *error);
 
     /* Under the engine's lock: passes received packets to the engine. Returns whether there may be

@@ -9,6 +9,7 @@
 
 #include "channels/dispatch.h"
 #include "channels/registry.h"
+#include "runtime/engine.h"
 #include "runtime/platform.h"
 #include "runtime/spin.h"
 
@@ -105,7 +106,7 @@ struct rmc_node {
 
     pthread_mutex_t engine_lock;
     rmc_locked_state_t locked;
-    rmc_engine_t engine;
+    rmc_engine_t *engine;
 
     /* Fixed from creation to destruction, so any thread may read them. */
     rmc_platform_t *platform;

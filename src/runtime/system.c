@@ -25,7 +25,7 @@ typedef struct system {
     rmc_shm_t *shm;
     rmc_udp_t *udp;
     rmc_transport_t *fabric;
-    const rmc_engine_t *engine;
+    const rmc_context_t *ctx;
     uint64_t busy_until_ns;
     uint64_t descriptors_polled_ns;
     bool passed_over; /* the last poll did not look at the descriptors */
@@ -42,13 +42,13 @@ static uint64_t now_ns(rmc_platform_t *platform)
     return rmc_clock_ns(CLOCK_MONOTONIC);
 }
 
-static int add(rmc_engine_t *engine, rmc_transport_t *transport, rmc_error_t *error)
+static int add(rmc_links_t *links, rmc_transport_t *transport, rmc_error_t *error)
 {
-    int rc = rmc_engine_add_transport(engine, transport);
+    int rc = rmc_links_add_transport(links, transport);
     return rc == 0 ? 0 : rmc_fail_errno(error, "cannot start the %s transport", transport->name);
 }
 
-static int start_network(system_t *system, rmc_engine_t *engine, const rmc_config_t *config,
+static int start_network(system_t *system, rmc_links_t *links, const rmc_config_t *config,
                          rmc_error_t *error)
 {
     rmc_udp_opts_t udp_opts = {
@@ -69,29 +69,30 @@ static int start_network(system_t *system, rmc_engine_t *engine, const rmc_confi
              udp->shared_port);
     system->udp = udp;
     udp->transport.control_only = !(config->transports & RMC_USE_UDP);
-    rc = add(engine, &udp->transport, error);
+    rc = add(links, &udp->transport, error);
     if (rc != 0 || !(config->transports & RMC_USE_FABRIC))
         return rc;
 
     rmc_fabric_opts_t fabric_opts = {
         .settings = &config->fabric,
         .poller = &system->poller,
-        .id = engine->id,
+        .id = rmc_own_id(system->ctx),
         .interface = udp->binding.interface,
         .address = udp->binding.address,
     };
     rmc_error_t why;
     rc = rmc_fabric_create(&fabric_opts, &system->fabric, &why);
     if (rc == 0)
-        return add(engine, system->fabric, error);
+        return add(links, system->fabric, error);
     if (udp->transport.control_only)
         return rmc_fail(error, rc, "%s", why.text);
-    rmc_engine_raise_text(engine, &(rmc_event_t){.kind = RMC_EVENT_NETWORK, .status = RMC_ESYSTEM},
-                          "the fabric cannot be used, so data goes over udp: %s", why.text);
+    rmc_context_raise_text(rmc_links_context(links),
+                           &(rmc_event_t){.kind = RMC_EVENT_NETWORK, .status = RMC_ESYSTEM},
+                           "the fabric cannot be used, so data goes over udp: %s", why.text);
     return 0;
 }
 
-static int start(rmc_platform_t *platform, rmc_engine_t *engine, const rmc_config_t *config,
+static int start(rmc_platform_t *platform, rmc_links_t *links, const rmc_config_t *config,
                  rmc_error_t *error)
 {
     system_t *system = system_of(platform);
@@ -108,12 +109,12 @@ static int start(rmc_platform_t *platform, rmc_engine_t *engine, const rmc_confi
     int rc = rmc_shm_create(&shm_opts, &system->shm, error);
     if (rc != 0)
         return rc;
-    system->engine = engine;
+    system->ctx = rmc_links_context(links);
     platform->wake_flag = &system->shm->wake_flag->raised;
-    rc = add(engine, &system->shm->transport, error);
+    rc = add(links, &system->shm->transport, error);
     if (rc != 0 || !(config->transports & (RMC_USE_UDP | RMC_USE_FABRIC)))
         return rc;
-    return start_network(system, engine, config, error);
+    return start_network(system, links, config, error);
 }
 
 /* Returns whether the descriptor covers everything again. */
@@ -126,7 +127,7 @@ static bool watch_all(system_t *system)
 
 static bool poll_descriptors(system_t *system, bool active_only)
 {
-    uint64_t now_ns = system->engine->now_ns;
+    uint64_t now_ns = rmc_now_ns(system->ctx);
     bool found = system->fabric != NULL ? system->fabric->ops->progress(system->fabric, now_ns)
                                         : system->udp == NULL && *system->platform.wake_flag != 0;
 

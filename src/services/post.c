@@ -110,7 +110,7 @@ void rmc_post_flush(rmc_services_t *services)
 
 static size_t bucket_of(const rmc_name_t *name)
 {
-    return (name->rank != RMC_RANK_NONE ? name->rank : rmc_identity(name)) % RMC_CONTACT_BUCKETS;
+    return (name->rank != RMC_RANK_NONE ? name->rank : rmc_identity(name)) % RMC_SEED_BUCKETS;
 }
 
 static rmc_contact_t *find(rmc_post_t *post, const rmc_name_t *name)
@@ -193,7 +193,7 @@ void rmc_post_on_event(rmc_services_t *services, const rmc_event_t *event)
 
 static void each_contact(rmc_post_t *post, void (*act)(rmc_contact_t *contact))
 {
-    for (size_t i = 0; i < RMC_CONTACT_BUCKETS; i++) {
+    for (size_t i = 0; i < RMC_SEED_BUCKETS; i++) {
         for (rmc_contact_t *next, *each = LIST_FIRST(&post->contacts[i]); each != NULL;
              each = next) {
             next = LIST_NEXT(each, in_bucket);

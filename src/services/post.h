@@ -6,7 +6,7 @@
 
 #include <sys/queue.h>
 
-#define RMC_CONTACT_BUCKETS 64
+#define RMC_SEED_BUCKETS 64
 
 /* Requests and replies are refused once this much is queued for their destination. */
 #define RMC_BACKLOG_MAX (64 << 20)
@@ -32,7 +32,7 @@ typedef struct rmc_contact {
 
 typedef struct rmc_post {
     rmc_wire_t draft; /* the message being written */
-    LIST_HEAD(, rmc_contact) contacts[RMC_CONTACT_BUCKETS];
+    LIST_HEAD(, rmc_contact) contacts[RMC_SEED_BUCKETS];
     LIST_HEAD(, rmc_outbox) backlog;
 } rmc_post_t;
 

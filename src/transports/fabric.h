@@ -3,7 +3,7 @@
 #ifndef RMC_TRANSPORTS_FABRIC_H
 #define RMC_TRANSPORTS_FABRIC_H
 
-#include "engine/transport.h"
+#include "core/link/transport.h"
 #include "transports/poller.h"
 
 /* The "fabric" section of the config. */
@@ -24,10 +24,10 @@ int rmc_fabric_create(const rmc_fabric_opts_t *opts, rmc_transport_t **out, rmc_
 
 /* The library's names are hidden, so it hands the plug-in the calls that it needs. */
 typedef struct rmc_fabric_library {
-    void (*on_packet)(rmc_port_t *port, const rmc_envelope_t *envelope, const uint8_t *bytes,
+    void (*on_packet)(rmc_adapter_t *adapter, const rmc_packet_meta_t *meta, const uint8_t *bytes,
                       size_t size);
-    void (*on_unreachable)(rmc_port_t *port, const rmc_address_t *address, const char *cause);
-    void (*on_reachable)(rmc_port_t *port, const rmc_address_t *address);
+    void (*on_unreachable)(rmc_adapter_t *adapter, const rmc_address_t *address, const char *cause);
+    void (*on_reachable)(rmc_adapter_t *adapter, const rmc_address_t *address);
     int (*poller_add)(rmc_poller_t *poller, rmc_watch_t *watch);
     void (*poller_close)(rmc_poller_t *poller, rmc_watch_t *watch);
 } rmc_fabric_library_t;

@@ -15,9 +15,9 @@
 #define PLUGIN_FILE "librmcast-fabric.so.0"
 
 static const rmc_fabric_library_t library = {
-    .on_packet = rmc_port_on_packet,
-    .on_unreachable = rmc_port_on_unreachable,
-    .on_reachable = rmc_port_on_reachable,
+    .on_packet = rmc_adapter_on_packet,
+    .on_unreachable = rmc_adapter_on_unreachable,
+    .on_reachable = rmc_adapter_on_reachable,
     .poller_add = rmc_poller_add,
     .poller_close = rmc_poller_close,
 };

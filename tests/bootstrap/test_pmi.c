@@ -104,7 +104,9 @@ Test(pmi, what_the_config_gives_is_kept_so_that_guests_can_join)
 {
     cr_assert_eq(CREATE("{\"job\": \"mine\", \"security\": \"none\"}", ALONE), 0, "%s", error.text);
     cr_assert_str_eq(rmc_node_name(node).job, "mine");
-    cr_assert(node->engine.sealer == NULL && rmc_node_config(node)->udp.port == 7470);
+    cr_assert(
+        !rmc_adapter_is_sealed(rmc_links_adapter(rmc_node_links(node), RMC_ADAPTER_NETWORK)) &&
+        rmc_node_config(node)->udp.port == 7470);
     cr_assert(rmc_node_config(node)->transports == (RMC_USE_SHM | RMC_USE_UDP));
     cr_assert_str_eq(rmc_node_config(node)->hosts[0], "127.0.0.1");
 }

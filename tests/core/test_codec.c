@@ -1,6 +1,6 @@
 #include "dice.h"
 
-#include "core/wire/notice.h"
+#include "core/wire/frame.h"
 
 #include <string.h>
 
@@ -10,7 +10,7 @@ typedef union fields {
     rmc_ack_t ack;
     rmc_link_header_t link_header;
     rmc_hello_t hello;
-    rmc_notice_t notice;
+    rmc_frame_t frame;
 } fields_t;
 
 #define LAYOUT(name)                                                                               \
@@ -22,7 +22,7 @@ LAYOUT(data)
 LAYOUT(ack)
 LAYOUT(link_header)
 LAYOUT(hello)
-LAYOUT(notice)
+LAYOUT(frame)
 
 /* Whatever can be read is written back as it was, and no shorter part of it can be read. */
 static void check_layout(void (*code)(rmc_codec_t *codec, fields_t *fields))
@@ -61,14 +61,14 @@ Test(codec, every_layout_reads_what_it_writes)
     check_layout(code_ack);
     check_layout(code_link_header);
     check_layout(code_hello);
-    check_layout(code_notice);
+    check_layout(code_frame);
 }
 
 Test(codec, the_stated_sizes_are_the_real_ones)
 {
-    uint8_t bytes[RMC_NOTICE_MAX];
+    uint8_t bytes[RMC_FRAME_MAX];
     rmc_codec_t codec = rmc_codec_writer(bytes, sizeof bytes);
-    rmc_notice_t longest = {.kind = RMC_NOTICE_INTEREST};
+    rmc_frame_t longest = {.kind = RMC_FRAME_MEMBER_SUBSCRIBE};
 
     rmc_codec_prefix(&codec, &(rmc_prefix_t){.version = RMC_WIRE_VERSION, .type = RMC_PACKET_DATA});
     rmc_codec_data(&codec, &(rmc_data_t){0});
@@ -81,7 +81,7 @@ Test(codec, the_stated_sizes_are_the_real_ones)
     /* A frame's type and number come first. */
     codec = rmc_codec_writer(bytes + 5, sizeof bytes - 5);
     memset(longest.name, 'x', RMC_NAME_MAX);
-    rmc_codec_notice(&codec, &longest);
+    rmc_codec_frame(&codec, &longest);
     cr_assert_not(codec.failed);
 }
 

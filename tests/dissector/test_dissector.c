@@ -1,5 +1,5 @@
 /* tshark reads captures with tools/rmcast.lua: of real jobs, and of packets from the codec. */
-#include "core/wire/notice.h"
+#include "core/wire/frame.h"
 #include "security/member.h"
 #include "security/tap.h"
 
@@ -145,9 +145,9 @@ static void finish(const rmc_codec_t *codec, size_t cut)
 
 static void add_notice(rmc_codec_t *codec, uint32_t number, uint8_t kind)
 {
-    rmc_codec_u8(codec, &(uint8_t){RMC_FRAME_NOTICE});
+    rmc_codec_u8(codec, &(uint8_t){RMC_FRAME_TYPE_CONTROL});
     rmc_codec_u32(codec, &number);
-    rmc_codec_notice(codec, &(rmc_notice_t){.kind = kind, .name = "name", .piece_size = 3});
+    rmc_codec_frame(codec, &(rmc_frame_t){.kind = kind, .name = "name", .piece_size = 3});
 }
 
 /* The goodbye after each is found only if the script has its length right. */
@@ -158,14 +158,14 @@ Test(dissector, knows_every_notice_that_the_codec_does)
     for (unsigned kind = 1; kind <= UINT8_MAX; kind++) {
         rmc_codec_t codec = begin(RMC_PACKET_LINK, 0);
         add_notice(&codec, 7, kind);
-        add_notice(&codec, 8, RMC_NOTICE_BYE);
+        add_notice(&codec, 8, RMC_FRAME_BYE);
         if (codec.failed)
             continue;
         finish(&codec, 0);
-        sprintf(expected + strlen(expected), "%u,%u|7,8|\n", kind, RMC_NOTICE_BYE);
+        sprintf(expected + strlen(expected), "%u,%u|7,8|\n", kind, RMC_FRAME_BYE);
     }
-    dissect("-e rmcast.notice.kind -e rmcast.notice.number -e rmcast.malformed");
-    cr_assert_gt(count("\n"), RMC_NOTICE_BYE);
+    dissect("-e rmcast.frame.kind -e rmcast.frame.number -e rmcast.malformed");
+    cr_assert_gt(count("\n"), RMC_FRAME_BYE);
     cr_assert_str_eq(output, expected, "%s", output);
 }
 
@@ -196,5 +196,5 @@ Test(dissector, shows_repairs_gaps_and_faults)
     EXPECT("DATA repair [cut short]|0||\n");
     EXPECT("FENCE||7472|");
     EXPECT("FENCE of version 2|||");
-    EXPECT("LINK [unknown notice]");
+    EXPECT("LINK [unknown frame]");
 }

@@ -16,23 +16,23 @@ unsigned rig_completed;
 typedef struct label {
     uint32_t number;
     uint8_t from;
-    uint8_t lane;
+    uint8_t traffic_class;
 } label_t;
 
-static void on_packet(rmc_port_t *port, const rmc_envelope_t *envelope, const uint8_t *bytes,
+static void on_packet(rmc_adapter_t *adapter, const rmc_packet_meta_t *meta, const uint8_t *bytes,
                       size_t size)
 {
-    side_t *side = (side_t *)port;
+    side_t *side = (side_t *)adapter;
     label_t label;
     bool intact = true;
 
     memcpy(&label, bytes, sizeof label);
     for (size_t i = sizeof label; i < size; i++)
         intact &= bytes[i] == (uint8_t)(label.number + i);
-    if (!intact || memcmp(envelope->from.host, &sides[label.from].id, sizeof side->id) != 0)
+    if (!intact || memcmp(meta->from.host, &sides[label.from].id, sizeof side->id) != 0)
         cr_assert_fail("packet %u is damaged, or from the wrong address", label.number);
 
-    uint32_t *next = &side->next[label.from][label.lane];
+    uint32_t *next = &side->next[label.from][label.traffic_class];
     side->out_of_order += label.number != *next;
     side->gaps += label.number > *next;
     *next = (uint32_t)rmc_max(*next, label.number + 1);
@@ -47,19 +47,19 @@ static bool *unreachable(side_t *side, const rmc_address_t *address)
     return &side->unreachable[id - FIRST_ID];
 }
 
-static void on_unreachable(rmc_port_t *port, const rmc_address_t *address, const char *cause)
+static void on_unreachable(rmc_adapter_t *adapter, const rmc_address_t *address, const char *cause)
 {
-    side_t *side = (side_t *)port;
+    side_t *side = (side_t *)adapter;
 
     *unreachable(side, address) = true;
     side->reports++;
     snprintf(side->cause, sizeof side->cause, "%s", cause);
 }
 
-static void on_reachable(rmc_port_t *port, const rmc_address_t *address)
+static void on_reachable(rmc_adapter_t *adapter, const rmc_address_t *address)
 {
-    cr_assert(*unreachable((side_t *)port, address), "a peer is reachable twice");
-    *unreachable((side_t *)port, address) = false;
+    cr_assert(*unreachable((side_t *)adapter, address), "a peer is reachable twice");
+    *unreachable((side_t *)adapter, address) = false;
 }
 
 static const rmc_fabric_library_t library = {on_packet, on_unreachable, on_reachable,
@@ -86,7 +86,7 @@ int rig_create(int index, const char *provider, rmc_error_t *error)
         rmc_poller_fini(&side->poller);
         return rc;
     }
-    side->transport->port = (rmc_port_t *)side;
+    side->transport->adapter = (rmc_adapter_t *)side;
     side->fabric = rmc_fabric_of(side->transport);
     return 0;
 }
@@ -97,7 +97,7 @@ void rig_open(int count, bool lossy)
 
     for (int i = 0; i < count; i++) {
         cr_assert_eq(rig_create(i, shim_has("psm3") ? "psm3" : NULL, &error), 0, "%s", error.text);
-        cr_assert_null(sides[i].transport->notice, "%s", sides[i].transport->notice);
+        cr_assert_null(sides[i].transport->warning, "%s", sides[i].transport->warning);
         rig_shim(i)->errors &= lossy;
     }
 }
@@ -143,26 +143,26 @@ void rig_open_linked(int count, bool lossy)
     }
 }
 
-void rig_send(int from, int to, rmc_lane_t lane, size_t size)
+void rig_send(int from, int to, rmc_traffic_class_t traffic_class, size_t size)
 {
     static uint8_t bytes[RMC_MESSAGE_MAX];
-    label_t label = {sides[from].sent[to][lane]++, (uint8_t)from, (uint8_t)lane};
+    label_t label = {sides[from].sent[to][traffic_class]++, (uint8_t)from, (uint8_t)traffic_class};
     rmc_address_t address = rmc_fabric_peer_address(sides[to].id);
-    rmc_parcel_t parcel = {&address, 0, lane, bytes, size, size};
+    rmc_packet_batch_t batch = {&address, 0, traffic_class, bytes, size, size};
 
     for (size_t i = 0; i < size; i++)
         bytes[i] = (uint8_t)(label.number + i);
     memcpy(bytes, &label, sizeof label);
-    if (sides[from].transport->ops->send(sides[from].transport, &parcel) != size)
-        cr_assert_fail("send left some of a parcel");
+    if (sides[from].transport->ops->send(sides[from].transport, &batch) != size)
+        cr_assert_fail("send left some of a batch");
 }
 
 void rig_exchange(int a, int b)
 {
-    rig_send(a, b, RMC_LANE_DATA, 100);
-    rig_send(b, a, RMC_LANE_DATA, 100);
-    RIG_UNTIL(sides[b].next[a][RMC_LANE_DATA] == sides[a].sent[b][RMC_LANE_DATA] &&
-              sides[a].next[b][RMC_LANE_DATA] == sides[b].sent[a][RMC_LANE_DATA]);
+    rig_send(a, b, RMC_CLASS_DATA, 100);
+    rig_send(b, a, RMC_CLASS_DATA, 100);
+    RIG_UNTIL(sides[b].next[a][RMC_CLASS_DATA] == sides[a].sent[b][RMC_CLASS_DATA] &&
+              sides[a].next[b][RMC_CLASS_DATA] == sides[b].sent[a][RMC_CLASS_DATA]);
 }
 
 rmc_fabric_peer_t *rig_peer(int from, int to)

@@ -10,7 +10,7 @@
 
 #define RIG_SIDES 4
 
-/* Each packet holds its number, counted for each sender and lane, and a pattern. */
+/* Each packet holds its number, counted for each sender and traffic_class, and a pattern. */
 typedef struct side {
     rmc_transport_t *transport;
     rmc_fabric_t *fabric;
@@ -41,7 +41,7 @@ void rig_disconnect(int from, int to);
 /* Opens `count` sides, each of which has located all the others. */
 void rig_open_linked(int count, bool lossy);
 
-void rig_send(int from, int to, rmc_lane_t lane, size_t size);
+void rig_send(int from, int to, rmc_traffic_class_t traffic_class, size_t size);
 /* Sends a packet each way, and waits for both. */
 void rig_exchange(int a, int b);
 

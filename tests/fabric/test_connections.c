@@ -33,8 +33,8 @@ Test(connections, the_error_state_in_mid_stream_loses_no_message_and_no_read)
 
         memset(far, round, SIZE);
         for (size_t i = 0; i < BURST; i++) {
-            rig_send(0, 1, RMC_LANE_DATA, RMC_PACKET_MAX - i);
-            rig_send(1, 0, RMC_LANE_DATA, 8 + i);
+            rig_send(0, 1, RMC_CLASS_DATA, RMC_PACKET_MAX - i);
+            rig_send(1, 0, RMC_CLASS_DATA, 8 + i);
         }
         RIG_UNTIL(sides[1].received > received);
         rig_start(&access, 1, read);
@@ -70,8 +70,8 @@ Test(connections, two_hundred_nodes_start_and_close)
         if (stage >= 2)
             rig_exchange(0, 1);
         for (int i = 0; i < 20 && stage % 2 == 1; i++) {
-            rig_send(0, 1, RMC_LANE_DATA, RMC_PACKET_MAX);
-            rig_send(1, 0, RMC_LANE_DATA, RMC_PACKET_MAX);
+            rig_send(0, 1, RMC_CLASS_DATA, RMC_PACKET_MAX);
+            rig_send(1, 0, RMC_CLASS_DATA, RMC_PACKET_MAX);
         }
         access.place = 1;
         if (stage == 4) {

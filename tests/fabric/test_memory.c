@@ -118,7 +118,7 @@ Test(memory, buffers_follow_the_peers_in_use)
         int from = i % RIG_SIDES;
         int to = i / RIG_SIDES % RIG_SIDES;
         if (from != to)
-            rig_send(from, to, RMC_LANE_DATA, RMC_PACKET_MAX);
+            rig_send(from, to, RMC_CLASS_DATA, RMC_PACKET_MAX);
     }
     for (int i = 0; i < RIG_SIDES; i++) {
         RIG_UNTIL(sides[i].received >= (RIG_SIDES - 1) * 100);

@@ -10,8 +10,8 @@ Test(peers, both_connect_at_once_and_queued_sends_keep_their_order)
     cr_assert_eq(sides[0].fabric->granted, 0);
 
     for (size_t i = 0; i < COUNT; i++) {
-        rig_send(0, 1, RMC_LANE_DATA, i % 3 == 0 ? RMC_PACKET_MAX : 8 + i);
-        rig_send(1, 0, RMC_LANE_DATA, RMC_PACKET_MAX - i);
+        rig_send(0, 1, RMC_CLASS_DATA, i % 3 == 0 ? RMC_PACKET_MAX : 8 + i);
+        rig_send(1, 0, RMC_CLASS_DATA, RMC_PACKET_MAX - i);
     }
     cr_assert_eq(rig_peer(0, 1)->state, RMC_FABRIC_PEER_CONNECTING);
     RIG_UNTIL(sides[0].received == COUNT && sides[1].received == COUNT);
@@ -23,7 +23,7 @@ Test(peers, a_node_that_is_not_yet_located_is_answered_later)
 {
     rig_open(2, false);
     rig_locate(0, 1);
-    rig_send(0, 1, RMC_LANE_DATA, 8);
+    rig_send(0, 1, RMC_CLASS_DATA, 8);
     RIG_UNTIL(sides[1].fabric->early_request_count > 0 || rig_peer(0, 1)->connection.failures > 0);
     cr_assert_eq(sides[1].received, 0);
 
@@ -34,7 +34,7 @@ Test(peers, a_node_that_is_not_yet_located_is_answered_later)
 
 static void acknowledge_all(int from, int to)
 {
-    rig_send(from, to, RMC_LANE_CONTROL, 8);
+    rig_send(from, to, RMC_CLASS_CONTROL, 8);
     RIG_UNTIL(rig_peer(to, from)->queues[RMC_QUEUE_UNACKED].count == 0);
 }
 
@@ -58,8 +58,8 @@ Test(peers, a_disconnect_is_announced_and_both_can_start_again)
             cr_assert_eq(sides[1].fabric->granted, 0);
         }
         rig_locate(0, 1);
-        rig_send(0, 1, RMC_LANE_DATA, 8);
-        RIG_UNTIL(sides[1].next[0][RMC_LANE_DATA] == sides[0].sent[1][RMC_LANE_DATA]);
+        rig_send(0, 1, RMC_CLASS_DATA, 8);
+        RIG_UNTIL(sides[1].next[0][RMC_CLASS_DATA] == sides[0].sent[1][RMC_CLASS_DATA]);
         rig_exchange(0, 1);
     }
     RIG_UNTIL(rmc_list_empty(&sides[0].fabric->closing));
@@ -75,14 +75,14 @@ Test(peers, a_stopped_peer_takes_bounded_memory_and_holds_nobody_up)
     sides[1].stopped = true;
 
     for (int i = 0; i < 2000; i++)
-        rig_send(0, 1, RMC_LANE_DATA, RMC_PACKET_MAX);
-    rig_send(0, 1, RMC_LANE_CONTROL, 64);
+        rig_send(0, 1, RMC_CLASS_DATA, RMC_PACKET_MAX);
+    rig_send(0, 1, RMC_CLASS_CONTROL, 64);
     rig_exchange(0, 2);
     cr_assert_leq(rig_count_slabs(0) * RMC_SLAB_OPS, 320);
 
     /* Control overtakes the data that waits. */
     sides[1].stopped = false;
-    RIG_UNTIL(sides[1].next[0][RMC_LANE_CONTROL] == 1);
+    RIG_UNTIL(sides[1].next[0][RMC_CLASS_CONTROL] == 1);
     cr_assert_lt(sides[1].received, RMC_PACKETS_AHEAD);
     RIG_UNTIL(rig_peer(0, 1)->queues[RMC_QUEUE_DATA].count == 0);
     cr_assert_eq(sides[1].out_of_order, 0);
@@ -93,12 +93,12 @@ Test(peers, credit_outlasts_lost_messages)
 {
     rig_open_linked(2, true);
     for (int i = 0; i < 3000; i++) {
-        rig_send(0, 1, RMC_LANE_DATA, 9000);
+        rig_send(0, 1, RMC_CLASS_DATA, 9000);
         RIG_UNTIL(rig_peer(0, 1)->queues[RMC_QUEUE_DATA].count < 8);
     }
     RIG_UNTIL(sides[1].received > 2800);
     if (rig_has_connections()) {
-        RIG_UNTIL(sides[1].next[0][RMC_LANE_DATA] == 3000);
+        RIG_UNTIL(sides[1].next[0][RMC_CLASS_DATA] == 3000);
         cr_assert_eq(sides[1].gaps, 0);
     }
 }
@@ -114,7 +114,7 @@ Test(peers, a_stranger_changes_nothing)
     sides[2].fabric->id = sides[0].id;
     rig_locate(2, 1);
     rig_peer(2, 1)->secret++;
-    rig_send(2, 1, RMC_LANE_DATA, 8);
+    rig_send(2, 1, RMC_CLASS_DATA, 8);
     rig_peer(2, 1)->credit.next = 1000000;
     rig_peer(2, 1)->credit.limit = UINT64_MAX;
     RIG_UNTIL(rig_peer(2, 1)->queues[RMC_QUEUE_DATA].count == 0 ||
@@ -160,7 +160,7 @@ Test(peers, it_sleeps_when_idle_and_when_its_peer_is_gone)
 
     rig_destroy(1);
     for (int i = 0; i < 100; i++)
-        rig_send(0, 1, RMC_LANE_DATA, RMC_PACKET_MAX);
+        rig_send(0, 1, RMC_CLASS_DATA, RMC_PACKET_MAX);
     settle();
 }
 
@@ -171,7 +171,7 @@ Test(peers, no_descriptor_stays_readable_without_work)
 
     rmc_transport_t *transport = sides[1].transport;
     uint64_t give_up_ns = rig_now_ns() + RIG_PATIENCE_NS;
-    rig_send(0, 1, RMC_LANE_DATA, 8);
+    rig_send(0, 1, RMC_CLASS_DATA, 8);
     for (bool more = true; more || sides[1].received == 0;) {
         rig_check_time(give_up_ns, __LINE__, "a round with nothing to do");
         rmc_poller_run(&sides[0].poller);

@@ -34,7 +34,7 @@ Test(providers, one_that_cannot_be_opened_gives_way_with_a_notice)
     use_shim("verbs,unopenable");
     cr_assert_eq(rig_create(0, NULL, &error), 0, "%s", error.text);
     cr_assert_str_eq(sides[0].transport->device, "tcp");
-    expect_text(sides[0].transport->notice, "verbs cannot be opened: Invalid argument; check");
+    expect_text(sides[0].transport->warning, "verbs cannot be opened: Invalid argument; check");
 
     cr_assert_eq(rig_create(1, "verbs", &error), RMC_ESYSTEM);
     expect_text(error.text, "verbs cannot be opened: Invalid argument; check");
@@ -46,7 +46,7 @@ Test(providers, one_that_cannot_pin_gives_way_and_the_limit_is_named)
     limit_locked_memory(64 * RMC_KIB);
     cr_assert_eq(rig_create(0, NULL, &error), 0, "%s", error.text);
     cr_assert_str_eq(sides[0].transport->device, "tcp");
-    expect_text(sides[0].transport->notice, "limited to 64 KiB; raise `ulimit -l`");
+    expect_text(sides[0].transport->warning, "limited to 64 KiB; raise `ulimit -l`");
 
     cr_assert_eq(rig_create(1, "verbs;ofi_rxm", &error), RMC_ENOMEM);
     expect_text(error.text, "verbs cannot pin its buffers");
@@ -66,7 +66,7 @@ Test(providers, a_peer_whose_buffers_cannot_be_pinned_is_unreachable_at_once)
         rig_expose(0, bytes, sizeof bytes, RMC_PEERS_READ | RMC_PEERS_WRITE, &exposure, NULL),
         RMC_ENOMEM);
 
-    rig_send(0, 2, RMC_LANE_DATA, 8);
+    rig_send(0, 2, RMC_CLASS_DATA, 8);
     cr_assert(sides[0].unreachable[2]);
     expect_text(sides[0].cause, "limited to 768 KiB; raise `ulimit -l`");
     rig_exchange(0, 1);
@@ -86,6 +86,6 @@ Test(providers, psm3_is_polled_since_nothing_signals_its_descriptor)
 
     /* With every timer at rest, only polling can find the next message. */
     RIG_UNTIL(sides[0].fabric->timer_ns == RMC_NEVER && sides[1].fabric->timer_ns == RMC_NEVER);
-    rig_send(0, 1, RMC_LANE_DATA, 8);
+    rig_send(0, 1, RMC_CLASS_DATA, 8);
     RIG_UNTIL(sides[1].received == 2);
 }

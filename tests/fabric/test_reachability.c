@@ -8,13 +8,13 @@ Test(reachability, one_message_into_a_black_hole_is_noticed_and_so_is_the_repair
     rig_open_linked(2, false);
     rig_exchange(0, 1);
     rig_shim(0)->black_hole = true;
-    rig_send(0, 1, RMC_LANE_DATA, 1000);
+    rig_send(0, 1, RMC_CLASS_DATA, 1000);
     RIG_UNTIL(sides[0].unreachable[1]);
     cr_assert_not_null(strstr(sides[0].cause, "no answer over provider "), "%s", sides[0].cause);
 
     /* The peer's messages still arrive, but no round trip is made. */
     uint64_t first = rig_peer(0, 1)->credit.first;
-    rig_send(1, 0, RMC_LANE_DATA, 8);
+    rig_send(1, 0, RMC_CLASS_DATA, 8);
     RIG_UNTIL(rig_peer(0, 1)->credit.next > first && rig_peer(0, 1)->silent_checks > 0);
     cr_assert(sides[0].unreachable[1]);
 
@@ -33,7 +33,7 @@ Test(reachability, an_idle_peer_is_not_reported_and_a_silent_one_disturbs_no_oth
     uint64_t generation = rig_peer(0, 2)->connection.generation;
 
     sides[1].stopped = sides[3].stopped = true;
-    rig_send(0, 1, RMC_LANE_DATA, 8);
+    rig_send(0, 1, RMC_CLASS_DATA, 8);
     RIG_UNTIL(sides[0].unreachable[1]);
     rig_exchange(0, 2);
     cr_assert_eq(rig_peer(0, 2)->connection.generation, generation);

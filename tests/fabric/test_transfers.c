@@ -135,7 +135,7 @@ Test(transfers, memory_is_left_alone_once_a_stopped_peer_is_given_up)
     rig_access_t accesses[40];
 
     rig_open_linked(3, false);
-    rig_send(2, 0, RMC_LANE_DATA, 8);
+    rig_send(2, 0, RMC_CLASS_DATA, 8);
     RIG_UNTIL(sides[0].received == 1);
     uint64_t generation = rig_peer(0, 2)->connection.generation;
     start_many_at_stopped_peer(accesses, RMC_COUNT(accesses));

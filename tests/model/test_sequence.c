@@ -54,7 +54,7 @@ RMC_JOB_BASIC_TEST(sequence, numbers_pass_32_bits_without_wrapping, 2)
         const char *name = i == 0 ? "signed" : "unsigned";
         rmc_channel_t *out = open_on(job->nodes[0], name, RMC_XMIT, OPTS(.log_size = SMALL_LOG));
         await_receivers(job, out, 0);
-        out->log.next_seq = limits[i] - 500;
+        out->shared.log.next_seq = limits[i] - 500;
         send_run(job, out, TAG_A, 1);
 
         rmc_channel_t *in = open_on(job->nodes[1], name, RMC_RECV, NULL);

@@ -82,5 +82,5 @@ rmc_stats_t member_stats(const member_t *member)
 
 unsigned member_peers(const member_t *member)
 {
-    return member->node->engine.peers_by_id.count;
+    return rmc_links_open_count(rmc_node_links(member->node));
 }

@@ -1,5 +1,4 @@
 /* A peer on the same host that misuses its socket, or the memory that it shares. */
-#include "engine/peers/peer.h"
 #include "runtime/node.h"
 #include "security/member.h"
 #include "transports/shm/connection.h"
@@ -34,7 +33,9 @@ TestSuite(neighbours, .init = start, .fini = stop, .timeout = 120);
 
 static rmc_shm_t *shm_of(const member_t *member)
 {
-    return RMC_OWNER(member->node->engine.ports[0].transport, rmc_shm_t, transport);
+    return RMC_OWNER(
+        rmc_adapter_transport(rmc_links_adapter(rmc_node_links(member->node), RMC_ADAPTER_LOCAL)),
+        rmc_shm_t, transport);
 }
 
 static int count_fds(void)
@@ -176,13 +177,13 @@ Test(neighbours, a_sleeper_whose_door_was_wiped_still_wakes)
 static void assert_record_ends_stream(unsigned flags, size_t length, uint64_t payload)
 {
     start_rogue();
-    rmc_log_t *log = &rogue.news->log;
+    rmc_log_t *log = &rogue.news->shared.log;
     uint8_t *record = rmc_ring_at(&log->ring, rmc_log_tail(log));
 
     memcpy(record + RMC_RECORD_HEADER, &payload, sizeof payload);
     rmc_record_store(record, rmc_record_header(RMC_TAG_FIRST, flags, length));
-    rmc_engine_t *engine = rmc_node_lock(rogue.node);
-    rmc_peer_ring(rmc_map_get(&engine->peers_by_rank, 1), RMC_SIDE_RECEIVER, 0);
+    rmc_node_lock(rogue.node);
+    rmc_link_notify(rmc_links_by_rank(rmc_node_links(rogue.node), 1), RMC_SIDE_RECEIVER, 0);
     rmc_node_unlock(rogue.node);
 
     RMC_JOB_UNTIL(job, bob.troubles > 0);

@@ -63,12 +63,12 @@ static void check_peer(sim_process_t *process, const sim_packet_t *packet)
 
     if (state->holds == 0 || answers(process, peer)) {
         if (state->reported && state->holds > 0)
-            rmc_port_on_reachable(process->fabric.transport.port, &address);
+            rmc_adapter_on_reachable(process->fabric.transport.adapter, &address);
         state->checking = state->reported = false;
         return;
     }
     if (!state->reported)
-        rmc_port_on_unreachable(process->fabric.transport.port, &address, "its cable is cut");
+        rmc_adapter_on_unreachable(process->fabric.transport.adapter, &address, "its cable is cut");
     state->reported = true;
     state->failed |= !passes(process, peer) || !passes(peer, process);
     call_later(process, peer, RETRY_NS, check_peer);
@@ -86,28 +86,28 @@ static void watch_peer(sim_process_t *process, sim_process_t *peer)
 
 static void receive(sim_process_t *process, const sim_packet_t *packet)
 {
-    rmc_envelope_t envelope = {.from = address_of(packet->from),
-                               .arrived_ns = packet->envelope.arrived_ns};
+    rmc_packet_meta_t meta = {.from = address_of(packet->from),
+                              .arrived_ns = packet->meta.arrived_ns};
 
     process->fabric.bytes_in += packet->size;
-    rmc_port_on_parcel(process->fabric.transport.port, &envelope, packet->bytes, packet->size,
-                       packet->segment);
+    rmc_adapter_on_batch(process->fabric.transport.adapter, &meta, packet->bytes, packet->size,
+                         packet->segment);
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel)
+static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
     sim_process_t *process = process_of(transport);
-    sim_process_t *peer = process->sim->processes[parcel->to->port];
+    sim_process_t *peer = process->sim->processes[batch->to->port];
 
     watch_peer(process, peer);
     if (passes(process, peer)) {
-        sim_packet_t *packet = sim_packet_create(SIM_CALL, process, parcel->bytes, parcel->size);
+        sim_packet_t *packet = sim_packet_create(SIM_CALL, process, batch->bytes, batch->size);
         packet->call = receive;
-        packet->segment = parcel->segment;
+        packet->segment = batch->segment;
         process->fabric.free_ns = rmc_max(process->fabric.free_ns, process->sim->now_ns) + 1;
         sim_post_later(peer, packet, process->fabric.free_ns - process->sim->now_ns + LATENCY_NS);
     }
-    return parcel->size;
+    return batch->size;
 }
 
 static int locate(rmc_transport_t *transport, uint64_t id, const rmc_locator_t *locator,

@@ -22,7 +22,7 @@ static sim_packet_t *packet_from(sim_process_t *process, sim_packet_kind_t kind,
 {
     sim_packet_t *packet = sim_packet_create(kind, process, bytes, size);
     packet->local = true;
-    packet->envelope.from = process->local.address;
+    packet->meta.from = process->local.address;
     return packet;
 }
 
@@ -58,8 +58,7 @@ static int start(rmc_transport_t *transport)
 
     RMC_LIST_EACH (sim_process_t, other, housemates(process), in_host) {
         if (rc == 0)
-            rc = rmc_port_add_contact(transport->port, RMC_CONTACT_NODE, &other->local.address,
-                                      RMC_NEVER);
+            rc = rmc_seeds_add(transport->adapter, RMC_SEED_NODE, &other->local.address, RMC_NEVER);
     }
     tell_neighbours(process, SIM_NEIGHBOUR);
     return rc;
@@ -75,16 +74,16 @@ static void destroy(rmc_transport_t *transport)
     (void)transport;
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel)
+static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
     sim_process_t *process = process_of(transport);
-    sim_process_t *to = process_at(transport, parcel->to);
+    sim_process_t *to = process_at(transport, batch->to);
     sim_desk_t *desk = desk_towards(process, to);
     size_t taken = 0;
 
-    while (to->alive && desk->queued < QUEUE_PACKETS && taken < parcel->size) {
-        size_t size = rmc_min(parcel->segment, parcel->size - taken);
-        sim_packet_t *packet = packet_from(process, SIM_BYTES, parcel->bytes + taken, size);
+    while (to->alive && desk->queued < QUEUE_PACKETS && taken < batch->size) {
+        size_t size = rmc_min(batch->segment, batch->size - taken);
+        sim_packet_t *packet = packet_from(process, SIM_BYTES, batch->bytes + taken, size);
         packet->queued = &desk->queued;
         sim_post(to, packet);
         taken += size;
@@ -93,24 +92,24 @@ static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel
 }
 
 static rmc_cursor_t *cursor(rmc_transport_t *transport, const rmc_address_t *address,
-                            rmc_side_t side, uint32_t lease)
+                            rmc_side_t side, uint32_t session)
 {
     sim_process_t *process = process_of(transport);
     sim_process_t *peer = process_at(transport, address);
     sim_desk_t *desk =
         side == RMC_SIDE_SENDER ? desk_towards(process, peer) : desk_towards(peer, process);
 
-    if (lease >= SIM_LEASES_MAX) {
-        sim_fail(process->sim, "p%u does not use its leases again", process->index);
-        lease = 0;
+    if (session >= SIM_LEASES_MAX) {
+        sim_fail(process->sim, "p%u does not use its sessions again", process->index);
+        session = 0;
     }
     if (desk->cursors == NULL)
         desk->cursors = sim_allocate(process->sim, SIM_LEASES_MAX * sizeof(void *));
-    if (desk->cursors[lease] == NULL) {
+    if (desk->cursors[session] == NULL) {
         char *room = sim_allocate(process->sim, sizeof(rmc_cursor_t) + RMC_APART);
-        desk->cursors[lease] = (void *)(room + RMC_APART - (uintptr_t)room % RMC_APART);
+        desk->cursors[session] = (void *)(room + RMC_APART - (uintptr_t)room % RMC_APART);
     }
-    return desk->cursors[lease];
+    return desk->cursors[session];
 }
 
 static int map(rmc_transport_t *transport, const rmc_address_t *peer, rmc_ring_t *ring)
@@ -126,7 +125,7 @@ static void unmap(rmc_transport_t *transport, const rmc_ring_t *ring)
 
 /* As with the real thing, a bell wakes only a process that has said that it will sleep. */
 static bool ring_bell(rmc_transport_t *transport, const rmc_address_t *address, rmc_side_t side,
-                      uint32_t lease)
+                      uint32_t session)
 {
     sim_process_t *peer = process_at(transport, address);
     if (!peer->alive)
@@ -134,7 +133,7 @@ static bool ring_bell(rmc_transport_t *transport, const rmc_address_t *address, 
 
     sim_packet_t *bell = packet_from(process_of(transport), SIM_BELL, NULL, 0);
     bell->side = side;
-    bell->lease = lease;
+    bell->session = session;
     rmc_list_append(&peer->bells, &bell->in_queue);
     peer->knocked = 1;
     if (!peer->dozing)
@@ -151,7 +150,7 @@ void sim_local_init(sim_process_t *process)
     static const rmc_transport_ops_t ops = {
         .start = start, .destroy = destroy, .send = send_parcel};
     static const rmc_map_ops_t map_ops = {
-        .cursor = cursor, .map = map, .unmap = unmap, .ring = ring_bell};
+        .cursor = cursor, .map = map, .unmap = unmap, .notify = ring_bell};
 
     process->local = (rmc_transport_t){
         .ops = &ops,

@@ -79,7 +79,7 @@ static uint64_t draw_delay_ns(sim_t *sim)
 static void on_notification(rmc_timer_t *timer)
 {
     sim_packet_t *packet = land(timer);
-    const rmc_address_t *about = &packet->envelope.from;
+    const rmc_address_t *about = &packet->meta.from;
 
     if (packet->kind == SIM_REFUSAL) {
         const sim_host_t *host = &packet->from->sim->hosts[sim_host_at(about)];
@@ -117,8 +117,8 @@ static void hand_over(sim_process_t *process, const sim_packet_t *packet)
     }
 
     sim_packet_t *copy = sim_packet_create(SIM_BYTES, packet->from, packet->bytes, packet->size);
-    copy->envelope.from = sim_address(packet->from->host, 0);
-    copy->envelope.to_group = packet->port == 0 || packet->port == SHARED_PORT;
+    copy->meta.from = sim_address(packet->from->host, 0);
+    copy->meta.to_group = packet->port == 0 || packet->port == SHARED_PORT;
     copy->queued = is_data ? &process->queued_data : NULL;
     sim_post(process, copy);
 }
@@ -139,23 +139,25 @@ static void on_arrival(rmc_timer_t *timer)
     }
     if (wanted && packet->port != 0 && !sim->weather.no_refusals &&
         !is_cut(sim, packet->host, packet->from->host) && !sim_chance(sim, sim->weather.loss))
-        notify(packet->from, SIM_REFUSAL, draw_delay_ns(sim))->envelope.from =
+        notify(packet->from, SIM_REFUSAL, draw_delay_ns(sim))->meta.from =
             sim_address(packet->host, packet->port);
     free(packet);
 }
 
 /* Sends one copy of a packet that leaves its host at `left_ns`. */
-static void fly(sim_process_t *process, const rmc_parcel_t *parcel, unsigned host, uint64_t left_ns)
+static void fly(sim_process_t *process, const rmc_packet_batch_t *batch, unsigned host,
+                uint64_t left_ns)
 {
     sim_t *sim = process->sim;
     if (is_cut(sim, process->host, host) || sim_chance(sim, sim->weather.loss))
         return;
 
-    sim_packet_t *packet = sim_packet_create(SIM_BYTES, process, parcel->bytes, parcel->size);
+    sim_packet_t *packet = sim_packet_create(SIM_BYTES, process, batch->bytes, batch->size);
     packet->host = host;
-    packet->group = parcel->group;
-    if (parcel->to != NULL)
-        packet->port = parcel->lane == RMC_LANE_DATA ? parcel->to->data_port : parcel->to->port;
+    packet->group = batch->group;
+    if (batch->to != NULL)
+        packet->port =
+            batch->traffic_class == RMC_CLASS_DATA ? batch->to->data_port : batch->to->port;
 
     uint64_t extra_ns = sim->script != NULL ? sim->script(packet, sim->script_arg) : 0;
     if (extra_ns == RMC_NEVER)
@@ -176,7 +178,7 @@ static bool fits_path(sim_process_t *process, size_t size)
     return false;
 }
 
-static void send_packet(sim_process_t *process, const rmc_parcel_t *parcel)
+static void send_packet(sim_process_t *process, const rmc_packet_batch_t *batch)
 {
     sim_t *sim = process->sim;
     const sim_weather_t *weather = &sim->weather;
@@ -184,37 +186,37 @@ static void send_packet(sim_process_t *process, const rmc_parcel_t *parcel)
     uint64_t now_ns = sim_spend(process, sim->opts.packet_ns);
 
     process->usage.packets_out++;
-    process->usage.bytes_out += parcel->size;
-    if (!fits_path(process, parcel->size) ||
+    process->usage.bytes_out += batch->size;
+    if (!fits_path(process, batch->size) ||
         (weather->queue_ns != 0 && own->free_ns > now_ns + weather->queue_ns))
         return;
-    own->free_ns = rmc_max(own->free_ns, now_ns) + parcel->size * weather->byte_ns + 1;
-    if (parcel->to == NULL && weather->no_multicast)
+    own->free_ns = rmc_max(own->free_ns, now_ns) + batch->size * weather->byte_ns + 1;
+    if (batch->to == NULL && weather->no_multicast)
         return;
 
-    unsigned first = parcel->to != NULL ? sim_host_at(parcel->to) : 0;
-    unsigned end = parcel->to != NULL ? rmc_min(first + 1, sim->opts.hosts) : sim->opts.hosts;
+    unsigned first = batch->to != NULL ? sim_host_at(batch->to) : 0;
+    unsigned end = batch->to != NULL ? rmc_min(first + 1, sim->opts.hosts) : sim->opts.hosts;
     for (unsigned host = first; host < end; host++) {
         do
-            fly(process, parcel, host, own->free_ns);
+            fly(process, batch, host, own->free_ns);
         while (sim_chance(sim, weather->duplication));
     }
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel)
+static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
     sim_process_t *process = process_of(transport);
-    rmc_parcel_t one = *parcel;
+    rmc_packet_batch_t one = *batch;
     size_t taken = 0;
 
-    for (; taken < parcel->size; taken += one.size) {
-        if (parcel->lane == RMC_LANE_DATA &&
+    for (; taken < batch->size; taken += one.size) {
+        if (batch->traffic_class == RMC_CLASS_DATA &&
             sim_chance(process->sim, process->sim->weather.blockage)) {
             notify(process, SIM_WRITABLE, BLOCKAGE_NS);
             break;
         }
-        one.bytes = parcel->bytes + taken;
-        one.size = rmc_min(parcel->segment, parcel->size - taken);
+        one.bytes = batch->bytes + taken;
+        one.size = rmc_min(batch->segment, batch->size - taken);
         if (one.size > transport->mtu)
             sim_fail(process->sim, "p%u sends a packet of %zu bytes", process->index, one.size);
         send_packet(process, &one);
@@ -244,10 +246,10 @@ static int start(rmc_transport_t *transport)
     transport->hosts = list_hosts(process);
     transport->host_count = process->contact_count;
     transport->shared_port = SHARED_PORT;
-    int rc = rmc_port_search_hosts(transport->port, HOST_PATIENCE_NS);
+    int rc = rmc_seeds_add_hosts(transport->adapter, HOST_PATIENCE_NS);
     if (rc != 0 || !transport->multicast)
         return rc;
-    return rmc_port_add_contact(transport->port, RMC_CONTACT_GROUP, NULL, 0);
+    return rmc_seeds_add(transport->adapter, RMC_SEED_GROUP, NULL, 0);
 }
 
 static void destroy(rmc_transport_t *transport)

@@ -1,6 +1,6 @@
 #include "plain.h"
 
-#include "engine/peers/peer.h"
+#include "inspect.h"
 #include "runtime/node.h"
 
 static void on_event(const rmc_event_t *event, void *process)
@@ -72,7 +72,8 @@ void plain_reset_link(plain_t *plain, uint32_t rank)
     rmc_node_t *node = plain->process->node;
 
     sim_enter(plain->process);
-    rmc_peer_break(rmc_peer_find(rmc_node_lock(node), &(rmc_name_t){.rank = rank}));
+    rmc_node_lock(node);
+    rmc_link_reset(inspect_link(node, rank));
     rmc_node_unlock(node);
     sim_leave(plain->process);
 }

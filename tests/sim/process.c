@@ -4,8 +4,7 @@
 
 #include "api/node/create.h"
 #include "core/base/identity.h"
-#include "engine/peers/peer.h"
-#include "engine/tree/roster.h"
+#include "inspect.h"
 #include "runtime/node.h"
 #include "runtime/standby.h"
 
@@ -74,7 +73,7 @@ void sim_post(sim_process_t *process, sim_packet_t *packet)
     }
     if (packet->queued != NULL)
         ++*packet->queued;
-    packet->envelope.arrived_ns = process->sim->now_ns;
+    packet->meta.arrived_ns = process->sim->now_ns;
     rmc_list_append(&process->inbox, &packet->in_queue);
     sim_wake(process);
 }
@@ -86,7 +85,7 @@ static void meet_neighbour(sim_process_t *process, const rmc_address_t *address)
     unsigned fail_countdown = process->fail_countdown;
 
     process->starved_until_ns = process->fail_countdown = 0;
-    rmc_port_add_contact(process->local.port, RMC_CONTACT_NODE, address, RMC_NEVER);
+    rmc_seeds_add(process->local.adapter, RMC_SEED_NODE, address, RMC_NEVER);
     process->starved_until_ns = starved_until_ns;
     process->fail_countdown = fail_countdown;
 }
@@ -102,8 +101,8 @@ static uint32_t checksum(const sim_packet_t *packet)
 
 static void hand_over(sim_process_t *process, sim_packet_t *packet)
 {
-    rmc_port_t *port = packet->local ? process->local.port : process->network.port;
-    const rmc_address_t *from = &packet->envelope.from;
+    rmc_adapter_t *adapter = packet->local ? process->local.adapter : process->network.adapter;
+    const rmc_address_t *from = &packet->meta.from;
 
     if (packet->queued != NULL)
         --*packet->queued;
@@ -117,24 +116,24 @@ static void hand_over(sim_process_t *process, sim_packet_t *packet)
         if (packet->size > 3 && process->sim->tracing)
             sim_trace(process, "< p%u type %u flags %#x, %zu bytes, sum %08x", packet->from->index,
                       packet->bytes[2], packet->bytes[3], packet->size, checksum(packet));
-        rmc_port_on_parcel(port, &packet->envelope, packet->bytes, packet->size,
-                           packet->segment != 0 ? packet->segment : packet->size);
+        rmc_adapter_on_batch(adapter, &packet->meta, packet->bytes, packet->size,
+                             packet->segment != 0 ? packet->segment : packet->size);
         break;
     case SIM_REFUSAL:
         sim_trace(process, "< refusal from host %u port %u", sim_host_at(from), from->port);
-        rmc_port_on_refused(port, from);
+        rmc_membership_on_refused(adapter, from);
         break;
     case SIM_TOO_BIG:
-        rmc_port_on_too_big(port);
+        rmc_adapter_on_too_big(adapter);
         break;
     case SIM_WRITABLE:
-        rmc_port_on_writable(port);
+        rmc_adapter_on_writable(adapter);
         break;
     case SIM_NEIGHBOUR:
         meet_neighbour(process, from);
         break;
     case SIM_BELL:
-        rmc_port_on_ring(port, from, packet->side, packet->lease);
+        rmc_streams_on_notify(adapter, from, packet->side, packet->session);
         break;
     case SIM_CALL:
         packet->call(process, packet);
@@ -151,22 +150,22 @@ static uint64_t now_ns(rmc_platform_t *platform)
     return process->sim->now_ns += CLOCK_READ_NS;
 }
 
-static int start(rmc_platform_t *platform, rmc_engine_t *engine, const rmc_config_t *config,
+static int start(rmc_platform_t *platform, rmc_links_t *links, const rmc_config_t *config,
                  rmc_error_t *error)
 {
     sim_process_t *process = process_of(platform);
     (void)config;
     (void)error;
 
-    int rc = process->sim->opts.sealed ? rmc_engine_set_key(engine, (uint8_t[RMC_KEY_SIZE]){1}) : 0;
+    int rc = process->sim->opts.sealed ? rmc_links_set_key(links, (uint8_t[RMC_KEY_SIZE]){1}) : 0;
     if (rc == 0)
-        rc = rmc_engine_add_transport(engine, &process->local);
+        rc = rmc_links_add_transport(links, &process->local);
     if (rc != 0 || process->sim->opts.hosts == 1)
         return rc;
-    rc = rmc_engine_add_transport(engine, &process->network);
+    rc = rmc_links_add_transport(links, &process->network);
     if (rc != 0 || process->sim->opts.fabric == SIM_FABRIC_NONE)
         return rc;
-    return rmc_engine_add_transport(engine, &process->fabric.transport);
+    return rmc_links_add_transport(links, &process->fabric.transport);
 }
 
 static bool poll_once(rmc_platform_t *platform, rmc_poll_t how)
@@ -311,28 +310,29 @@ void sim_stop(sim_process_t *process, uint64_t duration_ns)
     process->sim->hosts[process->host].troubled = true;
 }
 
-static void release_member_keys(const rmc_list_t *entries)
+static void release_member_keys(const rmc_list_t *members)
 {
-    RMC_LIST_EACH (rmc_entry_t, entry, entries, in_tree) {
-        if (entry->opener != NULL)
-            rmc_opener_fini(entry->opener);
+    RMC_LIST_EACH (rmc_job_member_t, member, members, in_view) {
+        if (member->opener != NULL)
+            rmc_opener_fini(member->opener);
     }
 }
 
 /* What libcrypto allocates is not charged to the process. */
 static void release_keys(sim_process_t *process)
 {
-    rmc_engine_t *engine = &process->node->engine;
+    rmc_links_t *links = rmc_node_links(process->node);
+    const rmc_tree_t *tree = rmc_node_membership(process->node)->tree;
 
     sim_heap_switch(process);
-    rmc_sealer_destroy(engine->sealer);
-    RMC_LIST_EACH (rmc_peer_t, peer, &engine->peers, in_engine)
-        rmc_opener_fini(&peer->opener);
-    RMC_LIST_EACH (rmc_peer_t, peer, &engine->departed, in_engine)
-        rmc_opener_fini(&peer->opener);
-    if (engine->tree != NULL) {
-        release_member_keys(&engine->tree->entries);
-        release_member_keys(&engine->tree->departed);
+    rmc_sealer_destroy(links->sealer);
+    RMC_LINKS_EACH (link, links, RMC_LINKS_OPEN)
+        rmc_opener_fini(&link->opener);
+    RMC_LINKS_EACH (link, links, RMC_LINKS_CLOSED)
+        rmc_opener_fini(&link->opener);
+    if (tree != NULL) {
+        release_member_keys(&tree->view.members);
+        release_member_keys(&tree->view.departed);
     }
     sim_heap_switch(NULL);
 }

@@ -3,7 +3,7 @@
  * In a vast world nothing is kept or filled, so that only the pages that nodes touch are real. */
 #include "world.h"
 
-#include "engine/port.h"
+#include "inspect.h"
 #include "transports/shm/arena.h"
 
 #include <sanitizer/asan_interface.h>
@@ -211,16 +211,17 @@ unsigned sim_rings_held(const sim_process_t *process)
 }
 
 /* A neighbour whose link was reset may read a ring for good, so the ring is destroyed without being
- * cleared. A port puts that destruction off for a ring that it has exposed. */
+ * cleared. The pool puts that destruction off for a ring that has been exposed. */
 static bool is_left_to_neighbour(const sim_process_t *process, const ring_t *ring)
 {
-    const rmc_port_t *port = process->fabric.transport.port;
+    const rmc_adapter_t *adapter = process->fabric.transport.adapter;
 
-    if (port == NULL || !process->sim->hosts[process->host].troubled)
+    if (adapter == NULL || !process->sim->hosts[process->host].troubled)
         return false;
+    const rmc_ring_pool_t *pool = &rmc_streams_of(rmc_adapter_links(adapter))->rings;
     for (size_t i = 0; i < RMC_RETIRED_RINGS; i++) {
-        if (port->retired[i].ring.bytes == ring->ring.bytes)
-            return !port->retired[i].has_pages;
+        if (pool->retired[i].ring.bytes == ring->ring.bytes)
+            return !pool->retired[i].must_clear;
     }
     return false;
 }

@@ -2,7 +2,7 @@
 #include "plain.h"
 
 #include "agreed/internal.h"
-#include "engine/tree/relay.h"
+#include "inspect.h"
 #include "runtime/node.h"
 
 #define OTHER_TAG (PLAIN_TAG + 1)
@@ -120,12 +120,12 @@ static bool be_offered_an_overtaken_stream(void)
     plain_t *sender, *receiver;
     sim_t *sim = start_pair((sim_opts_t){.hosts = 2, .tree = true}, NULL, &sender, &receiver);
     rmc_node_t *node = receiver->process->node;
-    const rmc_relay_t *later = RMC_LIST_FIRST(&node->engine.tree->relays, rmc_relay_t, in_tree);
-    rmc_notice_t offer = {
-        .kind = RMC_NOTICE_MISSED,
-        .card = later->origin->card,
+    const rmc_relay_t *later = inspect_first_relay(node);
+    rmc_frame_t offer = {
+        .kind = RMC_FRAME_MISSED,
+        .member = later->sender->record,
         .subscription = later->subscription,
-        .origin_stream = later->origin_stream - 1,
+        .origin_stream = later->in->source.number - 1,
         .mark.position = RMC_LOG_ORIGIN,
         .log_size = later->log.ring.size,
         .end_seq = 5,
@@ -134,7 +134,7 @@ static bool be_offered_an_overtaken_stream(void)
     starve(receiver);
     sim_enter(receiver->process);
     rmc_node_lock(node);
-    int rc = rmc_relay_on_offer(later->inbound->peer, &offer);
+    int rc = rmc_relay_on_offer(later->in->link, &offer);
     rmc_node_unlock(node);
     sim_leave(receiver->process);
     receiver->process->fail_countdown = 0;
@@ -175,7 +175,7 @@ Test(loss_events, a_refused_message_is_undelivered_when_the_event_queue_is_full)
 
     cr_assert_eq(plain_send(sender, PLAIN_TAG, 2000), 0);
     sim_keep_away(sender->process, RMC_SECOND);
-    sender->process->node->engine.event_count = UINT32_MAX / 2;
+    rmc_node_context(sender->process->node)->event_count = UINT32_MAX / 2;
     sim_run_for(sim, RUN_NS);
     cr_assert_eq(sender->undelivered, 1);
     plain_end(sim);

@@ -1,6 +1,6 @@
 #include "scene.h"
 
-#include "engine/peers/tombstone.h"
+#include "inspect.h"
 #include "runtime/node.h"
 
 /* Half of the first process's packets linger for up to half a second. */
@@ -60,8 +60,10 @@ Test(members, of_two_claims_of_like_age_that_meet_late_the_older_stands)
         sim_process_t *younger = sim_spawn(sim, 1, 0, ignore, 0);
         sim_run_for(sim, 6 * RMC_SECOND);
 
-        cr_assert_eq(older->node->engine.fatal + younger->node->engine.fatal, RMC_ERANK);
-        cr_assert(lead_ns == 0 || older->node->engine.fatal == 0);
+        cr_assert_eq(rmc_context_fatal(rmc_node_context(older->node)) +
+                         rmc_context_fatal(rmc_node_context(younger->node)),
+                     RMC_ERANK);
+        cr_assert(lead_ns == 0 || rmc_context_fatal(rmc_node_context(older->node)) == 0);
         sim_destroy(sim);
     }
 }
@@ -208,8 +210,8 @@ static void overrun_neighbour(bool by_eviction)
     } else {
         stream->process->starved = true;
         sim_enter(stream->process);
-        rmc_peer_break(
-            rmc_peer_find(rmc_node_lock(stream->process->node), &(rmc_name_t){.rank = 1}));
+        rmc_node_lock(stream->process->node);
+        rmc_link_reset(inspect_link(stream->process->node, 1));
         rmc_node_unlock(stream->process->node);
         sim_leave(stream->process);
     }
@@ -228,19 +230,19 @@ Test(members, a_neighbour_that_was_dropped_still_reads_what_it_had_mapped)
     overrun_neighbour(false);
 }
 
-/* In a tree, both the roster and a link that predates it may report one node's end. */
-Test(members, a_node_that_is_buried_twice_has_one_tombstone)
+/* In a tree, both the view and a link that predates it may report one node's end. */
+Test(members, a_node_that_departs_twice_has_one_tombstone)
 {
     sim_t *sim = scene_start(&(sim_opts_t){.hosts = 1}, 1);
     sim_process_t *process = sim->processes[0];
-    rmc_engine_t *engine = &process->node->engine;
+    rmc_membership_t *membership = rmc_node_membership(process->node);
     const rmc_name_t name = {.rank = 5, .incarnation.bytes[7] = 0x80};
 
     sim_enter(process);
-    rmc_tombstone_lay(engine, &name, 0, RMC_DEPARTURE_SILENT);
-    rmc_tombstone_lay(engine, &name, 0, RMC_DEPARTURE_SILENT);
+    rmc_tombstone_add(membership, &name, 0, RMC_DEPARTURE_SILENT);
+    rmc_tombstone_add(membership, &name, 0, RMC_DEPARTURE_SILENT);
     sim_leave(process);
-    cr_assert_eq(engine->silent_tombstones, 1);
+    cr_assert_eq(membership->tombstones.silent, 1);
     scene_end(sim);
 }
 

@@ -1,7 +1,7 @@
 /* What is read from a log's ring in a tree: by a late observer, and by a relay's snapshot. */
 #include "scene.h"
 
-#include "engine/peers/peer.h"
+#include "inspect.h"
 #include "runtime/node.h"
 
 #define HOSTS 40U
@@ -16,7 +16,7 @@ Test(relays, an_observer_linked_during_a_reservation_gets_no_overwritten_bytes)
 
     scene_open(sender, 1, RMC_XMIT);
     sim_run_for(sim, 30 * RMC_SECOND); /* idle links close */
-    cr_assert_null(rmc_peer_find(&sender->node->engine, &(rmc_name_t){.rank = observer->rank}));
+    cr_assert_null(inspect_link(sender->node, observer->rank));
     sim_cut(sim, sender->host, observer->host, 100 * RMC_MS);
     opts.observer = true;
     sim_open(observer, 1, RMC_RECV, &opts);

@@ -1,7 +1,6 @@
 #include "scene.h"
 
-#include "engine/receiving/inbound.h"
-#include "engine/sending/reader.h"
+#include "inspect.h"
 #include "runtime/node.h"
 
 #include <inttypes.h>
@@ -107,11 +106,6 @@ Test(repair, so_is_the_only_packet)
     lose_the_tail(1);
 }
 
-static rmc_peer_t *peer_of(const sim_process_t *process, uint32_t rank)
-{
-    return rmc_peer_find(&process->node->engine, &(rmc_name_t){.rank = rank});
-}
-
 static bool has_wrapped(uint32_t counter)
 {
     return counter < UINT32_MAX / 2;
@@ -123,24 +117,24 @@ Test(repair, every_counter_crosses_its_wrap_under_loss)
     sim_t *sim = scene_start(&(sim_opts_t){.hosts = 2, .start_ns = wrap_ns - RMC_SECOND}, 2);
     sim_process_t *sender = sim->processes[0];
     sim_process_t *receiver = sim->processes[1];
-    rmc_peer_t *there = peer_of(sender, 1);
-    rmc_reader_t *reader = RMC_LIST_FIRST(&there->readers, rmc_reader_t, in_peer);
-    rmc_inbound_t *inbound =
-        RMC_LIST_FIRST(&peer_of(receiver, 0)->inbounds, rmc_inbound_t, in_peer);
+    rmc_peer_streams_t *there = rmc_peer_streams(inspect_link(sender->node, 1));
+    rmc_peer_streams_t *back = rmc_peer_streams(inspect_link(receiver->node, 0));
+    rmc_receiver_state_t *state = RMC_LIST_FIRST(&there->receivers, rmc_receiver_state_t, in_peer);
+    rmc_recv_stream_t *received = RMC_LIST_FIRST(&back->receiving, rmc_recv_stream_t, in_peer);
 
     /* These two start at 0, and would take hours to get here. */
-    reader->path.gap_bytes = inbound->receiver.gap_bytes = UINT32_MAX - 5000;
-    reader->path.arrivals = inbound->receiver.arrivals = RMC_SERIAL_FIRST;
+    state->path.gap_bytes = received->receiver.gap_bytes = UINT32_MAX - 5000;
+    state->path.arrivals = received->receiver.arrivals = RMC_SERIAL_FIRST;
     sim_run_for(sim, wrap_ns - RMC_MS - sim->now_ns);
     sim->weather.loss = 200;
     sim_send(scene_stream(sim), 1000, 0, 2000);
     scene_settle(sim, 2 * RMC_SECOND);
 
     cr_assert_eq(scene_received(receiver, scene_stream(sim)), 1000);
-    cr_assert(sim->now_ns > wrap_ns && reader->path.received > UINT32_MAX);
-    cr_assert(has_wrapped(reader->path.number) && has_wrapped(reader->path.gap_bytes) &&
-              has_wrapped(reader->path.arrivals));
-    cr_assert_lt(reader->path.rtt.smoothed_ns, RMC_MS);
+    cr_assert(sim->now_ns > wrap_ns && state->path.received > UINT32_MAX);
+    cr_assert(has_wrapped(state->path.number) && has_wrapped(state->path.gap_bytes) &&
+              has_wrapped(state->path.arrivals));
+    cr_assert_lt(state->path.rtt.smoothed_ns, RMC_MS);
 
     for (int i = 0; i < 30; i++) {
         scene_open(receiver, 1, RMC_RECV);
@@ -151,8 +145,9 @@ Test(repair, every_counter_crosses_its_wrap_under_loss)
         cr_assert_null(receiver->app->ears[1]->losses);
         sim_close(receiver, 1, 0);
     }
-    cr_assert(has_wrapped(there->next_lease) && has_wrapped(sender->node->engine.next_stream) &&
-              has_wrapped(receiver->node->engine.next_subscription));
+    cr_assert(has_wrapped(there->next_session) &&
+              has_wrapped(rmc_node_streams(sender->node)->next_id) &&
+              has_wrapped(rmc_node_membership(receiver->node)->subscriptions.next_id));
     scene_end(sim);
 }
 

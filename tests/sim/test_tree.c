@@ -1,7 +1,7 @@
 /* Jobs that are joined by a tree, and streams that are relayed. */
 #include "scene.h"
 
-#include "engine/tree/relay.h"
+#include "inspect.h"
 #include "runtime/node.h"
 
 #define HOSTS 40U
@@ -13,12 +13,10 @@ static sim_t *start_tree(sim_opts_t opts)
     return scene_start(&opts, HOSTS);
 }
 
-static unsigned listeners_below(const sim_process_t *process)
+static unsigned receivers_below(const sim_process_t *process)
 {
-    const rmc_relay_t *relay =
-        RMC_LIST_FIRST(&process->node->engine.tree->relays, rmc_relay_t, in_tree);
-    return relay != NULL && relay->outbound.canopy != NULL ? relay->outbound.canopy->listeners.count
-                                                           : 0;
+    const rmc_relay_t *relay = inspect_first_relay(process->node);
+    return relay != NULL && relay->out.fanout != NULL ? relay->out.fanout->receivers.count : 0;
 }
 
 /* The living receiver that serves the most others, or the fewest. */
@@ -29,10 +27,10 @@ static sim_process_t *find_receiver(const sim_t *sim, bool busiest)
     for (unsigned i = 1; i < sim->process_count; i++) {
         sim_process_t *process = sim->processes[i];
         if (process->alive &&
-            (!found->alive || (listeners_below(process) > listeners_below(found)) == busiest))
+            (!found->alive || (receivers_below(process) > receivers_below(found)) == busiest))
             found = process;
     }
-    cr_assert((listeners_below(found) > 0) == busiest);
+    cr_assert((receivers_below(found) > 0) == busiest);
     return found;
 }
 
@@ -240,7 +238,8 @@ Test(tree, an_unsubscription_outlives_the_parent_that_it_went_to)
     sim_crash(sim->processes[1]);
     sim_close(sim->processes[9], 0, 0);
     sim_run_for(sim, 15 * RMC_SECOND);
-    cr_assert_eq(scene_stream(sim)->handle->outbound->receivers, HOSTS - 3);
+    cr_assert_eq(rmc_send_stream_status(scene_stream(sim)->handle->shared.send_stream).receivers,
+                 HOSTS - 3);
     scene_end(sim);
 }
 
@@ -292,7 +291,7 @@ static void join_a_guest_through_one_member(unsigned hosts)
     scene_settle(sim, 100 * RMC_MS);
     flow(sim, 10);
     cr_assert_eq(scene_received(guest, scene_stream(sim)), 10);
-    cr_assert_eq(guest->node->engine.tree != NULL, hosts == HOSTS);
+    cr_assert_eq(rmc_node_membership(guest->node)->tree != NULL, hosts == HOSTS);
     scene_end(sim);
 }
 
@@ -377,7 +376,7 @@ Test(tree, links_that_nobody_needs_are_closed_unnoticed)
     sim_run_for(sim, 10 * RMC_SECOND);
     for (unsigned i = 0; i < HOSTS; i++) {
         /* Itself, a parent, eight children, and its two neighbours by id. */
-        cr_assert_leq(sim->processes[i]->node->engine.linked_count, 12);
+        cr_assert_leq(rmc_links_up_count(rmc_node_links(sim->processes[i]->node)), 12);
         cr_assert_eq(scene_events(sim->processes[i], RMC_EVENT_JOINED), HOSTS - 1);
         cr_assert_eq(scene_events(sim->processes[i], RMC_EVENT_FAILED), 0);
     }
@@ -448,7 +447,7 @@ Test(tree, a_restarted_rank_that_dies_before_it_has_joined_is_never_heard)
 {
     sim_t *sim = start_tree((sim_opts_t){0});
     const sim_process_t *receiver = sim->processes[7];
-    const rmc_tree_t *tree = receiver->node->engine.tree;
+    const rmc_tree_t *tree = rmc_node_membership(receiver->node)->tree;
 
     /* The first holder's host is silent, while the second's refuses. */
     sim_crash(sim->processes[20]);
@@ -456,12 +455,12 @@ Test(tree, a_restarted_rank_that_dies_before_it_has_joined_is_never_heard)
         sim_cut(sim, 20, host, 15 * RMC_SECOND);
     sim_stream_t *stream = write_to(scene_join(sim, 30, 20, RMC_RECV), receiver->rank);
     sim_run_for(sim, 100 * RMC_MS);
-    cr_assert_eq(tree->rivals, 1);
+    cr_assert_eq(tree->view.second_claimants, 1);
     cr_assert_eq(sim_rings_held(receiver), 1, "the message has come");
 
     sim_crash(stream->process);
     sim_run_for(sim, 5 * RMC_SECOND);
-    cr_assert(tree->rivals == 0 && rmc_list_empty(&tree->departed));
+    cr_assert(tree->view.second_claimants == 0 && rmc_list_empty(&tree->view.departed));
     cr_assert_eq(sim_rings_held(receiver), 0);
     scene_settle(sim, 30 * RMC_SECOND);
     cr_assert_eq(scene_received(receiver, stream), 0);

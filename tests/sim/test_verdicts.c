@@ -1,8 +1,8 @@
 /* A completion says success only for a message that was consumed. */
 #include "plain.h"
 
-/* The link is reset while the receiver has the log mapped. Its old lease goes on to hold messages 1
- * to 3, which its new lease covers too. */
+/* The link is reset while the receiver has the log mapped. Its old session goes on to hold messages
+ * 1 to 3, which its new session covers too. */
 static sim_t *hold_under_two_leases(plain_t **sender, plain_t **receiver)
 {
     sim_t *sim = sim_create(&(sim_opts_t){.hosts = 1});

@@ -7,7 +7,7 @@
 #include "core/base/list.h"
 #include "core/base/map.h"
 #include "core/base/timers.h"
-#include "engine/transport.h"
+#include "core/membership/seeds.h"
 #include "runtime/platform.h"
 
 #include <rmcast/rmcast.h>
@@ -89,9 +89,9 @@ typedef struct sim_packet {
     unsigned group;
     bool local;
     uint32_t *queued; /* the count of the buffer that holds it, or NULL */
-    rmc_envelope_t envelope;
+    rmc_packet_meta_t meta;
     rmc_side_t side; /* of a bell */
-    uint32_t lease;
+    uint32_t session;
     size_t size;
     size_t segment; /* not 0: it is several packets of this size, as GRO brings them */
     uint8_t bytes[];
@@ -113,7 +113,7 @@ typedef struct sim_host {
 typedef struct sim_desk {
     struct sim_desk *next;
     const sim_process_t *other;
-    rmc_cursor_t **cursors; /* of the leases in which it sends */
+    rmc_cursor_t **cursors; /* of the sessions in which it sends */
     uint32_t queued;        /* packets that the other has yet to read */
 } sim_desk_t;
 

@@ -1,6 +1,6 @@
 /* A snapshot as a sheet, as JSON and as metrics. */
 #include "core/base/base.h"
-#include "engine/snapshot/sheet.h"
+#include "stats/encoding.h"
 
 #include <criterion/criterion.h>
 #include <jansson.h>
@@ -9,37 +9,39 @@
 
 #define AWKWARD "a \"b\" \\ é"
 
-static rmc_sheet_t sample_sheet(const char *channel)
+static rmc_encoded_snapshot_t sample_sheet(const char *channel)
 {
     const rmc_name_t guest = {"", RMC_RANK_NONE, {{0xab, 0xcd, 0xef, 0x01}}};
-    rmc_sheet_t sheet = {.limit = RMC_SHEET_MAX};
+    rmc_encoded_snapshot_t sheet = {.limit = RMC_ENCODED_SNAPSHOT_MAX};
 
-    rmc_sheet_add_row(&sheet, RMC_ROW_CHANNEL,
-                      &(rmc_channel_stats_t){.name = channel,
-                                             .sends = true,
-                                             .laggard = guest,
-                                             .waited_ns = 1500000007,
-                                             .counters.evictions = UINT64_MAX});
-    rmc_sheet_add_row(&sheet, RMC_ROW_PEER,
-                      &(rmc_peer_stats_t){.name = guest, .transport = "udp", .address = "::1"});
-    rmc_sheet_add_row(&sheet, RMC_ROW_RECEIVER,
-                      &(rmc_receiver_stats_t){.channel = channel, .peer = guest, .lag_bytes = 9});
-    rmc_sheet_add_row(&sheet, RMC_ROW_NODE,
-                      &(rmc_snapshot_t){.name = {.job = "", .rank = 3},
-                                        .host = "h",
-                                        .program = "p",
-                                        .interface = "",
-                                        .address = "",
-                                        .provider = "",
-                                        .stats.accesses_by_rdma = 5});
+    rmc_encoded_snapshot_add_row(&sheet, RMC_ROW_CHANNEL,
+                                 &(rmc_channel_stats_t){.name = channel,
+                                                        .sends = true,
+                                                        .laggard = guest,
+                                                        .waited_ns = 1500000007,
+                                                        .counters.evictions = UINT64_MAX});
+    rmc_encoded_snapshot_add_row(
+        &sheet, RMC_ROW_PEER,
+        &(rmc_peer_stats_t){.name = guest, .transport = "udp", .address = "::1"});
+    rmc_encoded_snapshot_add_row(
+        &sheet, RMC_ROW_RECEIVER,
+        &(rmc_receiver_stats_t){.channel = channel, .peer = guest, .lag_bytes = 9});
+    rmc_encoded_snapshot_add_row(&sheet, RMC_ROW_NODE,
+                                 &(rmc_snapshot_t){.name = {.job = "", .rank = 3},
+                                                   .host = "h",
+                                                   .program = "p",
+                                                   .interface = "",
+                                                   .address = "",
+                                                   .provider = "",
+                                                   .stats.accesses_by_rdma = 5});
     return sheet;
 }
 
 static rmc_snapshot_t *sample(void)
 {
-    rmc_sheet_t sheet = sample_sheet(AWKWARD);
+    rmc_encoded_snapshot_t sheet = sample_sheet(AWKWARD);
     rmc_snapshot_t *snapshot;
-    cr_assert_eq(rmc_sheet_read(&sheet, "j\"", &snapshot), 0);
+    cr_assert_eq(rmc_snapshot_decode(&sheet, "j\"", &snapshot), 0);
     free(sheet.bytes);
     return snapshot;
 }
@@ -108,18 +110,18 @@ Test(formats, a_sheet_with_control_characters_is_refused)
 {
     static const char *const names[] = {"\x1b[2J", "a\nb", "\xff", "\xc2\x9b"};
     for (size_t i = 0; i < RMC_COUNT(names); i++) {
-        rmc_sheet_t sheet = sample_sheet(names[i]);
-        cr_assert_eq(rmc_sheet_read(&sheet, "j", &(rmc_snapshot_t *){NULL}), RMC_EPROTO);
+        rmc_encoded_snapshot_t sheet = sample_sheet(names[i]);
+        cr_assert_eq(rmc_snapshot_decode(&sheet, "j", &(rmc_snapshot_t *){NULL}), RMC_EPROTO);
         free(sheet.bytes);
     }
 }
 
 Test(formats, a_damaged_sheet_is_refused_or_can_be_printed)
 {
-    rmc_sheet_t sheet = sample_sheet("c");
+    rmc_encoded_snapshot_t sheet = sample_sheet("c");
     rmc_snapshot_t *snapshot;
-    for (rmc_sheet_t cut = sheet; cut.size-- > 0;)
-        cr_assert_eq(rmc_sheet_read(&cut, "j", &snapshot), RMC_EPROTO);
+    for (rmc_encoded_snapshot_t cut = sheet; cut.size-- > 0;)
+        cr_assert_eq(rmc_snapshot_decode(&cut, "j", &snapshot), RMC_EPROTO);
 
     static const uint8_t damage[] = {0, 1, 2, 3, '\n', 0xff};
     for (size_t at = 0; at < sheet.size; at++) {
@@ -127,7 +129,7 @@ Test(formats, a_damaged_sheet_is_refused_or_can_be_printed)
         for (size_t i = 0; i < RMC_COUNT(damage); i++) {
             sheet.bytes[at] = damage[i];
             char *text;
-            if (rmc_sheet_read(&sheet, "j", &snapshot) != 0)
+            if (rmc_snapshot_decode(&sheet, "j", &snapshot) != 0)
                 continue;
             if (rmc_snapshot_to_json(snapshot, &text) != 0)
                 cr_assert_fail("byte %zu as %u", at, damage[i]);

@@ -1,7 +1,7 @@
 /* Under `ulimit -f`, a file of shared memory has room for only a few logs. */
 #include "traffic.h"
 
-#include "engine/backing.h"
+#include "core/stream/backing.h"
 #include "transports/shm/arena.h"
 
 #include <glob.h>
@@ -29,11 +29,14 @@ static bool is_filled_with(const rmc_ring_t *ring, uint8_t value)
     return ring->bytes[0] == value && memcmp(ring->bytes, ring->bytes + 1, ring->size - 1) == 0;
 }
 
+/* No ring is exposed here, so none is retired, and the pool needs no timer. */
+static rmc_ring_pool_t pool = {.memory = &arena.memory};
+
 static rmc_backing_t *create_filled(uint64_t size, uint8_t value)
 {
     rmc_backing_t *backing;
 
-    cr_assert_eq(rmc_backing_create(&arena.memory, size, &backing), 0);
+    cr_assert_eq(rmc_backing_create(&pool, size, &backing), 0);
     cr_assert(is_filled_with(&backing->ring, 0));
     memset(backing->ring.bytes, value, size);
     return backing;
@@ -55,7 +58,7 @@ Test(arena, rings_that_stay_keep_their_bytes_while_others_come_and_go)
     rmc_backing_t *refused;
 
     open_arena(2);
-    cr_assert_eq(rmc_backing_create(&arena.memory, 4 * RING_SIZE, &refused), RMC_ENOMEM);
+    cr_assert_eq(rmc_backing_create(&pool, 4 * RING_SIZE, &refused), RMC_ENOMEM);
     for (size_t i = 0; i < RMC_COUNT(kept); i++) {
         kept[i] = create_filled(RING_SIZE, (uint8_t)(i + 1));
         for (int j = 0; j < 5; j++)

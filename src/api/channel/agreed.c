@@ -11,7 +11,7 @@ static int send_now(rmc_channel_t *channel, rmc_tag_t tag, const void *data, siz
 static void end_burst(rmc_node_t *node)
 {
     rmc_engine_t *engine = rmc_node_lock(node);
-    rmc_engine_flush(engine, true);
+    rmc_streams_flush(rmc_node_streams(node), true);
     rmc_engine_run(engine);
     rmc_node_unlock(node);
 }
@@ -77,7 +77,7 @@ static int shut(rmc_channel_t *channel)
     rmc_agreed_shut(rmc_agreed_of(channel));
     channel->ops = channel->dispatcher->default_ops;
     channel->reserved_outside_log = false;
-    return rmc_completion_queue_drain_status(&channel->completions, channel->log.next_seq);
+    return rmc_completion_queue_drain_status(&channel->completions, channel->shared.log.next_seq);
 }
 
 static rmc_agreed_status_t status_of(const rmc_channel_t *channel)

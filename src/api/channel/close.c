@@ -1,20 +1,13 @@
 /* Closing channels. */
 #include "api/internal.h"
 #include "api/timing.h"
-#include "engine/program.h"
-#include "engine/receiving/subscription.h"
-#include "engine/sending/reader.h"
 
 static bool has_observer_behind(rmc_channel_t *channel)
 {
-    bool behind = false;
-
-    if (channel->outbound == NULL)
+    if (channel->shared.send_stream == NULL)
         return false;
     rmc_node_lock_passive(channel->node);
-    RMC_LIST_EACH (rmc_reader_t, reader, &channel->outbound->readers, in_outbound)
-        behind |= reader->observer && reader->flow != NULL &&
-                  reader->path.received < rmc_log_tail(&channel->log);
+    bool behind = rmc_send_stream_has_observer_behind(channel->shared.send_stream);
     rmc_node_unlock_passive(channel->node);
     return behind;
 }
@@ -24,12 +17,9 @@ static bool may_send_more(rmc_channel_t *channel)
 {
     const rmc_dispatcher_t *dispatcher = channel->dispatcher;
 
-    if (!channel->is_private || channel->outbound == NULL || dispatcher->disabled)
+    if (!channel->is_private || channel->shared.send_stream == NULL || dispatcher->disabled)
         return false;
-    rmc_node_lock_passive(channel->node);
-    bool owed = channel->outbound->owes_writable;
-    rmc_node_unlock_passive(channel->node);
-    return owed || dispatcher->running || !rmc_list_empty(&dispatcher->events);
+    return channel->owes_writable || dispatcher->running || !rmc_list_empty(&dispatcher->events);
 }
 
 rmc_close_wait_t rmc_plain_prepare_close(rmc_channel_t *channel)
@@ -42,7 +32,7 @@ rmc_close_wait_t rmc_plain_prepare_close(rmc_channel_t *channel)
     /* In a callback the program may still post a receive, and so may one that is due to run. */
     if (!dispatcher->running && (dispatcher->disabled || rmc_list_empty(&dispatcher->due)))
         rmc_channel_abandon_stuck(channel);
-    if (!rmc_channel_is_settled(channel, channel->log.next_seq) || may_send_more(channel))
+    if (!rmc_channel_is_settled(channel, channel->shared.log.next_seq) || may_send_more(channel))
         return RMC_CLOSE_UNSETTLED;
     return has_observer_behind(channel) ? RMC_CLOSE_OBSERVERS : RMC_CLOSE_READY;
 }
@@ -102,17 +92,18 @@ int rmc_node_shut_channel(rmc_node_t *node, rmc_channel_t *channel)
     int status = channel->ops->shut(channel);
 
     rmc_engine_t *engine = rmc_node_lock(node);
-    if (channel->outbound != NULL) {
+    if (channel->shared.send_stream != NULL) {
         /* Whatever can still go out does so ahead of the stream's end. */
-        rmc_outbound_on_append(channel->outbound, false);
+        rmc_send_stream_on_append(channel->shared.send_stream, false);
         rmc_engine_run(engine);
-        rmc_outbound_close(channel->outbound);
-        status = rmc_completion_queue_drain_status(&channel->completions, channel->log.next_seq);
+        rmc_channel_close_stream(channel);
+        status =
+            rmc_completion_queue_drain_status(&channel->completions, channel->shared.log.next_seq);
     }
-    if (channel->subscription != NULL)
-        rmc_subscription_close(channel->subscription);
-    rmc_program_collect(engine, rmc_node_dispatcher(node));
-    rmc_program_report(rmc_node_dispatcher(node));
+    if (channel->shared.subscription != NULL)
+        rmc_streams_unsubscribe(&channel->shared);
+    rmc_news_collect(rmc_node_streams(node), rmc_node_dispatcher(node));
+    rmc_news_report(rmc_node_dispatcher(node));
     rmc_engine_run(engine);
     rmc_node_unlock(node);
 
@@ -134,7 +125,7 @@ static int close_channel(rmc_channel_t *channel, int timeout_ms)
         return RMC_ECLOSED;
     /* The node keeps a direct channel for as long as its peer lives. */
     if (channel->opens > 1 || rmc_node_keeps_direct(node, channel)) {
-        int rc = channel->outbound != NULL || channel->delivery_source != NULL
+        int rc = channel->shared.send_stream != NULL || channel->delivery_source != NULL
                      ? rmc_node_drain(channel, timeout_ms)
                      : 0;
         if (--channel->opens == 0 && !channel->closed && !rmc_node_keeps_direct(node, channel)) {
@@ -145,7 +136,7 @@ static int close_channel(rmc_channel_t *channel, int timeout_ms)
     }
 
     channel->opens = 0;
-    if (channel->outbound != NULL || channel->delivery_source != NULL)
+    if (channel->shared.send_stream != NULL || channel->delivery_source != NULL)
         rmc_node_drain_for_close(node, channel, rmc_node_deadline_ns(node, timeout_ms));
     if (channel->closed)
         return RMC_ECLOSED;

@@ -1,14 +1,12 @@
 /* Waiting on a channel's peers: sync, wait and drain. */
 #include "api/channel/channel.h"
-#include "engine/sending/reader.h"
-#include "engine/tree/canopy.h"
 
 uint32_t rmc_plain_receivers(rmc_channel_t *channel)
 {
-    if (channel->outbound == NULL)
+    if (channel->shared.send_stream == NULL)
         return 0;
     rmc_node_lock_passive(channel->node);
-    uint32_t receivers = channel->outbound->receivers;
+    uint32_t receivers = rmc_send_stream_status(channel->shared.send_stream).receivers;
     rmc_node_unlock_passive(channel->node);
     return receivers;
 }
@@ -49,12 +47,12 @@ int rmc_channel_wait(rmc_channel_t *channel, uint32_t receivers, int timeout_ms)
 
 void rmc_plain_await(rmc_channel_t *channel, uint64_t end_seq)
 {
-    rmc_outbound_t *outbound = channel->outbound;
+    rmc_send_stream_t *stream = channel->shared.send_stream;
 
-    if (outbound != NULL && channel->completions.acked.settled_seq < end_seq) {
+    if (stream != NULL && channel->completions.acked.settled_seq < end_seq) {
         rmc_node_lock(channel->node);
-        rmc_outbound_await(outbound, end_seq);
-        rmc_outbound_update_ledger(outbound);
+        rmc_send_stream_await(stream, end_seq);
+        rmc_channel_update_completions(channel);
         rmc_node_unlock(channel->node);
     }
 }
@@ -65,30 +63,22 @@ RMC_NOINLINE bool rmc_channel_is_settled(rmc_channel_t *channel, uint64_t end_se
     return channel->completions.acked.settled_seq >= end_seq;
 }
 
+static void add_name(const rmc_name_t *name, void *names)
+{
+    rmc_names_add(names, name);
+}
+
 /* For a drain that has timed out: lists the receivers that missed messages, and those that are only
  * behind. Reading a receiver's progress may reveal a refused message, so progress is read first. */
 int rmc_plain_status_on_timeout(rmc_channel_t *channel, uint64_t end_seq)
 {
-    rmc_outbound_t *outbound = channel->outbound;
-    rmc_names_t *names = &channel->completions.missed;
-    const char *job = rmc_node_lock(channel->node)->name.job;
+    rmc_send_stream_t *stream = channel->shared.send_stream;
 
-    RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound) {
-        if (rmc_reader_counts(reader))
-            rmc_reader_consumed_seq(reader);
-    }
-    rmc_outbound_update_ledger(outbound);
+    rmc_node_lock(channel->node);
+    rmc_send_stream_poll_receivers(stream);
+    rmc_channel_update_completions(channel);
     int status = rmc_completion_queue_drain_status(&channel->completions, end_seq);
-    RMC_LIST_EACH (rmc_reader_t, reader, &outbound->readers, in_outbound) {
-        if (rmc_reader_counts(reader) && reader->branch == NULL &&
-            reader->progress.consumed_seq < end_seq)
-            rmc_names_add(names, &reader->peer->name);
-    }
-    rmc_canopy_name_behind(outbound->canopy, end_seq, names);
-    for (size_t i = 0; i < outbound->expected_count; i++)
-        rmc_names_add(names, &(rmc_name_t){.job = job, .rank = outbound->expected[i]});
-    if (outbound->awaits_target)
-        rmc_names_add(names, &outbound->target);
+    rmc_send_stream_visit_behind(stream, end_seq, add_name, &channel->completions.missed);
     rmc_node_unlock(channel->node);
     return status;
 }
@@ -96,7 +86,7 @@ int rmc_plain_status_on_timeout(rmc_channel_t *channel, uint64_t end_seq)
 int rmc_node_drain(rmc_channel_t *channel, int timeout_ms)
 {
     rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
-    uint64_t end_seq = channel->log.next_seq;
+    uint64_t end_seq = channel->shared.log.next_seq;
     int rc = 0;
 
     while (rc == 0 && !rmc_channel_is_settled(channel, end_seq))
@@ -125,9 +115,9 @@ int rmc_channel_drain_notify(rmc_channel_t *channel, rmc_completion_fn done, voi
     if (rc == 0)
         rc = rmc_completion_queue_reserve(&channel->completions);
     if (rc == 0) {
-        rmc_completion_queue_push(
-            channel, (rmc_queued_completion_t){channel->log.next_seq, RMC_TAG_WILDCARD, done, arg});
-        rmc_channel_is_settled(channel, channel->log.next_seq);
+        rmc_completion_queue_push(channel, (rmc_queued_completion_t){channel->shared.log.next_seq,
+                                                                     RMC_TAG_WILDCARD, done, arg});
+        rmc_channel_is_settled(channel, channel->shared.log.next_seq);
     }
     return rmc_channel_call_end(channel, rc);
 }
@@ -147,15 +137,7 @@ int rmc_channel_missed(rmc_channel_t *channel, rmc_name_t *names, size_t capacit
 int rmc_plain_evict(rmc_channel_t *channel, const rmc_name_t *receiver)
 {
     rmc_engine_t *engine = rmc_node_lock(channel->node);
-    int rc = rmc_canopy_evict(channel->outbound, receiver) ? 0 : RMC_ENOENT;
-    RMC_LIST_EACH (rmc_reader_t, reader, &channel->outbound->readers, in_outbound) {
-        if (rmc_reader_counts(reader) && reader->branch == NULL &&
-            rmc_name_matches(receiver, &reader->peer->name)) {
-            rmc_reader_evict(reader);
-            rc = 0;
-        }
-    }
-    rmc_outbound_review(channel->outbound);
+    int rc = rmc_send_stream_evict(channel->shared.send_stream, receiver);
     rmc_engine_run(engine);
     rmc_node_unlock(channel->node);
     return rc;

@@ -1,8 +1,6 @@
 /* Opening and finding channels: from a name, a number and options to one entry in the registry. */
 #include "api/channel/channel.h"
 #include "channels/names.h"
-#include "engine/receiving/subscription.h"
-#include "engine/sending/outbound.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -155,10 +153,11 @@ int rmc_plain_open(rmc_channel_t *channel, unsigned direction, const rmc_channel
     }
     rmc_engine_t *engine = rmc_node_lock(node);
     if (direction & RMC_RECV)
-        rc = rmc_subscription_open(engine, channel);
+        rc = rmc_channel_subscribe(rmc_node_streams(node), channel);
     if (rc == 0 && (direction & RMC_XMIT)) {
-        rmc_log_init(&channel->log, settings.log_size, rmc_node_config(node)->max_message_size);
-        rc = rmc_outbound_open(engine, channel, &settings, NULL);
+        rmc_log_init(&channel->shared.log, settings.log_size,
+                     rmc_node_config(node)->max_message_size);
+        rc = rmc_channel_open_stream(rmc_node_streams(node), channel, &settings, NULL);
     }
     rmc_engine_run(engine);
     rmc_node_unlock(node);

@@ -4,9 +4,6 @@
 #include "api/internal.h"
 #include "channels/names.h"
 #include "core/base/identity.h"
-#include "engine/program.h"
-#include "engine/receiving/subscription.h"
-#include "engine/regions/regions.h"
 #include "runtime/standby.h"
 #include "transports/os.h"
 
@@ -37,7 +34,7 @@ static int open_inbox(rmc_node_t *node, const char *name, uint32_t number, rmc_c
         .hold_size = rmc_node_config(node)->channel_defaults.hold_size,
         .lookback_size = rmc_node_config(node)->channel_defaults.lookback_size,
     };
-    return rmc_subscription_open(&node->engine, inbox);
+    return rmc_channel_subscribe(rmc_node_streams(node), inbox);
 }
 
 static void close_inbox(rmc_node_t *node, rmc_channel_t *inbox)
@@ -45,10 +42,10 @@ static void close_inbox(rmc_node_t *node, rmc_channel_t *inbox)
     if (inbox == NULL)
         return;
     rmc_channel_shut(inbox);
-    if (inbox->subscription != NULL)
-        rmc_subscription_close(inbox->subscription);
-    rmc_program_collect(&node->engine, rmc_node_dispatcher(node));
-    rmc_program_report(rmc_node_dispatcher(node));
+    if (inbox->shared.subscription != NULL)
+        rmc_streams_unsubscribe(&inbox->shared);
+    rmc_news_collect(rmc_node_streams(node), rmc_node_dispatcher(node));
+    rmc_news_report(rmc_node_dispatcher(node));
 }
 
 static int start_dispatcher(rmc_node_t *node, const rmc_node_opts_t *opts)
@@ -87,22 +84,23 @@ static void describe_process(rmc_process_t *process)
     process->pid = (uint64_t)getpid();
 }
 
-static void init_engine(rmc_node_t *node)
+static rmc_engine_t *create_engine(rmc_node_t *node)
 {
+    const rmc_config_t *config = rmc_node_config(node);
+    const rmc_platform_t *platform = rmc_node_platform(node);
     rmc_engine_settings_t settings = {
-        .name = {rmc_node_config(node)->job, rmc_node_config(node)->rank,
-                 rmc_node_platform(node)->incarnation},
-        .seed = rmc_node_platform(node)->seed,
-        .dead_after_ns = rmc_node_config(node)->dead_after_ns,
-        .max_peers = rmc_node_config(node)->max_peers,
-        .job_size = rmc_node_config(node)->size,
-        .topology = rmc_node_config(node)->topology,
-        .memory = rmc_node_platform(node)->memory,
+        .name = {config->job, config->rank, platform->incarnation},
+        .observer = config->observer,
+        .seed = platform->seed,
+        .dead_after_ns = config->dead_after_ns,
+        .membership = {config->max_peers, config->size, config->topology},
+        .memory = platform->memory,
+        .node = node,
+        .dispatcher = rmc_node_dispatcher(node),
     };
     settings.name.incarnation.bytes[7] |= 0x80; /* keeps the id apart from 0 and from any rank */
-    rmc_engine_init(&node->engine, &settings, rmc_node_now_ns(node));
-    node->engine.observer = rmc_node_config(node)->observer;
-    describe_process(&node->engine.process);
+    describe_process(&settings.process);
+    return rmc_engine_create(&settings, rmc_node_now_ns(node));
 }
 
 static void log_network(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
@@ -130,8 +128,9 @@ static void show_network(rmc_node_t *node)
 
 static int start(rmc_node_t *node, const rmc_node_opts_t *opts, rmc_error_t *error)
 {
-    if (start_dispatcher(node, opts) != 0 || rmc_regions_create(&node->engine, node) != 0)
+    if (start_dispatcher(node, opts) != 0 || rmc_rma_open(rmc_node_rma(node)) != 0)
         return rmc_fail(error, RMC_ENOMEM, "out of memory");
+    rmc_news_start_trace(rmc_node_context(node), rmc_node_dispatcher(node));
     int rc = rmc_node_start_transports(node, error);
     if (rc != 0)
         return rc;
@@ -153,15 +152,14 @@ static void destroy(rmc_node_t *node, uint64_t deadline_ns)
 
     close_inbox(node, rmc_node_directs(node)->inbox);
     close_inbox(node, rmc_node_directs(node)->lane);
-    if (node->engine.regions != NULL)
-        rmc_regions_close(node->engine.regions);
+    rmc_rma_close(rmc_node_rma(node));
     rmc_node_say_goodbye(node, deadline_ns);
     /* Queued events refer to the engine's objects, so they are destroyed before the engine. */
     RMC_LIST_EACH (rmc_queued_event_t, queued_event, &rmc_node_dispatcher(node)->events, in_queue) {
         rmc_list_remove(&queued_event->in_queue);
         rmc_queued_event_destroy(queued_event);
     }
-    rmc_engine_fini(&node->engine);
+    rmc_engine_destroy(rmc_node_engine(node));
     rmc_channel_unref(rmc_node_directs(node)->inbox);
     rmc_channel_unref(rmc_node_directs(node)->lane);
     rmc_dispatcher_fini(rmc_node_dispatcher(node));
@@ -178,7 +176,11 @@ int rmc_node_create_on(const rmc_node_opts_t *opts, rmc_platform_t *platform, rm
     int rc = rmc_node_allocate(opts, platform, &hooks, &node, error);
     if (rc != 0)
         return rc;
-    init_engine(node);
+    rmc_node_set_engine(node, create_engine(node));
+    if (rmc_node_engine(node) == NULL) {
+        rmc_node_free(node);
+        return rmc_fail(error, RMC_ENOMEM, "out of memory");
+    }
 
     /* A callback on the library thread may come before this call has returned. */
     rmc_node_t *before = *out;

@@ -1,6 +1,5 @@
 /* Queries about a node and its channels. */
 #include "api/channel/channel.h"
-#include "engine/tree/roster.h"
 
 const char *rmc_version(void)
 {
@@ -12,7 +11,7 @@ rmc_name_t rmc_node_name(rmc_node_t *node)
     if (node == NULL)
         return (rmc_name_t){.rank = RMC_RANK_NONE};
     rmc_node_lock_passive(node);
-    rmc_name_t name = node->engine.name;
+    rmc_name_t name = *rmc_own_name(rmc_node_context(node));
     rmc_node_unlock_passive(node);
     return name;
 }
@@ -27,14 +26,19 @@ uint64_t rmc_node_max_message_size(const rmc_node_t *node)
     return node != NULL ? rmc_node_config(node)->max_message_size : 0;
 }
 
-static rmc_member_t describe(const rmc_engine_t *engine, const rmc_entry_t *entry)
-{
-    rmc_name_t name = rmc_card_name(&entry->card, engine);
-    const rmc_peer_t *peer = rmc_peer_find(engine, &name);
+typedef struct member_list {
+    rmc_member_t *members;
+    size_t capacity;
+    size_t count;
+} member_list_t;
 
-    if (peer == NULL)
-        return (rmc_member_t){name, true, "tree"};
-    return (rmc_member_t){name, !peer->unreachable, peer->data_port->transport->name};
+static void add_member(const rmc_member_info_t *info, void *arg)
+{
+    member_list_t *list = arg;
+
+    if (list->count < list->capacity)
+        list->members[list->count] = info->member;
+    list->count++;
 }
 
 int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
@@ -42,28 +46,13 @@ int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
     if (node == NULL || (members == NULL && capacity > 0))
         return RMC_EINVAL;
 
-    size_t count = 1;
+    member_list_t list = {members, capacity, 1};
     rmc_node_lock_passive(node);
     if (capacity > 0)
-        members[0] = (rmc_member_t){node->engine.name, true, "self"};
-    RMC_LIST_EACH (rmc_peer_t, peer, &node->engine.peers, in_engine) {
-        if (peer->state != RMC_PEER_LINKED || rmc_peer_is_self(peer) || peer->observer ||
-            peer->rostered)
-            continue;
-        if (count < capacity)
-            members[count] =
-                (rmc_member_t){peer->name, !peer->unreachable, peer->data_port->transport->name};
-        count++;
-    }
-    if (node->engine.tree != NULL) {
-        RMC_LIST_EACH (rmc_entry_t, entry, &node->engine.tree->entries, in_tree) {
-            if (count < capacity && !entry->card.observer)
-                members[count] = describe(&node->engine, entry);
-            count += !entry->card.observer;
-        }
-    }
+        members[0] = (rmc_member_t){*rmc_own_name(rmc_node_context(node)), true, "self"};
+    rmc_membership_visit(rmc_node_membership(node), add_member, &list);
     rmc_node_unlock_passive(node);
-    return (int)count;
+    return (int)list.count;
 }
 
 int rmc_node_stats(rmc_node_t *node, rmc_stats_t *stats, size_t size)
@@ -73,8 +62,9 @@ int rmc_node_stats(rmc_node_t *node, rmc_stats_t *stats, size_t size)
 
     int rc = rmc_call_begin(node, 0);
     rmc_node_lock_passive(node);
-    node->engine.stats.lookback_dropped = rmc_node_dispatcher(node)->lookback_dropped;
-    memcpy(memset(stats, 0, size), &node->engine.stats, rmc_min(size, sizeof *stats));
+    rmc_stats_t *own = rmc_context_stats(rmc_node_context(node));
+    own->lookback_dropped = rmc_node_dispatcher(node)->lookback_dropped;
+    memcpy(memset(stats, 0, size), own, rmc_min(size, sizeof *stats));
     rmc_node_unlock_passive(node);
     return rmc_call_end(node, rc);
 }
@@ -96,7 +86,7 @@ int rmc_channel_query(rmc_channel_t *channel, rmc_channel_info_t *info)
         .paused = channel->paused,
         .receivers = channel->ops->receivers(channel),
         .senders = channel->ops->senders(channel),
-        .next_seq = channel->log.next_seq,
+        .next_seq = channel->shared.log.next_seq,
     };
     return rmc_channel_call_end(channel, 0);
 }

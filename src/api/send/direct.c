@@ -2,9 +2,6 @@
  * until that node is gone. */
 #include "api/internal.h"
 #include "api/send/send.h"
-#include "engine/peers/tombstone.h"
-#include "engine/sending/outbound.h"
-#include "engine/tree/roster.h"
 
 #include <rmcast/extension.h>
 
@@ -31,7 +28,7 @@ static void retire(rmc_node_t *node, rmc_channel_t *channel)
     if (channel->opens > 0)
         return;
     /* rmc_node_close returns any failure that no drain has reported. */
-    bool reported = channel->completions.drained_seq == channel->log.next_seq;
+    bool reported = channel->completions.drained_seq == channel->shared.log.next_seq;
     int status = rmc_node_shut_channel(node, channel);
     if (!reported)
         rmc_node_directs(node)->retired_status =
@@ -46,37 +43,6 @@ void rmc_node_retire_directs(rmc_node_t *node)
         retire(node, channel);
 }
 
-/* Turns `to` into the name of a member or, for one that may yet come, leaves it as it is. */
-static int resolve(const rmc_node_t *node, rmc_name_t *to)
-{
-    const rmc_engine_t *engine = &node->engine;
-    const rmc_peer_t *peer = rmc_peer_find(engine, to);
-    const rmc_entry_t *entry = rmc_roster_find(engine->tree, to);
-    uint64_t id = rmc_name_id(to);
-
-    to->job = engine->name.job;
-    if (entry != NULL || (peer != NULL && !peer->rostered)) {
-        *to = entry != NULL ? rmc_card_name(&entry->card, engine) : peer->name;
-        return 0;
-    }
-    if (rmc_tombstone_find(engine, to) != NULL)
-        return RMC_EPEER;
-    if (id == 0)
-        return rmc_node_config(node)->size == 0 || to->rank < rmc_node_config(node)->size
-                   ? 0
-                   : RMC_EINVAL;
-
-    peer = rmc_map_get(&engine->peers_by_id, id);
-    if (rmc_map_get(&engine->peers_by_rank, to->rank) != NULL ||
-        rmc_roster_find(engine->tree, &(rmc_name_t){.rank = to->rank}) != NULL)
-        return RMC_EPEER;
-    if (peer != NULL)
-        return peer->state == RMC_PEER_CONNECTING ? 0 : RMC_EPEER;
-    /* A third node may pass on the name of a node that this one has not met yet. That node is not
-     * dead. */
-    return engine->discovering ? 0 : RMC_ENOENT;
-}
-
 int rmc_node_lookup(rmc_node_t *node, const rmc_name_t *pattern, rmc_name_t *name)
 {
     if (node == NULL || pattern == NULL || name == NULL || !rmc_name_is_pattern(pattern))
@@ -84,7 +50,7 @@ int rmc_node_lookup(rmc_node_t *node, const rmc_name_t *pattern, rmc_name_t *nam
 
     rmc_name_t found = *pattern;
     rmc_node_lock_passive(node);
-    int rc = resolve(node, &found);
+    int rc = rmc_membership_resolve(rmc_node_membership(node), &found);
     rmc_node_unlock_passive(node);
     if (rc == 0 && rmc_name_id(&found) == 0)
         return RMC_ENOENT;
@@ -113,11 +79,12 @@ static int create(rmc_node_t *node, const rmc_channel_t *inbox, const rmc_name_t
         .log_size = defaults->log_size,
         .stall_after_ns = defaults->stall_after_ns,
     };
-    rmc_log_init(&channel->log, defaults->log_size, rmc_node_config(node)->max_message_size);
+    rmc_log_init(&channel->shared.log, defaults->log_size, rmc_node_config(node)->max_message_size);
     rmc_list_append(&rmc_node_directs(node)->senders, &channel->in_registry);
     int rc = rmc_map_put(&rmc_node_directs(node)->by_target, key_of(channel), channel);
     if (rc == 0) {
-        rc = rmc_outbound_open(rmc_node_lock(node), channel, &channel->settings, target);
+        rmc_node_lock(node);
+        rc = rmc_channel_open_stream(rmc_node_streams(node), channel, &channel->settings, target);
         rmc_node_unlock(node);
     }
     if (rc == 0)
@@ -137,15 +104,13 @@ RMC_NOINLINE static int find_or_create(rmc_node_t *node, const rmc_channel_t *in
     if (rmc_node_config(node)->observer)
         return RMC_EDIRECTION;
     rmc_node_lock(node);
-    int rc = resolve(node, &target);
+    int rc = rmc_membership_resolve(rmc_node_membership(node), &target);
     rmc_channel_t *channel = rmc_map_get(&rmc_node_directs(node)->by_target,
                                          rmc_target_key(inbox->settings.number, &target));
     bool stale = false;
     if (rc == 0 && channel != NULL) {
-        rmc_outbound_t *outbound = channel->outbound;
-        outbound->target_gone |=
-            rmc_name_id(&target) != 0 && !rmc_name_matches(&outbound->target, &target);
-        stale = outbound->target_gone;
+        rmc_send_stream_check_target(channel->shared.send_stream, &target);
+        stale = rmc_send_stream_status(channel->shared.send_stream).target_gone;
     }
     rmc_node_unlock(node);
     if (rc != 0)
@@ -166,7 +131,7 @@ static int find(rmc_node_t *node, const rmc_name_t *to, rmc_channel_t **out)
         rmc_map_get(&rmc_node_directs(node)->by_target, rmc_target_key(RMC_CHANNEL_DIRECT, to));
 
     /* A limit of 0 may mean that the node has gone. */
-    if (channel == NULL || channel->log.limit == 0 ||
+    if (channel == NULL || channel->shared.log.limit == 0 ||
         (rmc_name_id(to) != 0 &&
          memcmp(&to->incarnation, &channel->target.incarnation, sizeof to->incarnation) != 0))
         return find_or_create(node, rmc_node_directs(node)->inbox, to, out);

@@ -1,21 +1,20 @@
 /* Writing a message straight into the log. */
 #include "api/send/send.h"
-#include "engine/sending/outbound.h"
 
 static int lend(rmc_channel_t *channel, void *room, size_t size, void **data)
 {
     channel->reserved = true;
     channel->reserved_size = size;
-    channel->reserved_by = channel->shared ? (uintptr_t)pthread_self() : 0;
-    channel->reserved_limit = channel->log.limit;
-    channel->log.limit = 0;
+    channel->reserved_by = channel->threaded ? (uintptr_t)pthread_self() : 0;
+    channel->reserved_limit = channel->shared.log.limit;
+    channel->shared.log.limit = 0;
     *data = room;
     return 0;
 }
 
 int rmc_plain_reserve(rmc_channel_t *channel, size_t size, void **room, int timeout_ms)
 {
-    rmc_log_t *log = &channel->log;
+    rmc_log_t *log = &channel->shared.log;
 
     if (size > log->max_length)
         return RMC_EMSGSIZE;
@@ -42,8 +41,8 @@ RMC_FLATTEN int rmc_reserve(rmc_channel_t *channel, size_t size, void **data, in
     if (channel == NULL || data == NULL)
         return RMC_EINVAL;
     if (RMC_LIKELY(rmc_channel_allows_fast_send(channel, timeout_ms) &&
-                   rmc_log_admits(&channel->log, size)))
-        return lend(channel, rmc_log_payload(&channel->log), size, data);
+                   rmc_log_admits(&channel->shared.log, size)))
+        return lend(channel, rmc_log_payload(&channel->shared.log), size, data);
     int rc = rmc_channel_call_begin(channel, RMC_XMIT, timeout_ms);
     return rmc_channel_call_end(channel, rc != 0 ? rc : reserve(channel, size, data, timeout_ms));
 }
@@ -53,14 +52,14 @@ static void release(rmc_channel_t *channel)
     rmc_node_t *node = channel->node;
 
     channel->reserved = false;
-    channel->log.limit = channel->reserved_limit;
+    channel->shared.log.limit = channel->reserved_limit;
     if (RMC_UNLIKELY(channel->reserved_outside_log))
         channel->ops->unreserve(channel);
     if (!channel->reservation_awaited)
         return;
     channel->reservation_awaited = false;
     rmc_node_lock(node);
-    rmc_outbound_make_news(channel->outbound);
+    rmc_send_stream_make_news(channel->shared.send_stream);
     rmc_node_unlock(node);
     rmc_node_wake_waiters(node);
 }
@@ -76,7 +75,7 @@ RMC_FLATTEN int rmc_commit(rmc_channel_t *channel, rmc_tag_t tag, size_t size)
         if ((rc = channel->ops->commit(channel, tag, size)) == 0)
             release(channel);
     } else if (rc == 0) {
-        bool must_notify = rmc_log_commit(&channel->log, tag, RMC_PAYLOAD_BYTES, size);
+        bool must_notify = rmc_log_commit(&channel->shared.log, tag, RMC_PAYLOAD_BYTES, size);
         release(channel);
         if (must_notify)
             rmc_node_notify_append(channel);

@@ -2,32 +2,24 @@
 
 #include "core/base/copy.h"
 #include "core/log/parts.h"
-#include "engine/sending/outbound.h"
 
 #include <stdlib.h>
-
-static bool has_flow_work(const rmc_engine_t *engine)
-{
-    for (size_t i = 0; i < engine->port_count; i++) {
-        if (rmc_port_has_work(&engine->ports[i]))
-            return true;
-    }
-    return false;
-}
 
 RMC_NOINLINE void rmc_node_notify_append(rmc_channel_t *channel)
 {
     rmc_node_t *node = channel->node;
-    rmc_engine_t *engine = rmc_node_lock(node);
-    bool in_burst = rmc_listed(&channel->outbound->in_bursting) || rmc_node_is_in_burst(node);
+
+    rmc_node_lock(node);
+    bool in_burst =
+        rmc_send_stream_is_in_burst(channel->shared.send_stream) || rmc_node_is_in_burst(node);
 
     if (rmc_node_has_thread(node))
-        rmc_node_record_volume(node,
-                               rmc_log_tail(&channel->log) - channel->log.checkpoint.position);
-    rmc_outbound_on_append(channel->outbound, in_burst);
+        rmc_node_record_volume(node, rmc_log_tail(&channel->shared.log) -
+                                         channel->shared.log.checkpoint.position);
+    rmc_send_stream_on_append(channel->shared.send_stream, in_burst);
     do
         rmc_node_service(node);
-    while (has_flow_work(engine));
+    while (rmc_streams_can_transmit(rmc_node_streams(node)));
     rmc_node_record_send(node);
     rmc_node_unlock(node);
 }
@@ -49,17 +41,17 @@ static int check_sendable(const rmc_channel_t *channel)
 int rmc_plain_try_for_window(rmc_channel_t *channel, uint64_t size, bool last_try)
 {
     rmc_node_t *node = channel->node;
-    rmc_outbound_t *outbound = channel->outbound;
+    rmc_send_stream_t *stream = channel->shared.send_stream;
 
     rmc_node_lock(node);
-    int rc = channel->reserved ? RMC_EAGAIN : rmc_outbound_make_room(outbound, size);
+    int rc = channel->reserved ? RMC_EAGAIN : rmc_send_stream_open_window(stream, size);
     if (rc == RMC_EAGAIN && !channel->reserved) {
         /* Nothing more is coming for now, and acknowledgements may be waiting to be read. */
-        rmc_outbound_on_append(outbound, false);
+        rmc_send_stream_on_append(stream, false);
         rmc_node_service(node);
-        rc = rmc_outbound_make_room(outbound, size);
+        rc = rmc_send_stream_open_window(stream, size);
     }
-    outbound->owes_writable |= rc == RMC_EAGAIN && last_try;
+    channel->owes_writable |= rc == RMC_EAGAIN && last_try;
     channel->reservation_awaited |= channel->reserved;
     rmc_node_unlock(node);
     return rc;
@@ -120,7 +112,7 @@ void rmc_outgoing_add_completion(rmc_channel_t *channel, const rmc_outgoing_t *o
         return;
     /* When an earlier completion is settled, the engine is asked about the next. */
     bool asked = rmc_completion_queue_is_waiting(&channel->completions);
-    uint64_t end_seq = channel->log.next_seq;
+    uint64_t end_seq = channel->shared.log.next_seq;
     rmc_completion_queue_push(
         channel, (rmc_queued_completion_t){end_seq, outgoing->tag, outgoing->done, outgoing->arg});
     if (!asked)
@@ -130,7 +122,7 @@ void rmc_outgoing_add_completion(rmc_channel_t *channel, const rmc_outgoing_t *o
 static bool is_message_borrowed(rmc_channel_t *channel)
 {
     rmc_node_lock_passive(channel->node);
-    bool borrowed = rmc_log_borrows_message(&channel->log);
+    bool borrowed = rmc_log_borrows_message(&channel->shared.log);
     rmc_node_unlock_passive(channel->node);
     return borrowed;
 }
@@ -142,7 +134,7 @@ static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, siz
                      rmc_wait_t *wait)
 {
     rmc_node_t *node = channel->node;
-    rmc_log_t *log = &channel->log;
+    rmc_log_t *log = &channel->shared.log;
     const uint8_t *data = outgoing->data;
 
     uint8_t *copy = rmc_log_reserve_fragment_buffer(log, length);
@@ -156,8 +148,8 @@ static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, siz
     rmc_node_lock(node);
     rmc_log_append_first_fragment(log, outgoing->tag, outgoing->kind, data, length);
     uint64_t end_seq = log->next_seq;
-    rmc_outbound_on_append(channel->outbound, false);
-    rmc_outbound_review(channel->outbound);
+    rmc_send_stream_on_append(channel->shared.send_stream, false);
+    rmc_send_stream_update(channel->shared.send_stream);
     rmc_node_service(node);
     rmc_node_unlock(node);
     rmc_outgoing_add_completion(channel, outgoing);
@@ -176,8 +168,9 @@ static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, siz
 /* The log has space for the record, and the completion queue for its completion. */
 static void send_record(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length)
 {
-    rmc_outgoing_write(outgoing, &channel->log.copier, rmc_log_payload(&channel->log));
-    bool must_notify = rmc_log_commit(&channel->log, outgoing->tag, outgoing->kind, length);
+    rmc_outgoing_write(outgoing, &channel->shared.log.copier,
+                       rmc_log_payload(&channel->shared.log));
+    bool must_notify = rmc_log_commit(&channel->shared.log, outgoing->tag, outgoing->kind, length);
     rmc_outgoing_add_completion(channel, outgoing);
     if (must_notify)
         rmc_node_notify_append(channel);
@@ -186,7 +179,7 @@ static void send_record(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, 
 int rmc_plain_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length,
                    int timeout_ms)
 {
-    rmc_log_t *log = &channel->log;
+    rmc_log_t *log = &channel->shared.log;
     rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
     bool is_long = length > rmc_record_max_length(log->ring.size);
 
@@ -215,7 +208,7 @@ int rmc_node_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, int ti
     int rc = measure(channel, outgoing, &length);
     if (rc != 0)
         return rc;
-    if (RMC_UNLIKELY(!rmc_log_admits(&channel->log, length)))
+    if (RMC_UNLIKELY(!rmc_log_admits(&channel->shared.log, length)))
         return send_without_window(channel, *outgoing, length, timeout_ms);
     if (outgoing->done != NULL && (rc = rmc_completion_queue_reserve(&channel->completions)) != 0)
         return rc;
@@ -248,8 +241,8 @@ RMC_NOINLINE static int notified(rmc_channel_t *channel)
 RMC_NOINLINE static int append(rmc_channel_t *channel, rmc_tag_t tag, const void *data, size_t size,
                                rmc_payload_kind_t kind)
 {
-    rmc_copy_by(&channel->log.copier, rmc_log_payload(&channel->log), data, size);
-    return rmc_log_commit(&channel->log, tag, kind, size) ? notified(channel) : 0;
+    rmc_copy_by(&channel->shared.log.copier, rmc_log_payload(&channel->shared.log), data, size);
+    return rmc_log_commit(&channel->shared.log, tag, kind, size) ? notified(channel) : 0;
 }
 
 /* The fast path: no lock, no fence and no clock. Whatever would forbid the send, such as a
@@ -263,7 +256,7 @@ RMC_ALWAYS_INLINE static inline int send_plain(rmc_channel_t *channel, rmc_tag_t
                      data == NULL))
         return send_slowly(channel, tag, data, size, timeout_ms, kind);
 
-    rmc_log_t *log = &channel->log;
+    rmc_log_t *log = &channel->shared.log;
     uint64_t position = atomic_load_explicit(&log->tail, memory_order_relaxed);
     if (RMC_UNLIKELY(!rmc_log_admits_at(log, position, size)))
         return send_slowly(channel, tag, data, size, timeout_ms, kind);

@@ -17,7 +17,7 @@ typedef struct rmc_outgoing {
  * allowed. */
 static inline bool rmc_channel_allows_fast_send(const rmc_channel_t *channel, int timeout_ms)
 {
-    return channel != NULL && !channel->shared &&
+    return channel != NULL && !channel->threaded &&
            (timeout_ms == 0 || (timeout_ms >= RMC_FOREVER && !channel->dispatcher->calling));
 }
 

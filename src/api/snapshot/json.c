@@ -1,5 +1,5 @@
 /* A snapshot as JSON. */
-#include "engine/snapshot/fields.h"
+#include "stats/fields.h"
 
 #include <jansson.h>
 #include <stdio.h>

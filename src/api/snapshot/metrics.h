@@ -2,7 +2,7 @@
 #ifndef RMC_API_SNAPSHOT_METRICS_H
 #define RMC_API_SNAPSHOT_METRICS_H
 
-#include "engine/snapshot/fields.h"
+#include "stats/fields.h"
 
 typedef struct rmc_metric_name {
     char text[96];

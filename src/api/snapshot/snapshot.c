@@ -1,8 +1,7 @@
 /* Snapshots of this node and of its peers. */
 #include "core/base/identity.h"
-#include "engine/snapshot/request.h"
-#include "engine/snapshot/take.h"
 #include "runtime/node.h"
+#include "stats/request.h"
 
 #include <stdlib.h>
 
@@ -14,11 +13,12 @@ int rmc_node_snapshot(rmc_node_t *node, unsigned flags, rmc_snapshot_t **out)
     if (rc != 0)
         return rmc_call_end(node, rc);
 
-    rmc_sheet_t sheet = {.limit = SIZE_MAX};
-    rmc_snapshot_take(rmc_node_lock(node), flags, &sheet);
+    rmc_encoded_snapshot_t encoded = {.limit = SIZE_MAX};
+    rmc_node_lock(node);
+    rmc_snapshot_take(rmc_node_links(node), flags, &encoded);
     rmc_node_unlock(node);
-    rc = rmc_sheet_read(&sheet, rmc_node_config(node)->job, out);
-    free(sheet.bytes);
+    rc = rmc_snapshot_decode(&encoded, rmc_node_config(node)->job, out);
+    free(encoded.bytes);
     return rmc_call_end(node, rc);
 }
 
@@ -33,8 +33,8 @@ int rmc_snapshot_request(rmc_node_t *node, const rmc_name_t *of, unsigned flags,
         return rmc_call_end(node, rc);
 
     rmc_engine_t *engine = rmc_node_lock(node);
-    rmc_peer_t *peer = rmc_peer_reach(engine, of);
-    rc = peer != NULL ? rmc_request_send(peer, flags, done, arg) : RMC_ENOENT;
+    rmc_link_t *link = rmc_membership_reach(rmc_node_membership(node), of);
+    rc = link != NULL ? rmc_stats_request_send(link, flags, done, arg) : RMC_ENOENT;
     rmc_engine_run(engine);
     rmc_node_unlock(node);
     return rmc_call_end(node, rc);

@@ -34,6 +34,11 @@
 /* Every 32-bit counter starts here, so that each run crosses the wrap and none can hide a fault. */
 #define RMC_SERIAL_FIRST (UINT32_MAX - 20)
 
+static inline size_t rmc_align_size(size_t size)
+{
+    return (size + _Alignof(max_align_t) - 1) & ~(_Alignof(max_align_t) - 1);
+}
+
 static inline uint64_t rmc_min(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

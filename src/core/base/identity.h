@@ -9,19 +9,29 @@
 #include <rmcast/name.h>
 #include <string.h>
 
+static inline uint64_t rmc_incarnation_id(const rmc_incarnation_t *incarnation)
+{
+    uint64_t id;
+    memcpy(&id, incarnation->bytes, sizeof id);
+    return le64toh(id);
+}
+
+static inline uint32_t rmc_incarnation_generation(const rmc_incarnation_t *incarnation)
+{
+    uint32_t generation;
+    memcpy(&generation, incarnation->bytes + 12, sizeof generation);
+    return le32toh(generation);
+}
+
 /* Never 0 for a real node, so 0 marks a name that gives only a rank. */
 static inline uint64_t rmc_name_id(const rmc_name_t *name)
 {
-    uint64_t id;
-    memcpy(&id, name->incarnation.bytes, sizeof id);
-    return le64toh(id);
+    return rmc_incarnation_id(&name->incarnation);
 }
 
 static inline uint32_t rmc_name_generation(const rmc_name_t *name)
 {
-    uint32_t generation;
-    memcpy(&generation, name->incarnation.bytes + 12, sizeof generation);
-    return le32toh(generation);
+    return rmc_incarnation_generation(&name->incarnation);
 }
 
 /* What a node adds to a sum over members. Its next generation adds something else. */

@@ -4,6 +4,9 @@
 
 #include "core/base/base.h"
 
+#define RMC_LOG_SIZE_MIN (UINT64_C(16) << 10)
+#define RMC_LOG_SIZE_MAX (UINT64_C(1) << 30)
+
 /* `size` bytes, a power of two, mapped twice in a row: any range of up to `size` bytes is
  * contiguous, so no user of a ring deals with the wrap. */
 typedef struct rmc_ring {

@@ -5,9 +5,9 @@
 #define RMC_CORE_STREAM_SENDER_H
 
 #include "core/base/list.h"
+#include "core/base/rtt.h"
 #include "core/stream/congestion.h"
 #include "core/stream/repair.h"
-#include "core/stream/rtt.h"
 #include "core/wire/packet.h"
 
 #define RMC_PATH_SKIPS_MAX 16

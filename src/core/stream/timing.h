@@ -29,6 +29,13 @@
  * process, and says nothing about the next acknowledgement. */
 #define RMC_ACK_LATENESS_MAX_NS (20 * RMC_MS)
 
+/* While this host holds a batch back, a probe would only queue behind it, so it is put off. */
+#define RMC_PROBE_BLOCKED_NS RMC_MS
+/* A receiver that has every byte but has yet to consume them reports by itself. It is asked only in
+ * case that report is lost: this often at first, and with backoff up to the second. */
+#define RMC_WATCH_NS (4 * RMC_MS)
+#define RMC_WATCH_MAX_NS (250 * RMC_MS)
+
 /* Credit and pacing. */
 
 /* After this long without data, a receiver may have given the stream's credit to other streams. The
@@ -36,6 +43,9 @@
 #define RMC_CREDIT_IDLE_NS (100 * RMC_MS)
 /* Pacing sends this much time's worth of datagrams at once, since timers are no finer. */
 #define RMC_PACING_BURST_NS (500 * RMC_US)
+
+/* A receiver keeps a stream's share of its credit for longer than the sender counts on that. */
+#define RMC_CREDIT_KEPT_NS (2 * RMC_CREDIT_IDLE_NS)
 
 /* Congestion control. */
 
@@ -49,5 +59,37 @@
 /* The base round trip is the least of two such periods, so it follows a longer route in a minute.
  */
 #define RMC_BASE_RTT_PERIOD_NS (30 * RMC_SECOND)
+
+/* Sending. */
+
+/* Long enough for any store to have left a processor's buffer: see rmc_streams_flush. */
+#define RMC_SECOND_LOOK_NS RMC_MS
+/* How often a waiting sender looks for stalled receivers within `stall_after`, which bounds how
+ * late the event comes. */
+#define RMC_STALL_CHECKS 8
+
+/* Memory. */
+
+/* A stream is idle, and gives its pages back, once a whole interval has passed without a message.
+ */
+#define RMC_TRIM_NS (2 * RMC_SECOND)
+/* A peer may still be reading a ring that has been retired, so the ring is cleared this much later.
+ */
+#define RMC_LATE_READ_NS RMC_SECOND
+
+/* Relays. */
+
+/* A child that is silent for this long is named as the laggard. It is longer than the time between
+ * two probes. */
+#define RMC_CHILD_SILENT_NS (400 * RMC_MS)
+/* When a job ends, its receivers close at about the same time. A relay that waits this long for the
+ * next of those below it saves them all from being assigned again. */
+#define RMC_RELAY_LINGER_NS (250 * RMC_MS)
+/* How often a receiver that has lost its parent asks the sender whether to go on waiting. */
+#define RMC_ORPHAN_QUERY_NS (2 * RMC_SECOND)
+/* The sender's multicast counts as arriving while it is no further than this behind the parent. */
+#define RMC_MULTICAST_LAG_NS (100 * RMC_MS)
+/* A tree that multicast does not reach is sent a batch this often, in case that has changed. */
+#define RMC_MULTICAST_SAMPLE_NS (250 * RMC_MS)
 
 #endif

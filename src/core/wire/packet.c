@@ -9,7 +9,7 @@ void rmc_codec_progress(rmc_codec_t *codec, rmc_progress_t *progress)
 
 void rmc_codec_ack(rmc_codec_t *codec, rmc_ack_t *ack)
 {
-    rmc_codec_u32(codec, &ack->lease);
+    rmc_codec_u32(codec, &ack->session);
     rmc_codec_u64(codec, &ack->received);
     rmc_codec_progress(codec, &ack->progress);
     rmc_codec_u32(codec, &ack->arrivals);
@@ -59,8 +59,8 @@ void rmc_codec_hello(rmc_codec_t *codec, rmc_hello_t *hello)
     rmc_codec_u64(codec, &hello->age_ns);
     rmc_codec_u32(codec, &hello->members);
     rmc_codec_u32(codec, &hello->mtu);
-    rmc_codec_u64(codec, &hello->place);
-    rmc_codec_u32(codec, &hello->berth);
+    rmc_codec_u64(codec, &hello->host_id);
+    rmc_codec_u32(codec, &hello->host_index);
     rmc_codec_address(codec, &hello->address);
     rmc_codec_u8(codec, &hello->locator.size);
     rmc_codec_require(codec, hello->locator.size <= RMC_LOCATOR_MAX);

@@ -96,11 +96,11 @@ typedef struct rmc_gap {
 } rmc_gap_t;
 
 enum {
-    RMC_ACK_MERGED = 0x01,    /* the progress is a whole branch's; `edits` and `laggard` follow */
+    RMC_ACK_MERGED = 0x01,    /* the progress is a whole subtree's; `edits` and `laggard` follow */
     RMC_ACK_OVERHEARS = 0x02, /* the multicast of the stream's own sender reaches me */
 };
 
-/* How many GRAFT and PRUNE notices a lease has had. */
+/* How many GRAFT and PRUNE frames a session has had. */
 typedef struct rmc_edits {
     uint16_t grafts;
     uint16_t prunes;
@@ -108,7 +108,7 @@ typedef struct rmc_edits {
 
 /* All that a receiver has to say about a stream: acknowledgement, credit and repair requests. */
 typedef struct rmc_ack {
-    uint32_t lease;
+    uint32_t session;
     uint64_t received; /* it has every byte below this */
     rmc_progress_t progress;
     uint32_t arrivals; /* how many datagrams with bytes have come; 0 before the first */
@@ -121,7 +121,7 @@ typedef struct rmc_ack {
     uint8_t echoes;     /* whether `number`, `stamp` and `delay_us` are set */
     uint8_t flags;
     rmc_edits_t edits;
-    uint64_t laggard; /* the id of the slowest in the branch */
+    uint64_t laggard; /* the id of the slowest in the subtree */
     uint16_t gap_count;
     rmc_gap_t gaps[RMC_ACK_GAPS_MAX];
 } rmc_ack_t;
@@ -135,17 +135,17 @@ enum {
 /* Heads every control packet between two linked nodes. Frames follow. */
 typedef struct rmc_link_header {
     uint64_t token;   /* the addressee's */
-    uint32_t receipt; /* the number of the next notice that the sender expects */
+    uint32_t receipt; /* the number of the next frame that the sender expects */
     uint32_t stamp;
     uint32_t echo;
     uint16_t port; /* where the sender can be told that the link is no more */
 } rmc_link_header_t;
 
-typedef enum rmc_frame_type { RMC_FRAME_ACK = 1, RMC_FRAME_NOTICE = 2 } rmc_frame_type_t;
+typedef enum rmc_frame_type { RMC_FRAME_TYPE_ACK = 1, RMC_FRAME_TYPE_CONTROL = 2 } rmc_frame_type_t;
 
 enum {
     RMC_HELLO_LINKED = 0x01,    /* the sender needs no answer */
-    RMC_HELLO_TREE = 0x02,      /* it keeps a roster, and links with few */
+    RMC_HELLO_TREE = 0x02,      /* it keeps a view, and links with few */
     RMC_HELLO_MULTICAST = 0x04, /* it was sent to the job's group */
     /* Our incarnations have parted. Unless `your_token` is 0, come back as that generation. */
     RMC_HELLO_PARTED = 0x08,
@@ -155,7 +155,7 @@ enum {
 };
 
 /* For a node whose host is not in its job's list. */
-#define RMC_BERTH_NONE UINT32_MAX
+#define RMC_HOST_INDEX_NONE UINT32_MAX
 
 /* Finds peers and opens a link. Each side picks a token, and is linked once it hears it back. */
 typedef struct rmc_hello {
@@ -166,8 +166,8 @@ typedef struct rmc_hello {
     uint64_t age_ns;
     uint32_t members; /* how many nodes it has links with */
     uint32_t mtu;
-    uint64_t place; /* where it meets its neighbours; 0: it does not */
-    uint32_t berth;
+    uint64_t host_id; /* the same for nodes that meet through shared memory; 0: it meets none */
+    uint32_t host_index;
     rmc_address_t address;
     rmc_locator_t locator;
     char job[RMC_NAME_MAX + 1];

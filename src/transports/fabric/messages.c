@@ -43,18 +43,19 @@ static rmc_op_t *message_with_room(rmc_fabric_peer_t *peer, rmc_queue_kind_t kin
     return op;
 }
 
-void rmc_messages_queue(rmc_fabric_peer_t *peer, const rmc_parcel_t *parcel)
+void rmc_messages_queue(rmc_fabric_peer_t *peer, const rmc_packet_batch_t *batch)
 {
-    rmc_queue_kind_t kind = parcel->lane == RMC_LANE_DATA ? RMC_QUEUE_DATA : RMC_QUEUE_CONTROL;
+    rmc_queue_kind_t kind =
+        batch->traffic_class == RMC_CLASS_DATA ? RMC_QUEUE_DATA : RMC_QUEUE_CONTROL;
 
-    for (size_t at = 0; at < parcel->size; at += parcel->segment) {
-        size_t size = rmc_min(parcel->segment, parcel->size - at);
+    for (size_t at = 0; at < batch->size; at += batch->segment) {
+        size_t size = rmc_min(batch->segment, batch->size - at);
         rmc_op_t *op = message_with_room(peer, kind, size);
         if (op == NULL)
             return;
         rmc_codec_t codec = rmc_codec_writer(op->bytes + op->size, RMC_LENGTH_SIZE);
         rmc_codec_u16(&codec, &(uint16_t){(uint16_t)size});
-        memcpy(codec.at, parcel->bytes + at, size);
+        memcpy(codec.at, batch->bytes + at, size);
         op->size += RMC_LENGTH_SIZE + size;
     }
 }
@@ -260,14 +261,14 @@ int rmc_messages_post_receives(rmc_fabric_t *fabric, rmc_fabric_peer_t *peer)
 
 static void deliver(rmc_fabric_t *fabric, rmc_codec_t *codec, uint64_t source, uint64_t now_ns)
 {
-    rmc_envelope_t envelope = {.from = rmc_fabric_peer_address(source), .arrived_ns = now_ns};
+    rmc_packet_meta_t meta = {.from = rmc_fabric_peer_address(source), .arrived_ns = now_ns};
 
     while (rmc_codec_left(codec) > 0) {
         uint16_t size = 0;
         rmc_codec_u16(codec, &size);
         if (codec->failed || size > rmc_codec_left(codec))
             return;
-        fabric->library->on_packet(fabric->transport.port, &envelope, codec->at, size);
+        fabric->library->on_packet(fabric->transport.adapter, &meta, codec->at, size);
         codec->at += size;
     }
 }

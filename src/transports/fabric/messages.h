@@ -15,7 +15,7 @@
 #define RMC_SPARE_RECEIVES 2U
 
 /* Copies the packets. Those that find the queue full are dropped. */
-void rmc_messages_queue(rmc_fabric_peer_t *peer, const rmc_parcel_t *parcel);
+void rmc_messages_queue(rmc_fabric_peer_t *peer, const rmc_packet_batch_t *batch);
 void rmc_messages_drop(rmc_fabric_peer_t *peer);
 void rmc_messages_free_acked(rmc_fabric_peer_t *peer);
 void rmc_messages_requeue_unacked(rmc_fabric_peer_t *peer);

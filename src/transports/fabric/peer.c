@@ -181,7 +181,7 @@ static void report_unreachable(rmc_fabric_peer_t *peer)
     rmc_address_t address = rmc_fabric_peer_address(peer->id);
 
     peer->must_report = false;
-    fabric->library->on_unreachable(fabric->transport.port, &address, peer->cause);
+    fabric->library->on_unreachable(fabric->transport.adapter, &address, peer->cause);
 }
 
 void rmc_fabric_peer_mark_unreachable(rmc_fabric_peer_t *peer, const char *cause)
@@ -236,7 +236,7 @@ static void take_credit(rmc_fabric_peer_t *peer, const rmc_header_t *header)
 
     if (RMC_UNLIKELY(peer->state == RMC_FABRIC_PEER_UNREACHABLE)) {
         rmc_address_t address = rmc_fabric_peer_address(peer->id);
-        fabric->library->on_reachable(fabric->transport.port, &address);
+        fabric->library->on_reachable(fabric->transport.adapter, &address);
     }
     peer->state = RMC_FABRIC_PEER_CONNECTED;
     if (header->seen > peer->credit.acked) {

@@ -60,17 +60,17 @@ static void release(rmc_transport_t *transport, const rmc_address_t *address)
         rmc_fabric_peer_release(peer);
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel)
+static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
     rmc_fabric_peer_t *peer =
-        parcel->to != NULL ? rmc_fabric_peer_at(rmc_fabric_of(transport), parcel->to) : NULL;
+        batch->to != NULL ? rmc_fabric_peer_at(rmc_fabric_of(transport), batch->to) : NULL;
 
     if (peer != NULL) {
         rmc_fabric_peer_activate(peer);
-        rmc_messages_queue(peer, parcel);
+        rmc_messages_queue(peer, batch);
         rmc_fabric_peer_post(peer);
     }
-    return parcel->size;
+    return batch->size;
 }
 
 static void release_all_holds(void *value)
@@ -241,7 +241,7 @@ static int create(const rmc_fabric_library_t *library, const rmc_fabric_opts_t *
         if (first_error != 0) {
             snprintf(fabric->notice, sizeof fabric->notice, "the fabric uses %.32s, since %s",
                      fabric->transport.device, first_cause);
-            fabric->transport.notice = fabric->notice;
+            fabric->transport.warning = fabric->notice;
         }
         *out = &fabric->transport;
         return 0;

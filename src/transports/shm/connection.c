@@ -1,5 +1,7 @@
 #include "transports/shm/connection.h"
 
+#include "core/membership/seeds.h"
+
 #include "transports/os.h"
 #include "transports/shm/handshake.h"
 #include "transports/shm/listener.h"
@@ -71,7 +73,7 @@ static void end(rmc_connection_t *connection)
     disconnect(connection);
     connection->state = RMC_CONNECTION_ENDED;
     connection->references++;
-    rmc_port_on_refused(connection->shm->transport.port, &connection->address);
+    rmc_membership_on_refused(connection->shm->transport.adapter, &connection->address);
     connection->references--;
     rmc_connection_collect(connection);
 }
@@ -84,14 +86,14 @@ static bool is_out_of_resources(int error)
 static void fail(rmc_connection_t *connection)
 {
     if (is_out_of_resources(errno))
-        rmc_port_on_failure(connection->shm->transport.port, strerrordesc_np(errno));
+        rmc_adapter_on_failure(connection->shm->transport.adapter, strerrordesc_np(errno));
     end(connection);
 }
 
 static int announce(rmc_connection_t *connection)
 {
-    return rmc_port_add_contact(connection->shm->transport.port, RMC_CONTACT_NODE,
-                                &connection->address, RMC_NEVER);
+    return rmc_seeds_add(connection->shm->transport.adapter, RMC_SEED_NODE, &connection->address,
+                         RMC_NEVER);
 }
 
 /* Two nodes that start together connect to each other. The connection made by the node with the
@@ -138,8 +140,8 @@ static void on_handshake(rmc_connection_t *connection)
 static bool read_packets(rmc_connection_t *connection, int most)
 {
     rmc_shm_t *shm = connection->shm;
-    rmc_envelope_t envelope = {.from = connection->address,
-                               .arrived_ns = rmc_clock_ns(CLOCK_MONOTONIC)};
+    rmc_packet_meta_t meta = {.from = connection->address,
+                              .arrived_ns = rmc_clock_ns(CLOCK_MONOTONIC)};
 
     for (int i = 0; i < most; i++) {
         ssize_t size = rmc_segments_receive_packet(connection);
@@ -149,7 +151,7 @@ static bool read_packets(rmc_connection_t *connection, int most)
         if (size <= 0)
             return size < 0 && errno == EAGAIN;
         if (size != RMC_SHM_WAKE_SIZE)
-            rmc_port_on_packet(shm->transport.port, &envelope, shm->receive_buffer, (size_t)size);
+            rmc_adapter_on_packet(shm->transport.adapter, &meta, shm->receive_buffer, (size_t)size);
         else if (most == PACKETS_PER_TURN)
             break; /* saves a call that would find nothing; if there is more, epoll says so */
     }
@@ -235,7 +237,7 @@ void rmc_connection_retry(rmc_connection_t *connection)
     /* The engine is in the middle of sending, so the connection is ended by the next sweep. */
     if (failed && errno != EAGAIN && errno != EPIPE && errno != ECONNRESET) {
         if (is_out_of_resources(errno))
-            rmc_port_on_failure(connection->shm->transport.port, strerrordesc_np(errno));
+            rmc_adapter_on_failure(connection->shm->transport.adapter, strerrordesc_np(errno));
         disconnect(connection);
         connection->state = RMC_CONNECTION_FAILED;
         schedule_sweep(connection->shm, RMC_SHM_SWEEP_AT_ONCE_NS);

@@ -58,8 +58,8 @@ int rmc_directory_listen(rmc_shm_t *shm, rmc_error_t *error)
     shm->directory_fd = open(shm->settings->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (shm->directory_fd < 0)
         return rmc_fail_errno(error, "shm.path: cannot open the folder %s", shm->settings->path);
-    shm->transport.meeting_place = rmc_identify_file(shm->settings->path);
-    if (shm->transport.meeting_place == 0)
+    shm->transport.host_id = rmc_identify_file(shm->settings->path);
+    if (shm->transport.host_id == 0)
         return rmc_fail_errno(error, "shm.path: cannot read this host's boot_id in /proc");
 
     for (int i = 0; i < TRIES; i++) {

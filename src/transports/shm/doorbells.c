@@ -1,14 +1,16 @@
 #include "transports/shm/doorbells.h"
 
+#include "core/stream/streams.h"
+
 bool rmc_doorbell_ring(rmc_control_block_t *control_block, rmc_wake_flag_t *wake_flag,
-                       rmc_side_t side, uint32_t lease)
+                       rmc_side_t side, uint32_t session)
 {
     rmc_doorbells_t *doorbells = &control_block->doorbells[side];
-    uint32_t word = lease / 64;
+    uint32_t word = session / 64;
 
     /* The bits are set from the stream's bit up to the wake flag, and cleared in the opposite
      * order, so that no doorbell is missed. */
-    atomic_fetch_or(&doorbells->words[word], UINT64_C(1) << lease % 64);
+    atomic_fetch_or(&doorbells->words[word], UINT64_C(1) << session % 64);
     atomic_fetch_or(&doorbells->summary[word / 64], UINT64_C(1) << word % 64);
     atomic_store_explicit(&control_block->rung, 1, memory_order_release);
     atomic_store(&wake_flag->raised, 1);
@@ -20,23 +22,24 @@ static uint64_t take(_Atomic uint64_t *word)
     return atomic_load(word) != 0 ? atomic_exchange(word, 0) : 0;
 }
 
-static void poll_side(rmc_doorbells_t *doorbells, rmc_port_t *port, const rmc_address_t *peer,
+static void poll_side(rmc_doorbells_t *doorbells, rmc_adapter_t *adapter, const rmc_address_t *peer,
                       rmc_side_t side)
 {
     for (uint32_t i = 0; i < RMC_COUNT(doorbells->summary); i++) {
         for (uint64_t words = take(&doorbells->summary[i]); words != 0; words &= words - 1) {
             uint32_t word = 64 * i + (uint32_t)__builtin_ctzll(words);
             for (uint64_t bits = take(&doorbells->words[word]); bits != 0; bits &= bits - 1)
-                rmc_port_on_ring(port, peer, side, 64 * word + (uint32_t)__builtin_ctzll(bits));
+                rmc_streams_on_notify(adapter, peer, side,
+                                      64 * word + (uint32_t)__builtin_ctzll(bits));
         }
     }
 }
 
-void rmc_doorbells_poll(rmc_control_block_t *control_block, rmc_port_t *port,
+void rmc_doorbells_poll(rmc_control_block_t *control_block, rmc_adapter_t *adapter,
                         const rmc_address_t *peer)
 {
     if (atomic_load(&control_block->rung) == 0 || atomic_exchange(&control_block->rung, 0) == 0)
         return;
-    poll_side(&control_block->doorbells[RMC_SIDE_SENDER], port, peer, RMC_SIDE_SENDER);
-    poll_side(&control_block->doorbells[RMC_SIDE_RECEIVER], port, peer, RMC_SIDE_RECEIVER);
+    poll_side(&control_block->doorbells[RMC_SIDE_SENDER], adapter, peer, RMC_SIDE_SENDER);
+    poll_side(&control_block->doorbells[RMC_SIDE_RECEIVER], adapter, peer, RMC_SIDE_RECEIVER);
 }

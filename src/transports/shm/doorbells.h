@@ -8,16 +8,16 @@
 #ifndef RMC_TRANSPORTS_SHM_DOORBELLS_H
 #define RMC_TRANSPORTS_SHM_DOORBELLS_H
 
-#include "engine/transport.h"
+#include "core/link/transport.h"
 
-#define RMC_DOORBELL_WORDS (RMC_MAPPED_LEASES / 64)
+#define RMC_DOORBELL_WORDS (RMC_MAPPED_SESSIONS / 64)
 
 typedef struct rmc_wake_flag {
     _Alignas(RMC_APART) _Atomic uint32_t raised;
     _Atomic uint32_t asleep;
 } rmc_wake_flag_t;
 
-/* A bit for each lease, and a summary bit for each word of those. */
+/* A bit for each session, and a summary bit for each word of those. */
 typedef struct rmc_doorbells {
     _Atomic uint64_t summary[RMC_DOORBELL_WORDS / 64];
     _Atomic uint64_t words[RMC_DOORBELL_WORDS];
@@ -25,16 +25,16 @@ typedef struct rmc_doorbells {
 
 typedef struct rmc_control_block {
     _Atomic uint32_t rung;
-    rmc_doorbells_t doorbells[2];            /* by the side that the block's owner is on */
-    rmc_cursor_t cursors[RMC_MAPPED_LEASES]; /* of the streams that the owner sends */
+    rmc_doorbells_t doorbells[2];              /* by the side that the block's owner is on */
+    rmc_cursor_t cursors[RMC_MAPPED_SESSIONS]; /* of the streams that the owner sends */
 } rmc_control_block_t;
 
 /* Returns whether the owner is asleep, and the caller must wake it. */
 bool rmc_doorbell_ring(rmc_control_block_t *control_block, rmc_wake_flag_t *wake_flag,
-                       rmc_side_t side, uint32_t lease);
+                       rmc_side_t side, uint32_t session);
 
 /* Clears each doorbell that has been rung, and reports it to the engine. */
-void rmc_doorbells_poll(rmc_control_block_t *control_block, rmc_port_t *port,
+void rmc_doorbells_poll(rmc_control_block_t *control_block, rmc_adapter_t *adapter,
                         const rmc_address_t *peer);
 
 #endif

@@ -47,7 +47,7 @@ int rmc_handshake_refuse(rmc_connection_t *connection, int status, const char *f
 {
     handshake_t refusal = {.version = RMC_WIRE_VERSION, .listener_id = RMC_LISTENER_NONE};
 
-    rmc_port_on_stranger(connection->shm->transport.port, status, fault);
+    rmc_adapter_on_stranger(connection->shm->transport.adapter, status, fault);
     send(connection->send_fd, &refusal, sizeof refusal, MSG_NOSIGNAL);
     errno = EACCES;
     return -1;

@@ -10,7 +10,8 @@
 int rmc_handshake_send(rmc_connection_t *connection);
 int rmc_handshake_receive(rmc_connection_t *connection);
 
-/* Reports the peer with rmc_port_on_stranger, and sends the peer a refusal. Always returns -1. */
+/* Reports the peer with rmc_adapter_on_stranger, and sends the peer a refusal. Always returns -1.
+ */
 int rmc_handshake_refuse(rmc_connection_t *connection, int status, const char *fault);
 
 #endif

@@ -87,7 +87,7 @@ ssize_t rmc_segments_receive_packet(rmc_connection_t *connection)
             memcpy(&fd, control.bytes + CMSG_LEN(0), sizeof fd);
             adopt(connection, fd, (size_t)size);
         } else if (size >= 0 && (message.msg_flags & MSG_CTRUNC)) {
-            rmc_port_on_failure(connection->shm->transport.port, strerrordesc_np(EMFILE));
+            rmc_adapter_on_failure(connection->shm->transport.adapter, strerrordesc_np(EMFILE));
         } else {
             return size;
         }

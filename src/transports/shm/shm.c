@@ -64,9 +64,9 @@ static void destroy(rmc_transport_t *transport)
     free(shm);
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel)
+static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
-    rmc_connection_t *connection = connection_at(transport, parcel->to);
+    rmc_connection_t *connection = connection_at(transport, batch->to);
     size_t taken = 0;
 
     if (connection == NULL || connection->state != RMC_CONNECTION_ACTIVE)
@@ -77,9 +77,9 @@ static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel
     if (connection->setup != RMC_SETUP_HANDSHAKE_SENT || !connection->handshake_received ||
         !rmc_segments_send(connection))
         return 0;
-    while (taken < parcel->size) {
-        size_t size = rmc_min(parcel->segment, parcel->size - taken);
-        if (send(connection->send_fd, parcel->bytes + taken, size, MSG_NOSIGNAL) < 0)
+    while (taken < batch->size) {
+        size_t size = rmc_min(batch->segment, batch->size - taken);
+        if (send(connection->send_fd, batch->bytes + taken, size, MSG_NOSIGNAL) < 0)
             break;
         taken += size;
     }
@@ -100,11 +100,11 @@ static void drop_reference(rmc_transport_t *transport, const rmc_address_t *addr
 }
 
 static rmc_cursor_t *cursor(rmc_transport_t *transport, const rmc_address_t *peer, rmc_side_t side,
-                            uint32_t lease)
+                            uint32_t session)
 {
     rmc_connection_t *connection = connection_at(transport, peer);
     return &(side == RMC_SIDE_SENDER ? connection->control_block : connection->peer_control_block)
-                ->cursors[lease];
+                ->cursors[session];
 }
 
 static int map(rmc_transport_t *transport, const rmc_address_t *peer, rmc_ring_t *ring)
@@ -118,8 +118,8 @@ static void unmap(rmc_transport_t *transport, const rmc_ring_t *ring)
     rmc_ring_unmap(ring);
 }
 
-static bool ring(rmc_transport_t *transport, const rmc_address_t *peer, rmc_side_t side,
-                 uint32_t lease)
+static bool notify(rmc_transport_t *transport, const rmc_address_t *peer, rmc_side_t side,
+                   uint32_t session)
 {
     const rmc_connection_t *connection = connection_at(transport, peer);
 
@@ -127,7 +127,7 @@ static bool ring(rmc_transport_t *transport, const rmc_address_t *peer, rmc_side
      * or to raise SIGPIPE. If the socket is full, the peer is awake already. */
     return connection->setup != RMC_SETUP_DISCONNECTED &&
            rmc_doorbell_ring(connection->peer_control_block, connection->peer_wake_flag, side,
-                             lease) &&
+                             session) &&
            send(connection->send_fd, "", RMC_SHM_WAKE_SIZE, MSG_NOSIGNAL) > 0;
 }
 
@@ -139,7 +139,8 @@ static const rmc_transport_ops_t ops = {
     .disconnect = drop_reference,
 };
 
-static const rmc_map_ops_t map_ops = {.cursor = cursor, .map = map, .unmap = unmap, .ring = ring};
+static const rmc_map_ops_t map_ops = {
+    .cursor = cursor, .map = map, .unmap = unmap, .notify = notify};
 
 void rmc_shm_poll_doorbells(rmc_shm_t *shm)
 {
@@ -149,7 +150,7 @@ void rmc_shm_poll_doorbells(rmc_shm_t *shm)
     for (uint32_t i = 0; i < shm->connection_count; i++) {
         rmc_connection_t *connection = shm->connections[i];
         if (connection != NULL && connection->control_block != NULL)
-            rmc_doorbells_poll(connection->control_block, shm->transport.port,
+            rmc_doorbells_poll(connection->control_block, shm->transport.adapter,
                                &connection->address);
     }
 }
@@ -171,7 +172,7 @@ static void on_listener(rmc_watch_t *watch, uint32_t events)
     } else if (errno == EMFILE || errno == ENFILE) {
         /* A connection left in the accept queue would keep waking the node. The peer retries
          * later. */
-        rmc_port_on_failure(shm->transport.port, strerrordesc_np(errno));
+        rmc_adapter_on_failure(shm->transport.adapter, strerrordesc_np(errno));
         rmc_close(&shm->spare_fd);
         fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
         rmc_close(&fd);

@@ -1,4 +1,6 @@
 #include "transports/os.h"
+
+#include "core/membership/seeds.h"
 #include "transports/udp/timing.h"
 #include "transports/udp/udp.h"
 
@@ -72,7 +74,7 @@ static void fill(rmc_udp_buffers_t *buffers, rmc_udp_socket_t *socket)
     buffers->wall_ns = rmc_clock_ns(CLOCK_REALTIME);
     buffers->now_ns = rmc_clock_ns(CLOCK_MONOTONIC);
     rmc_udp_record_read(socket, buffers->now_ns);
-    rmc_port_set_time(socket->udp->transport.port, buffers->now_ns);
+    rmc_adapter_set_time(socket->udp->transport.adapter, buffers->now_ns);
 }
 
 /* The wall clock only tells how long a packet waited in the socket, so that a busy program is not
@@ -89,7 +91,7 @@ static void deliver_one(rmc_udp_buffers_t *buffers, const rmc_udp_socket_t *sock
     struct msghdr *message = &buffers->messages[i].msg_hdr;
     size_t size = buffers->messages[i].msg_len;
     size_t segment = size;
-    rmc_envelope_t envelope = {
+    rmc_packet_meta_t meta = {
         .from = rmc_address_from_socket(&buffers->from[i].any),
         .arrived_ns = buffers->now_ns,
         .to_group = socket == &udp->sockets[RMC_SOCKET_SHARED],
@@ -98,15 +100,15 @@ static void deliver_one(rmc_udp_buffers_t *buffers, const rmc_udp_socket_t *sock
     for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c != NULL; c = CMSG_NXTHDR(message, c)) {
         if (c->cmsg_level == SOL_SOCKET && c->cmsg_type == SCM_TIMESTAMPNS) {
             struct timespec stamp;
-            envelope.arrived_ns = arrival_time(buffers, memcpy(&stamp, CMSG_DATA(c), sizeof stamp));
+            meta.arrived_ns = arrival_time(buffers, memcpy(&stamp, CMSG_DATA(c), sizeof stamp));
         } else if (c->cmsg_level == SOL_UDP && c->cmsg_type == UDP_GRO) {
             int gro_size;
             memcpy(&gro_size, CMSG_DATA(c), sizeof gro_size);
             segment = (size_t)gro_size;
         }
     }
-    rmc_port_on_parcel(udp->transport.port, &envelope, buffers->data[i], size, segment);
-    buffers->arrived_ns = envelope.arrived_ns;
+    rmc_adapter_on_batch(udp->transport.adapter, &meta, buffers->data[i], size, segment);
+    buffers->arrived_ns = meta.arrived_ns;
 }
 
 static size_t deliver(rmc_udp_buffers_t *buffers, const rmc_udp_socket_t *socket)
@@ -142,7 +144,7 @@ bool rmc_udp_read(rmc_udp_socket_t *socket)
 
     for (int reads = 0; reads < TURN_READS && bytes < TURN_BYTES; reads++) {
         fill(buffers, socket);
-        if (socket == &udp->sockets[RMC_LANE_DATA] && udp->groups > 0 && buffers->count > 0)
+        if (socket == &udp->sockets[RMC_CLASS_DATA] && udp->groups > 0 && buffers->count > 0)
             catch_up_with_multicast(udp, buffers->now_ns);
         bytes += deliver(buffers, socket);
         if (buffers->drained)
@@ -154,7 +156,7 @@ bool rmc_udp_read(rmc_udp_socket_t *socket)
 /* Returns false when there are no more. */
 static bool read_error(const rmc_udp_socket_t *socket)
 {
-    rmc_port_t *port = socket->udp->transport.port;
+    rmc_adapter_t *adapter = socket->udp->transport.adapter;
     rmc_sockaddr_t to = {0};
     union {
         struct cmsghdr header;
@@ -174,9 +176,9 @@ static bool read_error(const rmc_udp_socket_t *socket)
         memcpy(&error, CMSG_DATA(c), sizeof error);
         rmc_address_t address = rmc_address_from_socket(&to.any);
         if (error.ee_errno == ECONNREFUSED)
-            rmc_port_on_refused(port, &address);
+            rmc_membership_on_refused(adapter, &address);
         else if (error.ee_errno == EMSGSIZE && error.ee_origin != SO_EE_ORIGIN_LOCAL)
-            rmc_port_on_too_big(port);
+            rmc_adapter_on_too_big(adapter);
     }
     return true;
 }
@@ -191,7 +193,7 @@ void rmc_udp_on_ready(rmc_watch_t *watch, uint32_t events)
     }
     if (events & EPOLLOUT) {
         rmc_udp_want_writable(socket, false);
-        rmc_port_on_writable(socket->udp->transport.port);
+        rmc_adapter_on_writable(socket->udp->transport.adapter);
     }
     /* A read also clears an error that found no room in the queue. */
     if (events & (EPOLLIN | EPOLLERR))

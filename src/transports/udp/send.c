@@ -80,21 +80,21 @@ static bool is_remote(int error)
     return error == ECONNREFUSED || error == EHOSTUNREACH || error == EHOSTDOWN;
 }
 
-size_t rmc_udp_send(rmc_udp_t *udp, const rmc_parcel_t *parcel)
+size_t rmc_udp_send(rmc_udp_t *udp, const rmc_packet_batch_t *batch)
 {
-    rmc_port_t *port = udp->transport.port;
-    rmc_udp_socket_t *socket = &udp->sockets[parcel->lane];
+    rmc_adapter_t *adapter = udp->transport.adapter;
+    rmc_udp_socket_t *socket = &udp->sockets[batch->traffic_class];
     rmc_address_t to =
-        parcel->to != NULL ? *parcel->to : rmc_binding_group(&udp->binding, parcel->group);
-    uint16_t number = parcel->to == NULL              ? udp->shared_port
-                      : parcel->lane == RMC_LANE_DATA ? to.data_port
-                                                      : to.port;
+        batch->to != NULL ? *batch->to : rmc_binding_group(&udp->binding, batch->group);
+    uint16_t number = batch->to == NULL                        ? udp->shared_port
+                      : batch->traffic_class == RMC_CLASS_DATA ? to.data_port
+                                                               : to.port;
     outgoing_t outgoing = {
         .fd = socket->watch.fd,
         .to = rmc_address_to_socket(&to, number, udp->binding.index),
-        .bytes = parcel->bytes,
-        .size = parcel->size,
-        .segment = parcel->segment,
+        .bytes = batch->bytes,
+        .size = batch->size,
+        .segment = batch->segment,
     };
 
     /* A send also fails, once, for each ICMP error that an earlier one drew. */
@@ -104,21 +104,21 @@ size_t rmc_udp_send(rmc_udp_t *udp, const rmc_parcel_t *parcel)
             outgoing.bytes += sent;
             outgoing.size -= (size_t)sent;
         } else if (errno == EAGAIN) {
-            if (parcel->lane == RMC_LANE_DATA)
+            if (batch->traffic_class == RMC_CLASS_DATA)
                 rmc_udp_want_writable(socket, true);
-            return parcel->size - outgoing.size;
+            return batch->size - outgoing.size;
         } else if (errno == ENOBUFS) {
             break; /* this host's own queue dropped it, as any other on the path might */
         } else if (++failures < 3) {
             rmc_udp_watch(socket); /* only the poller tells of errors in the queue */
         } else {
             if (errno == EMSGSIZE)
-                rmc_port_on_too_big(port);
+                rmc_adapter_on_too_big(adapter);
             else if (!is_remote(errno))
-                rmc_port_on_failure(port, strerrordesc_np(errno));
+                rmc_adapter_on_failure(adapter, strerrordesc_np(errno));
             break;
         }
     }
-    rmc_port_set_time(port, rmc_clock_ns(CLOCK_MONOTONIC));
-    return parcel->size;
+    rmc_adapter_set_time(adapter, rmc_clock_ns(CLOCK_MONOTONIC));
+    return batch->size;
 }

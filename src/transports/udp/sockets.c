@@ -84,15 +84,15 @@ static int bind_shared(const rmc_udp_t *udp, rmc_error_t *error)
     return rmc_fail_errno(error, "cannot bind UDP port %u", udp->shared_port);
 }
 
-/* Binds a lane's socket to the first free one of every second port from `first`. */
-static int bind_own(const rmc_udp_t *udp, rmc_lane_t lane, uint32_t first, uint16_t *port,
-                    rmc_error_t *error)
+/* Binds a traffic_class's socket to the first free one of every second port from `first`. */
+static int bind_own(const rmc_udp_t *udp, rmc_traffic_class_t traffic_class, uint32_t first,
+                    uint16_t *port, rmc_error_t *error)
 {
     uint32_t last = (uint32_t)rmc_min(first + 2 * (PORT_PAIRS - 1), UINT16_MAX);
 
     for (uint32_t candidate = first; candidate <= last; candidate += 2) {
         *port = (uint16_t)candidate;
-        if (bind_to(udp, udp->sockets[lane].watch.fd, candidate) == 0)
+        if (bind_to(udp, udp->sockets[traffic_class].watch.fd, candidate) == 0)
             return 0;
         if (errno != EADDRINUSE)
             break;
@@ -108,11 +108,11 @@ static int bind_all(rmc_udp_t *udp, rmc_error_t *error)
     *own = udp->binding.address;
     int rc = bind_shared(udp, error);
     if (rc == 0)
-        rc = bind_own(udp, RMC_LANE_CONTROL, udp->shared_port + 1U, &own->port, error);
+        rc = bind_own(udp, RMC_CLASS_CONTROL, udp->shared_port + 1U, &own->port, error);
     if (rc == 0)
-        rc = bind_own(udp, RMC_LANE_DATA, udp->shared_port + 2U, &own->data_port, error);
+        rc = bind_own(udp, RMC_CLASS_DATA, udp->shared_port + 2U, &own->data_port, error);
     /* A route may depend on the source, so the socket that asks for routes has the address too. */
-    if (rc == 0 && (bind_to(udp, udp->sockets[RMC_LANE_SEARCH].watch.fd, 0) != 0 ||
+    if (rc == 0 && (bind_to(udp, udp->sockets[RMC_CLASS_SEARCH].watch.fd, 0) != 0 ||
                     bind_to(udp, udp->route_fd, 0) != 0))
         rc = rmc_fail_errno(error, "cannot bind a UDP port on %s", udp->binding.interface);
     return rc;
@@ -131,7 +131,7 @@ static uint32_t packets_that_fit(uint64_t granted, uint32_t mtu)
 static int measure(rmc_udp_t *udp, const rmc_udp_settings_t *settings, rmc_error_t *error)
 {
     rmc_transport_t *transport = &udp->transport;
-    int fd = udp->sockets[RMC_LANE_DATA].watch.fd;
+    int fd = udp->sockets[RMC_CLASS_DATA].watch.fd;
     struct ifreq request = {0};
     int granted = 0;
     socklen_t size = sizeof granted;

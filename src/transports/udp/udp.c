@@ -1,5 +1,7 @@
 #include "transports/udp/udp.h"
 
+#include "core/membership/seeds.h"
+
 #include "transports/os.h"
 #include "transports/udp/timing.h"
 
@@ -19,16 +21,15 @@ static int start(rmc_transport_t *transport)
     transport->hosts = udp->binding.hosts;
     transport->host_count = udp->binding.host_count;
     transport->shared_port = own.port = udp->shared_port;
-    int rc = rmc_port_search_hosts(transport->port, RMC_UDP_HOST_TIMEOUT_NS);
+    int rc = rmc_seeds_add_hosts(transport->adapter, RMC_UDP_HOST_TIMEOUT_NS);
     if (rc == 0 && !udp->with_shm && udp->binding.host_count > 0)
-        rc =
-            rmc_port_add_contact(transport->port, RMC_CONTACT_HOST, &own, RMC_UDP_LOCAL_TIMEOUT_NS);
+        rc = rmc_seeds_add(transport->adapter, RMC_SEED_HOST, &own, RMC_UDP_LOCAL_TIMEOUT_NS);
     if (rc != 0 || !transport->multicast)
         return rc;
-    return rmc_port_add_contact(transport->port, RMC_CONTACT_GROUP, NULL,
-                                udp->binding.host_count == 0 ? RMC_UDP_GROUP_TIMEOUT_NS
-                                : udp->with_shm              ? 0
-                                                             : RMC_UDP_LOCAL_TIMEOUT_NS);
+    return rmc_seeds_add(transport->adapter, RMC_SEED_GROUP, NULL,
+                         udp->binding.host_count == 0 ? RMC_UDP_GROUP_TIMEOUT_NS
+                         : udp->with_shm              ? 0
+                                                      : RMC_UDP_LOCAL_TIMEOUT_NS);
 }
 
 static void destroy(rmc_transport_t *transport)
@@ -44,9 +45,9 @@ static void destroy(rmc_transport_t *transport)
     free(udp);
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_parcel_t *parcel)
+static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
-    return rmc_udp_send(udp_of(transport), parcel);
+    return rmc_udp_send(udp_of(transport), batch);
 }
 
 static bool set_member(rmc_transport_t *transport, unsigned group, bool member)

@@ -2,14 +2,14 @@
 #ifndef RMC_TRANSPORTS_UDP_UDP_H
 #define RMC_TRANSPORTS_UDP_UDP_H
 
-#include "engine/transport.h"
+#include "core/link/transport.h"
 #include "transports/poller.h"
 #include "transports/udp/binding.h"
 
-/* Each lane has a socket, so that none can fill another's buffers. The shared one is on the port
- * that all of a host's nodes have: multicast arrives there, and hellos from nodes that are not
- * peers yet. */
-enum { RMC_SOCKET_SHARED = RMC_LANE_SEARCH + 1, RMC_SOCKET_COUNT };
+/* Each traffic_class has a socket, so that none can fill another's buffers. The shared one is on
+ * the port that all of a host's nodes have: multicast arrives there, and hellos from nodes that are
+ * not peers yet. */
+enum { RMC_SOCKET_SHARED = RMC_CLASS_SEARCH + 1, RMC_SOCKET_COUNT };
 
 typedef struct rmc_udp rmc_udp_t;
 
@@ -51,7 +51,7 @@ bool rmc_udp_set_member(rmc_udp_t *udp, unsigned group, bool member);
 uint32_t rmc_udp_path_mtu(const rmc_udp_t *udp, const rmc_address_t *address);
 
 /* send.c */
-size_t rmc_udp_send(rmc_udp_t *udp, const rmc_parcel_t *parcel);
+size_t rmc_udp_send(rmc_udp_t *udp, const rmc_packet_batch_t *batch);
 
 /* receive.c */
 struct rmc_udp_buffers *rmc_udp_buffers_create(void);

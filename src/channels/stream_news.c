@@ -1,0 +1,249 @@
+#include "channels/stream_news.h"
+
+#include "channels/stream_reader.h"
+
+static void fini_reader(void *reader)
+{
+    rmc_stream_reader_fini(reader);
+}
+
+const rmc_stream_reader_ops_t rmc_news_reader_ops = {sizeof(rmc_stream_reader_t), fini_reader};
+
+int rmc_channel_subscribe(rmc_streams_t *streams, rmc_channel_t *channel)
+{
+    const rmc_channel_settings_t *settings = &channel->settings;
+    unsigned flags = (settings->observer ? RMC_FLAG_OBSERVER : 0U) |
+                     (settings->replay ? RMC_FLAG_REPLAY : 0U) |
+                     (settings->self_delivery ? RMC_FLAG_SELF : 0U);
+
+    int rc = rmc_streams_subscribe(streams, &channel->shared, settings->number, flags);
+    channel->unready += rc == 0 && !rmc_channel_is_implied(settings->number);
+    return rc;
+}
+
+int rmc_channel_open_stream(rmc_streams_t *streams, rmc_channel_t *channel,
+                            const rmc_channel_settings_t *settings, const rmc_name_t *target)
+{
+    rmc_send_stream_opts_t opts = {
+        .number = settings->number,
+        .self_delivery = settings->self_delivery,
+        .unhurried = settings->unhurried,
+        .history_size = settings->history_size,
+        .stall_after_ns = settings->stall_after_ns,
+        .evict_after_ns = settings->evict_after_ns,
+        .expect = settings->expect,
+        .expect_count = settings->expect_count,
+        .target = target,
+    };
+    int rc = rmc_send_stream_open(streams, &channel->shared, &opts);
+    channel->unready += rc == 0 && target == NULL;
+    return rc;
+}
+
+void rmc_channel_close_stream(rmc_channel_t *channel)
+{
+    rmc_send_stream_end(channel->shared.send_stream);
+    rmc_channel_update_completions(channel);
+    rmc_send_stream_destroy(channel->shared.send_stream);
+}
+
+void rmc_channel_update_completions(rmc_channel_t *channel)
+{
+    rmc_send_outcome_t outcome = rmc_send_stream_take_outcome(channel->shared.send_stream);
+
+    if (outcome.unrecorded_seq != UINT64_MAX) {
+        rmc_event_t undelivered = {
+            .kind = RMC_EVENT_UNDELIVERED,
+            .status = RMC_ENOMEM,
+            .channel = channel,
+            .peer = outcome.unnamed,
+            .first_seq = outcome.unrecorded_seq,
+            .last_seq = RMC_SEQ_OPEN,
+        };
+        rmc_completion_queue_add_unnamed(&channel->completions, outcome.unrecorded_seq,
+                                         channel->shared.log.next_seq);
+        rmc_dispatch_queue(channel->dispatcher, &undelivered);
+    }
+    rmc_completion_queue_update(channel, outcome.acked, outcome.undelivered);
+}
+
+static void collect_events(rmc_context_t *ctx, rmc_dispatcher_t *dispatcher)
+{
+    rmc_queued_event_t *queued_event;
+
+    while ((queued_event = rmc_context_take_event(ctx)) != NULL) {
+        rmc_channel_t *channel = queued_event->event.channel;
+        /* RMA channels are not the program's concern, and a channel that is open both ways is ready
+         * when both directions are. */
+        if (channel != NULL &&
+            (channel->dispatcher != dispatcher ||
+             (queued_event->event.kind == RMC_EVENT_READY && --channel->unready > 0)))
+            rmc_queued_event_destroy(queued_event);
+        else
+            rmc_list_append(&dispatcher->events, &queued_event->in_queue);
+    }
+    /* While the node is disabled, events pile up in the dispatcher, and still count. */
+    if (!dispatcher->disabled)
+        rmc_context_events_delivered(ctx);
+}
+
+static bool queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
+{
+    rmc_queued_event_t *queued_event = rmc_queued_event_create(event);
+    if (queued_event != NULL)
+        rmc_list_append(&dispatcher->events, &queued_event->in_queue);
+    return queued_event != NULL;
+}
+
+/* Writable and receivers events are made here, from the stream's state, so they neither pile up
+ * while the program is away nor get lost. Returns whether all were queued. */
+static bool collect_sent(rmc_send_stream_t *stream, rmc_dispatcher_t *dispatcher)
+{
+    rmc_channel_t *channel = rmc_shared_handle(rmc_send_stream_channel(stream));
+
+    rmc_channel_update_completions(channel);
+    rmc_send_stream_await(stream, rmc_completion_queue_awaited_seq(&channel->completions));
+
+    rmc_send_status_t status = rmc_send_stream_status(stream);
+    rmc_event_t event = {.channel = channel, .peer = status.target, .receivers = status.receivers};
+    if (status.target_gone) {
+        rmc_channel_stop_fast_sends(channel);
+        rmc_list_append(&dispatcher->target_lost, &channel->in_target_lost);
+    }
+    if (channel->reported_receivers != status.receivers && !status.direct) {
+        event.kind = RMC_EVENT_RECEIVERS;
+        if (!queue(dispatcher, &event))
+            return false;
+        channel->reported_receivers = status.receivers;
+    }
+    if (channel->owes_writable && status.window_open && !channel->reserved) {
+        event.kind = RMC_EVENT_WRITABLE;
+        channel->owes_writable = !queue(dispatcher, &event);
+        return !channel->owes_writable;
+    }
+    return true;
+}
+
+static void update_reader(rmc_recv_stream_t *stream)
+{
+    rmc_stream_reader_t *reader = rmc_recv_stream_reader(stream);
+    rmc_readable_t readable = rmc_recv_stream_readable(stream);
+    const rmc_stream_source_t *source = rmc_recv_stream_attach(stream);
+
+    if (source != NULL)
+        *reader = (rmc_stream_reader_t){
+            .message = {.channel = rmc_shared_handle(source->channel), .sender = source->sender},
+            .at = source->start,
+            .stream = source->number,
+            .live_seq = source->live_seq,
+            .owed = source->owed,
+            .overtaken = source->overtaken,
+        };
+    reader->ring = readable.ring;
+    reader->cursor = readable.cursor;
+    if (source != NULL)
+        rmc_stream_reader_attach(reader);
+    /* A reader that found its log malformed has ended itself. */
+    if (reader->stuck_seq == UINT64_MAX) {
+        reader->available = readable.available;
+        reader->ending = readable.end;
+    }
+    rmc_stream_reader_wake(reader);
+}
+
+void rmc_news_collect_readable(rmc_streams_t *streams, rmc_dispatcher_t *dispatcher)
+{
+    rmc_recv_stream_t *stream;
+
+    assert(!dispatcher->running);
+    while ((stream = rmc_recv_stream_take_news(&dispatcher->stream_news)) != NULL) {
+        if (rmc_recv_stream_must_wait(stream))
+            continue;
+        update_reader(stream);
+        rmc_streams_plan_trim(streams);
+    }
+}
+
+/* Returns whether the stream should be looked at again. */
+static bool trim_received(rmc_recv_stream_t *stream)
+{
+    rmc_stream_reader_t *reader = rmc_recv_stream_reader(stream);
+
+    if (!rmc_recv_stream_is_being_read(stream))
+        return rmc_recv_stream_trim(stream, NULL, false) != RMC_TRIM_DONE;
+
+    rmc_trim_result_t result =
+        rmc_recv_stream_trim(stream, &reader->at.position, reader->assembly.size > 0);
+    if (result != RMC_TRIM_BUSY)
+        rmc_assembly_fini(&reader->assembly);
+    return result != RMC_TRIM_DONE;
+}
+
+static void trim(rmc_streams_t *streams)
+{
+    bool again = false;
+
+    rmc_streams_begin_trim(streams);
+    for (rmc_send_stream_t *at = NULL; (at = rmc_send_streams_next(streams, at)) != NULL;)
+        again |= rmc_send_stream_trim(at, rmc_shared_handle(rmc_send_stream_channel(at))->reserved);
+    for (rmc_recv_stream_t *at = NULL; (at = rmc_recv_streams_next(streams, at)) != NULL;)
+        again |= trim_received(at);
+    if (again)
+        rmc_streams_plan_trim(streams);
+}
+
+void rmc_news_collect(rmc_streams_t *streams, rmc_dispatcher_t *dispatcher)
+{
+    rmc_send_stream_t *stream;
+
+    collect_events(rmc_streams_context(streams), dispatcher);
+    while ((stream = rmc_send_stream_take_news(&dispatcher->stream_news)) != NULL) {
+        if (!collect_sent(stream, dispatcher)) {
+            rmc_send_stream_make_news(stream);
+            dispatcher->out_of_memory = true;
+            break;
+        }
+    }
+    if (dispatcher->running)
+        return;
+    rmc_news_collect_readable(streams, dispatcher);
+    if (rmc_streams_trim_is_due(streams))
+        trim(streams);
+}
+
+static void report(rmc_stream_reader_t *reader)
+{
+    rmc_recv_stream_t *stream = rmc_recv_stream_of(reader);
+
+    if (reader->state == RMC_STREAM_READER_FINISHED) {
+        rmc_recv_stream_finish(stream, reader->at.position);
+        return;
+    }
+    bool reading = reader->state == RMC_STREAM_READER_READING && reader->stuck_seq == UINT64_MAX;
+    rmc_mark_t boundary = {reader->at.position, reader->at.seq + (reader->assembly.size > 0)};
+    reader->ring = rmc_recv_stream_on_progress(stream, reading ? &boundary : NULL);
+}
+
+void rmc_news_report(rmc_dispatcher_t *dispatcher)
+{
+    rmc_stream_reader_t *reader;
+
+    while (!dispatcher->running &&
+           (reader = RMC_LIST_POP(&dispatcher->reports, rmc_stream_reader_t, in_reports)) != NULL)
+        report(reader);
+}
+
+static void log_trace(rmc_queued_event_t *line, rmc_dispatcher_t *dispatcher)
+{
+    if (dispatcher == NULL)
+        return;
+    rmc_dispatch_enter(dispatcher);
+    dispatcher->on_log(RMC_LOG_DEBUG, line->event.text, dispatcher->arg);
+    rmc_dispatch_leave(dispatcher);
+}
+
+void rmc_news_start_trace(rmc_context_t *ctx, const rmc_dispatcher_t *dispatcher)
+{
+    if (dispatcher->on_log != NULL && dispatcher->log_level >= RMC_LOG_DEBUG)
+        rmc_context_enable_trace(ctx, log_trace);
+}

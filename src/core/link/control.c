@@ -1,0 +1,184 @@
+/* LINK packets, which carry control frames, their receipts, heartbeats and acknowledgements. */
+#include "core/link/internal.h"
+
+static void send_packet(rmc_link_t *link)
+{
+    uint64_t now_ns = rmc_now_ns(link->ctx);
+    uint8_t bytes[RMC_CONTROL_MAX];
+    unsigned flags =
+        (link->must_ask || rmc_frame_queue_has_output(&link->frames) ? RMC_LINK_ASK : 0U) |
+        (link->must_echo ? RMC_LINK_ECHO : 0U) |
+        (rmc_link_hears_multicast(link) ? RMC_LINK_MULTICAST : 0U);
+    rmc_link_header_t header = {
+        .token = link->peer_token,
+        .receipt = link->frames.expected,
+        .stamp = rmc_stamp(now_ns),
+        .echo = link->echo_offset + rmc_stamp(now_ns),
+        .port = link->adapter->transport->address.port,
+    };
+
+    /* A packet of acknowledgements alone follows the data onto the fabric. All else stays on the
+     * link's own transport, where deaths are noticed. */
+    bool on_fabric = !(flags & (RMC_LINK_ASK | RMC_LINK_ECHO)) &&
+                     !rmc_list_empty(&link->pending_acks) && !link->unreachable &&
+                     link->data_adapter != link->adapter;
+    rmc_adapter_t *adapter = on_fabric ? link->data_adapter : link->adapter;
+    size_t size = rmc_clamp(link->mtu, RMC_PACKET_MIN, sizeof bytes);
+    rmc_codec_t codec = rmc_adapter_begin_packet(adapter, bytes, size, RMC_PACKET_LINK, flags);
+    rmc_codec_link_header(&codec, &header);
+    rmc_frame_queue_write(&link->frames, &codec, now_ns);
+    link->links->ops->write_acks(link, &codec);
+
+    bool taken = rmc_adapter_send(adapter, on_fabric ? &link->fabric.address : &link->address,
+                                  rmc_link_class(link, RMC_CLASS_CONTROL), bytes,
+                                  (size_t)(codec.at - bytes));
+    link->clogged = !taken || (link->clogged && !rmc_frame_queue_is_settled(&link->frames));
+    link->must_ask = link->must_echo = false;
+    if (!on_fabric)
+        link->sent_ns = now_ns;
+}
+
+bool rmc_links_have_output(const rmc_links_t *links)
+{
+    return !rmc_list_empty(&links->sending);
+}
+
+void rmc_links_send(rmc_links_t *links)
+{
+    rmc_link_t *link;
+
+    while ((link = RMC_LIST_POP(&links->sending, rmc_link_t, in_sending)) != NULL) {
+        do
+            send_packet(link);
+        while (rmc_frame_queue_has_output(&link->frames) || !rmc_list_empty(&link->pending_acks));
+        rmc_arm_at(links->ctx, &link->timer, link->frames.resend_ns);
+    }
+}
+
+void rmc_links_say_goodbye(rmc_links_t *links)
+{
+    RMC_LINKS_EACH (link, links, RMC_LINKS_OPEN) {
+        /* A peer that has our token may count the link as up, though this side is connecting. */
+        if (link->status == RMC_LINK_UP || link->peer_token != 0)
+            rmc_link_queue_frame(link, &(rmc_frame_t){.kind = RMC_FRAME_BYE});
+    }
+}
+
+bool rmc_links_are_flushed(const rmc_links_t *links)
+{
+    RMC_LINKS_EACH (link, links, RMC_LINKS_OPEN) {
+        /* A local transport delivers whatever it has taken. */
+        bool flushed = rmc_link_is_local(link)
+                           ? link->frames.sent == link->frames.next_number && !link->clogged
+                           : rmc_frame_queue_is_settled(&link->frames) || link->unreachable;
+        if (link->status == RMC_LINK_UP && !rmc_link_is_self(link) && !flushed)
+            return false;
+    }
+    return true;
+}
+
+void rmc_links_resend_now(rmc_links_t *links)
+{
+    RMC_LINKS_EACH (link, links, RMC_LINKS_OPEN) {
+        if (!rmc_link_is_local(link) && !rmc_frame_queue_is_settled(&link->frames)) {
+            rmc_frame_queue_on_timeout(&link->frames);
+            rmc_link_schedule_send(link);
+        }
+    }
+    rmc_links_send(links);
+}
+
+static int handle_frame(rmc_link_t *link, const rmc_frame_t *frame)
+{
+    if (frame->kind == RMC_FRAME_BYE)
+        return 0;
+    return frame->kind == RMC_FRAME_FABRIC ? rmc_link_on_fabric_frame(link, frame)
+                                           : link->links->ops->on_frame(link, frame);
+}
+
+/* Returns whether the peer has said goodbye. */
+static bool read_frame(rmc_link_t *link, rmc_codec_t *codec)
+{
+    rmc_frame_t frame = {0};
+
+    if (!rmc_frame_queue_read(&link->frames, codec, &frame) || link->aborting)
+        return false;
+    int rc = handle_frame(link, &frame);
+    if (rc != 0 && rc != RMC_ENOMEM) {
+        RMC_TRACE(link->ctx, "resetting the link to %s: its frame of kind %u makes no sense",
+                  rmc_name_text(&link->peer.name).text, frame.kind);
+        rmc_link_abort_later(link, RMC_DEPARTURE_RESET);
+    }
+    /* A receipt tells the peer that the frame has taken effect. */
+    if (rc == 0 && !link->aborting)
+        link->frames.expected++;
+    return frame.kind == RMC_FRAME_BYE;
+}
+
+static void read_frames(rmc_packet_t *packet)
+{
+    rmc_link_t *link = packet->link;
+    rmc_codec_t *codec = &packet->codec;
+
+    while (rmc_codec_left(codec) > 0 && !codec->failed) {
+        uint8_t type = 0;
+        rmc_codec_u8(codec, &type);
+        if (type == RMC_FRAME_TYPE_ACK) {
+            link->links->ops->read_ack(packet);
+        } else if (type != RMC_FRAME_TYPE_CONTROL) {
+            codec->failed = true;
+        } else if (read_frame(link, codec)) {
+            send_packet(link);
+            rmc_link_close(link, RMC_DEPARTURE_LEFT);
+            return;
+        }
+    }
+}
+
+/* Answers a packet for a link that this node does not hold. */
+static void fence_stranger(const rmc_packet_t *packet, const rmc_link_header_t *header)
+{
+    rmc_adapter_t *adapter = packet->adapter;
+    rmc_address_t from = packet->meta->from;
+    bool evicted = adapter->links->ops->is_evicted(adapter->links, packet->prefix.source, NULL);
+
+    if (adapter->role == RMC_ADAPTER_NETWORK)
+        from.port = header->port;
+    if (adapter->role != RMC_ADAPTER_FABRIC)
+        rmc_adapter_send_fence(adapter, &from, header->token, evicted ? RMC_FENCE_EVICTED : 0);
+}
+
+void rmc_link_read_control(rmc_packet_t *packet)
+{
+    rmc_link_t *link = packet->link;
+    unsigned flags = packet->prefix.flags;
+    rmc_link_header_t header;
+
+    rmc_codec_link_header(&packet->codec, &header);
+    if (packet->codec.failed)
+        return;
+    if (link == NULL || link->own_token != header.token) {
+        fence_stranger(packet, &header);
+        return;
+    }
+    if (link->status != RMC_LINK_UP)
+        return;
+
+    rmc_link_on_heard(link);
+    link->multicast_reaches = flags & RMC_LINK_MULTICAST;
+    if (flags & RMC_LINK_ECHO)
+        rmc_link_on_echo(link, header.echo, packet->meta->arrived_ns);
+    if (flags & RMC_LINK_ASK) {
+        link->must_echo = true;
+        link->echo_offset = header.stamp - rmc_stamp(packet->meta->arrived_ns);
+        rmc_link_schedule_send(link);
+    }
+    if (rmc_frame_queue_on_receipt(&link->frames, header.receipt, rmc_now_ns(link->ctx))) {
+        link->links->ops->on_change(link, RMC_LINK_CONFIRMED);
+        link->clogged &= !rmc_frame_queue_is_settled(&link->frames);
+        rmc_arm_at(link->ctx, &link->timer, link->frames.resend_ns);
+        if (rmc_frame_queue_has_output(&link->frames))
+            rmc_link_schedule_send(link);
+    }
+    read_frames(packet);
+}

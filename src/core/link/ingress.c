@@ -1,0 +1,156 @@
+/* Every packet that arrives passes here: it is checked, opened and handed to its reader. Until it
+ * has proved authentic it changes nothing but a counter, and draws no answer. */
+#include "core/link/internal.h"
+
+#include <stdlib.h>
+
+static void report_stranger(rmc_context_t *ctx, const char *host, int status, const char *fault)
+{
+    rmc_name_t nobody = rmc_rank_name(ctx, RMC_RANK_NONE);
+
+    rmc_context_complain(ctx, &nobody, status, "it is on %s and %s, so it cannot join this job",
+                         host, fault);
+}
+
+void rmc_adapter_on_stranger(rmc_adapter_t *adapter, int status, const char *fault)
+{
+    rmc_stats_t *stats = rmc_context_stats(adapter->links->ctx);
+
+    ++*(status == RMC_EVERSION ? &stats->packets_invalid : &stats->packets_unauthentic);
+    report_stranger(adapter->links->ctx, "this host", status, fault);
+}
+
+void rmc_adapter_on_too_big(rmc_adapter_t *adapter)
+{
+    RMC_LINKS_EACH (link, adapter->links, RMC_LINKS_OPEN) {
+        if (link->adapter == adapter)
+            rmc_link_update_mtu(link);
+    }
+}
+
+/* Only hellos are complained of, since a node that is set up wrongly keeps sending them. */
+static void complain(const rmc_packet_t *packet, int status, const char *fault)
+{
+    rmc_context_t *ctx = packet->adapter->links->ctx;
+    char host[RMC_ADDRESS_TEXT_MAX];
+
+    if ((packet->prefix.type & ~RMC_PACKET_SEALED) != RMC_PACKET_HELLO ||
+        !rmc_context_may_complain(ctx))
+        return;
+    rmc_transport_print(packet->adapter->transport, &packet->meta->from, host);
+    report_stranger(ctx, *host != '\0' ? host : "this host", status, fault);
+}
+
+static rmc_opener_t *opener_for(const rmc_packet_t *packet)
+{
+    if (packet->link != NULL && packet->link->status == RMC_LINK_UP)
+        return &packet->link->opener;
+
+    rmc_opener_t **opener = packet->adapter->links->ops->find_opener(packet);
+    if (opener != NULL && *opener == NULL)
+        *opener = calloc(1, sizeof **opener);
+    return opener != NULL ? *opener : NULL;
+}
+
+static bool unseal(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
+{
+    rmc_adapter_t *adapter = packet->adapter;
+    rmc_stats_t *stats = rmc_context_stats(adapter->links->ctx);
+    size_t clear = (size_t)(packet->codec.at - bytes);
+
+    int rc = size > adapter->transport->mtu
+                 ? RMC_EAUTH
+                 : rmc_unseal(adapter->links->sealer, opener_for(packet), packet->prefix.source,
+                              bytes, clear, size, adapter->plain);
+    stats->packets_unauthentic += rc == RMC_EAUTH;
+    stats->packets_replayed += rc == RMC_EEXIST;
+    if (rc == RMC_EAUTH)
+        complain(packet, RMC_EAUTH, "has another key");
+    if (rc != 0)
+        return false;
+    packet->codec = rmc_codec_reader(adapter->plain, size - clear - RMC_SEAL_OVERHEAD);
+    packet->prefix.type &= (uint8_t)~RMC_PACKET_SEALED;
+    return true;
+}
+
+/* A peer speaks only on the transports that its link uses. */
+static bool is_on_wrong_transport(const rmc_packet_t *packet)
+{
+    const rmc_link_t *link = packet->link;
+    return link != NULL && link->adapter != packet->adapter &&
+           link->data_adapter != packet->adapter;
+}
+
+static bool admit(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
+{
+    const rmc_adapter_t *adapter = packet->adapter;
+    const rmc_links_t *links = adapter->links;
+    const rmc_prefix_t *prefix = &packet->prefix;
+    bool sealed = prefix->type & RMC_PACKET_SEALED;
+    unsigned type = prefix->type & ~(unsigned)RMC_PACKET_SEALED;
+
+    /* Jobs may share a port or a multicast group, so a packet for another job is no fault. */
+    if (type == RMC_PACKET_HELLO && prefix->job_tag != links->job_tag)
+        return false;
+    if (prefix->version != RMC_WIRE_VERSION) {
+        rmc_context_stats(links->ctx)->packets_invalid++;
+        complain(packet, RMC_EVERSION, "speaks another version of the protocol");
+        return false;
+    }
+    /* A node's own packets come back by multicast, or because someone reflects them. */
+    if (prefix->source == rmc_own_id(links->ctx) && adapter->role != RMC_ADAPTER_LOCAL)
+        return false;
+    if (type != RMC_PACKET_HELLO && is_on_wrong_transport(packet))
+        packet->link = NULL;
+    if (type == RMC_PACKET_DATA && packet->link == NULL && links->ops->find_opener(packet) == NULL)
+        return false;
+    if (sealed != adapter->sealed) {
+        rmc_context_stats(links->ctx)->packets_unauthentic++;
+        complain(packet, RMC_EAUTH, sealed ? "has a key while this node has none" : "has no key");
+        return false;
+    }
+    return !sealed || unseal(packet, bytes, size);
+}
+
+static void route(rmc_packet_t *packet)
+{
+    unsigned type = packet->prefix.type;
+    /* The fabric has no part in making or ending links. */
+    bool is_about_link = (type == RMC_PACKET_HELLO || type == RMC_PACKET_FENCE) &&
+                         packet->adapter->role != RMC_ADAPTER_FABRIC;
+
+    if (type == RMC_PACKET_DATA || is_about_link)
+        packet->adapter->links->ops->on_packet(packet);
+    else if (type == RMC_PACKET_LINK)
+        rmc_link_read_control(packet);
+    else
+        packet->codec.failed = true;
+}
+
+void rmc_adapter_on_batch(rmc_adapter_t *adapter, const rmc_packet_meta_t *meta,
+                          const uint8_t *bytes, size_t size, size_t segment)
+{
+    rmc_links_t *links = adapter->links;
+
+    for (size_t at = 0; at < size;) {
+        rmc_packet_t packet = {.adapter = adapter, .meta = meta};
+        size_t length = rmc_min(segment, size - at);
+
+        if (!adapter->sealed && at + length < size)
+            packet.followers = (size - at) / length - 1;
+        packet.codec = rmc_codec_reader(bytes + at, length);
+        rmc_codec_prefix(&packet.codec, &packet.prefix);
+        packet.link = rmc_links_by_id(links, packet.prefix.source);
+        if (!packet.codec.failed && admit(&packet, bytes + at, length))
+            route(&packet);
+        assert(packet.followers_taken <= packet.followers);
+        rmc_context_stats(links->ctx)->packets_invalid += packet.codec.failed;
+        at += length * (1 + packet.followers_taken);
+    }
+}
+
+void rmc_adapter_on_packet(rmc_adapter_t *adapter, const rmc_packet_meta_t *meta,
+                           const uint8_t *bytes, size_t size)
+{
+    rmc_adapter_on_batch(adapter, meta, bytes, size, size);
+}

@@ -1,0 +1,128 @@
+/* All of a node's links and adapters, and the table through which they call the layers above. */
+#ifndef RMC_CORE_LINK_LINKS_H
+#define RMC_CORE_LINK_LINKS_H
+
+#include "core/link/link.h"
+
+typedef enum rmc_link_change {
+    RMC_LINK_CONFIRMED,      /* the peer has confirmed more control frames */
+    RMC_LINK_HELLO_REPEATED, /* the handshake is taking its time */
+    RMC_LINK_RESETTING,      /* rmc_link_reset was called */
+    RMC_LINK_DATA_LEAVING,   /* rmc_link_data_adapter is about to change, */
+    RMC_LINK_DATA_MOVED,     /* and has changed */
+} rmc_link_change_t;
+
+typedef struct rmc_link_ops {
+    void (*on_up)(rmc_link_t *link);
+    /* The link is closed, and membership destroys it when it has no more use. */
+    void (*on_down)(rmc_link_t *link, rmc_departure_t how, bool was_up);
+    void (*on_change)(rmc_link_t *link, rmc_link_change_t change);
+
+    /* RMC_ENOMEM: nothing changed, and the frame will come again. Any other error resets the link.
+     */
+    int (*on_frame)(rmc_link_t *link, const rmc_frame_t *frame);
+    /* An authentic DATA, HELLO or FENCE packet. */
+    void (*on_packet)(rmc_packet_t *packet);
+    void (*read_ack)(rmc_packet_t *packet);
+    void (*write_acks)(rmc_link_t *link, rmc_codec_t *codec);
+
+    /* Whether a FENCE should tell node `id` that the job has given it up. `link` is the one being
+     * aborted, or NULL if the fence answers a stray packet. */
+    bool (*is_evicted)(rmc_links_t *links, uint64_t id, const rmc_link_t *link);
+    /* For a multicast that is taken without a link: where its source's opener is kept. Else NULL.
+     */
+    rmc_opener_t **(*find_opener)(const rmc_packet_t *packet);
+} rmc_link_ops_t;
+
+/* `memory` has rmc_links_size() bytes, and stays the caller's. */
+size_t rmc_links_size(void);
+rmc_links_t *rmc_links_init(void *memory, rmc_context_t *ctx, const rmc_link_ops_t *ops,
+                            uint64_t dead_after_ns);
+
+/* Every link has been destroyed. Destroys the transports. */
+void rmc_links_fini(rmc_links_t *links);
+
+/* Registers a layer's state for the node, and the size of its state for each link. */
+void rmc_links_add_layer(rmc_links_t *links, rmc_layer_t layer, void *state,
+                         size_t link_state_size);
+void *rmc_links_layer(const rmc_links_t *links, rmc_layer_t layer);
+
+/* Seals everything that leaves this host. Comes before any transport is added. */
+int rmc_links_set_key(rmc_links_t *links, const uint8_t key[RMC_KEY_SIZE]);
+
+/* Takes the transport, even on failure. The local one comes first. */
+int rmc_links_add_transport(rmc_links_t *links, rmc_transport_t *transport);
+
+/* NULL if the node has no transport in that role. */
+rmc_adapter_t *rmc_links_adapter(const rmc_links_t *links, rmc_adapter_role_t role);
+
+rmc_context_t *rmc_links_context(const rmc_links_t *links);
+uint64_t rmc_links_dead_after_ns(const rmc_links_t *links);
+uint64_t rmc_links_heartbeat_interval_ns(const rmc_links_t *links);
+
+/* The same number at all nodes that meet through shared memory; 0 if this one meets none. */
+uint64_t rmc_links_host_id(const rmc_links_t *links);
+
+static inline bool rmc_links_share_host(const rmc_links_t *links, uint64_t host_id)
+{
+    return host_id != 0 && host_id == rmc_links_host_id(links);
+}
+
+/* Lookups, which give NULL if there is none. The first also finds a link that is connecting. */
+rmc_link_t *rmc_links_by_id(const rmc_links_t *links, uint64_t id);
+rmc_link_t *rmc_links_by_rank(const rmc_links_t *links, uint32_t rank);
+rmc_link_t *rmc_links_by_address(const rmc_adapter_t *adapter, const rmc_address_t *address);
+
+/* The link that is up with the node that `pattern` stands for: by incarnation, or else by rank. */
+rmc_link_t *rmc_links_find(const rmc_links_t *links, const rmc_name_t *pattern);
+
+/* Both count this node's link to itself. */
+uint32_t rmc_links_open_count(const rmc_links_t *links);
+uint32_t rmc_links_up_count(const rmc_links_t *links);
+
+typedef enum rmc_link_set {
+    RMC_LINKS_OPEN, /* connecting or up */
+    RMC_LINKS_CLOSED,
+} rmc_link_set_t;
+
+/* The link after `link` in the set, oldest first; the first if `link` is NULL. */
+rmc_link_t *rmc_links_next(const rmc_links_t *links, rmc_link_set_t set, const rmc_link_t *link);
+
+/* The body may close or destroy `link`, but no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define RMC_LINKS_EACH(link, links, set)                                                           \
+    for (rmc_link_t * link, *link##_next = rmc_links_next((links), (set), NULL);                   \
+         (link = link##_next) != NULL &&                                                           \
+         (link##_next = rmc_links_next((links), (set), link), true);)
+// NOLINTEND(bugprone-macro-parentheses)
+
+/* Hellos outside a handshake, in handshake.c. */
+
+/* From now on this node's hellos say that it keeps a view, and give its index in the host list. */
+void rmc_links_announce_tree(rmc_links_t *links, uint32_t host_index);
+
+/* The caller sets the hello's incarnation and tokens. `to` is NULL for the job's group. */
+void rmc_adapter_send_hello(rmc_adapter_t *adapter, const rmc_address_t *to, unsigned flags,
+                            rmc_hello_t *hello);
+
+/* Sends a hello without tokens, which any node of the job answers. */
+void rmc_adapter_search(rmc_adapter_t *adapter, const rmc_address_t *to);
+
+/* Nothing listens at `address`. Closes the links there, or makes their peers suspects. */
+void rmc_links_on_refused(rmc_adapter_t *adapter, const rmc_address_t *address);
+
+/* Control packets, in control.c. */
+
+bool rmc_links_have_output(const rmc_links_t *links);
+void rmc_links_send(rmc_links_t *links);
+
+/* Queues BYE on every link. */
+void rmc_links_say_goodbye(rmc_links_t *links);
+
+/* Whether every peer that can answer has confirmed all frames, and so the goodbye. */
+bool rmc_links_are_flushed(const rmc_links_t *links);
+
+/* Sends what is unconfirmed once more, for a node that cannot wait for the retransmission timer. */
+void rmc_links_resend_now(rmc_links_t *links);
+
+#endif

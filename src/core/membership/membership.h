@@ -1,0 +1,163 @@
+/* Membership finds the job's other nodes, decides whom to link with, knows who is in the job and
+ * what each member receives on, and tells the program of joins and departures.
+ *
+ * A small job is a mesh: every two nodes have a link, and a peer is a member while its link is up.
+ * A large job is a tree: each node keeps a view of all members, and few links. See view.h. */
+#ifndef RMC_CORE_MEMBERSHIP_MEMBERSHIP_H
+#define RMC_CORE_MEMBERSHIP_MEMBERSHIP_H
+
+#include "core/link/links.h"
+
+typedef struct rmc_membership rmc_membership_t;
+typedef struct rmc_job_member rmc_job_member_t;
+typedef struct rmc_remote_subscription rmc_remote_subscription_t;
+
+typedef enum rmc_topology {
+    RMC_TOPOLOGY_AUTO,
+    RMC_TOPOLOGY_MESH,
+    RMC_TOPOLOGY_TREE,
+} rmc_topology_t;
+
+typedef struct rmc_membership_settings {
+    uint32_t max_peers;
+    uint32_t job_size; /* 0: unknown */
+    rmc_topology_t topology;
+} rmc_membership_settings_t;
+
+typedef enum rmc_peer_change {
+    RMC_PEER_CREATED,
+    RMC_PEER_USABLE, /* in a tree: what has waited for a link to the member may use this one */
+    RMC_PEER_UP,     /* the peer has had this node's subscriptions, and may be offered streams */
+    RMC_PEER_DESTROYED,
+} rmc_peer_change_t;
+
+/* What the layers above may be using a link for. */
+typedef enum rmc_peer_use {
+    RMC_USE_RECEIVING,      /* a stream from the peer has messages to deliver, or may get more */
+    RMC_USE_STREAMS,        /* any stream, in either direction */
+    RMC_USE_ACTIVE_STREAMS, /* one that is not both direct and idle */
+    RMC_USE_REQUEST,        /* the peer has yet to answer a request */
+    RMC_USE_TRANSFERABLE,   /* something that `on_peer_replaced` would move to a new link */
+} rmc_peer_use_t;
+
+typedef enum rmc_own_change {
+    RMC_OWN_DISCOVERED,       /* this node has found its peers */
+    RMC_OWN_VIEW_CLEARED,     /* it has forgotten the job, and will meet it anew */
+    RMC_OWN_FORGOT_DEPARTURE, /* for lack of memory, so any new peer may be one that returns */
+    RMC_OWN_LOST_RANK,        /* an older node holds it, so this one is about to leave */
+} rmc_own_change_t;
+
+typedef struct rmc_membership_ops {
+    /* Peers: the nodes that this one has links with. */
+    void (*on_peer)(rmc_link_t *link, rmc_peer_change_t change);
+    void (*on_peer_down)(rmc_link_t *link, rmc_departure_t how);
+    void (*on_peer_replaced)(rmc_link_t *idle, rmc_link_t *next);
+    bool (*uses_peer)(const rmc_link_t *link, rmc_peer_use_t use);
+
+    /* Members. `member` is NULL for a node that was known by its link alone. */
+    void (*on_left)(rmc_links_t *links, rmc_job_member_t *member, const rmc_name_t *name);
+    /* A member that claimed a taken rank has come to hold it, or has gone without. */
+    void (*on_claim_settled)(rmc_links_t *links, const rmc_job_member_t *member, bool holds);
+    /* Whether something is waiting for a link to the member. */
+    bool (*awaits_member)(rmc_links_t *links, const rmc_job_member_t *member);
+
+    void (*on_subscribed)(rmc_links_t *links, const rmc_remote_subscription_t *subscription);
+    /* Only for those that came through the view: a peer ends its own sessions. */
+    void (*on_unsubscribed)(rmc_links_t *links, const rmc_remote_subscription_t *subscription);
+
+    void (*on_own_change)(rmc_links_t *links, rmc_own_change_t change);
+} rmc_membership_ops_t;
+
+/* `memory` has rmc_membership_size() bytes, and stays the caller's. */
+size_t rmc_membership_size(void);
+rmc_membership_t *rmc_membership_init(void *memory, rmc_links_t *links,
+                                      const rmc_membership_ops_t *ops,
+                                      const rmc_membership_settings_t *settings);
+
+/* Says goodbye to every peer. */
+void rmc_membership_leave(rmc_membership_t *membership);
+
+/* Closes and destroys every link without a word. Comes before rmc_membership_fini. */
+void rmc_membership_drop_links(rmc_membership_t *membership);
+void rmc_membership_fini(rmc_membership_t *membership);
+
+static inline rmc_membership_t *rmc_membership_of(const rmc_links_t *links)
+{
+    return rmc_links_layer(links, RMC_LAYER_MEMBERSHIP);
+}
+
+bool rmc_membership_has_work(const rmc_membership_t *membership);
+void rmc_membership_run(rmc_membership_t *membership);
+
+/* Whether this node has yet to find its peers. Until then its channels are not ready. */
+bool rmc_membership_is_discovering(const rmc_membership_t *membership);
+
+bool rmc_membership_is_tree(const rmc_membership_t *membership);
+uint32_t rmc_membership_max_peers(const rmc_membership_t *membership);
+
+/* For the link layer's table. */
+void rmc_membership_on_link_up(rmc_link_t *link);
+void rmc_membership_on_link_down(rmc_link_t *link, rmc_departure_t how, bool was_up);
+void rmc_membership_on_link_change(rmc_link_t *link, rmc_link_change_t change);
+int rmc_membership_on_frame(rmc_link_t *link, const rmc_frame_t *frame);
+void rmc_membership_on_hello(rmc_packet_t *packet);
+void rmc_membership_on_fence(rmc_packet_t *packet);
+bool rmc_membership_is_evicted(rmc_links_t *links, uint64_t id, const rmc_link_t *link);
+rmc_opener_t **rmc_membership_find_opener(const rmc_packet_t *packet);
+
+/* Who is in the job, in members.c. */
+
+typedef struct rmc_member_info {
+    rmc_member_t member;
+    uint64_t serial;        /* differs each time that a node is met */
+    bool introduced;        /* this node has all of the member's subscriptions */
+    const rmc_link_t *link; /* in a mesh; NULL in a tree */
+} rmc_member_info_t;
+
+/* Visits every member but this node and observers. Returns how many there are. `visit` may be NULL.
+ */
+size_t rmc_membership_visit(const rmc_membership_t *membership,
+                            void (*visit)(const rmc_member_info_t *info, void *arg), void *arg);
+
+/* Turns `*name` into the whole name of a member. For a node that may yet come, leaves it as it is.
+ *   RMC_EPEER   the node has left or failed
+ *   RMC_ENOENT  no such incarnation is known
+ *   RMC_EINVAL  the job has no such rank */
+int rmc_membership_resolve(const rmc_membership_t *membership, rmc_name_t *name);
+
+/* Whether at most half of the listed hosts have been heard from. RMC_ENOMEM if it cannot tell. */
+int rmc_membership_lacks_most_hosts(const rmc_membership_t *membership);
+
+/* Whether the node is known to have gone. If so, and `how` is not NULL, gives the cause. */
+bool rmc_membership_has_departed(const rmc_membership_t *membership, const rmc_name_t *name,
+                                 rmc_departure_t *how);
+
+/* The link to the node that `pattern` stands for, or NULL. In a tree it may be one that this call
+ * has begun to make; see rmc_peer_is_usable. */
+rmc_link_t *rmc_membership_reach(rmc_membership_t *membership, const rmc_name_t *pattern);
+
+/* What membership knows of a link's peer, in peer.c. */
+
+/* Whether both nodes keep a view, so that the link is not what makes the peer a member. */
+bool rmc_peer_is_in_view(const rmc_link_t *link);
+
+/* The peer's place in the view, or NULL. */
+rmc_job_member_t *rmc_peer_member(const rmc_link_t *link);
+
+/* Whether something new may be started on the link. */
+bool rmc_peer_is_usable(const rmc_link_t *link);
+
+/* Whether the peer had departed, and so may have read some of this node's streams before. */
+bool rmc_peer_has_returned(const rmc_link_t *link);
+
+/* Whether an earlier link with the same node was reset. */
+bool rmc_peer_is_relinked(const rmc_link_t *link);
+
+/* The peer is using the link, so this node withdraws any offer to close it. */
+void rmc_peer_keep_open(rmc_link_t *link);
+
+/* Call when a stream from the peer has ended. A departure is raised only after the peer's last
+ * message, so this may raise one, and destroy a closed link. */
+void rmc_peer_on_stream_ended(rmc_link_t *link);
+
+#endif

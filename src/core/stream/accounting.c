@@ -1,0 +1,145 @@
+/* Who receives a send stream, from where on, and who missed what. */
+#include "core/stream/internal.h"
+
+#include <stdlib.h>
+
+void rmc_send_stream_make_news(rmc_send_stream_t *stream)
+{
+    assert(stream->relay == NULL);
+    rmc_list_append(&stream->channel->news->sending, &stream->in_news);
+}
+
+int rmc_send_stream_make_ring(rmc_send_stream_t *stream)
+{
+    if (stream->backing != NULL)
+        return 0;
+    int rc = rmc_backing_create(&stream->streams->rings, stream->log->ring.size, &stream->backing);
+    if (rc == 0)
+        stream->log->ring.bytes = stream->backing->ring.bytes;
+    return rc;
+}
+
+rmc_mark_t rmc_send_stream_oldest(rmc_send_stream_t *stream)
+{
+    rmc_log_t *log = stream->log;
+
+    if (rmc_send_stream_is_keeping(stream))
+        return stream->oldest;
+    if (stream->history_size == 0)
+        return rmc_log_end(log);
+    rmc_log_advance(log, &stream->oldest, rmc_excess(rmc_log_tail(log), stream->history_size));
+    return stream->oldest;
+}
+
+static bool is_expected(const rmc_send_stream_t *stream, uint32_t rank)
+{
+    for (size_t i = 0; i < stream->expected_count; i++) {
+        if (stream->expected[i] == rank)
+            return true;
+    }
+    return false;
+}
+
+rmc_admission_t rmc_send_stream_admission(rmc_send_stream_t *stream, uint32_t rank, unsigned flags)
+{
+    bool observer = flags & RMC_FLAG_OBSERVER;
+    bool owed = (flags & RMC_FLAG_OWED) || (!observer && is_expected(stream, rank));
+    bool replay = !owed && (flags & RMC_FLAG_REPLAY);
+    rmc_mark_t start = owed || replay ? rmc_send_stream_oldest(stream) : (rmc_mark_t){0};
+    rmc_mark_t head = rmc_log_end(stream->log);
+
+    return (rmc_admission_t){
+        .flags = (flags & RMC_FLAG_OBSERVER) | (owed ? RMC_FLAG_OWED : 0U),
+        .start = owed || replay ? start : head,
+        .live_seq = replay ? head.seq : 0,
+    };
+}
+
+/* The messages from `seq` on have a receiver. If that leaves a gap after the last run of such
+ * messages, the run is handed to the program. */
+static void extend_subscribed(rmc_send_stream_t *stream, uint64_t seq)
+{
+    rmc_acked_state_t *acked = &stream->acked;
+    bool after_gap = seq > acked->subscribed_until;
+    /* Without memory the run counts as having had no receiver, which claims no success. */
+    rmc_undelivered_t *run =
+        after_gap && acked->subscribed_from < acked->subscribed_until ? malloc(sizeof *run) : NULL;
+
+    if (run != NULL) {
+        *run = (rmc_undelivered_t){.first_seq = acked->subscribed_from,
+                                   .end_seq = acked->subscribed_until,
+                                   .state = RMC_RANGE_SUBSCRIBED};
+        rmc_list_append(&stream->undelivered, &run->in_queue);
+    }
+    acked->subscribed_from = after_gap ? seq : rmc_min(acked->subscribed_from, seq);
+    acked->subscribed_until = UINT64_MAX;
+}
+
+void rmc_send_stream_count(rmc_send_stream_t *stream, uint32_t rank, uint64_t seq, bool returned)
+{
+    /* The receiver may start in history, whose fate is settled already. */
+    seq = rmc_max(seq, stream->acked.settled_seq);
+    /* One that returns skips all before the place where it stopped, whether it had that or not. */
+    if ((returned || stream->forgot_departure) && stream->acked.subscribed_until > 0)
+        seq = rmc_log_end(stream->log).seq;
+
+    for (size_t i = stream->expected_count; i-- > 0;) {
+        if (stream->expected[i] == rank)
+            stream->expected[i] = stream->expected[--stream->expected_count];
+    }
+    if (stream->target_state == RMC_TARGET_AWAITED)
+        stream->target_state = RMC_TARGET_KNOWN;
+    stream->receivers++;
+    extend_subscribed(stream, seq);
+    rmc_send_stream_make_news(stream);
+}
+
+void rmc_send_stream_uncount(rmc_send_stream_t *stream)
+{
+    assert(stream->receivers > 0);
+    if (--stream->receivers == 0)
+        stream->acked.subscribed_until = rmc_log_end(stream->log).seq;
+    rmc_send_stream_make_news(stream);
+}
+
+rmc_undelivered_t *rmc_send_stream_undelivered(rmc_send_stream_t *stream,
+                                               const rmc_name_t *receiver, uint64_t first_seq,
+                                               uint64_t end_seq, int status)
+{
+    bool open = end_seq == RMC_SEQ_OPEN;
+
+    if (open) {
+        end_seq = rmc_log_end(stream->log).seq;
+        first_seq = rmc_min(first_seq, end_seq);
+    } else if (first_seq >= end_seq) {
+        return NULL;
+    }
+    rmc_undelivered_t *range = malloc(sizeof *range);
+    rmc_queued_event_t *event =
+        rmc_queued_event_create(&(rmc_event_t){.kind = RMC_EVENT_UNDELIVERED,
+                                               .status = status,
+                                               .channel = rmc_shared_handle(stream->channel),
+                                               .peer = *receiver,
+                                               .first_seq = first_seq,
+                                               .last_seq = open ? RMC_SEQ_OPEN : end_seq - 1});
+    rmc_send_stream_make_news(stream);
+    if (range == NULL || event == NULL) {
+        free(range);
+        rmc_queued_event_destroy(event);
+        stream->unrecorded_seq = rmc_min(stream->unrecorded_seq, first_seq);
+        return NULL;
+    }
+    *range = (rmc_undelivered_t){.receiver = *receiver, .first_seq = first_seq, .end_seq = end_seq};
+    rmc_list_append(&stream->undelivered, &range->in_queue);
+    rmc_context_post(stream->streams->ctx, &event);
+    return range;
+}
+
+rmc_send_outcome_t rmc_send_stream_take_outcome(rmc_send_stream_t *stream)
+{
+    rmc_send_outcome_t outcome = {&stream->acked, &stream->undelivered, stream->unrecorded_seq,
+                                  rmc_rank_name(stream->streams->ctx, RMC_RANK_NONE)};
+
+    stream->unrecorded_seq = UINT64_MAX;
+    return outcome;
+}

@@ -1,0 +1,86 @@
+/* How far the receivers of a fan-out have come. */
+#include "core/stream/internal.h"
+
+/* The id of the subtree's slowest receiver, or of its child if that has stopped answering. */
+static uint64_t laggard_of(const rmc_subtree_t *subtree)
+{
+    const rmc_link_t *child = subtree->session != NULL ? subtree->session->link : NULL;
+    return child != NULL && rmc_link_silence_ns(child) > RMC_CHILD_SILENT_NS ? rmc_link_id(child)
+                                                                             : subtree->laggard;
+}
+
+uint64_t rmc_fanout_least(const rmc_fanout_t *fanout, rmc_progress_t *least)
+{
+    uint64_t laggard = 0;
+
+    if (fanout == NULL)
+        return 0;
+    if (!rmc_list_empty(&fanout->unassigned))
+        rmc_progress_lower(least, &fanout->unassigned_least);
+    RMC_LIST_EACH (rmc_subtree_t, subtree, &fanout->subtrees, in_fanout) {
+        const rmc_progress_t *progress = rmc_subtree_progress(subtree);
+        if (rmc_subtree_child(subtree)->flags & RMC_FLAG_OBSERVER)
+            continue;
+        if (progress->consumed_seq < least->consumed_seq ||
+            (progress->consumed_seq == least->consumed_seq && progress->released < least->released))
+            laggard = laggard_of(subtree);
+        rmc_progress_lower(least, progress);
+    }
+    return laggard;
+}
+
+bool rmc_fanout_trim(const rmc_fanout_t *fanout, uint64_t position)
+{
+    bool all = true;
+
+    if (fanout == NULL)
+        return true;
+    RMC_LIST_EACH (rmc_subtree_t, subtree, &fanout->subtrees, in_fanout) {
+        const rmc_receiver_state_t *child = subtree->session;
+        if (child == NULL || child->progress.released != position) {
+            all = false;
+        } else if (subtree->trimmed_at != position) {
+            subtree->trimmed_at = subtree->start = position;
+            rmc_link_queue_frame(child->link, &(rmc_frame_t){.kind = RMC_FRAME_TRIM,
+                                                             .session = child->session,
+                                                             .position = position});
+        }
+    }
+    return all;
+}
+
+rmc_name_t rmc_receiver_state_laggard(const rmc_receiver_state_t *receiver)
+{
+    const rmc_subtree_t *subtree = receiver->subtree;
+    if (subtree == NULL)
+        return *rmc_link_name(receiver->link);
+
+    const rmc_fanout_receiver_t *laggard = rmc_subtree_child(subtree);
+    uint64_t id = laggard_of(subtree);
+    RMC_LIST_EACH (rmc_fanout_receiver_t, below, &subtree->receivers, in_list) {
+        if (rmc_record_id(&below->member) == id)
+            laggard = below;
+    }
+    return rmc_record_name(&laggard->member, rmc_link_context(receiver->link));
+}
+
+void rmc_subtree_on_ack(rmc_subtree_t *subtree, rmc_ack_t *ack)
+{
+    rmc_receiver_state_t *child = subtree->session;
+    uint64_t sent = child->flow->sender.sent;
+
+    subtree->hears_multicast = ack->flags & RMC_ACK_OVERHEARS;
+    child->path.congestion.repairs_only = subtree->hears_multicast && child->stream->relay != NULL;
+    /* The child may have had bytes from the sender, or from an earlier relay. */
+    if (ack->received > sent) {
+        ack->received = sent;
+        ack->gap_count = 0;
+    }
+    /* Progress counts only if both ends agree on who is in the subtree. */
+    if ((ack->flags & RMC_ACK_MERGED) && ack->edits.grafts == subtree->edits.grafts &&
+        ack->edits.prunes == subtree->edits.prunes)
+        subtree->laggard = ack->laggard;
+    else
+        ack->progress = child->progress;
+    ack->progress.refused_seq = 0;
+}

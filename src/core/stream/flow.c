@@ -1,0 +1,231 @@
+/* A flow's receivers, and the probes that find out whether they have all that was sent. */
+#include "core/stream/internal.h"
+
+#include <stdlib.h>
+
+/* Probes arriving this many times without the data before them means that the data is too large. */
+#define BLACK_HOLE_ROUNDS 12U
+
+uint32_t rmc_flow_payload_size(const rmc_flow_t *flow)
+{
+    uint64_t mtu = rmc_adapter_mtu(flow->adapter);
+
+    RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
+        const rmc_link_t *link = rmc_path_receiver(path)->link;
+        if (rmc_link_adapter(link) == flow->adapter)
+            mtu = rmc_min(mtu, rmc_link_mtu(link));
+    }
+    return (uint32_t)(mtu - RMC_DATA_HEADER) & ~7U;
+}
+
+rmc_codec_t rmc_flow_begin_datagram(const rmc_flow_t *flow, const rmc_batch_t *batch,
+                                    uint8_t *bytes, size_t size, rmc_data_t *header)
+{
+    header->stream = flow->stream->id;
+    header->stamp = rmc_stamp(rmc_now_ns(flow->stream->streams->ctx));
+    bool last = header->number == batch->number + batch->datagrams - 1;
+    unsigned flags = batch->flags & (last ? ~0U : ~(unsigned)RMC_DATA_ACK_NOW);
+
+    rmc_codec_t codec =
+        rmc_adapter_begin_packet(flow->adapter, bytes, size, RMC_PACKET_DATA, flags);
+    rmc_codec_data(&codec, header);
+    return codec;
+}
+
+void rmc_flow_send_probe(const rmc_flow_t *flow, rmc_link_t *link, const rmc_batch_t *probe)
+{
+    uint8_t bytes[RMC_DATA_HEADER];
+
+    rmc_flow_begin_datagram(flow, probe, bytes, sizeof bytes,
+                            &(rmc_data_t){.position = probe->start, .number = probe->number});
+    /* A probe must not overtake the data, or the receiver would take all that is queued for lost.
+     */
+    rmc_link_send_data(link, bytes, sizeof bytes);
+}
+
+static bool owes_answer(const rmc_flow_t *flow, const rmc_receiver_state_t *receiver)
+{
+    const rmc_path_t *path = &receiver->path;
+    return rmc_path_is_behind(&flow->sender, path) || path->window == 0 ||
+           receiver->progress.released < path->received ||
+           (!receiver->observer && receiver->progress.consumed_seq < flow->stream->wanted_seq);
+}
+
+static void on_timer(rmc_timer_t *timer)
+{
+    rmc_flow_t *flow = RMC_OWNER(timer, rmc_flow_t, timer);
+    rmc_context_t *ctx = flow->stream->streams->ctx;
+    uint64_t now_ns = rmc_now_ns(ctx);
+
+    RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
+        if (!owes_answer(flow, rmc_path_receiver(path)))
+            continue;
+        /* While this host holds a batch back, the receiver's silence is this host's doing. */
+        if (path->probe_due_ns <= now_ns && rmc_adapter_holds_batch(flow->adapter)) {
+            path->probe_due_ns = now_ns + RMC_PROBE_BLOCKED_NS;
+        } else if (path->probe_due_ns <= now_ns) {
+            rmc_batch_t probe = rmc_sender_probe(&flow->sender, path, now_ns);
+            rmc_flow_send_probe(flow, rmc_path_receiver(path)->link, &probe);
+            rmc_context_stats(ctx)->probes_sent++;
+        }
+        rmc_arm_at(ctx, timer, path->probe_due_ns);
+    }
+    rmc_flow_wake(flow);
+}
+
+void rmc_flow_watch(rmc_receiver_state_t *receiver)
+{
+    rmc_flow_t *flow = receiver->flow;
+    rmc_context_t *ctx = flow->stream->streams->ctx;
+    rmc_path_t *path = &receiver->path;
+
+    if (!rmc_path_is_behind(&flow->sender, path) && path->probe_due_ns <= rmc_now_ns(ctx) &&
+        !flow->timer.armed)
+        path->probe_due_ns = rmc_now_ns(ctx) + RMC_WATCH_NS;
+    rmc_arm_at(ctx, &flow->timer, path->probe_due_ns);
+}
+
+static bool is_exclusive(const rmc_receiver_state_t *receiver, const rmc_adapter_t *adapter)
+{
+    return receiver->observer || rmc_send_stream_is_direct(receiver->stream) ||
+           rmc_adapter_role(adapter) == RMC_ADAPTER_LOCAL;
+}
+
+uint8_t rmc_flow_group_for(const rmc_receiver_state_t *receiver, const rmc_adapter_t *adapter)
+{
+    const rmc_send_stream_t *stream = receiver->stream;
+    /* Only one flow of a stream may multicast. In a tree that is the sender's to its children. */
+    bool multicasts =
+        !is_exclusive(receiver, adapter) && rmc_adapter_transport(adapter)->multicast &&
+        stream->relay == NULL &&
+        (receiver->subtree != NULL) == rmc_membership_is_tree(stream->streams->membership);
+
+    return multicasts ? stream->group : RMC_GROUP_JOB;
+}
+
+static rmc_flow_t *find_or_create(rmc_receiver_state_t *receiver, uint64_t position)
+{
+    rmc_send_stream_t *stream = receiver->stream;
+    rmc_adapter_t *adapter = rmc_link_data_adapter(receiver->link);
+    const rmc_transport_t *transport = rmc_adapter_transport(adapter);
+    bool exclusive = is_exclusive(receiver, adapter);
+    bool is_child = receiver->subtree != NULL;
+
+    if (rmc_adapter_reserve_targets(adapter, stream->receiver_state_count + 2) != 0)
+        return NULL;
+    RMC_LIST_EACH (rmc_flow_t, flow, &stream->flows, in_stream) {
+        if (flow->adapter == adapter && !flow->exclusive && !exclusive &&
+            flow->to_children == is_child)
+            return flow;
+    }
+    rmc_flow_t *flow = malloc(sizeof *flow);
+    if (flow == NULL)
+        return NULL;
+    *flow = (rmc_flow_t){
+        .stream = stream,
+        .adapter = adapter,
+        .exclusive = exclusive,
+        .to_children = is_child,
+        /* An observer's bytes may be overwritten at any time, so it is only ever sent copies. */
+        .pulled = transport->pull != NULL && !receiver->observer && !is_child,
+        .group = rmc_flow_group_for(receiver, adapter),
+        .timer.fire = on_timer,
+    };
+    rmc_sender_init(&flow->sender, position);
+    flow->sender.reliable = transport->reliable;
+    rmc_list_append(&stream->flows, &flow->in_stream);
+    return flow;
+}
+
+static void add_path(rmc_flow_t *flow, rmc_receiver_state_t *receiver, uint64_t position)
+{
+    rmc_streams_t *streams = flow->stream->streams;
+    const rmc_frame_queue_t *frames = rmc_link_frames(receiver->link);
+
+    assert(receiver->flow == NULL && receiver->cursor == NULL);
+    receiver->flow = flow;
+    rmc_sender_add(&flow->sender, &receiver->path, position, *rmc_frame_queue_rtt(frames));
+    receiver->path.probe_due_ns = rmc_now_ns(streams->ctx) + rmc_frame_queue_patience_ns(frames, 0);
+    rmc_arm_at(streams->ctx, &flow->timer, receiver->path.probe_due_ns);
+    streams->datagram_sessions++;
+    /* A sealed range that has been overwritten fails to open, so only a plain log needs guarding.
+     */
+    if (flow->pulled && !rmc_adapter_is_sealed(flow->adapter) && receiver->backing == NULL)
+        receiver->backing = rmc_backing_ref(flow->stream->backing);
+}
+
+int rmc_flow_join(rmc_receiver_state_t *receiver, uint64_t position)
+{
+    rmc_flow_t *flow = find_or_create(receiver, position);
+    if (flow == NULL)
+        return RMC_ENOMEM;
+    add_path(flow, receiver, position);
+    return 0;
+}
+
+void rmc_flow_leave(rmc_receiver_state_t *receiver)
+{
+    rmc_flow_t *flow = receiver->flow;
+    rmc_streams_t *streams = flow->stream->streams;
+
+    receiver->flow = NULL;
+    streams->datagram_sessions--;
+    rmc_sender_remove(&flow->sender, &receiver->path);
+    if (!rmc_list_empty(&flow->sender.paths)) {
+        rmc_flow_wake(flow);
+        return;
+    }
+    rmc_disarm(streams->ctx, &flow->timer);
+    rmc_list_remove(&flow->in_stream);
+    rmc_list_remove(&flow->in_ready);
+    rmc_sender_fini(&flow->sender);
+    free(flow);
+}
+
+int rmc_flow_rejoin(rmc_receiver_state_t *receiver)
+{
+    uint64_t position = receiver->path.received;
+
+    if (receiver->flow->adapter == rmc_link_data_adapter(receiver->link))
+        return 0;
+    rmc_flow_t *flow = find_or_create(receiver, position);
+    if (flow == NULL)
+        return RMC_ENOMEM;
+    rmc_flow_leave(receiver);
+    add_path(flow, receiver, position);
+    return 0;
+}
+
+void rmc_flow_release_old_rings(rmc_receiver_state_t *receiver)
+{
+    for (rmc_backing_t *old; (old = receiver->backing) != NULL && old->next != NULL &&
+                             receiver->path.received >= old->end;) {
+        receiver->backing = rmc_backing_ref(old->next);
+        rmc_backing_unref(old);
+    }
+}
+
+void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed)
+{
+    rmc_flow_t *flow = receiver->flow;
+    rmc_path_t *path = &receiver->path;
+    rmc_context_t *ctx = flow->stream->streams->ctx;
+
+    path->max_position = receiver->progress.released + flow->stream->log->ring.size;
+    if (path->probe_only_rounds >= BLACK_HOLE_ROUNDS &&
+        flow->adapter == rmc_link_adapter(receiver->link)) {
+        path->probe_only_rounds = 0;
+        rmc_link_on_black_hole(receiver->link);
+    }
+    rmc_flow_release_old_rings(receiver);
+
+    if (has_progressed)
+        path->probes = 0;
+    if (!rmc_path_is_behind(&flow->sender, path))
+        path->probe_due_ns =
+            rmc_now_ns(ctx) + rmc_backoff_ns(RMC_WATCH_NS + rmc_rtt_timeout_ns(&path->rtt),
+                                             path->probes, RMC_WATCH_MAX_NS);
+    if (owes_answer(flow, receiver))
+        rmc_arm_at(ctx, &flow->timer, path->probe_due_ns);
+    rmc_flow_wake(flow);
+}

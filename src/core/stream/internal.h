@@ -1,0 +1,385 @@
+/* The calls between the stream layer's files. The files are listed from the bottom up: each calls
+ * only those before it. */
+#ifndef RMC_CORE_STREAM_INTERNAL_H
+#define RMC_CORE_STREAM_INTERNAL_H
+
+#include "core/stream/state.h"
+
+/* Small helpers. */
+
+static inline rmc_peer_streams_t *rmc_peer_streams(const rmc_link_t *link)
+{
+    return rmc_link_state(link, RMC_LAYER_STREAMS);
+}
+
+static inline rmc_stream_adapter_t *rmc_stream_adapter(rmc_streams_t *streams,
+                                                       const rmc_adapter_t *adapter)
+{
+    return &streams->adapters[rmc_adapter_role(adapter)];
+}
+
+/* Counts something for a channel and for a peer. */
+#define RMC_COUNT_BOTH(channel, link, field, amount)                                               \
+    ((channel)->counters.field += (amount), rmc_link_counters(link)->field += (amount))
+
+static inline bool rmc_send_stream_is_direct(const rmc_send_stream_t *stream)
+{
+    return stream->target_state != RMC_TARGET_NONE;
+}
+
+/* Whether the log is being kept from its start for receivers that have yet to come. */
+static inline bool rmc_send_stream_is_keeping(const rmc_send_stream_t *stream)
+{
+    return stream->ready != NULL || stream->awaits_self ||
+           stream->target_state == RMC_TARGET_AWAITED || stream->expected_count > 0;
+}
+
+/* Where the slowest receiver must have got to for half of the log to be free. */
+static inline uint64_t rmc_send_stream_half_free_at(const rmc_send_stream_t *stream)
+{
+    return rmc_excess(rmc_log_tail(stream->log), stream->log->ring.size / 2);
+}
+
+static inline bool rmc_send_stream_needs_window(const rmc_send_stream_t *stream)
+{
+    return stream->wants_window || rmc_log_is_fragmenting(stream->log);
+}
+
+/* Whether the sender waits for this receiver. */
+static inline bool rmc_receiver_state_counts(const rmc_receiver_state_t *receiver)
+{
+    return receiver->status == RMC_SESSION_READING && !receiver->observer;
+}
+
+static inline rmc_receiver_state_t *rmc_path_receiver(const rmc_path_t *path)
+{
+    return RMC_OWNER((uintptr_t)path, rmc_receiver_state_t, path);
+}
+
+/* The flow may have something to send. */
+static inline void rmc_flow_wake(rmc_flow_t *flow)
+{
+    rmc_list_append(&rmc_stream_adapter(flow->stream->streams, flow->adapter)->ready_flows,
+                    &flow->in_ready);
+}
+
+static inline void rmc_recv_stream_make_news(rmc_recv_stream_t *stream)
+{
+    rmc_list_append(&stream->source.channel->news->receiving, &stream->in_news);
+}
+
+static inline rmc_fanout_receiver_t *rmc_subtree_child(const rmc_subtree_t *subtree)
+{
+    return RMC_LIST_FIRST(&subtree->receivers, rmc_fanout_receiver_t, in_list);
+}
+
+static inline rmc_progress_t *rmc_subtree_progress(rmc_subtree_t *subtree)
+{
+    return subtree->session != NULL ? &subtree->session->progress : &subtree->progress;
+}
+
+/* Has the fan-out's unassigned receivers assigned at the next run. Accepts NULL. */
+static inline void rmc_fanout_plan(rmc_fanout_t *fanout)
+{
+    if (fanout != NULL && !rmc_list_empty(&fanout->unassigned))
+        rmc_list_append(&fanout->stream->streams->unassigned_fanouts, &fanout->in_streams);
+}
+
+/* Until there is something to tell a receiver, it costs no session and no link. */
+static inline bool rmc_fanout_receiver_is_due(const rmc_fanout_receiver_t *receiver, uint64_t tail)
+{
+    return receiver->was_assigned || receiver->start.position < tail ||
+           (receiver->flags & RMC_FLAG_OBSERVER) ||
+           ((receiver->flags & RMC_FLAG_OWED) && receiver->start.seq > 0);
+}
+
+/* The same for members that meet through shared memory, and for no others. */
+static inline uint64_t rmc_record_host(const rmc_member_record_t *record)
+{
+    return record->host_id != 0 ? record->host_id : rmc_record_id(record);
+}
+
+static inline uint64_t rmc_stream_key(uint64_t sender, uint32_t stream)
+{
+    uint64_t state = stream;
+    return sender ^ rmc_random(&state);
+}
+
+static inline void rmc_progress_lower(rmc_progress_t *progress, const rmc_progress_t *other)
+{
+    progress->released = rmc_min(progress->released, other->released);
+    progress->consumed_seq = rmc_min(progress->consumed_seq, other->consumed_seq);
+}
+
+static inline void rmc_progress_raise(rmc_progress_t *progress, const rmc_progress_t *other)
+{
+    progress->released = rmc_max(progress->released, other->released);
+    progress->consumed_seq = rmc_max(progress->consumed_seq, other->consumed_seq);
+}
+
+/* A sender can only guess whether a subscription was ready before the sender heard of it. It was
+ * not, if the subscriber knew of the sender by then. */
+static inline bool rmc_offer_is_owed(const rmc_frame_t *offer,
+                                     const rmc_subscription_t *subscription,
+                                     const rmc_job_member_t *sender)
+{
+    return (offer->flags & RMC_FLAG_OVERRUN) ||
+           ((offer->flags & RMC_FLAG_OWED) && rmc_subscription_predates(subscription, sender));
+}
+
+/* fanout_progress.c. `fanout` may be NULL. */
+/* Lowers `*least` to the slowest receiver's progress, and returns that receiver's id, or 0. */
+uint64_t rmc_fanout_least(const rmc_fanout_t *fanout, rmc_progress_t *least);
+/* Lets the subtrees that have consumed up to `position` give their pages back. Returns whether all
+ * have. */
+bool rmc_fanout_trim(const rmc_fanout_t *fanout, uint64_t position);
+/* The receiver itself, or the slowest in its subtree. */
+rmc_name_t rmc_receiver_state_laggard(const rmc_receiver_state_t *receiver);
+/* Takes in what the ack says of the subtree, and strikes out what cannot be relied on. */
+void rmc_subtree_on_ack(rmc_subtree_t *subtree, rmc_ack_t *ack);
+
+/* ack.c */
+/* The ring's bytes from here on are in use. For a relay this moves the log's checkpoint past the
+ * earlier ones, since the caller may overwrite them. */
+uint64_t rmc_recv_stream_low_water(rmc_recv_stream_t *stream);
+/* Until it is due, an acknowledgement goes with whatever is sent to the peer anyway. */
+void rmc_ack_plan(rmc_recv_stream_t *stream);
+/* The program, or a receiver below, has consumed more. */
+void rmc_ack_on_progress(rmc_recv_stream_t *stream);
+/* Gives the stream a share of the receive budget, or takes it back. */
+void rmc_ack_set_active(rmc_recv_stream_t *stream, bool active);
+void rmc_ack_init(rmc_recv_stream_t *stream);
+/* There is room for RMC_ACK_SIZE bytes at least. */
+void rmc_ack_write(rmc_recv_stream_t *stream, rmc_codec_t *codec);
+
+/* relay_progress.c */
+/* Lowers this node's progress to its subtree's, and returns the slowest receiver's id. */
+uint64_t rmc_relay_merge(const rmc_relay_t *relay, rmc_progress_t *progress);
+/* Turns an acknowledgement of this node's own progress into its subtree's. */
+void rmc_relay_merge_ack(rmc_relay_t *relay, rmc_ack_t *ack);
+void rmc_relay_report_refusal(rmc_relay_t *relay, const rmc_progress_t *own);
+/* Sends a PRUNE to the parent. */
+void rmc_relay_prune(rmc_relay_t *relay, const rmc_member_record_t *member, uint32_t subscription,
+                     const rmc_progress_t *progress, unsigned flags);
+/* A relay whose reader has finished gives up its session once nobody below is left, or it would
+ * hold the stream up, or nothing has happened for a while. `restart` begins that while anew. */
+void rmc_relay_linger(rmc_relay_t *relay, bool restart);
+
+/* rebuild.c and pull.c */
+int rmc_rebuild_start(rmc_recv_stream_t *stream, const rmc_frame_t *offer);
+void rmc_rebuild_stop(rmc_recv_stream_t *stream);
+/* These stand before and after a change of the link's data adapter. */
+void rmc_rebuild_leave_adapter(rmc_recv_stream_t *stream);
+void rmc_rebuild_enter_adapter(rmc_recv_stream_t *stream);
+/* The adapter on which the stream's multicast comes. */
+rmc_adapter_t *rmc_rebuild_group_adapter(const rmc_recv_stream_t *stream);
+/* Returns whether the stream has a ring. */
+bool rmc_rebuild_make_ring(rmc_recv_stream_t *stream);
+/* Takes a datagram's bytes in. Returns false if they lie beyond the ring. */
+bool rmc_rebuild_take(rmc_recv_stream_t *stream, const rmc_arrival_t *arrival);
+/* Starts the read that `arrival` announces. An ordinary datagram waits here for the reads before
+ * it, or they would look like a gap. Returns false if it is malformed. */
+bool rmc_pulls_add(rmc_recv_stream_t *stream, const rmc_arrival_t *arrival);
+/* Reads that are under way run to their end, into a ring that nobody looks at. */
+void rmc_pulls_abandon(rmc_recv_stream_t *stream);
+
+/* recv_stream.c */
+bool rmc_offer_is_sound(const rmc_link_t *link, const rmc_frame_t *offer);
+/* A stream that has yet to be bound to a session, or NULL. */
+rmc_recv_stream_t *rmc_recv_stream_create(rmc_streams_t *streams,
+                                          const rmc_subscription_t *subscription,
+                                          const rmc_name_t *sender, const rmc_frame_t *offer);
+/* Takes the session in `offer`. A failure changes nothing. */
+int rmc_recv_stream_bind(rmc_recv_stream_t *stream, rmc_link_t *link, const rmc_frame_t *offer);
+void rmc_recv_stream_unbind(rmc_recv_stream_t *stream);
+/* Nothing more will come, and nobody knows how much was sent. */
+void rmc_recv_stream_cut_off(rmc_recv_stream_t *stream, bool may_resume);
+/* Counts the messages that the program has consumed since the last call. */
+void rmc_recv_stream_count_consumed(rmc_recv_stream_t *stream);
+/* For a stream without a relay; see rmc_relay_destroy. */
+void rmc_recv_stream_destroy(rmc_recv_stream_t *stream);
+
+/* flow.c and transmit.c */
+int rmc_flow_join(rmc_receiver_state_t *receiver, uint64_t position);
+void rmc_flow_leave(rmc_receiver_state_t *receiver);
+/* Moves the receiver to a flow on its link's present data adapter. A failure changes nothing. */
+int rmc_flow_rejoin(rmc_receiver_state_t *receiver);
+/* The multicast group that would carry the receiver's stream there; RMC_GROUP_JOB for none. */
+uint8_t rmc_flow_group_for(const rmc_receiver_state_t *receiver, const rmc_adapter_t *adapter);
+/* The program waits on this receiver, so keep asking it in case its answer was lost. */
+void rmc_flow_watch(rmc_receiver_state_t *receiver);
+/* The receiver's path and progress have taken in an acknowledgement. */
+void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed);
+/* Lets go of the log's earlier rings from which the receiver has read all that it needs. */
+void rmc_flow_release_old_rings(rmc_receiver_state_t *receiver);
+/* The bytes of the log in each of the flow's datagrams. */
+uint32_t rmc_flow_payload_size(const rmc_flow_t *flow);
+rmc_codec_t rmc_flow_begin_datagram(const rmc_flow_t *flow, const rmc_batch_t *batch,
+                                    uint8_t *bytes, size_t size, rmc_data_t *header);
+void rmc_flow_send_probe(const rmc_flow_t *flow, rmc_link_t *link, const rmc_batch_t *probe);
+
+/* route.c */
+/* Now and then, has a batch multicast to children that are not known to hear multicast. */
+void rmc_route_mark_sample(rmc_flow_t *flow, rmc_batch_t *batch);
+/* Gives the adapter the targets of the batch that it holds. */
+void rmc_route_batch(rmc_flow_t *flow, const rmc_batch_t *batch);
+
+/* accounting.c */
+/* Makes sure that the log has a ring. */
+int rmc_send_stream_make_ring(rmc_send_stream_t *stream);
+/* The earliest place at which a receiver may start. */
+rmc_mark_t rmc_send_stream_oldest(rmc_send_stream_t *stream);
+/* `flags` are the receiver's subscription's. */
+rmc_admission_t rmc_send_stream_admission(rmc_send_stream_t *stream, uint32_t rank, unsigned flags);
+/* Counts a receiver that has yet to consume the messages from `seq` on. */
+void rmc_send_stream_count(rmc_send_stream_t *stream, uint32_t rank, uint64_t seq, bool returned);
+void rmc_send_stream_uncount(rmc_send_stream_t *stream);
+/* Records that `receiver` did not confirm these messages. An `end_seq` of RMC_SEQ_OPEN is for one
+ * that did not choose to go, and is recorded even if it had confirmed all. Returns the record, if
+ * one was made. */
+rmc_undelivered_t *rmc_send_stream_undelivered(rmc_send_stream_t *stream,
+                                               const rmc_name_t *receiver, uint64_t first_seq,
+                                               uint64_t end_seq, int status);
+
+/* receiver_progress.c */
+uint64_t rmc_receiver_state_released(rmc_receiver_state_t *receiver);
+uint64_t rmc_receiver_state_consumed_seq(rmc_receiver_state_t *receiver);
+/* Takes in what the peer says. */
+void rmc_receiver_state_advance(rmc_receiver_state_t *receiver, const rmc_progress_t *progress);
+/* Asks to be told when the receiver has released `position` and when it has consumed up to `seq`; 0
+ * asks nothing. Returns whether it has got there since it was last looked at. */
+bool rmc_receiver_state_request(rmc_receiver_state_t *receiver, uint64_t position, uint64_t seq);
+/* Call when a relay's node, or a receiver below it, has moved on. */
+void rmc_relay_update(rmc_relay_t *relay);
+
+/* receiver_state.c. These leave rmc_send_stream_update to the caller. */
+/* Offers the stream to the peer. NULL, with the link reset, if memory runs out. */
+rmc_receiver_state_t *rmc_receiver_state_offer(rmc_send_stream_t *stream, rmc_link_t *link,
+                                               uint32_t subscription,
+                                               const rmc_admission_t *admission);
+/* The same for a receiver that is new to the stream, which this counts. Returns the first message
+ * that it gets, or UINT64_MAX if it was not admitted. `flags` are its subscription's. */
+uint64_t rmc_receiver_state_admit(rmc_send_stream_t *stream, rmc_link_t *link,
+                                  uint32_t subscription, unsigned flags);
+/* A session for a subtree's child, whose offer is the caller's to make. */
+rmc_receiver_state_t *rmc_receiver_state_for_child(rmc_subtree_t *subtree, rmc_link_t *link,
+                                                   uint64_t position);
+/* Ends such a session, with the flags and the mark in `end`. */
+void rmc_receiver_state_dismiss(rmc_receiver_state_t *receiver, const rmc_frame_t *end);
+void rmc_receiver_state_evict(rmc_receiver_state_t *receiver);
+/* The stream is closing. */
+void rmc_receiver_state_end(rmc_receiver_state_t *receiver);
+/* The peer has gone, or has released the session with `release`, which is NULL otherwise. Frees
+ * the receiver state. */
+void rmc_receiver_state_close(rmc_receiver_state_t *receiver, const rmc_frame_t *release,
+                              rmc_departure_t how);
+/* The log has moved to a new ring; and the peer has followed it to the one with `handle`. */
+void rmc_receiver_state_move(rmc_receiver_state_t *receiver);
+void rmc_receiver_state_on_moved(rmc_receiver_state_t *receiver, uint64_t handle);
+
+/* window.c and stall.c */
+/* Gets the receivers going on what has been appended. */
+void rmc_send_stream_publish(rmc_send_stream_t *stream);
+/* Whether the log still has its bytes from `position` on, though it was not kept for them. */
+bool rmc_send_stream_still_has(const rmc_send_stream_t *stream, uint64_t position);
+/* Starts or stops timing the program's wait. */
+void rmc_stall_watch(rmc_send_stream_t *stream, bool waiting);
+void rmc_stall_on_timer(rmc_timer_t *timer);
+
+/* fanout_receivers.c */
+rmc_fanout_receiver_t *rmc_fanout_find(const rmc_fanout_t *fanout,
+                                       const rmc_incarnation_t *incarnation, uint32_t subscription);
+/* At the sender: the member's stream starts now, though nothing is sent until there is a message.
+ */
+void rmc_fanout_admit(rmc_send_stream_t *stream, const rmc_job_member_t *member,
+                      uint32_t subscription, unsigned flags);
+void rmc_fanout_withdraw(rmc_send_stream_t *stream, const rmc_job_member_t *member,
+                         uint32_t subscription);
+/* At a relay: takes on the receiver in a GRAFT. */
+int rmc_fanout_graft(rmc_send_stream_t *stream, const rmc_frame_t *graft);
+/* Puts a receiver that is on no list with the unassigned. */
+void rmc_fanout_unassign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver);
+/* Frees a receiver, and passes word of it to the sender. `flags` are a PRUNE's. */
+void rmc_fanout_prune(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver,
+                      const rmc_progress_t *progress, unsigned flags);
+/* Frees a receiver, and tells nobody. */
+void rmc_fanout_forget(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver);
+/* At the sender: stops counting the receiver, and records what it had not confirmed. */
+rmc_undelivered_t *rmc_fanout_settle(rmc_send_stream_t *stream,
+                                     const rmc_fanout_receiver_t *receiver, int status,
+                                     bool unwilling);
+
+/* subtree.c */
+/* Gives the receivers that are due a place in a subtree. */
+void rmc_fanout_assign(rmc_fanout_t *fanout);
+/* Offers the streams that have waited for a link to this peer. */
+void rmc_subtrees_on_usable(rmc_link_t *link);
+void rmc_subtrees_on_gone(rmc_job_member_t *member);
+/* Sends the child `end`, unassigns every receiver and frees the subtree. */
+void rmc_subtree_dissolve(rmc_subtree_t *subtree, const rmc_frame_t *end);
+void rmc_subtree_on_release(rmc_subtree_t *subtree, const rmc_frame_t *release);
+void rmc_subtree_on_departure(rmc_subtree_t *subtree, rmc_departure_t how);
+/* Tells a receiver that no END will reach where the stream ended. */
+void rmc_fanout_send_missed(const rmc_send_stream_t *stream, const rmc_fanout_receiver_t *receiver,
+                            uint64_t end_seq);
+
+/* fanout.c */
+/* Sends every child `end`, and frees the stream's fan-out, if it has one. */
+void rmc_fanout_close(rmc_send_stream_t *stream, const rmc_frame_t *end);
+/* This node has forgotten the job, so the stream's receivers are all lost to it. */
+void rmc_fanout_lose_all(rmc_send_stream_t *stream);
+/* Returns whether any receiver has that name. */
+bool rmc_fanout_evict(rmc_send_stream_t *stream, const rmc_name_t *pattern);
+void rmc_fanout_on_prune(rmc_link_t *link, const rmc_frame_t *prune);
+void rmc_fanout_on_orphan_query(rmc_link_t *link, const rmc_frame_t *query);
+
+/* late_offers.c */
+/* The relay's stream has ended for good, so a later offer of it makes no relay. */
+void rmc_relay_note_closed(const rmc_relay_t *relay);
+bool rmc_offer_is_for_closed(const rmc_streams_t *streams, const rmc_frame_t *offer);
+/* Keeps a new relay's messages from the program if a later stream of its sender's has come first.
+ */
+void rmc_relay_check_overtaken(rmc_relay_t *relay);
+
+/* relay.c */
+int rmc_relay_on_offer(rmc_link_t *link, const rmc_frame_t *offer);
+int rmc_relay_on_graft(rmc_link_t *link, const rmc_frame_t *graft);
+void rmc_relay_on_trim(rmc_link_t *link, const rmc_frame_t *trim);
+void rmc_relay_on_end_of_stream(rmc_link_t *link, const rmc_frame_t *frame);
+/* The sender offers a plain session: it has evicted this node from the tree, if it was in it. */
+void rmc_relay_on_plain_offer(rmc_link_t *link, const rmc_frame_t *offer);
+/* These return whether that was all there is to do. If not, the receive stream ends as any other.
+ */
+bool rmc_relay_on_end(rmc_relay_t *relay, const rmc_frame_t *end);
+bool rmc_relay_on_departure(rmc_relay_t *relay);
+void rmc_relays_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member);
+/* Destroys the relay's receive stream too. */
+void rmc_relay_destroy(rmc_relay_t *relay);
+
+/* recv_session.c */
+int rmc_recv_session_on_offer(rmc_link_t *link, const rmc_frame_t *offer);
+void rmc_recv_session_on_end(rmc_recv_stream_t *stream, const rmc_frame_t *end);
+int rmc_recv_session_on_move(rmc_recv_stream_t *stream, uint64_t handle);
+void rmc_recv_session_on_departure(rmc_recv_stream_t *stream, rmc_departure_t how);
+void rmc_recv_session_destroy(rmc_recv_stream_t *stream);
+
+/* matching.c */
+/* Admits every node that wants a new stream. */
+void rmc_match_stream(rmc_send_stream_t *stream);
+/* Gives a peer the direct messages that were kept for it. */
+void rmc_match_directs(rmc_link_t *link);
+/* Direct messages for a rank wait until it starts. Those for an incarnation stop waiting once
+ * discovery is over and no handshake with it is under way. These two see to that. */
+void rmc_match_check_target(rmc_send_stream_t *stream);
+void rmc_match_on_left(rmc_streams_t *streams, const rmc_name_t *name);
+/* The peer says that this subscription's name and number belong to different channels there. */
+void rmc_match_on_clash(rmc_link_t *link, uint32_t subscription);
+
+/* describe.c */
+/* Keeps the counts of a direct stream that is about to be destroyed. */
+void rmc_describe_closing(rmc_send_stream_t *stream);
+
+/* send_stream.c */
+void rmc_send_stream_on_discovered(rmc_send_stream_t *stream);
+
+#endif

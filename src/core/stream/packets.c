@@ -1,0 +1,160 @@
+/* Reading the packets that belong to streams: data at a receiver, and acknowledgements at a sender.
+ *
+ * A lost datagram is repaired thus. The receiver finds the gap (rmc_receiver_accept), and lists it
+ * in each acknowledgement (rmc_ack_write). The sender reads that here, and books the range
+ * (rmc_sender_on_ack). Its next batch is then the repair (rmc_sender_next, in transmit.c). If the
+ * last datagram is lost, a probe (flow.c) shows the receiver its gap. */
+#include "core/stream/internal.h"
+
+static void on_ack(rmc_receiver_state_t *receiver, rmc_ack_t *ack, uint64_t arrived_ns)
+{
+    rmc_flow_t *flow = receiver->flow;
+    rmc_path_t *path = &receiver->path;
+    uint64_t now_ns = rmc_now_ns(flow->stream->streams->ctx);
+    rmc_progress_t before = receiver->progress;
+
+    if (receiver->subtree != NULL)
+        rmc_subtree_on_ack(receiver->subtree, ack);
+    /* A receiver that joins behind the others finds its gap only by a probe. */
+    if (path->window == 0)
+        path->probe_due_ns = now_ns;
+    rmc_sender_on_ack(&flow->sender, path, ack, rmc_flow_payload_size(flow), arrived_ns, now_ns);
+    ack->progress.released = rmc_min(ack->progress.released, path->received);
+    rmc_receiver_state_advance(receiver, &ack->progress);
+    rmc_flow_on_acked(receiver, memcmp(&before, &receiver->progress, sizeof before) != 0);
+    rmc_send_stream_update(receiver->stream);
+}
+
+static void read_ack(rmc_packet_t *packet, bool for_this_node)
+{
+    rmc_ack_t ack;
+
+    rmc_codec_ack(&packet->codec, &ack);
+    if (packet->codec.failed || !for_this_node)
+        return;
+    rmc_link_on_heard(packet->link);
+
+    rmc_receiver_state_t *receiver =
+        rmc_map_get(&rmc_peer_streams(packet->link)->receivers_by_session, ack.session);
+    if (receiver != NULL && receiver->status == RMC_SESSION_READING && receiver->flow != NULL)
+        on_ack(receiver, &ack, packet->meta->arrived_ns);
+}
+
+void rmc_streams_read_ack(rmc_packet_t *packet)
+{
+    read_ack(packet, true);
+}
+
+/* A multicast datagram may carry acknowledgements for several nodes, each behind its token. */
+static void read_piggybacked_acks(rmc_packet_t *packet, bool linked)
+{
+    uint8_t count = 0;
+
+    rmc_codec_u8(&packet->codec, &count);
+    for (uint8_t i = 0; i < count && !packet->codec.failed; i++) {
+        uint64_t token = 0;
+        rmc_codec_u64(&packet->codec, &token);
+        read_ack(packet, linked && token == rmc_link_own_token(packet->link));
+    }
+}
+
+/* In a tree: the stream, if any, that takes a multicast from its own sender, whoever relays it. */
+static rmc_recv_stream_t *find_by_sender(const rmc_streams_t *streams, const rmc_packet_t *packet,
+                                         rmc_arrival_t *arrival)
+{
+    rmc_relay_t *relay = rmc_map_get(&streams->relays_by_stream,
+                                     rmc_stream_key(packet->prefix.source, arrival->header.stream));
+
+    if (relay == NULL || !relay->in->receiving ||
+        rmc_rebuild_group_adapter(relay->in) != packet->adapter || (arrival->flags & RMC_DATA_PULL))
+        return NULL;
+    arrival->from_other_node =
+        relay->in->link != packet->link || rmc_link_data_adapter(packet->link) != packet->adapter;
+    /* The sender goes on multicasting only if one of its own children has heard. */
+    if (!arrival->from_other_node || !(arrival->flags & RMC_DATA_SAMPLE))
+        relay->multicast_ns = rmc_now_ns(streams->ctx);
+    return relay->in;
+}
+
+/* Most of a batch only continues its first datagram, which has been taken: the same header, but for
+ * the next position and number. Those go straight into the ring, and count as one arrival. */
+RMC_FLATTEN static size_t copy_followers(rmc_recv_stream_t *stream, const rmc_packet_t *packet,
+                                         rmc_arrival_t *arrival)
+{
+    const uint8_t *first = arrival->bytes - RMC_DATA_HEADER;
+    size_t size = arrival->size;
+    uint64_t room =
+        rmc_recv_stream_low_water(stream) + stream->ring.size - stream->receiver.highest;
+    size_t most = rmc_min(packet->followers, room / size);
+    rmc_data_t last = arrival->header;
+    size_t count = 0;
+
+    for (; count < most; count++) {
+        const uint8_t *next = first + (count + 1) * (RMC_DATA_HEADER + size);
+        rmc_codec_t codec =
+            rmc_codec_reader(next + RMC_PREFIX_SIZE, RMC_DATA_HEADER - RMC_PREFIX_SIZE);
+        rmc_data_t header;
+        rmc_codec_data(&codec, &header);
+        if (memcmp(next, first, RMC_PREFIX_SIZE) != 0 || header.stream != last.stream ||
+            header.position != last.position + size || header.number != last.number + 1)
+            break;
+        memcpy(rmc_ring_at(&stream->ring, header.position), next + RMC_DATA_HEADER, size);
+        last = header;
+    }
+    last.position = stream->receiver.highest;
+    arrival->header = last;
+    arrival->bytes = NULL;
+    arrival->size = count * size;
+    return count;
+}
+
+static bool take_with_followers(rmc_recv_stream_t *stream, rmc_packet_t *packet,
+                                rmc_arrival_t *arrival)
+{
+    if (!rmc_rebuild_take(stream, arrival))
+        return false;
+    if (packet->followers == 0 || arrival->size == 0 || (arrival->flags & RMC_DATA_ACKS) ||
+        arrival->header.position + arrival->size != stream->receiver.highest)
+        return true;
+
+    packet->followers_taken = copy_followers(stream, packet, arrival);
+    rmc_context_stats(stream->streams->ctx)->datagrams_received +=
+        rmc_excess(packet->followers_taken, 1);
+    return packet->followers_taken == 0 || rmc_rebuild_take(stream, arrival);
+}
+
+void rmc_streams_on_data(rmc_packet_t *packet)
+{
+    rmc_streams_t *streams = rmc_streams_of(rmc_adapter_links(packet->adapter));
+    rmc_link_t *link = packet->link;
+    bool to_group = packet->meta->to_group;
+    bool linked =
+        link != NULL && rmc_link_is_up(link) && rmc_link_data_adapter(link) == packet->adapter;
+    bool to_tree = to_group && rmc_membership_is_tree(streams->membership);
+    if (!linked && !to_tree)
+        return;
+
+    rmc_arrival_t arrival = {.flags = packet->prefix.flags, .arrived_ns = packet->meta->arrived_ns};
+    rmc_codec_data(&packet->codec, &arrival.header);
+    if (arrival.flags & RMC_DATA_ACKS)
+        read_piggybacked_acks(packet, linked);
+    if (linked && to_group)
+        rmc_link_on_multicast(link);
+
+    rmc_recv_stream_t *stream =
+        to_tree && (!linked || rmc_peer_is_in_view(link))
+            ? find_by_sender(streams, packet, &arrival)
+            : rmc_map_get(&rmc_peer_streams(link)->receiving_by_stream, arrival.header.stream);
+    /* A session without multicast may hear a flow that has it, whose numbers are not its own. */
+    if (packet->codec.failed || stream == NULL || (to_group && stream->group == RMC_GROUP_JOB))
+        return;
+    arrival.bytes = packet->codec.at;
+    arrival.size = rmc_codec_left(&packet->codec);
+    if (arrival.size > 0 && !rmc_rebuild_make_ring(stream))
+        return;
+    if ((arrival.flags & RMC_DATA_PULL) || !rmc_list_empty(&stream->pulls))
+        rmc_codec_require(&packet->codec, rmc_pulls_add(stream, &arrival));
+    else
+        rmc_codec_require(&packet->codec,
+                          take_with_followers(stream, packet, &arrival) || arrival.from_other_node);
+}

@@ -1,0 +1,233 @@
+/* How a receive stream's session begins and ends, and what its reader tells it meanwhile. */
+#include "core/stream/internal.h"
+
+int rmc_recv_session_on_offer(rmc_link_t *link, const rmc_frame_t *offer)
+{
+    rmc_streams_t *streams = rmc_peer_streams(link)->streams;
+    const rmc_job_member_t *member = rmc_peer_member(link);
+
+    if (!rmc_offer_is_sound(link, offer))
+        return RMC_EPROTO;
+    if (rmc_peer_is_in_view(link))
+        rmc_relay_on_plain_offer(link, offer);
+
+    const rmc_subscription_t *subscription =
+        rmc_subscriptions_find(streams->membership, offer->subscription);
+    if (subscription == NULL) {
+        rmc_link_queue_frame(link,
+                             &(rmc_frame_t){.kind = RMC_FRAME_RELEASE, .session = offer->session});
+        return 0;
+    }
+
+    rmc_recv_stream_t *stream =
+        rmc_recv_stream_create(streams, subscription, rmc_link_name(link), offer);
+    if (stream == NULL)
+        return RMC_ENOMEM;
+    if (member != NULL && !rmc_link_is_local(link) && !stream->direct)
+        stream->source.owed = rmc_offer_is_owed(offer, subscription, member);
+    int rc = rmc_recv_stream_bind(stream, link, offer);
+    if (rc != 0)
+        rmc_recv_stream_destroy(stream);
+    else
+        rmc_recv_stream_make_news(stream);
+    return rc;
+}
+
+void rmc_recv_session_on_end(rmc_recv_stream_t *stream, const rmc_frame_t *end)
+{
+    if (stream->relay != NULL && rmc_relay_on_end(stream->relay, end))
+        return;
+    if (end->flags & RMC_FLAG_FAILED) {
+        rmc_recv_stream_cut_off(stream, true);
+        return;
+    }
+
+    stream->rejoin = end->flags & RMC_FLAG_REJOIN;
+    stream->end_position = rmc_min(stream->end_position, end->mark.position);
+    stream->end = (rmc_end_of_stream_t){
+        .known = true,
+        /* A relay that has yet to hear that it was replaced may offer the stream again. */
+        .may_resume = stream->rejoin || stream->relay != NULL,
+        .status = stream->rejoin || stream->end.known ? RMC_ECANCELED : RMC_ECLOSED,
+        .end_seq = stream->rejoin ? RMC_SEQ_OPEN : end->mark.seq,
+    };
+    rmc_rebuild_stop(stream);
+    rmc_recv_stream_make_news(stream);
+}
+
+void rmc_recv_session_on_departure(rmc_recv_stream_t *stream, rmc_departure_t how)
+{
+    /* Over a network even a death is only inferred, from refusals that may have been stale. */
+    bool certain =
+        how == RMC_DEPARTURE_LEFT || (how == RMC_DEPARTURE_DIED && rmc_link_is_local(stream->link));
+
+    if (stream->relay == NULL || !rmc_relay_on_departure(stream->relay))
+        rmc_recv_stream_cut_off(stream, !certain || stream->relay != NULL);
+}
+
+void rmc_recv_session_destroy(rmc_recv_stream_t *stream)
+{
+    if (stream->relay != NULL)
+        rmc_relay_destroy(stream->relay);
+    else
+        rmc_recv_stream_destroy(stream);
+}
+
+rmc_recv_stream_t *rmc_recv_stream_take_news(rmc_stream_news_t *news)
+{
+    return RMC_LIST_POP(&news->receiving, rmc_recv_stream_t, in_news);
+}
+
+bool rmc_recv_stream_must_wait(const rmc_recv_stream_t *stream)
+{
+    return stream->reader == RMC_READER_UNATTACHED &&
+           rmc_view_is_second_claimant(stream->streams->membership, &stream->source.sender);
+}
+
+const rmc_stream_source_t *rmc_recv_stream_attach(rmc_recv_stream_t *stream)
+{
+    if (stream->reader != RMC_READER_UNATTACHED)
+        return NULL;
+    stream->reader = RMC_READER_ATTACHED;
+    return &stream->source;
+}
+
+bool rmc_recv_stream_is_being_read(const rmc_recv_stream_t *stream)
+{
+    return stream->reader == RMC_READER_ATTACHED;
+}
+
+rmc_ring_t rmc_recv_stream_on_progress(rmc_recv_stream_t *stream, const rmc_mark_t *boundary)
+{
+    rmc_relay_t *relay = stream->relay;
+
+    assert(stream->reader == RMC_READER_ATTACHED);
+    if (stream->mapped) {
+        rmc_link_notify(stream->link, RMC_SIDE_SENDER, stream->session);
+    } else if (relay != NULL) {
+        /* This saves the relay parsing the records a second time. */
+        if (boundary != NULL && boundary->position > relay->log.checkpoint.position)
+            relay->log.checkpoint = *boundary;
+        rmc_relay_update(relay);
+    } else {
+        /* An RDMA read that is under way counts on each byte staying where it is. */
+        if (stream->receiving && stream->backing != NULL && rmc_list_empty(&stream->pulls))
+            rmc_receiver_rewind(&stream->receiver, &stream->ring, stream->cursor->released);
+        rmc_ack_on_progress(stream);
+    }
+    return stream->ring;
+}
+
+static void release(rmc_recv_stream_t *stream)
+{
+    rmc_link_t *link = stream->link;
+    bool rejoin = stream->rejoin && stream->source.channel->subscription != NULL;
+
+    if (link != NULL)
+        rmc_link_queue_frame(link, &(rmc_frame_t){.kind = RMC_FRAME_RELEASE,
+                                                  .flags = rejoin ? RMC_FLAG_REJOIN : 0,
+                                                  .session = stream->session,
+                                                  .progress = rmc_cursor_read(stream->cursor)});
+    rmc_recv_session_destroy(stream);
+    if (link != NULL)
+        rmc_peer_on_stream_ended(link);
+}
+
+void rmc_recv_stream_finish(rmc_recv_stream_t *stream, uint64_t position)
+{
+    /* Any thread may free the stream from here on, so its reader must be off the program's lists.
+     */
+    if (stream->reader == RMC_READER_ATTACHED)
+        stream->streams->reader_ops->fini(rmc_recv_stream_reader(stream));
+    stream->reader = RMC_READER_FINISHED;
+    stream->final_position = position;
+    if (stream->relay == NULL || stream->end.known) {
+        release(stream);
+        return;
+    }
+    /* A relay stays until its parent has confirmed how far it came. */
+    rmc_relay_update(stream->relay);
+    rmc_relay_linger(stream->relay, true);
+}
+
+rmc_recv_stream_t *rmc_recv_streams_next(const rmc_streams_t *streams,
+                                         const rmc_recv_stream_t *stream)
+{
+    const rmc_link_t *link = stream != NULL ? stream->link : NULL;
+    rmc_recv_stream_t *next =
+        stream != NULL ? rmc_list_owner(&rmc_peer_streams(link)->receiving, stream->in_peer.next,
+                                        offsetof(rmc_recv_stream_t, in_peer))
+                       : NULL;
+
+    while (next == NULL && (link = rmc_links_next(streams->links, RMC_LINKS_OPEN, link)) != NULL)
+        next = RMC_LIST_FIRST(&rmc_peer_streams(link)->receiving, rmc_recv_stream_t, in_peer);
+    return next;
+}
+
+rmc_trim_result_t rmc_recv_stream_trim(rmc_recv_stream_t *stream, const uint64_t *at,
+                                       bool in_message)
+{
+    uint64_t position = at != NULL ? *at : stream->final_position;
+    bool idle = position == stream->trimmed_position;
+    rmc_relay_t *relay = stream->relay;
+
+    stream->trimmed_position = position;
+    if (!idle || in_message)
+        return RMC_TRIM_BUSY;
+    /* A relay may be asked for old bytes until the sender says that nobody needs them. That TRIM
+     * frame starts the trimming again. */
+    if (relay != NULL && relay->trim_position != position)
+        return RMC_TRIM_DONE;
+    if (relay != NULL && !rmc_fanout_trim(relay->out.fanout, relay->trim_position))
+        return RMC_TRIM_LATER;
+    if (stream->has_pages && stream->receiver.highest == position &&
+        stream->backing->references == 1) {
+        /* rmc_log_end also moves the checkpoint past the bytes that are about to go. */
+        if (relay != NULL)
+            relay->ring_start = rmc_log_end(&relay->log).position;
+        rmc_backing_clear(stream->backing);
+        rmc_ranges_fini(&stream->receiver.gaps);
+        stream->has_pages = false;
+    }
+    return stream->has_pages ? RMC_TRIM_LATER : RMC_TRIM_DONE;
+}
+
+/* A stream of a member that has gone without ever holding its rank is never given to the program.
+ */
+static void settle_claim(rmc_recv_stream_t *stream, bool holds)
+{
+    if (stream->reader != RMC_READER_UNATTACHED)
+        return;
+    if (holds)
+        rmc_recv_stream_make_news(stream);
+    else
+        rmc_recv_stream_finish(stream, stream->final_position);
+}
+
+static void settle_claim_on_links(rmc_links_t *links, rmc_link_set_t set,
+                                  const rmc_job_member_t *member, bool holds)
+{
+    RMC_LIST_EACH (rmc_relay_t, relay, &rmc_streams_of(links)->relays, in_streams) {
+        if (relay->sender == member)
+            settle_claim(relay->in, holds);
+    }
+    RMC_LINKS_EACH (link, links, set) {
+        rmc_list_t *receiving = &rmc_peer_streams(link)->receiving;
+        rmc_recv_stream_t *next = rmc_peer_member(link) == member
+                                      ? RMC_LIST_FIRST(receiving, rmc_recv_stream_t, in_peer)
+                                      : NULL;
+        /* A closed link, and with it the list, is freed with its last stream. */
+        for (rmc_recv_stream_t *stream; (stream = next) != NULL;) {
+            next = RMC_LIST_NEXT(receiving, stream, rmc_recv_stream_t, in_peer);
+            if (stream->relay == NULL)
+                settle_claim(stream, holds);
+        }
+    }
+}
+
+void rmc_streams_on_claim_settled(rmc_links_t *links, const rmc_job_member_t *member, bool holds)
+{
+    if (holds)
+        settle_claim_on_links(links, RMC_LINKS_OPEN, member, true);
+    settle_claim_on_links(links, RMC_LINKS_CLOSED, member, holds);
+}

@@ -1,0 +1,361 @@
+/* Dividing a fan-out's receivers among subtrees, and the sessions of the children at their tops. */
+#include "core/stream/internal.h"
+
+#include <stdlib.h>
+
+/* Without multicast, a node sends this many copies of a stream. */
+#define CHILDREN_MAX 4U
+
+/* An eviction must reach its one receiver and hurt no other, so such a receiver has a plain session
+ * with the sender. */
+static bool may_be_evicted(const rmc_send_stream_t *stream, const rmc_fanout_receiver_t *receiver)
+{
+    return (receiver->flags & RMC_FLAG_OBSERVER) || stream->stall.evict_after_ns != 0;
+}
+
+static rmc_frame_t describe(const rmc_fanout_receiver_t *receiver, rmc_frame_kind_t kind,
+                            uint32_t session)
+{
+    return (rmc_frame_t){
+        .kind = (uint8_t)kind,
+        .flags = receiver->flags & (RMC_FLAG_OWED | RMC_FLAG_OVERRUN),
+        .session = session,
+        .member = receiver->member,
+        .subscription = receiver->subscription,
+        .mark = receiver->start,
+        .live_seq = receiver->live_seq,
+        .progress = receiver->known,
+    };
+}
+
+static rmc_frame_t describe_offer(const rmc_send_stream_t *stream,
+                                  const rmc_fanout_receiver_t *receiver, uint32_t session)
+{
+    const rmc_relay_t *relay = stream->relay;
+    rmc_frame_t offer = describe(receiver, RMC_FRAME_RELAY, session);
+
+    offer.member = relay != NULL ? *rmc_member_record(relay->sender)
+                                 : rmc_view_own_record(stream->streams->membership);
+    offer.origin_stream = relay != NULL ? relay->in->source.number : stream->id;
+    offer.stream = stream->id;
+    offer.log_size = stream->log->ring.size;
+    offer.group = stream->group;
+    return offer;
+}
+
+void rmc_fanout_send_missed(const rmc_send_stream_t *stream, const rmc_fanout_receiver_t *receiver,
+                            uint64_t end_seq)
+{
+    rmc_membership_t *membership = stream->streams->membership;
+    rmc_job_member_t *member = rmc_view_get(membership, &receiver->member.incarnation);
+    rmc_frame_t missed = describe_offer(stream, receiver, 0);
+
+    missed.kind = RMC_FRAME_MISSED;
+    missed.end_seq = end_seq;
+    if (member != NULL && (receiver->was_assigned || receiver->start.seq < end_seq))
+        rmc_view_send(membership, member, &missed);
+}
+
+static void send_graft(rmc_subtree_t *subtree, const rmc_fanout_receiver_t *receiver)
+{
+    rmc_frame_t graft = describe(receiver, RMC_FRAME_GRAFT, subtree->session->session);
+
+    subtree->edits.grafts++;
+    rmc_link_queue_frame(subtree->session->link, &graft);
+}
+
+/* The subtrees that wait for a link to a member form a list, which starts at the member. */
+static void stop_waiting(rmc_subtree_t *subtree)
+{
+    if (subtree->awaited == NULL)
+        return;
+
+    rmc_subtree_t *first = rmc_member_stream_state(subtree->awaited);
+    rmc_subtree_t **at = &first;
+    while (*at != subtree)
+        at = &(*at)->next_waiting;
+    *at = subtree->next_waiting;
+    rmc_member_set_stream_state(subtree->awaited, first);
+    subtree->awaited = NULL;
+}
+
+static void forget_hosts(const rmc_subtree_t *subtree)
+{
+    rmc_map_t *hosts = &subtree->fanout->subtrees_by_host;
+
+    /* A removal may pull a later entry into its place. */
+    for (uint32_t i = 0; i < hosts->capacity; i++) {
+        while (hosts->entries[i].value == subtree)
+            rmc_map_remove(hosts, hosts->entries[i].key, subtree);
+    }
+}
+
+void rmc_subtree_dissolve(rmc_subtree_t *subtree, const rmc_frame_t *end)
+{
+    rmc_fanout_t *fanout = subtree->fanout;
+    rmc_fanout_receiver_t *receiver;
+
+    while ((receiver = RMC_LIST_POP(&subtree->receivers, rmc_fanout_receiver_t, in_list)) != NULL) {
+        rmc_progress_raise(&receiver->known, rmc_subtree_progress(subtree));
+        rmc_fanout_unassign(fanout, receiver);
+    }
+    if (!subtree->leaf)
+        forget_hosts(subtree);
+    if (subtree->session != NULL)
+        rmc_receiver_state_dismiss(subtree->session, end);
+    stop_waiting(subtree);
+    rmc_list_remove(&subtree->in_fanout);
+    free(subtree);
+    rmc_fanout_plan(fanout);
+}
+
+/* The child has stopped reading, and the rest of its subtree must be assigned again. */
+static void drop_child(rmc_subtree_t *subtree, const rmc_progress_t *progress, unsigned flags)
+{
+    rmc_fanout_t *fanout = subtree->fanout;
+    rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
+    rmc_context_t *ctx = fanout->stream->streams->ctx;
+    rmc_name_t name = rmc_record_name(&child->member, ctx);
+
+    RMC_TRACE(ctx, "channel \"%s\": child %s has %s, so %u receivers below it need a new relay",
+              fanout->stream->channel->name, rmc_name_text(&name).text,
+              flags & RMC_FLAG_FAILED ? "failed" : "stopped reading", subtree->size - 1);
+    rmc_subtree_dissolve(subtree, &(rmc_frame_t){0});
+    rmc_fanout_prune(fanout, child, progress, flags);
+    rmc_send_stream_update(fanout->stream);
+}
+
+void rmc_subtree_on_release(rmc_subtree_t *subtree, const rmc_frame_t *release)
+{
+    if (release->flags & RMC_FLAG_REPARENT)
+        rmc_subtree_dissolve(subtree, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
+    else
+        drop_child(subtree, &release->progress, release->flags & RMC_FLAG_REJOIN);
+}
+
+void rmc_subtree_on_departure(rmc_subtree_t *subtree, rmc_departure_t how)
+{
+    /* If it is this node that goes, its parent finds the child alive. */
+    if (rmc_view_is_rejoining(subtree->fanout->stream->streams->membership))
+        rmc_subtree_dissolve(subtree, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
+    else
+        drop_child(subtree, &(rmc_progress_t){0}, how == RMC_DEPARTURE_LEFT ? 0 : RMC_FLAG_FAILED);
+}
+
+void rmc_subtrees_on_gone(rmc_job_member_t *member)
+{
+    rmc_departure_t how = RMC_DEPARTURE_LEFT;
+
+    rmc_member_is_gone(member, &how);
+    for (rmc_subtree_t *subtree; (subtree = rmc_member_stream_state(member)) != NULL;)
+        rmc_subtree_on_departure(subtree, how);
+}
+
+/* Gives the subtree's only receiver an ordinary session, and takes it out of the fan-out. */
+static void offer_plain_session(rmc_subtree_t *subtree, rmc_link_t *link)
+{
+    rmc_fanout_t *fanout = subtree->fanout;
+    rmc_send_stream_t *stream = fanout->stream;
+    rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
+    rmc_admission_t admission = {child->flags, child->start, child->live_seq};
+
+    if (child->evicted) {
+        admission = (rmc_admission_t){.flags = child->flags & RMC_FLAG_OWED, .start = child->start};
+    } else if ((child->flags & RMC_FLAG_OBSERVER) &&
+               !rmc_send_stream_still_has(stream, child->start.position)) {
+        /* The log was not kept for an observer. */
+        admission = (rmc_admission_t){.flags = child->flags | RMC_FLAG_OWED | RMC_FLAG_OVERRUN,
+                                      .start = rmc_log_end(stream->log)};
+    }
+    rmc_receiver_state_t *receiver =
+        rmc_receiver_state_offer(stream, link, child->subscription, &admission);
+    if (receiver == NULL) {
+        rmc_subtree_on_departure(subtree, RMC_DEPARTURE_RESET);
+        return;
+    }
+    /* The session ends before it gets a byte, and the receiver rejoins as any evicted one does. */
+    if (child->evicted) {
+        receiver->progress.consumed_seq = child->known.consumed_seq;
+        rmc_send_stream_count(stream, child->member.rank, child->known.consumed_seq, true);
+        rmc_receiver_state_evict(receiver);
+    }
+    rmc_subtree_dissolve(subtree, &(rmc_frame_t){0});
+    rmc_fanout_forget(fanout, child);
+    rmc_send_stream_update(stream);
+}
+
+static void offer(rmc_subtree_t *subtree, rmc_link_t *link)
+{
+    rmc_send_stream_t *stream = subtree->fanout->stream;
+    rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
+
+    stop_waiting(subtree);
+    if (may_be_evicted(stream, child)) {
+        offer_plain_session(subtree, link);
+        return;
+    }
+    /* A relay may be behind the start of a receiver, and must not count on bytes that it lacks. */
+    subtree->session = rmc_receiver_state_for_child(
+        subtree, link, rmc_min(subtree->start, rmc_log_tail(stream->log)));
+    if (subtree->session == NULL) {
+        rmc_subtree_on_departure(subtree, RMC_DEPARTURE_RESET);
+        return;
+    }
+    subtree->session->progress = subtree->progress;
+
+    rmc_frame_t frame = describe_offer(stream, child, subtree->session->session);
+    rmc_link_queue_frame(link, &frame);
+    RMC_LIST_EACH (rmc_fanout_receiver_t, receiver, &subtree->receivers, in_list) {
+        if (receiver != child)
+            send_graft(subtree, receiver);
+    }
+    rmc_streams_plan_trim(stream->streams);
+}
+
+void rmc_subtrees_on_usable(rmc_link_t *link)
+{
+    rmc_subtree_t *subtree;
+
+    while (rmc_peer_is_usable(link) &&
+           (subtree = rmc_member_stream_state(rmc_peer_member(link))) != NULL)
+        offer(subtree, link);
+}
+
+static void add_to(rmc_subtree_t *subtree, rmc_fanout_receiver_t *receiver)
+{
+    assert(subtree->start <= receiver->known.released);
+    rmc_list_remove(&receiver->in_list);
+    rmc_list_append(&subtree->receivers, &receiver->in_list);
+    receiver->subtree = subtree;
+    receiver->was_assigned = true;
+    subtree->size++;
+    rmc_progress_lower(rmc_subtree_progress(subtree), &receiver->known);
+    /* If this fails, a host's nodes are merely spread over more subtrees. */
+    if (!subtree->leaf)
+        rmc_map_put(&subtree->fanout->subtrees_by_host, rmc_record_host(&receiver->member),
+                    subtree);
+}
+
+static void add_child(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver, bool leaf)
+{
+    rmc_streams_t *streams = fanout->stream->streams;
+    rmc_subtree_t *subtree = malloc(sizeof *subtree);
+    rmc_job_member_t *member = NULL;
+
+    if (subtree == NULL || rmc_view_learn(streams->membership, &receiver->member, &member) != 0 ||
+        member == NULL) {
+        rmc_name_t name = rmc_record_name(&receiver->member, streams->ctx);
+        rmc_departure_t how;
+        bool left = rmc_membership_has_departed(streams->membership, &name, &how) &&
+                    how == RMC_DEPARTURE_LEFT;
+        free(subtree);
+        rmc_fanout_prune(fanout, receiver, &receiver->known,
+                         left ? 0 : RMC_FLAG_FAILED | RMC_FLAG_REJOIN);
+        return;
+    }
+    *subtree = (rmc_subtree_t){
+        .fanout = fanout,
+        .leaf = leaf,
+        .start = receiver->known.released,
+        .awaited = member,
+        .next_waiting = rmc_member_stream_state(member),
+        .progress = receiver->known,
+        .laggard = rmc_record_id(&receiver->member),
+    };
+    rmc_member_set_stream_state(member, subtree);
+    rmc_list_init(&subtree->receivers);
+    rmc_list_append(&fanout->subtrees, &subtree->in_fanout);
+    add_to(subtree, receiver);
+
+    rmc_link_t *link = rmc_view_connect(streams->membership, member);
+    if (link != NULL)
+        rmc_subtrees_on_usable(link);
+}
+
+/* A child has no bytes from before its subtree's start, and never relays to itself. */
+static bool can_serve(const rmc_subtree_t *subtree, const rmc_fanout_receiver_t *receiver)
+{
+    return subtree->start <= receiver->known.released &&
+           rmc_record_id(&rmc_subtree_child(subtree)->member) != rmc_record_id(&receiver->member);
+}
+
+/* The subtree for the receiver, or NULL if it should be a child of this node's. */
+static rmc_subtree_t *choose(const rmc_fanout_t *fanout, const rmc_fanout_receiver_t *receiver,
+                             const char **reason)
+{
+    rmc_subtree_t *best =
+        rmc_map_get(&fanout->subtrees_by_host, rmc_record_host(&receiver->member));
+    unsigned children = 0;
+
+    *reason = "that subtree has its host, so the bytes go there once";
+    if (best != NULL && can_serve(best, receiver))
+        return best;
+    best = NULL;
+    RMC_LIST_EACH (rmc_subtree_t, subtree, &fanout->subtrees, in_fanout) {
+        children += !subtree->leaf;
+        if (!subtree->leaf && can_serve(subtree, receiver) &&
+            (best == NULL || subtree->size < best->size))
+            best = subtree;
+    }
+    *reason = children < CHILDREN_MAX ? "this node has room for another child"
+              : best == NULL          ? "no child has the bytes that it needs"
+                                      : "that subtree is the smallest";
+    return children < CHILDREN_MAX ? NULL : best;
+}
+
+static rmc_name_text_t text_of(const rmc_fanout_receiver_t *receiver, const rmc_context_t *ctx)
+{
+    rmc_name_t name = rmc_record_name(&receiver->member, ctx);
+    return rmc_name_text(&name);
+}
+
+static void assign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
+{
+    const rmc_send_stream_t *stream = fanout->stream;
+    rmc_context_t *ctx = stream->streams->ctx;
+    bool evictable = may_be_evicted(stream, receiver);
+    bool leaf = evictable || rmc_links_share_host(stream->streams->links, receiver->member.host_id);
+    const char *reason = evictable ? "it may have to be evicted" : "it is on this host";
+    rmc_subtree_t *subtree = leaf ? NULL : choose(fanout, receiver, &reason);
+
+    RMC_TRACE(ctx, "channel \"%s\": %s is served by %s: %s", stream->channel->name,
+              text_of(receiver, ctx).text,
+              subtree != NULL ? text_of(rmc_subtree_child(subtree), ctx).text : "this node",
+              reason);
+    if (subtree == NULL) {
+        add_child(fanout, receiver, leaf);
+        return;
+    }
+    add_to(subtree, receiver);
+    if (subtree->session != NULL)
+        send_graft(subtree, receiver);
+}
+
+void rmc_fanout_assign(rmc_fanout_t *fanout)
+{
+    rmc_send_stream_t *stream = fanout->stream;
+    uint64_t tail = rmc_log_tail(stream->log);
+    size_t count = 0;
+
+    /* Until discovery ends, this node's rank may turn out to be another's. */
+    if (stream->relay == NULL && rmc_membership_is_discovering(stream->streams->membership))
+        return;
+    /* Receivers that wait their turn stay on the list, where their progress counts. Any that come
+     * back to it meanwhile are assigned by the next call. */
+    RMC_LIST_EACH (rmc_fanout_receiver_t, receiver, &fanout->unassigned, in_list)
+        count++;
+    for (; count > 0 && !rmc_list_empty(&fanout->unassigned); count--) {
+        rmc_fanout_receiver_t *receiver =
+            RMC_LIST_FIRST(&fanout->unassigned, rmc_fanout_receiver_t, in_list);
+        if (rmc_fanout_receiver_is_due(receiver, tail)) {
+            assign(fanout, receiver);
+        } else {
+            rmc_list_remove(&receiver->in_list);
+            rmc_fanout_unassign(fanout, receiver);
+        }
+    }
+    fanout->unassigned_least = (rmc_progress_t){UINT64_MAX, UINT64_MAX, 0};
+    RMC_LIST_EACH (rmc_fanout_receiver_t, receiver, &fanout->unassigned, in_list)
+        rmc_progress_lower(&fanout->unassigned_least, &receiver->known);
+    rmc_send_stream_update(stream);
+}

@@ -1,0 +1,201 @@
+/* Turning the ranges that sender.c picks, new bytes and repairs alike, into batches of datagrams.
+ */
+#include "core/stream/internal.h"
+
+/* Then control packets, and the program, get their turn. */
+#define BATCHES_PER_RUN 8
+
+/* How many of a flow's receivers are looked at for acknowledgements to carry. */
+#define PIGGYBACK_RECEIVERS 8
+
+/* A range that is read by RDMA is at most this share of the log, so that several are in flight. */
+#define PULL_DIVISOR 4U
+
+/* Adds the acknowledgements that the flow's receivers are owed and that fit, and says how many. */
+static uint8_t piggyback(const rmc_flow_t *flow, rmc_codec_t *codec)
+{
+    uint8_t count = 0;
+    int looked = 0;
+
+    RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
+        rmc_link_t *link = rmc_path_receiver(path)->link;
+        rmc_recv_stream_t *owed =
+            RMC_LIST_FIRST(rmc_link_pending_acks(link), rmc_recv_stream_t, in_acks);
+        if (++looked > PIGGYBACK_RECEIVERS ||
+            rmc_codec_left(codec) < sizeof(uint64_t) + RMC_ACK_SIZE)
+            break;
+        if (owed == NULL || owed->receiver.gaps.count > 0)
+            continue;
+        rmc_codec_u64(codec, &(uint64_t){rmc_link_peer_token(link)});
+        rmc_ack_write(owed, codec);
+        count++;
+    }
+    rmc_context_stats(flow->stream->streams->ctx)->acks_piggybacked += count;
+    return count;
+}
+
+RMC_FLATTEN static void encode(const rmc_flow_t *flow, rmc_batch_t *batch, uint32_t payload)
+{
+    const rmc_ring_t *ring = &flow->stream->log->ring;
+    rmc_data_t header = {.position = batch->start, .number = batch->number};
+    uint8_t *first = rmc_adapter_batch_buffer(flow->adapter);
+    uint8_t *at = first;
+    size_t segment = 0;
+
+    for (; header.position < batch->end; header.position += payload, header.number++) {
+        size_t length = rmc_min(payload, batch->end - header.position);
+        size_t acks_size = 0;
+
+        /* The last datagram takes acknowledgements along if it has room to spare. */
+        if (length < payload && batch->to == NULL && flow->stream->relay == NULL) {
+            uint8_t *count = at + RMC_DATA_HEADER;
+            rmc_codec_t acks = rmc_codec_writer(count + 1, payload - length - 1);
+            *count = piggyback(flow, &acks);
+            acks_size = *count > 0 ? (size_t)(acks.at - count) : 0;
+            batch->flags |= *count > 0 ? RMC_DATA_ACKS : 0U;
+        }
+        uint8_t *end =
+            rmc_flow_begin_datagram(flow, batch, at, RMC_DATA_HEADER, &header).at + acks_size;
+        end = mempcpy(end, rmc_ring_at(ring, header.position), length);
+        size_t size = rmc_adapter_seal_data(flow->adapter, at, (size_t)(end - at));
+        if (at == first)
+            segment = size;
+        at += size;
+    }
+    rmc_adapter_set_batch(flow->adapter, (size_t)(at - first), segment);
+}
+
+/* In place of the bytes, one datagram that says where in `source` they can be read. */
+static void announce(const rmc_flow_t *flow, const rmc_batch_t *batch, const rmc_backing_t *source)
+{
+    rmc_adapter_t *adapter = flow->adapter;
+    uint8_t *packet = rmc_adapter_batch_buffer(adapter);
+    uint8_t *range = rmc_ring_at(&source->ring, batch->start);
+    rmc_pull_t pull = {.size = (uint32_t)(batch->end - batch->start), .remote = source->remote};
+    rmc_codec_t codec =
+        rmc_flow_begin_datagram(flow, batch, packet, rmc_adapter_mtu(adapter),
+                                &(rmc_data_t){.position = batch->start, .number = batch->number});
+
+    assert(pull.size <= rmc_ring_until_wrap(&source->ring, batch->start));
+    pull.remote.address += (uint64_t)(range - source->ring.bytes);
+    rmc_codec_pull(&codec, &pull);
+    if (rmc_adapter_is_sealed(adapter)) {
+        rmc_adapter_seal_range(adapter, rmc_ring_at(&flow->stream->log->ring, batch->start),
+                               pull.size, range, codec.at);
+        codec.at += RMC_SEAL_OVERHEAD;
+    }
+    size_t size = rmc_adapter_seal_data(adapter, packet, (size_t)(codec.at - packet));
+    rmc_adapter_set_batch(adapter, size, size);
+}
+
+/* Returns the ring that the next range would be read from, or NULL if it must go in datagrams.
+ * Exposing a ring pins all of it, so that waits until there is something long to send. */
+static const rmc_backing_t *allow_pulls(const rmc_flow_t *flow, rmc_send_params_t *params)
+{
+    const rmc_transport_t *transport = rmc_adapter_transport(flow->adapter);
+
+    if (!flow->pulled || rmc_excess(params->tail, flow->sender.sent) < transport->pull_least)
+        return NULL;
+    const rmc_backing_t *source = rmc_backing_for_reads(flow->stream->backing, flow->adapter);
+    if (source != NULL) {
+        uint64_t most = rmc_min(transport->pull_most, source->ring.size / PULL_DIVISOR);
+        params->pull_least = transport->pull_least;
+        params->pull_most =
+            (uint32_t)rmc_min(most, rmc_ring_until_wrap(&source->ring, flow->sender.sent));
+    }
+    return source;
+}
+
+static void count_batch(rmc_counters_t *counters, const rmc_batch_t *batch)
+{
+    *(batch->flags & RMC_DATA_REPAIR ? &counters->repairs_sent : &counters->datagrams_sent) +=
+        batch->datagrams;
+}
+
+/* Counts the batch, and times the answers to it. */
+static void on_sent(rmc_flow_t *flow, const rmc_batch_t *batch)
+{
+    rmc_context_t *ctx = flow->stream->streams->ctx;
+    rmc_stats_t *stats = rmc_context_stats(ctx);
+
+    *(batch->flags & RMC_DATA_REPAIR ? &stats->repairs_sent : &stats->datagrams_sent) +=
+        batch->datagrams;
+    count_batch(&flow->stream->channel->counters, batch);
+    /* Every path has a new time to answer by. Left as it was, the timer would wake a sleeper. */
+    if (batch->to == NULL)
+        rmc_disarm(ctx, &flow->timer);
+    RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
+        if (batch->to != NULL && batch->to != path)
+            continue;
+        rmc_arm_at(ctx, &flow->timer, path->probe_due_ns);
+        count_batch(rmc_link_counters(rmc_path_receiver(path)->link), batch);
+    }
+}
+
+/* Gives the adapter the flow's next batch. Returns false if the flow has none. */
+static bool prepare_batch(rmc_flow_t *flow)
+{
+    const rmc_send_stream_t *stream = flow->stream;
+    rmc_context_t *ctx = stream->streams->ctx;
+    rmc_send_params_t params = {
+        .tail = rmc_log_tail(stream->log),
+        .payload = rmc_flow_payload_size(flow),
+        .datagrams = rmc_adapter_transport(flow->adapter)->batch_packets,
+        .more_coming = rmc_listed(&stream->in_bursting),
+        .urgent = stream->wanted_seq != 0,
+        .unhurried = stream->unhurried,
+    };
+    rmc_batch_t batch;
+    uint64_t retry_ns;
+
+    const rmc_backing_t *source = allow_pulls(flow, &params);
+    if (!rmc_sender_next(&flow->sender, &params, rmc_now_ns(ctx), &batch, &retry_ns)) {
+        rmc_arm_at(ctx, &flow->timer, retry_ns);
+        return false;
+    }
+    assert(batch.start < batch.end && batch.end <= params.tail);
+    stream->streams->transmitted_ns = rmc_now_ns(ctx);
+    rmc_route_mark_sample(flow, &batch);
+    if (source != NULL && (batch.flags & RMC_DATA_PULL))
+        announce(flow, &batch, source);
+    else
+        encode(flow, &batch, params.payload);
+    rmc_route_batch(flow, &batch);
+    on_sent(flow, &batch);
+    return true;
+}
+
+/* Serves the ready flows in turn, a batch each. */
+static void transmit_on(rmc_adapter_t *adapter, rmc_list_t *ready_flows)
+{
+    for (int batches = 0; rmc_adapter_flush(adapter) && batches < BATCHES_PER_RUN;) {
+        rmc_flow_t *flow = RMC_LIST_POP(ready_flows, rmc_flow_t, in_ready);
+        if (flow == NULL)
+            return;
+        if (prepare_batch(flow)) {
+            rmc_flow_wake(flow);
+            batches++;
+        }
+    }
+}
+
+void rmc_streams_transmit(rmc_streams_t *streams)
+{
+    for (rmc_adapter_role_t role = 0; role < RMC_ADAPTER_ROLES; role++) {
+        rmc_adapter_t *adapter = rmc_links_adapter(streams->links, role);
+        if (adapter != NULL)
+            transmit_on(adapter, &streams->adapters[role].ready_flows);
+    }
+}
+
+bool rmc_streams_can_transmit(const rmc_streams_t *streams)
+{
+    for (rmc_adapter_role_t role = 0; role < RMC_ADAPTER_ROLES; role++) {
+        const rmc_adapter_t *adapter = rmc_links_adapter(streams->links, role);
+        if (adapter != NULL && !rmc_adapter_is_blocked(adapter) &&
+            (rmc_adapter_holds_batch(adapter) ||
+             !rmc_list_empty(&streams->adapters[role].ready_flows)))
+            return true;
+    }
+    return false;
+}

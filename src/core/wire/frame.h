@@ -1,0 +1,155 @@
+/* Control frames: what one node tells another over their link, once and in order. */
+#ifndef RMC_CORE_WIRE_FRAME_H
+#define RMC_CORE_WIRE_FRAME_H
+
+#include "core/log/record.h"
+#include "core/wire/packet.h"
+
+#include <rmcast/channel.h>
+
+/* The most bytes that a frame takes. */
+#define RMC_FRAME_MAX 288U
+
+/* The most bytes of a snapshot in one frame. */
+#define RMC_FRAME_PIECE_MAX 255U
+
+/* The channel numbers of one-sided traffic and of direct messages between extensions. No program
+ * can open these. */
+#define RMC_CHANNEL_RMA 2U
+#define RMC_CHANNEL_LANE 3U
+
+/* Every node has these subscriptions without saying so. */
+#define RMC_SUBSCRIPTION_DIRECT 0U
+#define RMC_SUBSCRIPTION_RMA 1U
+#define RMC_SUBSCRIPTION_LANE 2U
+
+static inline bool rmc_subscription_is_implied(uint32_t id)
+{
+    return id <= RMC_SUBSCRIPTION_LANE;
+}
+
+static inline bool rmc_channel_is_implied(uint32_t number)
+{
+    return number >= RMC_CHANNEL_DIRECT && number <= RMC_CHANNEL_LANE;
+}
+
+/* The subscription for such a channel number. */
+static inline uint32_t rmc_implied_subscription(uint32_t number)
+{
+    if (number == RMC_CHANNEL_LANE)
+        return RMC_SUBSCRIPTION_LANE;
+    return number == RMC_CHANNEL_RMA ? RMC_SUBSCRIPTION_RMA : RMC_SUBSCRIPTION_DIRECT;
+}
+
+/* A session is one receiver's place in one stream, from its OFFER to its RELEASE. */
+typedef enum rmc_frame_kind {
+    /* From a receiver. */
+    RMC_FRAME_SUBSCRIBE = 1, /* subscription, flags, number, name */
+    RMC_FRAME_UNSUBSCRIBE,   /* subscription */
+    RMC_FRAME_RELEASE,       /* session, flags, progress: it has stopped reading */
+    RMC_FRAME_MOVED,         /* session, handle: it has let go of every earlier ring */
+    /* From a sender. */
+    RMC_FRAME_OFFER, /* session, flags, and the fields so marked */
+    RMC_FRAME_END,   /* session, flags, mark: nothing more will be sent or repaired */
+    RMC_FRAME_MOVE,  /* session, handle: the mapped log goes on in another ring */
+    RMC_FRAME_CLASH, /* subscription: its name and number belong to different channels here */
+    /* About the link. */
+    RMC_FRAME_INTRODUCE,  /* address: another node on my host */
+    RMC_FRAME_SETUP_DONE, /* you now have all my subscriptions and introductions */
+    RMC_FRAME_BYE,
+    /* Snapshots. */
+    RMC_FRAME_STATS_REQUEST, /* flags: those of rmc_snapshot_request */
+    RMC_FRAME_STATS_REPLY,   /* flags, piece_size, and in `name` that many bytes of the answer */
+    /* Flooded through a large job. A bare `incarnation` is the member's. */
+    RMC_FRAME_MEMBER,             /* member */
+    RMC_FRAME_GONE,               /* member, and how it went in place of flags */
+    RMC_FRAME_MEMBER_SUBSCRIBE,   /* incarnation, and as SUBSCRIBE */
+    RMC_FRAME_MEMBER_UNSUBSCRIBE, /* incarnation, subscription */
+    /* About a link in a large job. */
+    RMC_FRAME_ATTACH, /* you are my parent */
+    RMC_FRAME_DETACH,
+    RMC_FRAME_SYNC,       /* ticket: say when all beyond you have had my updates */
+    RMC_FRAME_SYNCED,     /* ticket, id_sum */
+    RMC_FRAME_CLOSE_IDLE, /* I have no use for this link */
+    RMC_FRAME_KEEP_OPEN,  /* I still have a use for it */
+    /* About a stream's tree. */
+    RMC_FRAME_RELAY, /* as OFFER, with the sender's member and stream, and progress */
+    RMC_FRAME_GRAFT, /* session, flags, member, subscription, mark, live_seq, progress: serve it too
+                      */
+    RMC_FRAME_PRUNE, /* session, flags, member, subscription, progress: it has stopped reading */
+    RMC_FRAME_TRIM,  /* session, position: nobody will need the bytes before it */
+    RMC_FRAME_MISSED, /* as RELAY, and end_seq: the stream has ended, and there is no session */
+    RMC_FRAME_ORPHAN_QUERY,  /* subscription, stream: nobody has offered me your stream for a while
+                              */
+    RMC_FRAME_END_OF_STREAM, /* subscription, stream, end_seq: nobody will */
+    /* About the link again. */
+    RMC_FRAME_FABRIC, /* flags, and the cause in `name`: whether the fabric reaches you from here
+                       */
+} rmc_frame_kind_t;
+
+enum {
+    /* SUBSCRIBE */
+    RMC_FLAG_OBSERVER = 0x01,
+    RMC_FLAG_REPLAY = 0x02,
+    RMC_FLAG_SELF = 0x20, /* the node hears itself */
+    /* SUBSCRIBE and OFFER: the receiver was ready before the two met, so it is owed everything. */
+    RMC_FLAG_OWED = 0x04,
+    /* OFFER */
+    RMC_FLAG_MAPPED = 0x08,
+    RMC_FLAG_OVERRUN = 0x40, /* it has lost messages since the sender heard of it */
+    /* END and RELEASE: the stream goes on, and a new offer follows the release. */
+    RMC_FLAG_REJOIN = 0x10,
+    /* FABRIC */
+    RMC_FLAG_DOWN = 0x01,
+    /* SHEET */
+    RMC_FLAG_LAST = 0x01,
+    /* END and RELEASE: the stream goes on, under another relay. */
+    RMC_FLAG_REPARENT = 0x40,
+    /* END: the sender is gone. PRUNE: the receiver has failed. */
+    RMC_FLAG_FAILED = 0x80,
+    /* PRUNE: it reads on, but has refused a message between `consumed_seq` and `refused_seq`. */
+    RMC_FLAG_REFUSED = 0x40,
+};
+
+/* Who a member is, and where. */
+typedef struct rmc_member_record {
+    rmc_incarnation_t incarnation;
+    uint32_t rank;
+    uint32_t host_index; /* its host's index in the job's list of hosts */
+    uint64_t host_id;    /* the same for nodes that meet through shared memory; 0: it meets none */
+    rmc_address_t address;
+    uint8_t observer;
+} rmc_member_record_t;
+
+typedef struct rmc_frame {
+    uint8_t kind;
+    uint8_t flags;
+    uint32_t subscription;
+    uint32_t session;
+    rmc_mark_t mark; /* OFFER: where the session starts. END: where the stream stood */
+    rmc_progress_t progress;
+    /* OFFER */
+    uint32_t stream;
+    uint8_t group; /* the multicast group that carries the stream; 0: none */
+    uint64_t log_size;
+    uint64_t handle;   /* of the ring, if mapped */
+    uint64_t live_seq; /* earlier messages are history */
+    /* SUBSCRIBE */
+    uint32_t number;
+    char name[RMC_NAME_MAX + 1];
+    /* SHEET */
+    uint8_t piece_size;
+    /* INTRODUCE */
+    rmc_address_t address;
+    /* In a large job. */
+    rmc_member_record_t member;
+    uint32_t origin_stream;
+    uint64_t position;
+    uint64_t ticket;
+    uint64_t id_sum;
+    uint64_t end_seq;
+} rmc_frame_t;
+
+void rmc_codec_frame(rmc_codec_t *codec, rmc_frame_t *frame);
+
+#endif

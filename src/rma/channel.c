@@ -1,0 +1,154 @@
+/* An RMA channel: the operations that wait for one peer, and writing them to its stream. */
+#include "rma/internal.h"
+
+#include <stdlib.h>
+
+#define LOG_SIZE (2 * RMC_MIB)
+
+/* A peer that keeps to its limits cannot cause more. */
+#define OWNED_OPERATIONS_MAX (2 * RMC_REGIONS_MAX + 4 * RMC_ACCESSES_MAX)
+
+void rmc_codec_rma_header(rmc_codec_t *codec, rmc_rma_header_t *header)
+{
+    rmc_codec_u64(codec, &header->access);
+    rmc_codec_u64(codec, &header->key);
+    rmc_codec_u64(codec, &header->offset);
+    rmc_codec_u64(codec, &header->size);
+    rmc_codec_u64(codec, &header->at);
+    rmc_codec_u32(codec, &header->flags);
+    rmc_codec_u32(codec, &header->status);
+    rmc_codec_u64(codec, &header->remote.key);
+    rmc_codec_u64(codec, &header->remote.address);
+}
+
+static int open_stream(rmc_rma_channel_t *channel)
+{
+    rmc_rma_t *rma = channel->rma;
+    rmc_channel_t *sender = channel->sender =
+        rmc_channel_create(&rma->dispatcher, rma->inbox->name);
+    if (sender == NULL)
+        return RMC_ENOMEM;
+
+    /* Nobody would hear of a stall on this stream. */
+    sender->settings = (rmc_channel_settings_t){
+        .number = RMC_CHANNEL_RMA, .log_size = LOG_SIZE, .stall_after_ns = 3600 * RMC_SECOND};
+    rmc_log_init(&sender->shared.log, LOG_SIZE, LOG_SIZE);
+    return rmc_channel_open_stream(rmc_streams_of(rma->links), sender, &sender->settings,
+                                   rmc_link_name(channel->link));
+}
+
+rmc_rma_channel_t *rmc_rma_channel_for(rmc_rma_t *rma, rmc_link_t *link)
+{
+    rmc_rma_channel_t **slot = rmc_rma_channel_slot(link);
+    if (*slot != NULL)
+        return *slot;
+    rmc_rma_channel_t *channel = malloc(sizeof *channel);
+    if (channel == NULL)
+        return NULL;
+
+    *channel = (rmc_rma_channel_t){.rma = rma, .link = link};
+    rmc_list_init(&channel->operations);
+    rmc_list_init(&channel->waiting);
+    rmc_list_init(&channel->running);
+    rmc_list_append(&rma->channels, &channel->in_rma);
+    *slot = channel;
+    if (open_stream(channel) != 0)
+        rmc_rma_channel_destroy(channel, RMC_ENOMEM);
+    return *slot;
+}
+
+static void drop_operation(rmc_rma_channel_t *channel, rmc_rma_operation_t *operation)
+{
+    rmc_list_remove(&operation->in_channel);
+    if (operation->owned) {
+        channel->owned_operations--;
+        free(operation);
+    }
+}
+
+void rmc_rma_channel_destroy(rmc_rma_channel_t *channel, int status)
+{
+    RMC_LIST_EACH (rmc_rma_operation_t, operation, &channel->operations, in_channel)
+        drop_operation(channel, operation);
+    rmc_initiator_abandon(channel, status);
+    rmc_target_abandon(channel);
+    if (channel->sender != NULL && channel->sender->shared.send_stream != NULL)
+        rmc_channel_close_stream(channel->sender);
+    rmc_channel_unref(channel->sender);
+    rmc_list_remove(&channel->in_rma);
+    rmc_list_remove(&channel->in_busy);
+    *rmc_rma_channel_slot(channel->link) = NULL;
+    free(channel);
+}
+
+void rmc_rma_channel_add(rmc_rma_channel_t *channel, rmc_rma_operation_t *operation)
+{
+    rmc_list_append(&channel->operations, &operation->in_channel);
+    rmc_list_append(&channel->rma->busy, &channel->in_busy);
+}
+
+void rmc_rma_channel_post(rmc_rma_channel_t *channel, rmc_rma_kind_t kind,
+                          const rmc_rma_header_t *header)
+{
+    rmc_rma_operation_t *operation =
+        channel->owned_operations < OWNED_OPERATIONS_MAX ? malloc(sizeof *operation) : NULL;
+    if (operation == NULL) {
+        rmc_link_reset(channel->link);
+        return;
+    }
+    *operation = (rmc_rma_operation_t){.kind = kind, .header = *header, .owned = true};
+    channel->owned_operations++;
+    rmc_rma_channel_add(channel, operation);
+}
+
+/* Writes the operation's next message. Returns whether that was its last. */
+static bool write_message(rmc_rma_channel_t *channel, rmc_rma_operation_t *operation)
+{
+    rmc_log_t *log = &channel->sender->shared.log;
+    rmc_rma_header_t *header = &operation->header;
+    const uint8_t *bytes = operation->kind == RMC_RMA_DATA
+                               ? rmc_target_next_piece(channel, operation)
+                           : operation->bytes != NULL ? operation->bytes + header->at
+                                                      : NULL;
+    size_t size = bytes != NULL ? rmc_min(header->size - header->at, RMC_RMA_PIECE_MAX) : 0;
+
+    rmc_codec_t codec = rmc_codec_writer(rmc_log_payload(log), RMC_RMA_HEADER_SIZE);
+    rmc_codec_rma_header(&codec, header);
+    if (size > 0)
+        rmc_copy_by(&log->copier, codec.at, bytes, size);
+    rmc_log_commit(log, operation->kind, RMC_PAYLOAD_BYTES, RMC_RMA_HEADER_SIZE + size);
+    header->at += size;
+    return operation->kind != RMC_RMA_DATA && (bytes == NULL || header->at == header->size);
+}
+
+void rmc_rma_channel_run(rmc_rma_channel_t *channel)
+{
+    rmc_send_stream_t *stream = channel->sender->shared.send_stream;
+    rmc_log_t *log = &channel->sender->shared.log;
+    uint64_t notified = rmc_log_tail(log);
+    size_t most = RMC_RMA_HEADER_SIZE + RMC_RMA_PIECE_MAX;
+    rmc_rma_operation_t *operation;
+
+    while ((operation = RMC_LIST_FIRST(&channel->operations, rmc_rma_operation_t, in_channel)) !=
+           NULL) {
+        int rc = rmc_log_admits(log, most)
+                     ? 0
+                     : rmc_send_stream_open_window(stream, rmc_record_size(most));
+        if (rc != 0 && rc != RMC_EAGAIN)
+            rmc_link_reset(channel->link);
+        if (rc != 0)
+            break;
+        /* Long ones take turns, a piece each, so that they do not hold up the short. */
+        if (write_message(channel, operation)) {
+            drop_operation(channel, operation);
+        } else {
+            rmc_list_remove(&operation->in_channel);
+            rmc_list_append(&channel->operations, &operation->in_channel);
+        }
+        if (rmc_log_tail(log) - notified >= RMC_RMA_PIECE_MAX) {
+            notified = rmc_log_tail(log);
+            rmc_send_stream_on_append(stream, false);
+        }
+    }
+    rmc_send_stream_on_append(stream, false);
+}

@@ -1,0 +1,241 @@
+#include "runtime/engine.h"
+
+#include "core/membership/view.h"
+#include "stats/request.h"
+
+#include <stdlib.h>
+
+/* The layers' states follow it in the same allocation. */
+struct rmc_engine {
+    rmc_context_t ctx;
+    rmc_links_t *links;
+    rmc_membership_t *membership;
+    rmc_streams_t *streams;
+    rmc_rma_t *rma;
+    rmc_snapshot_source_t snapshots;
+    const rmc_stream_news_t *news;
+};
+
+/* From the link layer upward. */
+
+static void on_link_change(rmc_link_t *link, rmc_link_change_t change)
+{
+    rmc_membership_on_link_change(link, change);
+    rmc_streams_on_link_change(link, change);
+}
+
+static int on_frame(rmc_link_t *link, const rmc_frame_t *frame)
+{
+    switch (frame->kind) {
+    case RMC_FRAME_OFFER:
+    case RMC_FRAME_END:
+    case RMC_FRAME_RELEASE:
+    case RMC_FRAME_MOVE:
+    case RMC_FRAME_MOVED:
+    case RMC_FRAME_CLASH:
+    case RMC_FRAME_RELAY:
+    case RMC_FRAME_GRAFT:
+    case RMC_FRAME_PRUNE:
+    case RMC_FRAME_TRIM:
+    case RMC_FRAME_MISSED:
+    case RMC_FRAME_ORPHAN_QUERY:
+    case RMC_FRAME_END_OF_STREAM:
+        return rmc_streams_on_frame(link, frame);
+    case RMC_FRAME_STATS_REQUEST:
+    case RMC_FRAME_STATS_REPLY:
+        return rmc_stats_request_on_frame(link, frame);
+    default:
+        return rmc_membership_on_frame(link, frame);
+    }
+}
+
+static void on_packet(rmc_packet_t *packet)
+{
+    if (packet->prefix.type == RMC_PACKET_DATA)
+        rmc_streams_on_data(packet);
+    else if (packet->prefix.type == RMC_PACKET_HELLO)
+        rmc_membership_on_hello(packet);
+    else
+        rmc_membership_on_fence(packet);
+}
+
+static const rmc_link_ops_t link_ops = {
+    .on_up = rmc_membership_on_link_up,
+    .on_down = rmc_membership_on_link_down,
+    .on_change = on_link_change,
+    .on_frame = on_frame,
+    .on_packet = on_packet,
+    .read_ack = rmc_streams_read_ack,
+    .write_acks = rmc_streams_write_acks,
+    .is_evicted = rmc_membership_is_evicted,
+    .find_opener = rmc_membership_find_opener,
+};
+
+/* From membership upward. */
+
+static void on_peer(rmc_link_t *link, rmc_peer_change_t change)
+{
+    rmc_streams_on_peer(link, change);
+    if (change == RMC_PEER_USABLE)
+        rmc_stats_request_on_usable(link);
+    else if (change == RMC_PEER_UP)
+        rmc_rma_on_peer_up(link);
+}
+
+static void on_peer_down(rmc_link_t *link, rmc_departure_t how)
+{
+    rmc_streams_on_peer_down(link, how);
+    rmc_rma_on_peer_down(link);
+    rmc_stats_request_on_peer_down(link);
+}
+
+static void on_peer_replaced(rmc_link_t *idle, rmc_link_t *next)
+{
+    rmc_stats_request_move(idle, next);
+    rmc_rma_move_channel(idle, next);
+}
+
+static bool uses_peer(const rmc_link_t *link, rmc_peer_use_t use)
+{
+    switch (use) {
+    case RMC_USE_STREAMS:
+        return rmc_streams_use_peer(link, use) || rmc_rma_has_channel(link);
+    case RMC_USE_REQUEST:
+        return rmc_stats_request_is_open(link);
+    case RMC_USE_TRANSFERABLE:
+        return rmc_stats_request_is_open(link) || rmc_rma_has_channel(link);
+    default:
+        return rmc_streams_use_peer(link, use);
+    }
+}
+
+static const rmc_membership_ops_t membership_ops = {
+    .on_peer = on_peer,
+    .on_peer_down = on_peer_down,
+    .on_peer_replaced = on_peer_replaced,
+    .uses_peer = uses_peer,
+    .on_left = rmc_streams_on_left,
+    .on_claim_settled = rmc_streams_on_claim_settled,
+    .awaits_member = rmc_streams_await_member,
+    .on_subscribed = rmc_streams_on_subscribed,
+    .on_unsubscribed = rmc_streams_on_unsubscribed,
+    .on_own_change = rmc_streams_on_own_change,
+};
+
+static void *take_memory(char **next, size_t size)
+{
+    void *memory = *next;
+    *next += rmc_align_size(size);
+    return memory;
+}
+
+rmc_engine_t *rmc_engine_create(const rmc_engine_settings_t *settings, uint64_t now_ns)
+{
+    char *next = malloc(rmc_align_size(sizeof(rmc_engine_t)) + rmc_align_size(rmc_links_size()) +
+                        rmc_align_size(rmc_membership_size()) + rmc_align_size(rmc_streams_size()) +
+                        rmc_align_size(rmc_rma_size()));
+    if (next == NULL)
+        return NULL;
+
+    rmc_engine_t *engine = take_memory(&next, sizeof *engine);
+    rmc_context_init(&engine->ctx, &settings->name, settings->observer, settings->seed, now_ns);
+    engine->links = rmc_links_init(take_memory(&next, rmc_links_size()), &engine->ctx, &link_ops,
+                                   settings->dead_after_ns);
+    engine->membership = rmc_membership_init(take_memory(&next, rmc_membership_size()),
+                                             engine->links, &membership_ops, &settings->membership);
+    engine->streams = rmc_streams_init(take_memory(&next, rmc_streams_size()), engine->membership,
+                                       engine->links, settings->memory, &rmc_news_reader_ops);
+    engine->rma = rmc_rma_init(take_memory(&next, rmc_rma_size()), engine->links, settings->node);
+    engine->snapshots = (rmc_snapshot_source_t){settings->process, settings->dispatcher};
+    rmc_stats_init(engine->links, &engine->snapshots);
+    engine->news = rmc_news_of(settings->dispatcher);
+    return engine;
+}
+
+void rmc_engine_destroy(rmc_engine_t *engine)
+{
+    if (engine == NULL)
+        return;
+    rmc_membership_drop_links(engine->membership);
+    rmc_streams_destroy_relays(engine->streams);
+    rmc_membership_fini(engine->membership);
+    rmc_rma_withdraw(engine->rma);
+    /* Destroying a transport ends its transfers, which hold rings and make events. */
+    rmc_links_fini(engine->links);
+    rmc_streams_fini(engine->streams);
+    rmc_context_fini(&engine->ctx);
+    rmc_rma_fini(engine->rma);
+    free(engine);
+}
+
+rmc_context_t *rmc_engine_context(rmc_engine_t *engine)
+{
+    return &engine->ctx;
+}
+
+rmc_links_t *rmc_engine_links(const rmc_engine_t *engine)
+{
+    return engine->links;
+}
+
+rmc_membership_t *rmc_engine_membership(const rmc_engine_t *engine)
+{
+    return engine->membership;
+}
+
+rmc_streams_t *rmc_engine_streams(const rmc_engine_t *engine)
+{
+    return engine->streams;
+}
+
+rmc_rma_t *rmc_engine_rma(const rmc_engine_t *engine)
+{
+    return engine->rma;
+}
+
+void rmc_engine_run(rmc_engine_t *engine)
+{
+    rmc_context_run_timers(&engine->ctx);
+    rmc_membership_run(engine->membership);
+    rmc_streams_assign(engine->streams);
+    if (RMC_UNLIKELY(rmc_rma_has_work(engine->rma)))
+        rmc_rma_run(engine->rma);
+    /* Data goes first, so that acknowledgements can ride on it. */
+    rmc_streams_transmit(engine->streams);
+    rmc_links_send(engine->links);
+}
+
+uint64_t rmc_engine_deadline_ns(const rmc_engine_t *engine)
+{
+    if (rmc_membership_has_work(engine->membership) || rmc_rma_has_work(engine->rma) ||
+        rmc_links_have_output(engine->links))
+        return 0;
+    return rmc_min(rmc_streams_deadline_ns(engine->streams),
+                   rmc_context_next_timer_ns(&engine->ctx));
+}
+
+bool rmc_engine_has_news(const rmc_engine_t *engine)
+{
+    return rmc_context_has_events(&engine->ctx) || !rmc_stream_news_is_empty(engine->news) ||
+           rmc_streams_trim_is_due(engine->streams);
+}
+
+bool rmc_engine_has_handed_over(const rmc_engine_t *engine)
+{
+    return rmc_context_is_leaving(&engine->ctx) ||
+           (!rmc_streams_are_relaying(engine->streams) &&
+            !rmc_view_has_pending_frames(engine->membership));
+}
+
+void rmc_engine_leave(rmc_engine_t *engine)
+{
+    if (rmc_context_is_leaving(&engine->ctx))
+        return;
+    rmc_streams_abandon_relays(engine->streams);
+    rmc_membership_leave(engine->membership);
+}
+
+bool rmc_engine_has_left(const rmc_engine_t *engine)
+{
+    return rmc_links_are_flushed(engine->links);
+}

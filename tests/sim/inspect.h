@@ -1,0 +1,21 @@
+/* A node's inner state, for tests that must set up or check what no public call can. */
+#ifndef RMC_TESTS_SIM_INSPECT_H
+#define RMC_TESTS_SIM_INSPECT_H
+
+#include "core/link/internal.h"
+#include "core/membership/internal.h"
+#include "core/stream/internal.h"
+#include "runtime/node.h"
+
+static inline rmc_link_t *inspect_link(const rmc_node_t *node, uint32_t rank)
+{
+    return rmc_links_by_rank(rmc_node_links(node), rank);
+}
+
+/* NULL if the node has none. */
+static inline rmc_relay_t *inspect_first_relay(const rmc_node_t *node)
+{
+    return RMC_LIST_FIRST(&rmc_node_streams(node)->relays, rmc_relay_t, in_streams);
+}
+
+#endif
