@@ -10,17 +10,17 @@ endif()
 
 # The soak and the idle measurement run on the tests' hosts and actors, but without Criterion.
 set(tests ${PROJECT_SOURCE_DIR}/tests)
-add_library(bench_stage OBJECT soak/lab_plain.c
-    ${tests}/support/lab.c ${tests}/support/lab_relay.c ${tests}/weather/actor.c
-    ${tests}/weather/audit.c ${tests}/weather/stage.c ${tests}/weather/usage.c)
-target_include_directories(bench_stage PUBLIC . ${tests})
-target_compile_definitions(bench_stage PRIVATE RMC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(bench_stage PUBLIC rmcast)
+add_library(bench_fixture OBJECT soak/lab_plain.c
+    ${tests}/support/lab.c ${tests}/support/lab_relay.c ${tests}/faults/actor.c
+    ${tests}/faults/audit.c ${tests}/faults/fixture.c ${tests}/faults/usage.c)
+target_include_directories(bench_fixture PUBLIC . ${tests})
+target_compile_definitions(bench_fixture PRIVATE RMC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(bench_fixture PUBLIC rmcast)
 target_sources(bench_soak PRIVATE soak/faults.c soak/job.c)
-target_link_libraries(bench_soak PRIVATE bench_stage)
-target_link_libraries(bench_idle PRIVATE bench_stage)
+target_link_libraries(bench_soak PRIVATE bench_fixture)
+target_link_libraries(bench_idle PRIVATE bench_fixture)
 target_sources(bench_crowd PRIVATE crowd/member.c)
-target_link_libraries(bench_crowd PRIVATE bench_stage)
+target_link_libraries(bench_crowd PRIVATE bench_fixture)
 
 # The scale measurement runs in the simulator, so on the library's objects and not the library.
 set(world census fabric heap local network process rings world)
@@ -32,7 +32,7 @@ target_compile_options(bench_scale PRIVATE -Wno-conversion)
 target_link_options(bench_scale PRIVATE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=free)
 
-target_link_libraries(bench_agreed PRIVATE bench_stage)
+target_link_libraries(bench_agreed PRIVATE bench_fixture)
 target_compile_definitions(bench_agreed PRIVATE RMC_TABLE="$<TARGET_FILE:example_replicated_table>")
 add_dependencies(bench_agreed example_replicated_table)
 

@@ -1,7 +1,7 @@
 /* A job on many test hosts receives one stream while some of them are killed. See docs/scale.md. */
 #include "common/options.h"
 #include "crowd/member.h"
-#include "weather/stage.h"
+#include "faults/fixture.h"
 
 #include <errno.h>
 #include <inttypes.h>

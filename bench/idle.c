@@ -1,7 +1,7 @@
 /* Prints what an idle node costs, alone and in a job on four test hosts, with default settings.
  * Each node has ten channels, on each of which it has first sent a burst to all the others. */
-#include "weather/stage.h"
-#include "weather/usage.h"
+#include "faults/fixture.h"
+#include "faults/usage.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Keeps a job on test hosts under one fault after another, while every rank checks every message.
  * Fails if a promise is broken, if the job does not recover, or if memory grows. */
+#include "faults/usage.h"
 #include "soak/faults.h"
-#include "weather/usage.h"
 
 #include <argp.h>
 #include <inttypes.h>

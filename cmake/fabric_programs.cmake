@@ -15,7 +15,7 @@ foreach(program ${test_programs})
     add_dependencies(${program} rmcast_fabric)
 endforeach()
 
-file(GLOB shim_sources CONFIGURE_DEPENDS tests/fabric/shim/*.c)
+file(GLOB shim_sources CONFIGURE_DEPENDS tests/transports/fabric/shim/*.c)
 target_sources(test_support PRIVATE ${shim_sources})
 target_compile_definitions(test_support PUBLIC RMC_HAVE_FABRIC)
 target_include_directories(test_support PUBLIC ${RMC_LIBFABRIC_INCLUDE_DIRS})
@@ -28,7 +28,7 @@ foreach(program test_fabric test_vm)
 endforeach()
 
 # The suites once more, under the shim's modes. One build is enough for some of them,
-# and tests/fabric/matrix.sh has the other providers.
+# and tests/transports/fabric/matrix.sh has the other providers.
 function(rmc_add_shim_test name program filter words)
     add_test(NAME ${name} COMMAND bash ${PROJECT_SOURCE_DIR}/cmake/run_criterion.sh
              $<TARGET_FILE:test_${program}> --jobs 4 --filter ${filter})
@@ -43,7 +43,7 @@ if(NOT RMC_SANITIZE)
     rmc_add_shim_test(transports_shim transports "*/*_fabric" strict,again,errors)
     add_test(NAME package_fabric
              COMMAND sh ${PROJECT_SOURCE_DIR}/tests/lab/isolate.sh
-                     bash ${PROJECT_SOURCE_DIR}/tests/fabric/install.sh
+                     bash ${PROJECT_SOURCE_DIR}/tests/transports/fabric/install.sh
                      ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
     set_tests_properties(package_fabric PROPERTIES TIMEOUT 300 ENVIRONMENT CC=${CMAKE_C_COMPILER})
 endif()

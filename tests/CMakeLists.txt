@@ -28,13 +28,15 @@ elseif(RMC_SANITIZE MATCHES address)
     target_sources(test_support PRIVATE ${PROJECT_SOURCE_DIR}/cmake/criterion_asan.c)
 endif()
 
-# Each folder of C files is one Criterion program.
-file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.c)
+# Each folder of C files, with its subfolders, is one Criterion program. transports/fabric needs
+# libfabric, and so is a program of its own.
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.c */*/*.c)
 list(TRANSFORM folders REPLACE "/.*" "")
+list(APPEND folders transports/fabric)
 list(REMOVE_DUPLICATES folders)
 list(REMOVE_ITEM folders support package cross runner)
 if(NOT TARGET rmcast_fabric)
-    list(REMOVE_ITEM folders fabric vm)
+    list(REMOVE_ITEM folders transports/fabric vm)
 endif()
 # MPI libraries are not built for sanitizers.
 if(RMC_SANITIZE)
@@ -42,8 +44,11 @@ if(RMC_SANITIZE)
 endif()
 # ThreadSanitizer has nothing to find in these.
 set(single_threaded config dss sim)
-foreach(name ${folders})
-    file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c)
+foreach(folder ${folders})
+    cmake_path(GET folder FILENAME name)
+    file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+         ${folder}/*.c ${folder}/*/*.c)
+    list(FILTER sources EXCLUDE REGEX "^${folder}/(fabric|shim)/")
     add_executable(test_${name} ${sources})
     target_link_libraries(test_${name} PRIVATE test_support rmcast_internals)
     # `./dev verbs` runs test_vm, in a guest.
@@ -63,10 +68,10 @@ if(TARGET test_launchers)
     target_sources(test_launchers PRIVATE cli/shell.c)
     set_tests_properties(launchers PROPERTIES LABELS launchers)
 endif()
-target_sources(test_services PRIVATE model/scene.c)
+target_sources(test_services PRIVATE api/fixture.c)
 if(TARGET test_vm)
-    target_sources(test_vm PRIVATE fabric/queue_pair.c
-        transports/traffic.c weather/actor.c weather/audit.c weather/broadcast.c weather/stage.c)
+    target_sources(test_vm PRIVATE transports/fabric/queue_pair.c
+        transports/traffic.c faults/actor.c faults/audit.c faults/broadcast.c faults/fixture.c)
 endif()
 
 include(docs/snippets.cmake)
@@ -89,7 +94,7 @@ target_link_options(test_sim PRIVATE
 
 target_link_options(test_services PRIVATE LINKER:--wrap=openat,--wrap=renameat2)
 
-target_link_options(test_steady PRIVATE
+target_link_options(test_allocations PRIVATE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc)
 
 # A sanitized library is not one that anybody installs, and the models are the same in every build.

@@ -1,6 +1,6 @@
 #include "soak/job.h"
 
-#include "weather/usage.h"
+#include "faults/usage.h"
 
 #include <stdlib.h>
 

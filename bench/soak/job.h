@@ -2,7 +2,7 @@
 #ifndef RMC_BENCH_SOAK_JOB_H
 #define RMC_BENCH_SOAK_JOB_H
 
-#include "weather/stage.h"
+#include "faults/fixture.h"
 
 /* The ranks below JOB_STEADY_RANKS are never killed, so a leak would add up in them. */
 enum { JOB_HOSTS = 4, JOB_RANKS = 6, JOB_STEADY_RANKS = 2 };

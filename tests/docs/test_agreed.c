@@ -1,5 +1,5 @@
 /* The fragment in docs/agreed.md. */
-#include "docs/stage.h"
+#include "docs/fixture.h"
 
 enum { TAG_UPDATE = RMC_TAG_FIRST };
 

@@ -1,5 +1,5 @@
 /* The fragments in docs/dss.md. */
-#include "docs/stage.h"
+#include "docs/fixture.h"
 
 #include "dss/user-types-1.inc"
 

@@ -1,5 +1,5 @@
 /* The fragments in docs/guide.md, docs/regions.md and docs/counters.md. */
-#include "docs/stage.h"
+#include "docs/fixture.h"
 
 #include <unistd.h>
 

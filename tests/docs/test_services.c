@@ -1,5 +1,5 @@
 /* The fragments in docs/services.md. */
-#include "docs/stage.h"
+#include "docs/fixture.h"
 
 enum { TAG_LOAD = RMC_TAG_FIRST };
 

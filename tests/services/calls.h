@@ -2,7 +2,7 @@
 #ifndef RMC_TESTS_SERVICES_CALLS_H
 #define RMC_TESTS_SERVICES_CALLS_H
 
-#include "model/scene.h"
+#include "api/fixture.h"
 
 /* Starts as zeroes, and must outlive the job. */
 typedef struct call {

@@ -1,7 +1,7 @@
 /* A seed makes a job on an agreed channel, and a random run of sends and faults. Some faults are
  * triggered when a member reaches a chosen step of a view change. */
 #include "agreed_app.h"
-#include "storm.h"
+#include "random_run.h"
 
 #include "core/base/identity.h"
 

@@ -32,7 +32,7 @@ bool sim_is_addressed(const sim_ear_t *ear, const sim_stream_t *stream);
  * count if there is none. */
 uint64_t sim_first_unaccounted(const sim_ear_t *ear, const sim_stream_t *stream);
 
-/* promises_verdicts.c: a sender is told the truth. */
+/* promises_completions.c: a sender is told the truth. */
 
 void sim_judge_completion(sim_stream_t *stream, const rmc_completion_t *completion);
 /* With `timed`, a partial verdict may only mean that time ran out. */

@@ -1,6 +1,6 @@
 /* Agreed channels: the random runs, and one test for each rule. */
 #include "agreed_app.h"
-#include "storm.h"
+#include "random_run.h"
 
 #include <criterion/criterion.h>
 #include <inttypes.h>

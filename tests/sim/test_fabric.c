@@ -1,6 +1,6 @@
 /* Streams on a fabric: reads with and without a key, and moving to UDP and back. */
-#include "scene.h"
-#include "storm.h"
+#include "fixture.h"
+#include "random_run.h"
 
 #define LONG_SIZE 9000
 

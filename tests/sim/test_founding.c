@@ -1,7 +1,7 @@
 /* An agreed channel is founded once. Where two foundings cannot be avoided, the right group wins.
  */
 #include "agreed_app.h"
-#include "storm.h"
+#include "random_run.h"
 
 #include <criterion/criterion.h>
 

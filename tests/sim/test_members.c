@@ -1,4 +1,4 @@
-#include "scene.h"
+#include "fixture.h"
 
 #include "inspect.h"
 #include "runtime/node.h"

@@ -1,5 +1,5 @@
 /* What is read from a log's ring in a tree: by a late observer, and by a relay's snapshot. */
-#include "scene.h"
+#include "fixture.h"
 
 #include "inspect.h"
 #include "runtime/node.h"

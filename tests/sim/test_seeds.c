@@ -1,6 +1,6 @@
 /* RMC_SIM_SEED is the first seed and RMC_SIM_SEEDS how many to run; with the first alone, that one
  * seed runs. RMC_SIM_TRACE=1 prints all that happens. */
-#include "storm.h"
+#include "random_run.h"
 
 #include <criterion/criterion.h>
 #include <inttypes.h>

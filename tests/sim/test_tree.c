@@ -1,5 +1,5 @@
 /* Jobs that are joined by a tree, and streams that are relayed. */
-#include "scene.h"
+#include "fixture.h"
 
 #include "inspect.h"
 #include "runtime/node.h"

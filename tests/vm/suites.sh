@@ -36,7 +36,7 @@ on_verbs() {
 
 echo "Linux $(uname -r), net.core.rmem_max $(</proc/sys/net/core/rmem_max)"
 step fabric on_verbs suite fabric '*'
-for program in transports regions model; do
+for program in transports rma api; do
     step "$program" on_verbs suite "$program" '*/*_fabric'
 done
 step verbs on_verbs suite vm 'verbs/*'

@@ -1,6 +1,6 @@
 /* UDP through the kernel's own emulation of a bad network, and with its default socket buffers. */
-#include "weather/broadcast.h"
-#include "weather/suite.h"
+#include "faults/broadcast.h"
+#include "faults/suite.h"
 
 WEATHER_SUITE(netem);
 

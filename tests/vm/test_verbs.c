@@ -1,5 +1,5 @@
 /* What only a provider that pins memory, and caches its registrations, can get wrong. */
-#include "fabric/queue_pair.h"
+#include "transports/fabric/queue_pair.h"
 #include "transports/traffic.h"
 
 #include <signal.h>

@@ -1,0 +1,228 @@
+#include "api/fixture.h"
+
+#include <pthread.h>
+
+#define MS UINT64_C(1000000)
+
+typedef struct guest {
+    rmc_attachment_t *attachment;
+    bool rang;
+    uint64_t rang_ns;
+    _Atomic unsigned joined, ready, closes, destroys;
+    rmc_channel_t *lane;
+    unsigned unsent; /* numbered messages that go on `lane` as it has room */
+    rmc_node_t *node;
+} guest_t;
+
+static guest_t guest;
+
+static void send_what_fits(void)
+{
+    while (guest.unsent > 0 && send_numbered(guest.lane, TAG_A, 0) == 0)
+        guest.unsent--;
+}
+
+static void on_event(const rmc_event_t *event, void *state)
+{
+    HOLDS(state == &guest);
+    guest.joined += event->kind == RMC_EVENT_JOINED;
+    guest.ready += event->kind == RMC_EVENT_READY;
+    if (event->kind == RMC_EVENT_WRITABLE)
+        send_what_fits();
+}
+
+static void on_alarm(void *state)
+{
+    HOLDS(state == &guest);
+    EQUAL(rmc_node_hold(guest.node), 1);
+    EQUAL(rmc_node_await(guest.node, &guest.rang, PATIENCE), RMC_ECALLBACK);
+    rmc_node_release(guest.node);
+    guest.rang = true;
+    guest.rang_ns = rmc_node_clock_ns(guest.node);
+}
+
+static void on_close(void *state)
+{
+    ((guest_t *)state)->closes++;
+    rmc_extension_wake(guest.attachment, 0);
+}
+
+static void destroy(void *state)
+{
+    ((guest_t *)state)->destroys++;
+}
+
+static const rmc_extension_t extension = {on_event, on_alarm, on_close, destroy};
+
+static rmc_node_t *attach(rmc_node_t *node)
+{
+    guest.node = node;
+    HOLDS(rmc_extension_state(node, &extension) == NULL);
+    OK(rmc_extension_attach(node, &extension, &guest, &guest.attachment));
+    return node;
+}
+
+static void live_and_end(rmc_job_t *job, rmc_node_t *node)
+{
+    attach(node);
+    HOLDS(rmc_extension_state(node, &extension) == &guest);
+    EQUAL(rmc_extension_attach(node, &extension, &guest, &guest.attachment), RMC_EEXIST);
+    EQUAL(rmc_node_await(node, &guest.rang, 1), RMC_EINVAL);
+
+    OK(rmc_node_hold(node));
+    EQUAL(rmc_progress(node, 1), RMC_ECALLBACK);
+    EQUAL(rmc_node_await(node, &guest.rang, 1), RMC_ETIMEDOUT);
+    uint64_t due_ns = rmc_node_clock_ns(node) + 5 * MS;
+    rmc_extension_wake(guest.attachment, due_ns);
+    rmc_extension_wake(guest.attachment, due_ns + 3600000 * MS);
+    OK(rmc_node_await(node, &guest.rang, PATIENCE));
+    HOLDS(guest.rang_ns >= due_ns);
+    guest.rang = false;
+    rmc_node_release(node);
+
+    start(job, 1);
+    next_event(job, 0, RMC_EVENT_JOINED);
+    EQUAL(guest.joined, 1);
+    OK(rmc_job_close(job, 0, PATIENCE));
+    HOLDS(guest.rang && guest.closes == 1 && guest.destroys == 1);
+}
+
+RMC_JOB_BASIC_TEST(extensions, hear_events_and_alarms_and_end_with_the_node, 2)
+{
+    live_and_end(job, start(job, 0));
+}
+
+RMC_JOB_BASIC_TEST(extensions, do_so_beside_a_library_thread, 2)
+{
+    live_and_end(job, start_threaded(job, 0));
+}
+
+enum { HOLDERS = 3, HOLDS_EACH = 500 };
+
+static unsigned unguarded;
+
+static void count_unguarded(const rmc_message_t *message, void *arg)
+{
+    (void)message;
+    (void)arg;
+    unguarded++;
+}
+
+static void *hold_and_count(void *channel)
+{
+    for (int i = 0; i < HOLDS_EACH; i++) {
+        OK(rmc_node_hold(guest.node));
+        unsigned before = unguarded;
+        OK(rmc_send(channel, TAG_A, "x", 1, 0));
+        sched_yield();
+        unguarded = before + 1;
+        rmc_node_release(guest.node);
+    }
+    return NULL;
+}
+
+RMC_JOB_BASIC_TEST(extensions, a_hold_keeps_callbacks_and_other_holders_out, 1)
+{
+    pthread_t threads[HOLDERS];
+    rmc_node_t *node = attach(start_threaded(job, 0));
+    rmc_channel_t *channel = open_on(node, "own", RMC_BIDIR, OPTS(.self_delivery = true));
+
+    OK(rmc_subscribe(channel, TAG_A, 0, count_unguarded, NULL));
+    for (int i = 0; i < HOLDERS; i++)
+        OK(pthread_create(&threads[i], NULL, hold_and_count, channel));
+    for (int i = 0; i < HOLDERS; i++)
+        OK(pthread_join(threads[i], NULL));
+    OK(rmc_channel_drain(channel, PATIENCE));
+    EQUAL(unguarded, 2 * HOLDERS * HOLDS_EACH);
+}
+
+RMC_JOB_BASIC_TEST(extensions, a_holder_may_close_the_node, 2)
+{
+    static outcome_t outcomes[2];
+
+    for (int place = 0; place < 2; place++) {
+        rmc_node_t *node = place == 0 ? start(job, place) : start_threaded(job, place);
+        rmc_channel_t *channel = open_on(node, "out", RMC_XMIT, NULL);
+        OK(rmc_node_hold(node));
+        OK(rmc_send_notify(channel, TAG_A, "x", 1, note_outcome, &outcomes[place], 0));
+        rmc_job_close(job, place, 0);
+        rmc_node_release(node);
+        RMC_JOB_UNTIL(job, outcomes[place].count == 1);
+    }
+}
+
+RMC_JOB_BASIC_TEST(extensions, the_program_sees_nothing_of_a_private_channel, 2)
+{
+    static inbox_t everything;
+    static inbox_t own;
+    rmc_node_t *node = attach(start(job, 0));
+    rmc_channel_t *in = open_on(node, "private", RMC_RECV | RMC_PRIVATE, NULL);
+    rmc_channel_t *out = open_on(start(job, 1), "private", RMC_XMIT | RMC_PRIVATE, NULL);
+
+    OK(rmc_subscribe(rmc_channel_any(node), RMC_TAG_WILDCARD, 0, keep, &everything));
+    await_receivers(job, out, 1);
+    say(out, TAG_A, "a");
+    let_traffic_pass(job);
+    OK(rmc_subscribe(in, RMC_TAG_WILDCARD, 0, keep, &own));
+    HEARS(job, &own, "a");
+    EQUAL(everything.count, 0);
+    RMC_JOB_UNTIL(job, guest.ready > 0);
+    EQUAL(rmc_channel_list(job->nodes[1], NULL, 0), 0);
+
+    OK(rmc_channel_pause(in));
+    say(out, TAG_A, "unconsumed");
+    OK(rmc_job_close(job, 1, 0));
+    EQUAL(count_events(1, RMC_EVENT_UNDELIVERED), 0);
+}
+
+RMC_JOB_BASIC_TEST(extensions, the_lane_passes_direct_messages_that_wait, 2)
+{
+    static inbox_t lane;
+    static inbox_t direct;
+    rmc_node_t *node = start(job, 0);
+    rmc_channel_t *out;
+
+    OK(rmc_send_direct(node, RANK(1), TAG_A, "host", 5, 0));
+    OK(rmc_channel_open_lane(node, RANK(1), &out));
+    say(out, TAG_A, "extension");
+    OK(rmc_subscribe(rmc_channel_lane(start(job, 1)), TAG_A, 0, keep, &lane));
+    HEARS(job, &lane, "extension");
+    OK(rmc_subscribe(rmc_channel_direct(job->nodes[1]), TAG_A, 0, keep, &direct));
+    HEARS(job, &direct, "host");
+
+    OK(drained(job, out));
+    OK(rmc_channel_close(out, 0));
+    OK(rmc_channel_open_lane(node, RANK(1), &out));
+    say(out, TAG_A, "again");
+    HEARS(job, &lane, "extension again");
+    EQUAL(rmc_channel_close(rmc_channel_lane(node), 0), RMC_EINVAL);
+}
+
+RMC_JOB_BASIC_TEST(extensions, a_close_waits_for_what_an_extension_has_yet_to_send, 2)
+{
+    static tally_t tally;
+    rmc_node_t *node =
+        attach(start_configured(job, 0, "{\"channel_defaults\": {\"log_size\": 16384}}"));
+
+    OK(rmc_subscribe(rmc_channel_lane(start_threaded(job, 1)), TAG_A, 0, count_run, &tally));
+    OK(rmc_channel_open_lane(node, RANK(1), &guest.lane));
+    guest.unsent = 2000;
+    send_what_fits();
+    OK(rmc_job_close(job, 0, PATIENCE));
+    EQUAL(tally.count, 2000);
+}
+
+RMC_JOB_BASIC_TEST(extensions, a_lookup_tells_the_living_from_the_gone_and_the_unborn, 2)
+{
+    rmc_node_t *node = start(job, 0);
+    rmc_name_t name;
+
+    EQUAL(rmc_node_lookup(node, RANK(1), &name), RMC_ENOENT);
+    start(job, 1);
+    next_event(job, 0, RMC_EVENT_JOINED);
+    OK(rmc_node_lookup(node, RANK(1), &name));
+    HOLDS(same_node(name, rmc_node_name(job->nodes[1])));
+    rmc_job_close(job, 1, PATIENCE);
+    next_event(job, 0, RMC_EVENT_LEFT);
+    EQUAL(rmc_node_lookup(node, RANK(1), &name), RMC_EPEER);
+}

@@ -1,0 +1,46 @@
+/* Multicast that stops in mid-run, as it does behind a snooping switch with no querier. */
+#include "faults/suite.h"
+
+WEATHER_SUITE(multicast);
+
+#define HOSTS 7
+
+/* The route events about one peer take turns, and the first says that multicast reaches it. */
+static unsigned count_reached(const actor_t *sender)
+{
+    unsigned count = 0;
+
+    for (int rank = 1; rank < HOSTS; rank++)
+        count += sender->events[RMC_EVENT_ROUTE][rank] % 2;
+    return count;
+}
+
+static void cut_and_restore(const char *settings)
+{
+    rmc_lab_t *lab = stage_open(HOSTS, settings);
+    actor_t *receivers[HOSTS];
+
+    for (int rank = 1; rank < HOSTS; rank++)
+        receivers[rank] = RECEIVER(rank + 1, rank);
+    actor_t *sender = SENDER(1, 0, .receivers = HOSTS - 1, .quota = ENDLESS, .rate = 500);
+    for (int phase = 0; phase < 3; phase++) {
+        bool passes = phase != 1;
+        rmc_lab_set_multicast(lab, passes);
+        AWAIT((count_reached(sender) > 0) == passes);
+        for (int rank = 1; rank < HOSTS; rank++)
+            await_flow(receivers[rank], sender);
+    }
+    CHECK_EQ(actor_dismiss(sender), 0);
+    for (int rank = 1; rank < HOSTS; rank++)
+        actor_await_all(receivers[rank], sender);
+}
+
+Test(multicast, a_mesh_does_without_it_and_goes_back_to_it)
+{
+    cut_and_restore("\"topology\": \"mesh\"");
+}
+
+Test(multicast, so_does_a_tree)
+{
+    cut_and_restore("\"topology\": \"tree\"");
+}
