@@ -19,7 +19,7 @@ enum {
     RMC_GROUP_INPUT = 0x10,
     RMC_GROUP_OUTPUT = 0x20,
     /* For an extension's channel: it is not listed, the wildcard channel does not match it, only
-     * its errors and stalls reach the program, and rmc_node_close's verdict leaves it out. */
+     * its errors and stalls reach the program, and rmc_node_close's result leaves it out. */
     RMC_PRIVATE = 0x40,
     /* For a sender whose receivers answer each message. They wait a millisecond, not a tenth, for
      * their acknowledgement to ride on the answer. A lost last packet is noticed later for it. */
@@ -75,8 +75,9 @@ RMC_API int rmc_channel_open_number(rmc_node_t *node, uint32_t number, unsigned 
                                     const rmc_channel_opts_t *opts, rmc_channel_t **out);
 
 /* Drains, cancels the channel's receives and frees it. Returns what rmc_channel_drain would, but
- * RMC_EPARTIAL for RMC_EAGAIN; RMC_EVENT_UNDELIVERED names who is short. Only RMC_ECALLBACK and
- * RMC_EINVAL leave the channel open. Calls that are waiting on it give RMC_ECLOSED. */
+ * RMC_EPARTIAL for RMC_EAGAIN; RMC_EVENT_UNDELIVERED names the receivers that missed messages. Only
+ * RMC_ECALLBACK and RMC_EINVAL leave the channel open. Calls that are waiting on it give
+ * RMC_ECLOSED. */
 RMC_API int rmc_channel_close(rmc_channel_t *channel, int timeout_ms);
 
 /* Waits until the channel is ready (RMC_EVENT_READY): every sender in the job knows of it.
@@ -87,15 +88,15 @@ RMC_API int rmc_channel_sync(rmc_channel_t *channel, int timeout_ms);
  * RMC_ETIMEDOUT if not. */
 RMC_API int rmc_channel_wait(rmc_channel_t *channel, uint32_t receivers, int timeout_ms);
 
-/* Waits until every receiver has consumed what was sent before the call. The verdict covers all
- * messages since the last drain that reached one.
- *   RMC_EPARTIAL      a receiver left short, failed or was evicted, or time ran out
+/* Waits until every receiver has consumed what was sent before the call. The result covers all
+ * messages since the last drain that gave a final result.
+ *   RMC_EPARTIAL      a receiver left before the end, failed or was evicted, or time ran out
  *   RMC_ENORECEIVERS  the last message reached nobody
  *   RMC_EAGAIN        the timeout was 0 and it is too early to tell */
 RMC_API int rmc_channel_drain(rmc_channel_t *channel, int timeout_ms);
 
-/* Who was short at the last drain. Fills at most `capacity` names; returns how many exist. An
- * expected rank that never joined has an all-zero incarnation. */
+/* The receivers that had missed messages at the last drain. Fills at most `capacity` names; returns
+ * how many exist. An expected rank that never joined has an all-zero incarnation. */
 RMC_API int rmc_channel_missed(rmc_channel_t *channel, rmc_name_t *names, size_t capacity);
 
 /* Goes on without one receiver, which gets a loss event and then rejoins at the newest message.

@@ -30,7 +30,7 @@ typedef enum rmc_event_kind {
     RMC_EVENT_LOSS,
     /* channel, peer, first_seq, last_seq, status: `peer` did not confirm these messages of ours */
     RMC_EVENT_UNDELIVERED,
-    RMC_EVENT_EVICTED, /* peer: the job gave this node up, and it goes on under this new name */
+    RMC_EVENT_EVICTED, /* peer: the job declared this node failed; this is its new name */
     /* status, and peer if only one is meant: sends fail, or the fabric does and another way takes
      * its place (RMC_ESYSTEM); or they work again (0). Nothing is lost either way */
     RMC_EVENT_NETWORK,

@@ -40,7 +40,7 @@ typedef struct rmc_node_opts {
      * one) go to stderr. */
     rmc_event_fn on_event;
     rmc_log_fn on_log;
-    rmc_log_level_t log_level; /* the least severe level to log */
+    rmc_log_level_t log_level; /* the least severe to log; RMC_LOG_DEBUG adds a protocol trace */
     void *arg;                 /* passed to both */
 
     rmc_error_t *error; /* if set, a failing call explains itself here and not in the log */

@@ -56,7 +56,8 @@ RMC_API int rmc_subscribe_from(rmc_channel_t *channel, rmc_tag_t tag, const rmc_
                                unsigned flags, rmc_message_fn callback, void *arg);
 
 /* Removes the receive with exactly these arguments (RMC_ENOENT if there is none), and its
- * callback does not run again. What it held goes to the next best receive, or the look-back. */
+ * callback does not run again. Its pending messages go to the next best receive, or else to the
+ * unexpected queue (lookback_size). */
 RMC_API int rmc_cancel(rmc_channel_t *channel, rmc_tag_t tag);
 RMC_API int rmc_cancel_from(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from);
 

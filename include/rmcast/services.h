@@ -32,7 +32,7 @@ typedef struct rmc_answer {
 
 typedef struct rmc_result {
     int status;
-    const char *text; /* one line that names who fell short, safe to print on a terminal */
+    const char *text; /* one line that names the nodes at fault, safe to print on a terminal */
     const rmc_answer_t *answers;
     size_t count;
 } rmc_result_t;

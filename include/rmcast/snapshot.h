@@ -66,7 +66,7 @@ typedef struct rmc_peer_stats {
     rmc_counters_t counters;
 } rmc_peer_stats_t;
 
-/* One receiver's place in what this node sends on one channel. */
+/* One receiver's progress through what this node sends on one channel. */
 typedef struct rmc_receiver_stats {
     const char *channel;
     rmc_name_t peer;
