@@ -24,55 +24,55 @@ local function counted(name)
 end
 
 local ADDRESS = { "host", "port", "data_port" }
-local CARD = { "incarnation", "rank", "berth", "place", ADDRESS, "observer" }
+local MEMBER = { "incarnation", "rank", "host_index", "host_id", ADDRESS, "observer" }
 local MARK = { "position", "seq" }
 local PROGRESS = { "released", "consumed_seq", "refused_seq" }
 local SUBSCRIBE = { "subscription", "channel_number", counted("channel") }
-local OFFER = { "lease", "subscription", "stream", MARK, "live_seq", "log_size", "group", "handle" }
-local RELAY = { OFFER, CARD, "origin_stream", PROGRESS }
-local LISTENER = { "lease", CARD, "subscription", PROGRESS }
+local OFFER = { "session", "subscription", "stream", MARK, "live_seq", "log_size", "group", "handle" }
+local RELAY = { OFFER, MEMBER, "origin_stream", PROGRESS }
+local RECEIVER = { "session", MEMBER, "subscription", PROGRESS }
 
 local SUBSCRIBE_FLAGS = { observer = 0x01, replay = 0x02, owed = 0x04, self = 0x20 }
 local OFFER_FLAGS = { owed = 0x04, mapped = 0x08, overrun = 0x40 }
 
 -- In the order of their kinds, from 1.
-local NOTICES = {
+local CONTROL_FRAMES = {
     { "SUBSCRIBE", SUBSCRIBE, SUBSCRIBE_FLAGS },
     { "UNSUBSCRIBE", { "subscription" } },
-    { "RELEASE", { "lease", PROGRESS }, { rejoin = 0x10, handover = 0x40 } },
-    { "MOVED", { "lease", "handle" } },
+    { "RELEASE", { "session", PROGRESS }, { rejoin = 0x10, reparent = 0x40 } },
+    { "MOVED", { "session", "handle" } },
     { "OFFER", OFFER, OFFER_FLAGS },
-    { "END", { "lease", MARK }, { rejoin = 0x10, handover = 0x40, bereft = 0x80 } },
-    { "MOVE", { "lease", "handle" } },
+    { "END", { "session", MARK }, { rejoin = 0x10, reparent = 0x40, failed = 0x80 } },
+    { "MOVE", { "session", "handle" } },
     { "CLASH", { "subscription" } },
     { "INTRODUCE", ADDRESS },
-    { "GREETED", {} },
+    { "SETUP_DONE", {} },
     { "BYE", {} },
-    { "INQUIRE", {}, { peers = 0x01 } },
-    { "SHEET", { counted("piece") }, { last = 0x01 } },
-    { "MEMBER", CARD },
-    { "GONE", CARD },
-    { "INTEREST", { "incarnation", SUBSCRIBE }, SUBSCRIBE_FLAGS },
-    { "DISINTEREST", { "incarnation", "subscription" } },
+    { "STATS_REQUEST", {}, { peers = 0x01 } },
+    { "STATS_REPLY", { counted("piece") }, { last = 0x01 } },
+    { "MEMBER", MEMBER },
+    { "GONE", MEMBER },
+    { "MEMBER_SUBSCRIBE", { "incarnation", SUBSCRIBE }, SUBSCRIBE_FLAGS },
+    { "MEMBER_UNSUBSCRIBE", { "incarnation", "subscription" } },
     { "ATTACH", {} },
     { "DETACH", {} },
     { "SYNC", { "ticket" } },
     { "SYNCED", { "ticket", "id_sum" } },
-    { "PART", {} },
-    { "STAY", {} },
+    { "CLOSE_IDLE", {} },
+    { "KEEP_OPEN", {} },
     { "RELAY", RELAY, OFFER_FLAGS },
-    { "GRAFT", { LISTENER, MARK, "live_seq" }, { owed = 0x04, overrun = 0x40 } },
-    { "PRUNE", LISTENER, { rejoin = 0x10, refused = 0x40, bereft = 0x80 } },
-    { "REST", { "lease", "position" } },
+    { "GRAFT", { RECEIVER, MARK, "live_seq" }, { owed = 0x04, overrun = 0x40 } },
+    { "PRUNE", RECEIVER, { rejoin = 0x10, refused = 0x40, failed = 0x80 } },
+    { "TRIM", { "session", "position" } },
     { "MISSED", { RELAY, "end_seq" }, OFFER_FLAGS },
-    { "STRAY", { "subscription", "stream" } },
-    { "OVER", { "subscription", "stream", "end_seq" } },
+    { "ORPHAN_QUERY", { "subscription", "stream" } },
+    { "END_OF_STREAM", { "subscription", "stream", "end_seq" } },
     { "FABRIC", { counted("cause") }, { down = 0x01 } },
 }
 
 local ACK_FLAGS = { merged = 0x01, overhears = 0x02 }
 local ACK = {
-    "lease", "received", PROGRESS, "arrivals", "number", "stamp", "delay_us", "window",
+    "session", "received", PROGRESS, "arrivals", "number", "stamp", "delay_us", "window",
     "window_after_idle", "gap_bytes", "echoes",
     function(reader) reader:read_flags("ack.flags", ACK_FLAGS) end,
     optional("merged", { "grafts", "prunes", "laggard" }),
@@ -80,20 +80,21 @@ local ACK = {
     function(reader) reader:note(reader.last.gap_count:le_uint() > 0 and "NAK" or "ACK") end,
 }
 
-local function read_notice(reader)
-    reader:field("notice.number")
-    local notice = NOTICES[reader:field("notice.kind"):uint()] or error("unknown notice", 0)
-    reader.tree:set_text(notice[1])
-    reader:note(notice[1])
-    reader:read_flags("notice.flags", notice[3] or {})
-    reader:walk(notice[2])
+local function read_control_frame(reader)
+    reader:field("frame.number")
+    local kind = reader:field("frame.kind"):uint()
+    local frame = CONTROL_FRAMES[kind] or error("unknown frame", 0)
+    reader.tree:set_text(frame[1])
+    reader:note(frame[1])
+    reader:read_flags("frame.flags", frame[3] or {})
+    reader:walk(frame[2])
 end
 
-local FRAMES = { { "Acknowledgement", ACK }, { "Notice", { read_notice } } }
+local FRAME_TYPES = { { "Acknowledgement", ACK }, { "Control frame", { read_control_frame } } }
 
 local function read_frames(reader)
     while reader:left() > 0 do
-        local frame = FRAMES[reader:take(1):uint()] or error("unknown frame", 0)
+        local frame = FRAME_TYPES[reader:take(1):uint()] or error("unknown frame", 0)
         reader:section(frame[1], frame[2])
     end
 end
@@ -119,8 +120,8 @@ local PACKETS = {
       { "token", "receipt", "stamp", "echo", "port", read_frames },
       { ask = 0x01, echo = 0x02, multicast = 0x04 } },
     { "HELLO",
-      { "incarnation", "rank", "token", "your_token", "age_ns", "members", "mtu", "place", "berth",
-        ADDRESS, counted("locator"), counted("job") },
+      { "incarnation", "rank", "token", "your_token", "age_ns", "members", "mtu", "host_id",
+        "host_index", ADDRESS, counted("locator"), counted("job") },
       { linked = 0x01, tree = 0x02, multicast = 0x04, parted = 0x08, full = 0x10, observer = 0x20,
         control_only = 0x40 } },
     { "FENCE", { "token", ADDRESS }, { evicted = 0x01 } },
@@ -128,11 +129,20 @@ local PACKETS = {
 
 -- Fields
 
-local fields, sizes, declared = {}, {}, {}
+-- Filters may use these words as well. A field under such an alias is not shown.
+local ALIASES = { frame = "notice", session = "lease", host_index = "berth", host_id = "place",
+                  reparent = "handover", failed = "bereft" }
+
+local fields, aliases, sizes, declared = {}, {}, {}, {}
 
 local function declare(name, size, kind, ...)
+    local alias = name:gsub("[%w_]+", ALIASES)
     fields[name], sizes[name] = ProtoField[kind]("rmcast." .. name, name, ...), size
     table.insert(declared, fields[name])
+    if alias ~= name then
+        aliases[name] = ProtoField[kind]("rmcast." .. alias, name, ...)
+        table.insert(declared, aliases[name])
+    end
 end
 
 local function declare_integers(size, format, names)
@@ -162,16 +172,16 @@ end
 
 declare_integers(1, base.DEC, "version group observer echoes ack_count")
 declare_integers(2, base.DEC, "port data_port grafts prunes gap_count")
-declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt lease rank berth
+declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt session rank host_index
     members mtu subscription channel_number arrivals delay_us window window_after_idle gap_bytes
-    gap.offset gap.length notice.number]])
+    gap.offset gap.length frame.number]])
 declare_integers(8, base.DEC, [[position seq live_seq end_seq log_size received released
     consumed_seq refused_seq age_ns ticket]])
 declare_integers(4, base.HEX, "job_tag")
-declare_integers(8, base.HEX, "source token your_token place handle laggard id_sum counter")
+declare_integers(8, base.HEX, "source token your_token host_id handle laggard id_sum counter")
 declare("type", 1, "uint8", base.DEC, names_of(PACKETS), SEALED - 1)
 declare("sealed", 1, "bool", 8, nil, SEALED)
-declare("notice.kind", 1, "uint8", base.DEC, names_of(NOTICES))
+declare("frame.kind", 1, "uint8", base.DEC, names_of(CONTROL_FRAMES))
 declare("host", 16, "ipv6")
 declare("incarnation", 16, "bytes")
 declare("tag", 16, "bytes")
@@ -182,7 +192,7 @@ declare("job", nil, "string", base.UNICODE)
 declare("channel", nil, "string", base.UNICODE)
 declare("cause", nil, "string", base.UNICODE)
 declare_flags("flags", PACKETS)
-declare_flags("notice.flags", NOTICES)
+declare_flags("frame.flags", CONTROL_FRAMES)
 declare_flags("ack.flags", { { nil, nil, ACK_FLAGS } })
 rmcast.fields = declared
 
@@ -191,6 +201,13 @@ local malformed = ProtoExpert.new("rmcast.malformed", "Malformed packet", expert
 rmcast.experts = { malformed }
 
 -- Reading
+
+local function add_field(tree, name, ...)
+    if aliases[name] then
+        tree:add_le(aliases[name], ...):set_hidden()
+    end
+    return tree:add_le(fields[name], ...)
+end
 
 local Reader = {}
 Reader.__index = Reader
@@ -212,7 +229,7 @@ function Reader:field(name, size)
     if name == "job" or name == "channel" or name == "cause" then
         self.tree:add(fields[name], range or self.buffer(0, 0), range and range:string(ENC_UTF_8) or "")
     elseif range then
-        self.item = self.tree:add_le(fields[name], range)
+        self.item = add_field(self.tree, name, range)
     end
     self.last[name] = range
     return range
@@ -229,7 +246,7 @@ function Reader:read_flags(field, masks)
     end
     table.sort(names)
     for _, name in ipairs(names) do
-        self.item:add(fields[field .. "." .. name], range, true)
+        add_field(self.item, field .. "." .. name, range, true)
     end
 end
 

@@ -198,3 +198,13 @@ Test(dissector, shows_repairs_gaps_and_faults)
     EXPECT("FENCE of version 2|||");
     EXPECT("LINK [unknown frame]");
 }
+
+Test(dissector, filters_may_use_a_fields_alias)
+{
+    rmc_codec_t codec = begin(RMC_PACKET_LINK, 0);
+
+    add_notice(&codec, 7, RMC_FRAME_RELEASE);
+    finish(&codec, 0);
+    dissect("-Y 'rmcast.notice.kind == \"RELEASE\"' -e rmcast.notice.number -e rmcast.lease");
+    cr_assert_str_eq(output, "7|0\n", "%s", output);
+}
