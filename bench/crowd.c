@@ -51,10 +51,10 @@ static void fill_neighbour_tables(rmc_lab_t *lab, int hosts)
 
 static rmc_lab_t *build_network(const plan_t *plan)
 {
-    rmc_lab_t *lab = stage_open((int)plan->hosts, plan->settings);
+    rmc_lab_t *lab = fixture_open((int)plan->hosts, plan->settings);
 
     if (plan->sealed)
-        stage_seal((int)plan->hosts);
+        fixture_seal((int)plan->hosts);
     if (plan->permanent)
         fill_neighbour_tables(lab, (int)plan->hosts);
     if (plan->split)
@@ -268,13 +268,13 @@ int main(int argc, char **argv)
     RMC_REQUIRE(run.crowd != MAP_FAILED, "mmap: %s", strerror(errno));
     run.crowd->size = run.plan.hosts;
     run.crowd->messages = run.plan.megabytes * UINT64_C(1000000) / MEMBER_MESSAGE_SIZE;
-    run.crowd->config = stage_config();
+    run.crowd->config = fixture_config();
     run.crowd->trace = run.plan.trace;
 
     setvbuf(stdout, NULL, _IOLBF, 0);
     form(&run, lab);
     stream(&run);
     stop_members(run.crowd);
-    stage_close();
+    fixture_close();
     return EXIT_SUCCESS;
 }

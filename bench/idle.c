@@ -31,7 +31,7 @@ static void use_channels_once(actor_t *actor, rmc_node_t *node)
 {
     for (; actor->cue < CHANNELS; actor->cue++) {
         if (!use_channel(node, RMC_CHANNEL_FIRST + actor->cue, (uint32_t)actor->role.parameter))
-            actor_object(actor, "cannot use a channel");
+            actor_fail(actor, "cannot use a channel");
     }
 }
 
@@ -40,7 +40,7 @@ static void measure(int hosts)
     actor_t *nodes[HOSTS];
     usage_t before[HOSTS];
 
-    stage_open(hosts, "");
+    fixture_open(hosts, "");
     for (int i = 0; i < hosts; i++)
         nodes[i] = RECEIVER(i + 1, (uint32_t)i, .nap_ms = RMC_FOREVER,
                             .each_turn = use_channels_once, .parameter = hosts - 1);
@@ -58,7 +58,7 @@ static void measure(int hosts)
                (double)now.resident_bytes / 1e6, (double)now.private_bytes / 1e6,
                (double)now.log_bytes / 1e6);
     }
-    stage_close();
+    fixture_close();
 }
 
 int main(void)

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Hash tables and queues keep the size that their worst moment gave them. */
+/* Hash tables and queues do not shrink from their peak size. */
 #define GROWTH_BYTES_MAX (256 << 10)
 
 typedef struct plan {
@@ -23,7 +23,7 @@ static const struct argp_option options[] = {
     {"seed", 's', "N", 0, "Chooses the faults and their victims (1)", 0},
     {"rate", 'r', "N", 0, "Messages a second from each rank (50)", 0},
     {"sealed", 'k', NULL, 0, "Give the job a key", 0},
-    {"weather", 'w', "NAME", 0, "Only calm, loss, disorder, delay or storm", 0},
+    {"network", 'w', "NAME", 0, "Only clean, loss, disorder, delay or severe", 0},
     {"incident", 'i', "NAME", 0,
      "Only none, kill, restart, short-partition, long-partition, one-way, link-down or compute", 0},
     {0},
@@ -116,7 +116,7 @@ static void run_episodes(job_t *job, const plan_t *plan)
     uint64_t end_ns = rmc_lab_now_ns() + plan->seconds * RMC_LAB_SECOND;
     uint32_t order[INCIDENTS] = {0};
 
-    puts("weather   incident        fault s  recover s delivered   lost  delay ms   repairs "
+    puts("network   incident        fault s  recover s delivered   lost  delay ms   repairs "
          "unreachable failed heap KiB");
     for (uint32_t i = 0; rmc_lab_now_ns() < end_ns; i = (i + 1) % INCIDENTS) {
         if (i == 0)

@@ -115,7 +115,7 @@ static void read_json(const rmc_buffer_t *input, const rmc_item_t *item)
     for (const char *c = text; *c != '\0'; c++)
         assert((unsigned char)*c >= 0x20 && *c != 0x7f);
 
-    /* jansson has no room for a huge integer or a NUL in a key, though both are JSON. */
+    /* jansson cannot represent a huge integer or a NUL in a key, though both are JSON. */
     json_error_t error;
     json_t *json =
         json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);

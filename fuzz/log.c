@@ -1,5 +1,5 @@
 /* Any bytes as another process's log, which may also change while it is read. Every message must
- * lie in readable memory, within the limit and in order, and the reader must come to rest. */
+ * lie in readable memory, within the limit and in order, and the reader must terminate. */
 #undef NDEBUG
 #include "channels/dispatch.h"
 #include "channels/stream_reader.h"
@@ -15,7 +15,7 @@
 /* The input starts with this, and the rest is the log. */
 typedef struct plan {
     uint8_t once : 1;      /* so that messages are held between receives */
-    uint8_t every_tag : 1; /* otherwise most go to the look-back */
+    uint8_t every_tag : 1; /* otherwise most go to the unexpected queue */
     uint8_t scribble : 1;  /* each callback changes the log */
     uint8_t tiny_limit : 1;
     uint8_t live_seq : 4;

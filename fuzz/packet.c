@@ -85,8 +85,8 @@ static void open_both_ways(sim_process_t *process, unsigned channel)
 
     opts.observer = process->rank == 2 && channel == 1;
     sim_open(process, channel, RMC_BIDIR, &opts);
-    if (process->app->ears[channel] != NULL)
-        sim_listen(process->app->ears[channel]);
+    if (process->app->subscribers[channel] != NULL)
+        sim_receive(process->app->subscribers[channel]);
 }
 
 /* Makes every kind of packet and frame cross the network. */
@@ -108,7 +108,7 @@ static void run_job(sim_t *sim)
     sim_run_for(sim, 5 * RMC_MS);
 }
 
-/* Members join and leave, and a stream loses a relay, a listener and then its sender. */
+/* Members join and leave, and a stream loses a relay, a receiver and then its sender. */
 static void run_tree(sim_t *sim)
 {
     sim_process_t **ranks = sim->processes;
@@ -116,7 +116,7 @@ static void run_tree(sim_t *sim)
     for (unsigned rank = 0; rank < TREE_RANKS; rank++) {
         sim_open(sim_start(sim, rank, rank, 0), 0, rank == 0 ? RMC_XMIT : RMC_RECV, NULL);
         if (rank > 0)
-            sim_listen(ranks[rank]->app->ears[0]);
+            sim_receive(ranks[rank]->app->subscribers[0]);
     }
     sim_run_for(sim, 6 * RMC_MS);
     sim_send(ranks[0]->app->streams[0], 2, 0, 4000);
@@ -139,8 +139,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     sim_t *sim = sim_create(&(sim_opts_t){
         .hosts = tree ? TREE_RANKS : RANKS,
         .tree = tree,
-        .lawless = true,
-        .weather = {.loss = 50, .no_multicast = job & WITHOUT_MULTICAST},
+        .ignore_failures = true,
+        .faults = {.loss = 50, .no_multicast = job & WITHOUT_MULTICAST},
     });
     forger.untouched = tree ? 16U * (job >> START_SHIFT) : 0;
     rmc_codec_u8(&forger.edits, &forger.passing);

@@ -1,6 +1,6 @@
-/* A stranger on a node's Unix socket. The input is a list of its steps: messages with any bytes and
- * descriptors of many kinds, and scribbles on the memory that the node hands it. Once it has hung
- * up, the node must hold nothing of it. */
+/* An untrusted process on a node's Unix socket. The input is a list of its steps: messages with any
+ * bytes and descriptors of many kinds, and scribbles on the memory that the node hands it. Once it
+ * has hung up, the node must hold nothing of it. */
 #undef NDEBUG
 #include "runtime/node.h"
 #include "transports/os.h"
@@ -28,7 +28,7 @@ typedef union rights {
 static rmc_node_t *node;
 static rmc_shm_t *shm;
 static rmc_socket_name_t listener = {.size = sizeof listener.address};
-static int kinds[KINDS]; /* the first is fit for any place in a handshake */
+static int kinds[KINDS]; /* the first is valid at any position in a handshake */
 
 static void ignore(const rmc_event_t *event, void *arg)
 {

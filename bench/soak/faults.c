@@ -5,7 +5,7 @@ const network_t networks[NETWORKS] = {
     {.name = "loss", .loss_permille = 300},
     {.name = "disorder", .duplication_permille = 200, .jitter_us = 3000},
     {.name = "delay", .delay_us = 20000, .jitter_us = 5000},
-    {"storm", .loss_permille = 100, .duplication_permille = 100, .delay_us = 20000,
+    {"severe", .loss_permille = 100, .duplication_permille = 100, .delay_us = 20000,
      .jitter_us = 5000},
 };
 
@@ -19,7 +19,7 @@ void network_set(const job_t *job, const network_t *network)
 static void let_time_pass(job_t *job, unsigned seconds)
 {
     (void)job;
-    stage_endure(seconds * RMC_LAB_SECOND);
+    fixture_sleep(seconds * RMC_LAB_SECOND);
 }
 
 static uint32_t kill_one(job_t *job)
@@ -35,7 +35,7 @@ static void kill_and_restart_at_once(job_t *job, unsigned seconds)
     job_start_rank(job, kill_one(job));
 }
 
-/* Lasts as long as the others take to notice. */
+/* The fault lasts until the other ranks have detected it. */
 static void kill_until_noticed(job_t *job, unsigned seconds)
 {
     (void)seconds;

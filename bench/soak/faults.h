@@ -1,5 +1,5 @@
 /* The faults of the soak test: one incident at a time, under some network conditions
- * (--weather). */
+ * (--network). */
 #ifndef RMC_BENCH_SOAK_FAULTS_H
 #define RMC_BENCH_SOAK_FAULTS_H
 
@@ -21,7 +21,7 @@ typedef struct incident {
 
 enum { NETWORKS = 5, INCIDENTS = 8 };
 
-/* The first of each is the absence of a fault. */
+/* The first entry of each table injects no fault. */
 extern const network_t networks[NETWORKS];
 extern const incident_t incidents[INCIDENTS];
 

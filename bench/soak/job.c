@@ -19,9 +19,9 @@ void job_start_rank(job_t *job, uint32_t rank)
 
 void job_start(job_t *job, uint32_t rate, unsigned seed, bool sealed)
 {
-    *job = (job_t){.lab = stage_open(JOB_HOSTS, ""), .rate = rate, .seed = seed};
+    *job = (job_t){.lab = fixture_open(JOB_HOSTS, ""), .rate = rate, .seed = seed};
     if (sealed)
-        stage_seal(JOB_HOSTS);
+        fixture_seal(JOB_HOSTS);
     rmc_lab_split_batches(job->lab);
     for (uint32_t rank = 0; rank < JOB_RANKS; rank++)
         job_start_rank(job, rank);
@@ -31,10 +31,10 @@ void job_start(job_t *job, uint32_t rate, unsigned seed, bool sealed)
 void job_end(job_t *job)
 {
     for (uint32_t rank = 0; rank < JOB_RANKS; rank++) {
-        int rc = actor_dismiss(job->ranks[rank]);
+        int rc = actor_quit(job->ranks[rank]);
         RMC_REQUIRE(rc == 0 || rc == RMC_EPARTIAL, "rank %u: %s", rank, rmc_strerror(rc));
     }
-    stage_close();
+    fixture_close();
 }
 
 static void add(totals_t *totals, const actor_t *actor)
@@ -82,14 +82,14 @@ void job_catch_up(const job_t *job)
 void job_quiesce(const job_t *job)
 {
     for (uint32_t from = 0; from < JOB_RANKS; from++) {
-        actor_hush(job->ranks[from]);
+        actor_stop_sending(job->ranks[from]);
         for (uint32_t to = 0; to < JOB_RANKS; to++)
-            AWAIT(to == from || actor_is_level(job->ranks[to], job->ranks[from]));
+            AWAIT(to == from || actor_has_caught_up(job->ranks[to], job->ranks[from]));
     }
     for (uint32_t rank = 0; rank < JOB_RANKS; rank++)
         AWAIT(usage_of(job->ranks[rank]->pid).log_bytes == 0);
-    /* A node gives up its other buffers in the same sweep or the next. */
-    stage_endure(3 * RMC_LAB_SECOND);
+    /* A node frees its other buffers in the same sweep or the next. */
+    fixture_sleep(3 * RMC_LAB_SECOND);
 }
 
 void job_resume(const job_t *job)

@@ -109,15 +109,15 @@ static void send_every_way(pair_t *pair)
 {
     struct iovec parts[] = {{payload, SHORT}, {payload, 3}};
     rmc_buffer_t buffer;
-    void *place;
+    void *slot;
 
     send_bytes(pair);
     rmc_buffer_view(&buffer, payload, SHORT);
     cr_assert_eq(rmc_send_buffer(pair->out, TAG, &buffer, 0), 0);
     cr_assert_eq(rmc_sendv(pair->out, TAG, parts, 2, 0), 0);
     cr_assert_eq(rmc_send_notify(pair->out, TAG, payload, SHORT, on_completion, pair, 0), 0);
-    cr_assert_eq(rmc_reserve(pair->out, SHORT, &place, 0), 0);
-    memcpy(place, payload, SHORT);
+    cr_assert_eq(rmc_reserve(pair->out, SHORT, &slot, 0), 0);
+    memcpy(slot, payload, SHORT);
     cr_assert_eq(rmc_commit(pair->out, TAG, SHORT), 0);
     cr_assert_eq(
         rmc_send_direct(pair->job->nodes[0], &(rmc_name_t){.rank = 1}, TAG, payload, SHORT, 0), 0);

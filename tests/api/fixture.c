@@ -36,54 +36,54 @@ static void note_event(const rmc_event_t *event, void *arg)
     diary->count++;
 }
 
-rmc_node_t *start_with(rmc_job_t *job, int place, rmc_node_opts_t opts)
+rmc_node_t *start_with(rmc_job_t *job, int slot, rmc_node_opts_t opts)
 {
     opts.on_event = note_event;
-    opts.arg = diaries[place];
-    return rmc_job_start(job, place, &opts);
+    opts.arg = diaries[slot];
+    return rmc_job_start(job, slot, &opts);
 }
 
-rmc_node_t *start_configured(rmc_job_t *job, int place, const char *config_json)
+rmc_node_t *start_configured(rmc_job_t *job, int slot, const char *config_json)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
     opts.config_json = config_json;
-    return start_with(job, place, opts);
+    return start_with(job, slot, opts);
 }
 
-rmc_node_t *start(rmc_job_t *job, int place)
+rmc_node_t *start(rmc_job_t *job, int slot)
 {
-    return start_configured(job, place, NULL);
+    return start_configured(job, slot, NULL);
 }
 
-rmc_node_t *start_threaded(rmc_job_t *job, int place)
+rmc_node_t *start_threaded(rmc_job_t *job, int slot)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
     opts.thread = true;
-    return start_with(job, place, opts);
+    return start_with(job, slot, opts);
 }
 
 void start_rest(rmc_job_t *job)
 {
-    for (int place = 0; place < job->places; place++) {
-        if (job->nodes[place] == NULL)
-            start(job, place);
+    for (int slot = 0; slot < job->slots; slot++) {
+        if (job->nodes[slot] == NULL)
+            start(job, slot);
     }
 }
 
-const rmc_event_t *next_event(rmc_job_t *job, int place, rmc_event_kind_t kind)
+const rmc_event_t *next_event(rmc_job_t *job, int slot, rmc_event_kind_t kind)
 {
-    diary_t *diary = &diaries[place][kind];
+    diary_t *diary = &diaries[slot][kind];
     uint64_t give_up_ms = rmc_job_now_ms() + PATIENCE;
 
     HOLDS(diary->read < DIARY_CAPACITY);
     while (diary->count == diary->read)
-        rmc_job_step_until(job, give_up_ms, "the event", place, rmc_event_name(kind));
+        rmc_job_step_until(job, give_up_ms, "the event", slot, rmc_event_name(kind));
     return &diary->events[diary->read++];
 }
 
-size_t count_events(int place, rmc_event_kind_t kind)
+size_t count_events(int slot, rmc_event_kind_t kind)
 {
-    return diaries[place][kind].count;
+    return diaries[slot][kind].count;
 }
 
 bool same_node(rmc_name_t a, rmc_name_t b)
@@ -130,9 +130,9 @@ pair_t connect_pair(rmc_job_t *job, const rmc_channel_opts_t *opts)
 
 int drained(rmc_job_t *job, rmc_channel_t *channel)
 {
-    int verdict;
-    RMC_JOB_UNTIL(job, (verdict = rmc_channel_drain(channel, 0)) != RMC_EAGAIN);
-    return verdict;
+    int result;
+    RMC_JOB_UNTIL(job, (result = rmc_channel_drain(channel, 0)) != RMC_EAGAIN);
+    return result;
 }
 
 void let_traffic_pass(rmc_job_t *job)
@@ -226,17 +226,17 @@ uint64_t fill(rmc_job_t *job, rmc_channel_t *channel, rmc_tag_t tag)
 
 void count_run(const rmc_message_t *message, void *arg)
 {
-    tally_t *tally = arg;
+    counter_t *counter = arg;
 
     EQUAL(message->size, NUMBERED_SIZE);
     EQUAL(*(const uint64_t *)message->data, message->seq);
-    if (tally->count == 0)
-        tally->first_seq = tally->next_seq = message->seq;
-    HOLDS(message->seq >= tally->next_seq);
-    tally->skipped += message->seq - tally->next_seq;
-    tally->next_seq = message->seq + 1;
-    tally->replayed += (message->flags & RMC_MESSAGE_REPLAYED) != 0;
-    tally->count++;
+    if (counter->count == 0)
+        counter->first_seq = counter->next_seq = message->seq;
+    HOLDS(message->seq >= counter->next_seq);
+    counter->skipped += message->seq - counter->next_seq;
+    counter->next_seq = message->seq + 1;
+    counter->replayed += (message->flags & RMC_MESSAGE_REPLAYED) != 0;
+    counter->count++;
 }
 
 /* Completions */

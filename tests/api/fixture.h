@@ -1,4 +1,4 @@
-/* What the tests of the programming model share: nodes that note their events, and receives and
+/* What the tests of the public API share: nodes that note their events, and receives and
  * completions that note what they get. What callbacks write to must outlive the job, so tests make
  * it static; each test has a process of its own. */
 #ifndef RMC_TESTS_API_FIXTURE_H
@@ -31,16 +31,16 @@ void check_text(const char *actual, const char *expected, const char *file, int 
 /* Nodes */
 
 /* Starts a node whose events are noted. Its `arg` is taken for that. */
-rmc_node_t *start_with(rmc_job_t *job, int place, rmc_node_opts_t opts);
-rmc_node_t *start(rmc_job_t *job, int place);
-rmc_node_t *start_configured(rmc_job_t *job, int place, const char *config_json);
-rmc_node_t *start_threaded(rmc_job_t *job, int place);
-/* Starts a node in each place that has none. */
+rmc_node_t *start_with(rmc_job_t *job, int slot, rmc_node_opts_t opts);
+rmc_node_t *start(rmc_job_t *job, int slot);
+rmc_node_t *start_configured(rmc_job_t *job, int slot, const char *config_json);
+rmc_node_t *start_threaded(rmc_job_t *job, int slot);
+/* Starts a node in each slot that has none. */
 void start_rest(rmc_job_t *job);
 
 /* Waits for the node's next event of this kind. */
-const rmc_event_t *next_event(rmc_job_t *job, int place, rmc_event_kind_t kind);
-size_t count_events(int place, rmc_event_kind_t kind);
+const rmc_event_t *next_event(rmc_job_t *job, int slot, rmc_event_kind_t kind);
+size_t count_events(int slot, rmc_event_kind_t kind);
 
 bool same_node(rmc_name_t a, rmc_name_t b);
 
@@ -61,7 +61,7 @@ typedef struct pair {
 pair_t connect_named(rmc_job_t *job, const char *name, const rmc_channel_opts_t *opts);
 pair_t connect_pair(rmc_job_t *job, const rmc_channel_opts_t *opts);
 
-/* Drives the job until a drain has a verdict, and returns that. */
+/* Drives the job until a drain has a result, and returns that. */
 int drained(rmc_job_t *job, rmc_channel_t *channel);
 
 /* Drives the job for a few round trips between node 1 and its peers, so that what has been sent
@@ -101,23 +101,23 @@ void send_run(rmc_job_t *job, rmc_channel_t *channel, rmc_tag_t tag, size_t coun
 /* Sends until the sender stays blocked. Returns how many it has sent on the channel in all. */
 uint64_t fill(rmc_job_t *job, rmc_channel_t *channel, rmc_tag_t tag);
 
-typedef struct tally {
+typedef struct counter {
     _Atomic uint64_t count;
     uint64_t first_seq;
     uint64_t next_seq;
     uint64_t skipped; /* sequence numbers between those that came */
     uint64_t replayed;
-} tally_t;
+} counter_t;
 
 /* A receive's callback, which fails the test at a repeat, a reversal or a wrong payload. */
-void count_run(const rmc_message_t *message, void *arg /* tally_t */);
+void count_run(const rmc_message_t *message, void *arg /* counter_t */);
 
 /* Completions */
 
 typedef struct outcome {
     _Atomic size_t count;
     rmc_completion_t last;
-    rmc_name_t missed; /* the first that the last one named */
+    rmc_name_t missed; /* the first receiver that the last completion named */
 } outcome_t;
 
 void note_outcome(const rmc_completion_t *completion, void *arg /* outcome_t */);

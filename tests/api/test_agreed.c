@@ -148,15 +148,15 @@ RMC_JOB_BASIC_TEST(agreed, every_kind_of_send_works, 2)
 
 RMC_JOB_BASIC_TEST(agreed, a_paused_member_holds_the_sender_up_until_it_is_evicted, 3)
 {
-    static tally_t tallies[3];
+    static counter_t counters[3];
     rmc_name_t missed;
 
     open_all(job, 3, false);
     for (int i = 0; i < 3; i++)
-        OK(rmc_subscribe(ends[i], TAG_A, 0, count_run, &tallies[i]));
+        OK(rmc_subscribe(ends[i], TAG_A, 0, count_run, &counters[i]));
     OK(rmc_channel_pause(ends[2]));
     uint64_t sent = fill(job, ends[1], TAG_A);
-    RMC_JOB_UNTIL(job, tallies[0].count == sent && tallies[1].count == sent);
+    RMC_JOB_UNTIL(job, counters[0].count == sent && counters[1].count == sent);
     RMC_JOB_UNTIL(job, rmc_channel_drain(ends[1], 0) == RMC_EAGAIN &&
                            rmc_channel_missed(ends[1], &missed, 1) == 1);
     EQUAL(missed.rank, 2);

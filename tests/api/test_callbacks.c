@@ -3,7 +3,7 @@
 
 typedef enum trigger { MESSAGE, KEPT_MESSAGE, COMPLETION, EVENT, LOSS, LOG, TRIGGERS } trigger_t;
 
-enum { MOST_BYTES = 100 }; /* that the node under test accepts */
+enum { MOST_BYTES = 100 }; /* the largest message that the node under test accepts */
 
 /* One node under test, which runs `act` in the first callback of the chosen kind. */
 typedef struct trial {
@@ -179,15 +179,15 @@ static void try_waiting(trial_t *trial, int timeout_ms)
     EQUAL(rmc_recv(channel, TAG_B, NULL, &message, timeout_ms),
           expected != 0 ? expected : RMC_ETIMEDOUT);
 
-    int verdict = rmc_channel_drain(channel, timeout_ms);
-    HOLDS(verdict == expected || (expected == 0 && verdict == RMC_EAGAIN));
+    int result = rmc_channel_drain(channel, timeout_ms);
+    HOLDS(result == expected || (expected == 0 && result == RMC_EAGAIN));
     if (expected != 0) {
         EQUAL(rmc_channel_close(channel, timeout_ms), expected);
         EQUAL(rmc_node_close(trial->node, timeout_ms), expected);
     }
 }
 
-static void inquire(trial_t *trial)
+static void make_queries(trial_t *trial)
 {
     rmc_node_t *node = trial->node;
     rmc_stats_t stats;
@@ -229,7 +229,7 @@ static void call_everything(trial_t *trial)
     try_waiting(trial, 1);
     try_waiting(trial, RMC_FOREVER);
     try_waiting(trial, 0);
-    inquire(trial);
+    make_queries(trial);
     send_three(trial);
     trial->completions_owed++;
     OK(rmc_channel_drain_notify(channel, on_completion, trial));
@@ -317,8 +317,8 @@ RMC_JOB_BASIC_TEST(callbacks, may_disable_the_node, 2)
 
 static void close_channel(trial_t *trial)
 {
-    int verdict = rmc_channel_close(trial->channel, 0);
-    HOLDS(verdict == 0 || verdict == RMC_EPARTIAL);
+    int result = rmc_channel_close(trial->channel, 0);
+    HOLDS(result == 0 || result == RMC_EPARTIAL);
     open_on(trial->node, "news", RMC_BIDIR, NULL);
 }
 
@@ -333,8 +333,8 @@ static void close_node(trial_t *trial)
 {
     if (!trial->threaded)
         closing_job->nodes[0] = NULL;
-    int verdict = rmc_node_close(trial->node, 0);
-    HOLDS(verdict == 0 || verdict == RMC_EPARTIAL);
+    int result = rmc_node_close(trial->node, 0);
+    HOLDS(result == 0 || result == RMC_EPARTIAL);
 }
 
 static void check_node_is_gone(rmc_job_t *job, trial_t *trial)
@@ -375,7 +375,7 @@ static int wait_in(waiting_call_t call, rmc_channel_t *channel)
             rc = rmc_send(channel, TAG_A, text, 1000, RMC_FOREVER);
         return rc;
     case LONG_SEND:
-        /* A message that has begun counts as taken, and the close reports what became of it. */
+        /* A partly sent message counts as accepted, and the close reports its outcome. */
         return rmc_send(channel, TAG_A, text, sizeof text, RMC_FOREVER) == 0 ? RMC_ECLOSED : 0;
     case WAIT:
         return rmc_channel_wait(channel, 2, RMC_FOREVER);

@@ -166,11 +166,11 @@ RMC_JOB_BASIC_TEST(channels, a_clash_between_nodes_is_an_error_on_both, 2)
     rmc_channel_t *out = open_on(job->nodes[0], "apples", RMC_XMIT, OPTS(.number = 20));
     rmc_channel_t *in = open_on(job->nodes[1], "pears", RMC_RECV, OPTS(.number = 20));
 
-    for (int place = 0; place < 2; place++) {
-        const rmc_event_t *error = next_event(job, place, RMC_EVENT_ERROR);
+    for (int slot = 0; slot < 2; slot++) {
+        const rmc_event_t *error = next_event(job, slot, RMC_EVENT_ERROR);
         EQUAL(error->status, RMC_EEXIST);
-        EQUAL(error->channel, place == 0 ? out : in);
-        EQUAL(error->peer.rank, 1 - place);
+        EQUAL(error->channel, slot == 0 ? out : in);
+        EQUAL(error->peer.rank, 1 - slot);
     }
     say(out, TAG_A, "lost");
     EQUAL(drained(job, out), RMC_ENORECEIVERS);
@@ -214,9 +214,9 @@ RMC_JOB_BASIC_TEST(channels, other_jobs_are_not_heard, 3)
 {
     char config[64];
     snprintf(config, sizeof config, "{\"job\": \"other-%s\"}", job->name);
-    job->places = 2; /* the third host is no part of the job */
+    job->slots = 2; /* the third host is no part of the job */
     pair_t system = connect_named(job, "SYSTEM", NULL);
-    job->places = 3;
+    job->slots = 3;
     rmc_channel_t *stranger = open_on(start_configured(job, 2, config), "SYSTEM", RMC_BIDIR, NULL);
 
     OK(rmc_subscribe(system.in, TAG_A, 0, keep, &inbox));

@@ -29,7 +29,7 @@ RMC_JOB_TEST(direct, only_the_named_node_hears_in_order_by_rank_or_identity, 3)
     EQUAL(inbox.messages[2].channel, rmc_channel_direct(job->nodes[1]));
     EQUAL(inbox.messages[2].sender.rank, 0);
 
-    /* An incarnation names the node, whatever stands as its rank. */
+    /* The incarnation alone identifies the node: the name's rank is ignored. */
     name.rank = RMC_RANK_NONE;
     OK(tell(job->nodes[0], &name, "four"));
     HEARS(job, &inbox, "one two three four");

@@ -14,7 +14,7 @@ enum { MESSAGES = 3000 };
  * has a thread, sends each message back. */
 static struct {
     rmc_channel_t *out;
-    tally_t echoes;
+    counter_t echoes;
     outcome_t drain;
     pthread_t thread;
 } talk;
@@ -136,7 +136,7 @@ RMC_JOB_TEST(driving, by_descriptor_with_no_thread_at_all, 2)
 RMC_JOB_BASIC_TEST(driving, the_descriptor_answers_to_calls_made_outside_the_loop, 2)
 {
     static inbox_t inbox;
-    static tally_t tally;
+    static counter_t counter;
     rmc_node_t *node = start_with(job, 1, with_standby(false));
     start_threaded(job, 0);
     pair_t pair = connect_pair(job, NULL);
@@ -154,12 +154,13 @@ RMC_JOB_BASIC_TEST(driving, the_descriptor_answers_to_calls_made_outside_the_loo
             answer_descriptor(node);
     }
 
-    OK(rmc_subscribe(open_on(job->nodes[0], "back", RMC_RECV, NULL), TAG_A, 0, count_run, &tally));
+    OK(rmc_subscribe(open_on(job->nodes[0], "back", RMC_RECV, NULL), TAG_A, 0, count_run,
+                     &counter));
     OK(rmc_channel_wait(out, 1, PATIENCE));
     settle(node);
     send_run(job, out, TAG_A, 100);
     job->driven[1] = false;
-    RMC_JOB_UNTIL(job, (settle(node), tally.count == 100));
+    RMC_JOB_UNTIL(job, (settle(node), counter.count == 100));
 }
 
 static void close_from_loop(const rmc_message_t *message, void *node)

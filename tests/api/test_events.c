@@ -47,7 +47,8 @@ RMC_JOB_BASIC_TEST(events, left_comes_after_the_last_message, 2)
     EQUAL(count_events(1, RMC_EVENT_LOSS), inbox.count < 2);
 }
 
-/* Rank 0, in a process of its own, which says two words and dies when they have been heard. */
+/* Rank 0, in a process of its own, which sends two messages and dies once they have been received.
+ */
 static pid_t fork_victim(rmc_job_t *job)
 {
     pid_t pid = fork();
@@ -101,9 +102,9 @@ RMC_JOB_BASIC_TEST(events, the_log_callback_gets_the_levels_that_it_asked_for, 2
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
 
     opts.on_log = write_journal;
-    for (int place = 0; place < 2; place++) {
-        opts.arg = &journals[place];
-        rmc_job_start(job, place, &opts);
+    for (int slot = 0; slot < 2; slot++) {
+        opts.arg = &journals[slot];
+        rmc_job_start(job, slot, &opts);
         opts.log_level = RMC_LOG_DEBUG;
     }
     pair_t pair = connect_pair(job, NULL);

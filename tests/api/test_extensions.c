@@ -4,7 +4,7 @@
 
 #define MS UINT64_C(1000000)
 
-typedef struct guest {
+typedef struct extension_state {
     rmc_attachment_t *attachment;
     bool rang;
     uint64_t rang_ns;
@@ -12,79 +12,80 @@ typedef struct guest {
     rmc_channel_t *lane;
     unsigned unsent; /* numbered messages that go on `lane` as it has room */
     rmc_node_t *node;
-} guest_t;
+} extension_state_t;
 
-static guest_t guest;
+static extension_state_t extension_state;
 
 static void send_what_fits(void)
 {
-    while (guest.unsent > 0 && send_numbered(guest.lane, TAG_A, 0) == 0)
-        guest.unsent--;
+    while (extension_state.unsent > 0 && send_numbered(extension_state.lane, TAG_A, 0) == 0)
+        extension_state.unsent--;
 }
 
 static void on_event(const rmc_event_t *event, void *state)
 {
-    HOLDS(state == &guest);
-    guest.joined += event->kind == RMC_EVENT_JOINED;
-    guest.ready += event->kind == RMC_EVENT_READY;
+    HOLDS(state == &extension_state);
+    extension_state.joined += event->kind == RMC_EVENT_JOINED;
+    extension_state.ready += event->kind == RMC_EVENT_READY;
     if (event->kind == RMC_EVENT_WRITABLE)
         send_what_fits();
 }
 
 static void on_alarm(void *state)
 {
-    HOLDS(state == &guest);
-    EQUAL(rmc_node_hold(guest.node), 1);
-    EQUAL(rmc_node_await(guest.node, &guest.rang, PATIENCE), RMC_ECALLBACK);
-    rmc_node_release(guest.node);
-    guest.rang = true;
-    guest.rang_ns = rmc_node_clock_ns(guest.node);
+    HOLDS(state == &extension_state);
+    EQUAL(rmc_node_hold(extension_state.node), 1);
+    EQUAL(rmc_node_await(extension_state.node, &extension_state.rang, PATIENCE), RMC_ECALLBACK);
+    rmc_node_release(extension_state.node);
+    extension_state.rang = true;
+    extension_state.rang_ns = rmc_node_clock_ns(extension_state.node);
 }
 
 static void on_close(void *state)
 {
-    ((guest_t *)state)->closes++;
-    rmc_extension_wake(guest.attachment, 0);
+    ((extension_state_t *)state)->closes++;
+    rmc_extension_wake(extension_state.attachment, 0);
 }
 
 static void destroy(void *state)
 {
-    ((guest_t *)state)->destroys++;
+    ((extension_state_t *)state)->destroys++;
 }
 
 static const rmc_extension_t extension = {on_event, on_alarm, on_close, destroy};
 
 static rmc_node_t *attach(rmc_node_t *node)
 {
-    guest.node = node;
+    extension_state.node = node;
     HOLDS(rmc_extension_state(node, &extension) == NULL);
-    OK(rmc_extension_attach(node, &extension, &guest, &guest.attachment));
+    OK(rmc_extension_attach(node, &extension, &extension_state, &extension_state.attachment));
     return node;
 }
 
 static void live_and_end(rmc_job_t *job, rmc_node_t *node)
 {
     attach(node);
-    HOLDS(rmc_extension_state(node, &extension) == &guest);
-    EQUAL(rmc_extension_attach(node, &extension, &guest, &guest.attachment), RMC_EEXIST);
-    EQUAL(rmc_node_await(node, &guest.rang, 1), RMC_EINVAL);
+    HOLDS(rmc_extension_state(node, &extension) == &extension_state);
+    EQUAL(rmc_extension_attach(node, &extension, &extension_state, &extension_state.attachment),
+          RMC_EEXIST);
+    EQUAL(rmc_node_await(node, &extension_state.rang, 1), RMC_EINVAL);
 
     OK(rmc_node_hold(node));
     EQUAL(rmc_progress(node, 1), RMC_ECALLBACK);
-    EQUAL(rmc_node_await(node, &guest.rang, 1), RMC_ETIMEDOUT);
+    EQUAL(rmc_node_await(node, &extension_state.rang, 1), RMC_ETIMEDOUT);
     uint64_t due_ns = rmc_node_clock_ns(node) + 5 * MS;
-    rmc_extension_wake(guest.attachment, due_ns);
-    rmc_extension_wake(guest.attachment, due_ns + 3600000 * MS);
-    OK(rmc_node_await(node, &guest.rang, PATIENCE));
-    HOLDS(guest.rang_ns >= due_ns);
-    guest.rang = false;
+    rmc_extension_wake(extension_state.attachment, due_ns);
+    rmc_extension_wake(extension_state.attachment, due_ns + 3600000 * MS);
+    OK(rmc_node_await(node, &extension_state.rang, PATIENCE));
+    HOLDS(extension_state.rang_ns >= due_ns);
+    extension_state.rang = false;
     rmc_node_release(node);
 
     start(job, 1);
     next_event(job, 0, RMC_EVENT_JOINED);
-    EQUAL(guest.joined, 1);
+    EQUAL(extension_state.joined, 1);
     OK(rmc_job_close(job, 0, PATIENCE));
-    HOLDS(guest.rang && guest.closes == 1 && guest.destroys == 1);
+    HOLDS(extension_state.rang && extension_state.closes == 1 && extension_state.destroys == 1);
 }
 
 RMC_JOB_BASIC_TEST(extensions, hear_events_and_alarms_and_end_with_the_node, 2)
@@ -92,7 +93,7 @@ RMC_JOB_BASIC_TEST(extensions, hear_events_and_alarms_and_end_with_the_node, 2)
     live_and_end(job, start(job, 0));
 }
 
-RMC_JOB_BASIC_TEST(extensions, do_so_beside_a_library_thread, 2)
+RMC_JOB_BASIC_TEST(extensions, hear_events_and_alarms_beside_a_library_thread, 2)
 {
     live_and_end(job, start_threaded(job, 0));
 }
@@ -111,12 +112,12 @@ static void count_unguarded(const rmc_message_t *message, void *arg)
 static void *hold_and_count(void *channel)
 {
     for (int i = 0; i < HOLDS_EACH; i++) {
-        OK(rmc_node_hold(guest.node));
+        OK(rmc_node_hold(extension_state.node));
         unsigned before = unguarded;
         OK(rmc_send(channel, TAG_A, "x", 1, 0));
         sched_yield();
         unguarded = before + 1;
-        rmc_node_release(guest.node);
+        rmc_node_release(extension_state.node);
     }
     return NULL;
 }
@@ -140,14 +141,14 @@ RMC_JOB_BASIC_TEST(extensions, a_holder_may_close_the_node, 2)
 {
     static outcome_t outcomes[2];
 
-    for (int place = 0; place < 2; place++) {
-        rmc_node_t *node = place == 0 ? start(job, place) : start_threaded(job, place);
+    for (int slot = 0; slot < 2; slot++) {
+        rmc_node_t *node = slot == 0 ? start(job, slot) : start_threaded(job, slot);
         rmc_channel_t *channel = open_on(node, "out", RMC_XMIT, NULL);
         OK(rmc_node_hold(node));
-        OK(rmc_send_notify(channel, TAG_A, "x", 1, note_outcome, &outcomes[place], 0));
-        rmc_job_close(job, place, 0);
+        OK(rmc_send_notify(channel, TAG_A, "x", 1, note_outcome, &outcomes[slot], 0));
+        rmc_job_close(job, slot, 0);
         rmc_node_release(node);
-        RMC_JOB_UNTIL(job, outcomes[place].count == 1);
+        RMC_JOB_UNTIL(job, outcomes[slot].count == 1);
     }
 }
 
@@ -166,7 +167,7 @@ RMC_JOB_BASIC_TEST(extensions, the_program_sees_nothing_of_a_private_channel, 2)
     OK(rmc_subscribe(in, RMC_TAG_WILDCARD, 0, keep, &own));
     HEARS(job, &own, "a");
     EQUAL(everything.count, 0);
-    RMC_JOB_UNTIL(job, guest.ready > 0);
+    RMC_JOB_UNTIL(job, extension_state.ready > 0);
     EQUAL(rmc_channel_list(job->nodes[1], NULL, 0), 0);
 
     OK(rmc_channel_pause(in));
@@ -200,19 +201,19 @@ RMC_JOB_BASIC_TEST(extensions, the_lane_passes_direct_messages_that_wait, 2)
 
 RMC_JOB_BASIC_TEST(extensions, a_close_waits_for_what_an_extension_has_yet_to_send, 2)
 {
-    static tally_t tally;
+    static counter_t counter;
     rmc_node_t *node =
         attach(start_configured(job, 0, "{\"channel_defaults\": {\"log_size\": 16384}}"));
 
-    OK(rmc_subscribe(rmc_channel_lane(start_threaded(job, 1)), TAG_A, 0, count_run, &tally));
-    OK(rmc_channel_open_lane(node, RANK(1), &guest.lane));
-    guest.unsent = 2000;
+    OK(rmc_subscribe(rmc_channel_lane(start_threaded(job, 1)), TAG_A, 0, count_run, &counter));
+    OK(rmc_channel_open_lane(node, RANK(1), &extension_state.lane));
+    extension_state.unsent = 2000;
     send_what_fits();
     OK(rmc_job_close(job, 0, PATIENCE));
-    EQUAL(tally.count, 2000);
+    EQUAL(counter.count, 2000);
 }
 
-RMC_JOB_BASIC_TEST(extensions, a_lookup_tells_the_living_from_the_gone_and_the_unborn, 2)
+RMC_JOB_BASIC_TEST(extensions, a_lookup_distinguishes_live_departed_and_unknown_nodes, 2)
 {
     rmc_node_t *node = start(job, 0);
     rmc_name_t name;

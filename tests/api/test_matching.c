@@ -2,7 +2,7 @@
 #include "api/fixture.h"
 
 static inbox_t inbox;
-static tally_t tally;
+static counter_t counter;
 
 static rmc_stats_t stats_of(rmc_node_t *node)
 {
@@ -55,9 +55,9 @@ RMC_JOB_BASIC_TEST(matching, everything_is_held_until_the_first_receive, 2)
     pair_t pair = connect_pair(job, OPTS(.log_size = SMALL_LOG, .lookback_size = 1));
     uint64_t sent = fill(job, pair.out, TAG_A);
 
-    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &tally));
+    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &counter));
     OK(drained(job, pair.out));
-    EQUAL(tally.count, sent);
+    EQUAL(counter.count, sent);
     EQUAL(count_events(1, RMC_EVENT_LOSS), 0);
 }
 
@@ -65,26 +65,27 @@ RMC_JOB_BASIC_TEST(matching, a_wanted_tag_is_held_between_one_shot_receives, 2)
 {
     pair_t pair = connect_pair(job, OPTS(.lookback_size = 1));
 
-    OK(rmc_subscribe(pair.in, TAG_A, RMC_ONCE, count_run, &tally));
+    OK(rmc_subscribe(pair.in, TAG_A, RMC_ONCE, count_run, &counter));
     OK(rmc_subscribe(pair.in, TAG_B, 0, keep, &inbox));
     send_run(job, pair.out, TAG_A, 500);
     say(pair.out, TAG_B, "past");
     HEARS(job, &inbox, "past");
-    EQUAL(tally.count, 1);
+    EQUAL(counter.count, 1);
     EQUAL(rmc_channel_drain(pair.out, 0), RMC_EAGAIN);
 
     for (uint64_t count = 2; count <= 500; count++) {
-        OK(rmc_subscribe(pair.in, TAG_A, RMC_ONCE, count_run, &tally));
-        RMC_JOB_UNTIL(job, tally.count == count);
+        OK(rmc_subscribe(pair.in, TAG_A, RMC_ONCE, count_run, &counter));
+        RMC_JOB_UNTIL(job, counter.count == count);
     }
     OK(drained(job, pair.out));
-    EQUAL(tally.skipped, 0);
+    EQUAL(counter.skipped, 0);
 }
 
-RMC_JOB_BASIC_TEST(matching, a_full_hold_pauses_the_sender_until_it_is_half_empty, 2)
+RMC_JOB_BASIC_TEST(matching, a_full_pending_queue_pauses_the_sender_until_it_is_half_empty, 2)
 {
     enum { HELD = 16 };
-    static const char page[4096] = "page"; /* so large that what it takes to hold one is small */
+    static const char page[4096] =
+        "page"; /* so large that a queued message's overhead is negligible */
     pair_t pair = connect_pair(job, OPTS(.log_size = 1 << 17, .hold_size = HELD * sizeof page));
 
     OK(rmc_subscribe(pair.in, TAG_B, 0, keep, &inbox));
@@ -112,13 +113,13 @@ RMC_JOB_BASIC_TEST(matching, a_tag_stops_being_wanted_when_it_is_cancelled, 2)
     pair_t pair =
         connect_pair(job, OPTS(.log_size = SMALL_LOG, .hold_size = 4096, .lookback_size = 4096));
 
-    OK(rmc_subscribe(pair.in, TAG_A, RMC_ONCE, count_run, &tally));
+    OK(rmc_subscribe(pair.in, TAG_A, RMC_ONCE, count_run, &counter));
     fill(job, pair.out, TAG_A);
-    RMC_JOB_UNTIL(job, tally.count == 1);
+    RMC_JOB_UNTIL(job, counter.count == 1);
     OK(rmc_cancel(pair.in, TAG_A));
     send_run(job, pair.out, TAG_A, 500);
     OK(drained(job, pair.out));
-    EQUAL(tally.count, 1);
+    EQUAL(counter.count, 1);
 }
 
 RMC_JOB_BASIC_TEST(matching, a_channel_stays_in_use_after_its_wildcard_receive_is_cancelled, 2)
@@ -131,7 +132,7 @@ RMC_JOB_BASIC_TEST(matching, a_channel_stays_in_use_after_its_wildcard_receive_i
     OK(drained(job, pair.out));
 }
 
-RMC_JOB_BASIC_TEST(matching, a_late_receive_finds_its_messages_in_the_look_back, 2)
+RMC_JOB_BASIC_TEST(matching, a_late_receive_finds_its_messages_in_the_unexpected_queue, 2)
 {
     static inbox_t late;
     pair_t pair = connect_pair(job, NULL);
@@ -156,7 +157,8 @@ static void count_after_loss(const rmc_message_t *message, void *arg)
     count_run(message, arg);
 }
 
-RMC_JOB_BASIC_TEST(matching, the_look_back_drops_its_oldest_and_a_later_receive_is_told_first, 2)
+RMC_JOB_BASIC_TEST(matching,
+                   the_unexpected_queue_drops_its_oldest_and_a_later_receive_is_told_first, 2)
 {
     pair_t pair = connect_pair(job, OPTS(.lookback_size = 4096));
 
@@ -169,9 +171,9 @@ RMC_JOB_BASIC_TEST(matching, the_look_back_drops_its_oldest_and_a_later_receive_
     let_traffic_pass(job);
     EQUAL(count_events(1, RMC_EVENT_LOSS), 0);
 
-    OK(rmc_subscribe(pair.in, TAG_B, 0, count_after_loss, &tally));
-    RMC_JOB_UNTIL(job, tally.next_seq == 100);
-    HOLDS(tally.first_seq == dropped && tally.skipped == 0);
+    OK(rmc_subscribe(pair.in, TAG_B, 0, count_after_loss, &counter));
+    RMC_JOB_UNTIL(job, counter.next_seq == 100);
+    HOLDS(counter.first_seq == dropped && counter.skipped == 0);
     const rmc_event_t *loss = next_event(job, 1, RMC_EVENT_LOSS);
     HOLDS(loss->channel == pair.in && loss->peer.rank == 0 && loss->tag == TAG_B);
     HOLDS(loss->first_seq == 0 && loss->last_seq == dropped - 1);
@@ -234,10 +236,10 @@ RMC_JOB_BASIC_TEST(matching, a_node_hears_itself_only_if_the_channel_says_so, 2)
     rmc_channel_t *channels[2];
 
     start_rest(job);
-    for (int place = 0; place < 2; place++) {
-        channels[place] =
-            open_on(job->nodes[place], "news", RMC_BIDIR, OPTS(.self_delivery = place == 1));
-        OK(rmc_subscribe(channels[place], TAG_A, 0, keep, &inboxes[place]));
+    for (int slot = 0; slot < 2; slot++) {
+        channels[slot] =
+            open_on(job->nodes[slot], "news", RMC_BIDIR, OPTS(.self_delivery = slot == 1));
+        OK(rmc_subscribe(channels[slot], TAG_A, 0, keep, &inboxes[slot]));
     }
     await_receivers(job, channels[0], 1);
     await_receivers(job, channels[1], 2);
@@ -311,7 +313,7 @@ static struct {
     bool deferred;
 } row;
 
-/* Every so often it defers, pauses or cancels, each in turn. */
+/* Every so often the callback defers, pauses or cancels, each in turn. */
 static void break_the_row(const rmc_message_t *message, void *arg)
 {
     uint64_t step = message->seq % ROW_STEP == ROW_STEP - 1 ? 1 + message->seq / ROW_STEP % 3 : 0;

@@ -1,8 +1,8 @@
-/* Kinds of receive, and holding them off. */
+/* Kinds of receive, and pausing, deferring and disabling them. */
 #include "api/fixture.h"
 
 static inbox_t inbox;
-static tally_t tally;
+static counter_t counter;
 
 RMC_JOB_BASIC_TEST(receiving, a_message_says_who_sent_it_and_how, 2)
 {
@@ -70,7 +70,7 @@ RMC_JOB_BASIC_TEST(receiving, polling_with_no_timeout_is_enough_to_drive_a_node,
     send_run(job, pair.out, TAG_A, 100);
     for (int i = 0; i < 100; i++) {
         RMC_JOB_UNTIL(job, rmc_recv(pair.in, TAG_A, NULL, &message, 0) == 0);
-        count_run(message, &tally);
+        count_run(message, &counter);
     }
     rmc_message_free(message);
     OK(drained(job, pair.out));
@@ -107,11 +107,11 @@ RMC_JOB_BASIC_TEST(receiving, a_filter_takes_one_sender_by_rank_or_identity, 4)
     OK(rmc_subscribe_from(in, TAG_A, RANK(0), 0, keep, &by_rank));
     OK(rmc_subscribe_from(in, TAG_A, &one, 0, keep, &by_identity));
     EQUAL(rmc_subscribe_from(in, TAG_A, &one, 0, keep, &inbox), RMC_EEXIST);
-    for (int place = 0; place < 3; place++) {
-        rmc_channel_t *out = open_on(job->nodes[place], "news", RMC_XMIT, NULL);
+    for (int slot = 0; slot < 3; slot++) {
+        rmc_channel_t *out = open_on(job->nodes[slot], "news", RMC_XMIT, NULL);
         await_receivers(job, out, 1);
-        say(out, TAG_A, words[place]);
-        say(out, TAG_B, words[place]);
+        say(out, TAG_A, words[slot]);
+        say(out, TAG_B, words[slot]);
     }
     HEARS(job, &by_rank, "zero");
     HEARS(job, &by_identity, "one");
@@ -131,17 +131,17 @@ RMC_JOB_BASIC_TEST(receiving, a_paused_channel_holds_up_only_itself_and_loses_no
     pair_t paused = connect_pair(job, OPTS(.log_size = SMALL_LOG));
     pair_t other = connect_named(job, "other", NULL);
 
-    OK(rmc_subscribe(paused.in, TAG_A, 0, count_run, &tally));
+    OK(rmc_subscribe(paused.in, TAG_A, 0, count_run, &counter));
     OK(rmc_channel_pause(paused.in));
     HOLDS(query(paused.in).paused);
     uint64_t sent = fill(job, paused.out, TAG_A);
     say(other.out, TAG_A, "through");
     SAME_TEXT(take_word(other.in, TAG_A), "through");
-    EQUAL(tally.count, 0);
+    EQUAL(counter.count, 0);
 
     OK(rmc_channel_resume(paused.in));
     OK(drained(job, paused.out));
-    EQUAL(tally.count, sent);
+    EQUAL(counter.count, sent);
 }
 
 RMC_JOB_BASIC_TEST(receiving, pausing_also_stops_held_messages_and_wildcard_receives, 2)
@@ -181,7 +181,7 @@ RMC_JOB_BASIC_TEST(receiving, a_deferred_message_comes_again_after_resume, 2)
     OK(rmc_channel_resume(pair.in));
     HEARS(job, &inbox, "a a");
 
-    /* From the hold, and then from the log, to a persistent one. */
+    /* From the pending queue, and then from the log, to a persistent receive. */
     let_traffic_pass(job);
     OK(rmc_subscribe(pair.in, TAG_A, 0, defer_first_sight, &inbox));
     say(pair.out, TAG_A, "c");
@@ -222,12 +222,13 @@ RMC_JOB_BASIC_TEST(receiving, a_forwarder_passes_back_pressure_on_by_deferring, 
     rmc_channel_t *downstream = open_on(forwarder, "back", RMC_XMIT, OPTS(.log_size = SMALL_LOG));
 
     upstream = pair.in;
-    OK(rmc_subscribe(open_on(job->nodes[0], "back", RMC_RECV, NULL), TAG_A, 0, count_run, &tally));
+    OK(rmc_subscribe(open_on(job->nodes[0], "back", RMC_RECV, NULL), TAG_A, 0, count_run,
+                     &counter));
     await_receivers(job, downstream, 1);
     OK(rmc_subscribe(upstream, TAG_A, 0, forward, downstream));
     send_run(job, pair.out, TAG_A, 1000);
-    RMC_JOB_UNTIL(job, tally.count == 1000);
-    HOLDS(deferrals > 0 && tally.skipped == 0);
+    RMC_JOB_UNTIL(job, counter.count == 1000);
+    HOLDS(deferrals > 0 && counter.skipped == 0);
 }
 
 RMC_JOB_BASIC_TEST(receiving, a_disabled_node_runs_no_callback_and_loses_nothing, 2)
@@ -243,16 +244,16 @@ RMC_JOB_BASIC_TEST(receiving, a_disabled_node_runs_no_callback_and_loses_nothing
     EQUAL(rmc_send(out, TAG_A, "x", 1, PATIENCE), RMC_EDISABLED);
     EQUAL(rmc_send_direct(node, RANK(0), TAG_A, "x", 1, 0), RMC_EDISABLED);
     EQUAL(rmc_recv(pair.in, TAG_A, NULL, &message, PATIENCE), RMC_EDISABLED);
-    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &tally));
+    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &counter));
     OK(rmc_channel_sync(open_on(node, "late", RMC_RECV, NULL), PATIENCE));
     uint64_t sent = fill(job, pair.out, TAG_A);
     EQUAL(rmc_progress(node, 1), 0);
-    EQUAL(tally.count, 0);
+    EQUAL(counter.count, 0);
     EQUAL(count_events(1, RMC_EVENT_READY), ready);
 
     OK(rmc_node_enable(node));
     OK(drained(job, pair.out));
-    EQUAL(tally.count, sent);
+    EQUAL(counter.count, sent);
     HOLDS(count_events(1, RMC_EVENT_READY) > ready);
     say(out, TAG_A, "again");
 }
@@ -260,8 +261,8 @@ RMC_JOB_BASIC_TEST(receiving, a_disabled_node_runs_no_callback_and_loses_nothing
 RMC_JOB_BASIC_TEST(receiving, closing_does_not_wait_for_what_this_node_will_never_take, 2)
 {
     start_rest(job);
-    for (int place = 0; place < 2; place++) {
-        rmc_channel_t *loop = open_on(job->nodes[place], place == 0 ? "disabled" : "unheard",
+    for (int slot = 0; slot < 2; slot++) {
+        rmc_channel_t *loop = open_on(job->nodes[slot], slot == 0 ? "disabled" : "unheard",
                                       RMC_BIDIR, OPTS(.self_delivery = true));
         await_receivers(job, loop, 1);
         say(loop, TAG_A, "never");

@@ -2,7 +2,7 @@
 #include "api/fixture.h"
 
 static inbox_t inbox;
-static tally_t tally;
+static counter_t counter;
 static outcome_t outcome;
 
 static void notify(rmc_channel_t *channel, const char *word)
@@ -26,22 +26,22 @@ RMC_JOB_BASIC_TEST(sending, a_full_log_refuses_whole_messages_and_then_says_writ
     EQUAL(send_numbered(pair.out, TAG_A, 5), RMC_EAGAIN);
     EQUAL(query(pair.out).next_seq, sent);
     EQUAL(count_events(0, RMC_EVENT_WRITABLE), 0);
-    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &tally));
+    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &counter));
     EQUAL(next_event(job, 0, RMC_EVENT_WRITABLE)->channel, pair.out);
     OK(send_numbered(pair.out, TAG_A, 0));
     OK(drained(job, pair.out));
-    EQUAL(tally.count, sent + 1);
+    EQUAL(counter.count, sent + 1);
 }
 
 RMC_JOB_BASIC_TEST(sending, a_burst_arrives_although_the_sender_never_calls_again, 2)
 {
     pair_t pair = connect_pair(job, NULL);
 
-    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &tally));
+    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &counter));
     job->driven[0] = false;
     send_run(job, pair.out, TAG_A, 1000);
-    RMC_JOB_UNTIL(job, tally.count == 1000);
-    EQUAL(tally.skipped, 0);
+    RMC_JOB_UNTIL(job, counter.count == 1000);
+    EQUAL(counter.skipped, 0);
 }
 
 RMC_JOB_BASIC_TEST(sending, a_completion_waits_for_the_last_receiver, 3)
@@ -89,7 +89,7 @@ RMC_JOB_BASIC_TEST(sending, a_completion_and_a_drain_name_who_left_short, 3)
     EQUAL(rmc_channel_missed(pair.out, NULL, 0), 0);
 }
 
-RMC_JOB_BASIC_TEST(sending, with_nobody_listening_the_verdict_is_no_receivers, 1)
+RMC_JOB_BASIC_TEST(sending, with_nobody_listening_the_result_is_no_receivers, 1)
 {
     rmc_channel_t *out = open_on(start(job, 0), "news", RMC_XMIT, NULL);
 

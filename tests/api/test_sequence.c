@@ -2,7 +2,7 @@
 #include "api/fixture.h"
 #include "channels/channel.h"
 
-static tally_t tally;
+static counter_t counter;
 
 RMC_JOB_TEST(sequence, a_restarted_sender_is_heard_even_if_its_first_packets_are_lost, 2)
 {
@@ -32,7 +32,7 @@ RMC_JOB_BASIC_TEST(sequence, the_oldest_message_of_a_full_log_is_still_delivered
 {
     pair_t pair = connect_pair(job, OPTS(.log_size = SMALL_LOG));
 
-    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &tally));
+    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &counter));
     if (job->lab != NULL)
         rmc_lab_cut(job->lab, 2);
     while (send_numbered(pair.out, TAG_A, 0) == 0)
@@ -40,14 +40,14 @@ RMC_JOB_BASIC_TEST(sequence, the_oldest_message_of_a_full_log_is_still_delivered
     if (job->lab != NULL)
         rmc_lab_heal(job->lab, 2);
     OK(drained(job, pair.out));
-    EQUAL(tally.count, query(pair.out).next_seq);
+    EQUAL(counter.count, query(pair.out).next_seq);
 }
 
 /* Sending 2^32 messages would take minutes, so this one test reaches inside to skip them. */
 RMC_JOB_BASIC_TEST(sequence, numbers_pass_32_bits_without_wrapping, 2)
 {
     static const uint64_t limits[] = {INT32_MAX, UINT32_MAX};
-    static tally_t tallies[2];
+    static counter_t counters[2];
 
     start_rest(job);
     for (size_t i = 0; i < 2; i++) {
@@ -58,28 +58,28 @@ RMC_JOB_BASIC_TEST(sequence, numbers_pass_32_bits_without_wrapping, 2)
         send_run(job, out, TAG_A, 1);
 
         rmc_channel_t *in = open_on(job->nodes[1], name, RMC_RECV, NULL);
-        OK(rmc_subscribe(in, TAG_A, 0, count_run, &tallies[i]));
+        OK(rmc_subscribe(in, TAG_A, 0, count_run, &counters[i]));
         await_receivers(job, out, 1);
         send_run(job, out, TAG_A, 1000);
         OK(drained(job, out));
-        EQUAL(tallies[i].count, 1000);
-        EQUAL(tallies[i].next_seq, limits[i] + 501);
+        EQUAL(counters[i].count, 1000);
+        EQUAL(counters[i].next_seq, limits[i] + 501);
     }
 }
 
 static void broadcast_through_faults(rmc_job_t *job, const char *config_json)
 {
-    static tally_t tallies[RMC_JOB_MAX_RANKS];
+    static counter_t counters[RMC_JOB_MAX_RANKS];
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
 
     opts.config_json = config_json;
     rmc_channel_t *out = open_on(start_with(job, 0, opts), "SYSTEM", RMC_XMIT, NULL);
-    for (int place = 1; place < job->places; place++) {
-        opts.rank = place == 1 ? RMC_RANK_NONE : RMC_RANK_AUTO;
-        rmc_channel_t *in = open_on(start_with(job, place, opts), "SYSTEM", RMC_RECV, NULL);
-        OK(rmc_subscribe(in, TAG_A, 0, count_run, &tallies[place]));
+    for (int slot = 1; slot < job->slots; slot++) {
+        opts.rank = slot == 1 ? RMC_RANK_NONE : RMC_RANK_AUTO;
+        rmc_channel_t *in = open_on(start_with(job, slot, opts), "SYSTEM", RMC_RECV, NULL);
+        OK(rmc_subscribe(in, TAG_A, 0, count_run, &counters[slot]));
     }
-    await_receivers(job, out, job->places - 1);
+    await_receivers(job, out, job->slots - 1);
     if (job->lab != NULL) {
         rmc_lab_split_batches(job->lab);
         rmc_lab_set_loss(job->lab, 50);
@@ -87,8 +87,8 @@ static void broadcast_through_faults(rmc_job_t *job, const char *config_json)
     }
     send_run(job, out, TAG_A, 3000);
     OK(drained(job, out));
-    for (int place = 1; place < job->places; place++)
-        EQUAL(tallies[place].count, 3000);
+    for (int slot = 1; slot < job->slots; slot++)
+        EQUAL(counters[slot].count, 3000);
 }
 
 RMC_JOB_TEST(sequence, ranks_and_a_guest_get_each_message_once, 4)
@@ -96,7 +96,7 @@ RMC_JOB_TEST(sequence, ranks_and_a_guest_get_each_message_once, 4)
     broadcast_through_faults(job, NULL);
 }
 
-RMC_JOB_BASIC_TEST(sequence, likewise_without_multicast, 4)
+RMC_JOB_BASIC_TEST(sequence, ranks_and_a_guest_get_each_message_once_without_multicast, 4)
 {
     broadcast_through_faults(job, "{\"udp\": {\"multicast\": \"off\"}}");
 }

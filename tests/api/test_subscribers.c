@@ -1,11 +1,12 @@
 /* Who gets a message: latecomers, expected ranks, observers and the evicted. */
 #include "api/fixture.h"
 
-static tally_t tally;
+static counter_t counter;
 
-static rmc_channel_t *join(rmc_job_t *job, int place, const rmc_channel_opts_t *opts, tally_t *into)
+static rmc_channel_t *join(rmc_job_t *job, int slot, const rmc_channel_opts_t *opts,
+                           counter_t *into)
 {
-    rmc_channel_t *in = open_on(job->nodes[place], "news", RMC_RECV, opts);
+    rmc_channel_t *in = open_on(job->nodes[slot], "news", RMC_RECV, opts);
     OK(rmc_subscribe(in, TAG_A, 0, count_run, into));
     await_receivers(job, in, 0);
     return in;
@@ -19,48 +20,48 @@ static rmc_channel_t *open_sender(rmc_job_t *job, const rmc_channel_opts_t *opts
     return out;
 }
 
-RMC_JOB_BASIC_TEST(audience, a_latecomer_gets_all_that_is_sent_once_it_is_ready, 2)
+RMC_JOB_BASIC_TEST(subscribers, a_latecomer_gets_all_that_is_sent_once_it_is_ready, 2)
 {
     rmc_channel_t *out = open_sender(job, OPTS(.history_size = 4096));
 
     send_run(job, out, TAG_A, 10);
-    rmc_channel_t *in = join(job, 1, NULL, &tally);
+    rmc_channel_t *in = join(job, 1, NULL, &counter);
     send_run(job, out, TAG_A, 10);
     OK(drained(job, out));
-    HOLDS(tally.first_seq == 10 && tally.count == 10 && tally.replayed == 0);
+    HOLDS(counter.first_seq == 10 && counter.count == 10 && counter.replayed == 0);
     EQUAL(next_event(job, 1, RMC_EVENT_READY)->channel, in);
     EQUAL(count_events(1, RMC_EVENT_LOSS), 0);
 }
 
-RMC_JOB_BASIC_TEST(audience, a_new_sender_reaches_ready_receivers_without_waiting, 2)
+RMC_JOB_BASIC_TEST(subscribers, a_new_sender_reaches_ready_receivers_without_waiting, 2)
 {
     start_rest(job);
-    join(job, 1, NULL, &tally);
+    join(job, 1, NULL, &counter);
     rmc_job_close(job, 0, PATIENCE);
     rmc_channel_t *out = open_on(start(job, 0), "news", RMC_XMIT, NULL);
     send_run(job, out, TAG_A, 10);
     OK(drained(job, out));
-    EQUAL(tally.count, 10);
+    EQUAL(counter.count, 10);
 }
 
-RMC_JOB_BASIC_TEST(audience, history_is_replayed_from_its_oldest_message_and_marked, 3)
+RMC_JOB_BASIC_TEST(subscribers, history_is_replayed_from_its_oldest_message_and_marked, 3)
 {
     enum { HISTORY = 4096, KEPT = HISTORY / (NUMBERED_SIZE + 8) };
-    static tally_t later;
+    static counter_t later;
     rmc_channel_t *out = open_sender(job, OPTS(.log_size = SMALL_LOG, .history_size = HISTORY));
 
     send_run(job, out, TAG_A, KEPT);
-    join(job, 1, OPTS(.replay = true), &tally);
+    join(job, 1, OPTS(.replay = true), &counter);
     send_run(job, out, TAG_A, 500 - KEPT);
     join(job, 2, OPTS(.replay = true), &later);
     send_run(job, out, TAG_A, 10);
     OK(drained(job, out));
-    HOLDS(tally.count == 510 && tally.replayed == KEPT);
+    HOLDS(counter.count == 510 && counter.replayed == KEPT);
     HOLDS(later.replayed >= KEPT && later.count == later.replayed + 10 && later.skipped == 0);
     EQUAL(count_events(2, RMC_EVENT_LOSS), 0);
 }
 
-RMC_JOB_BASIC_TEST(audience, the_log_is_kept_for_an_expected_rank, 2)
+RMC_JOB_BASIC_TEST(subscribers, the_log_is_kept_for_an_expected_rank, 2)
 {
     const uint32_t ranks[] = {0, 1};
     rmc_channel_t *out = open_on(
@@ -76,19 +77,19 @@ RMC_JOB_BASIC_TEST(audience, the_log_is_kept_for_an_expected_rank, 2)
     HOLDS(same_node(missed, *RANK(1)));
 
     start(job, 1);
-    join(job, 1, NULL, &tally);
+    join(job, 1, NULL, &counter);
     send_run(job, out, TAG_A, 100);
     OK(drained(job, out));
-    HOLDS(tally.count == query(out).next_seq && tally.replayed == 0);
+    HOLDS(counter.count == query(out).next_seq && counter.replayed == 0);
 }
 
 /* The losses that a node has been told of, in messages. */
-static uint64_t count_lost(rmc_job_t *job, int place)
+static uint64_t count_lost(rmc_job_t *job, int slot)
 {
     uint64_t lost = 0;
 
-    for (size_t left = count_events(place, RMC_EVENT_LOSS); left > 0; left--) {
-        const rmc_event_t *loss = next_event(job, place, RMC_EVENT_LOSS);
+    for (size_t left = count_events(slot, RMC_EVENT_LOSS); left > 0; left--) {
+        const rmc_event_t *loss = next_event(job, slot, RMC_EVENT_LOSS);
         EQUAL(loss->peer.rank, 0);
         lost += loss->last_seq == RMC_SEQ_OPEN ? 0 : loss->last_seq - loss->first_seq + 1;
     }
@@ -98,20 +99,20 @@ static uint64_t count_lost(rmc_job_t *job, int place)
 /* Sends single messages until the receiver, which has fallen behind, gets one as it is sent. */
 static void catch_up(rmc_job_t *job, rmc_channel_t *out)
 {
-    for (int tries = 0; tally.next_seq != query(out).next_seq; tries++) {
+    for (int tries = 0; counter.next_seq != query(out).next_seq; tries++) {
         HOLDS(tries < 1000);
         send_run(job, out, TAG_A, 1);
         let_traffic_pass(job);
     }
 }
 
-RMC_JOB_TEST(audience, an_observer_is_not_counted_or_waited_for_and_is_told_its_losses, 2)
+RMC_JOB_TEST(subscribers, an_observer_is_not_counted_or_waited_for_and_is_told_its_losses, 2)
 {
     rmc_channel_t *out = open_sender(job, OPTS(.log_size = SMALL_LOG));
-    rmc_channel_t *in = join(job, 1, OPTS(.observer = true), &tally);
+    rmc_channel_t *in = join(job, 1, OPTS(.observer = true), &counter);
 
     send_run(job, out, TAG_A, 10);
-    RMC_JOB_UNTIL(job, tally.count == 10);
+    RMC_JOB_UNTIL(job, counter.count == 10);
     EQUAL(query(out).receivers, 0);
     EQUAL(drained(job, out), RMC_ENORECEIVERS);
 
@@ -120,14 +121,14 @@ RMC_JOB_TEST(audience, an_observer_is_not_counted_or_waited_for_and_is_told_its_
         OK(send_numbered(out, TAG_A, 0));
     OK(rmc_channel_resume(in));
     catch_up(job, out);
-    HOLDS(tally.skipped > 0);
-    EQUAL(count_lost(job, 1), tally.skipped);
+    HOLDS(counter.skipped > 0);
+    EQUAL(count_lost(job, 1), counter.skipped);
 }
 
-RMC_JOB_TEST(audience, a_stalled_receiver_is_named_and_kept_until_it_is_evicted, 2)
+RMC_JOB_TEST(subscribers, a_stalled_receiver_is_named_and_kept_until_it_is_evicted, 2)
 {
     rmc_channel_t *out = open_sender(job, OPTS(.log_size = SMALL_LOG, .stall_after_ms = 5));
-    rmc_channel_t *in = join(job, 1, NULL, &tally);
+    rmc_channel_t *in = join(job, 1, NULL, &counter);
 
     send_run(job, out, TAG_A, 10);
     OK(drained(job, out));
@@ -143,21 +144,21 @@ RMC_JOB_TEST(audience, a_stalled_receiver_is_named_and_kept_until_it_is_evicted,
     EQUAL(next_event(job, 0, RMC_EVENT_UNDELIVERED)->first_seq, 10);
     OK(rmc_channel_resume(in));
     catch_up(job, out);
-    EQUAL(count_lost(job, 1), tally.skipped);
+    EQUAL(count_lost(job, 1), counter.skipped);
     EQUAL(drained(job, out), RMC_EPARTIAL);
 }
 
-RMC_JOB_BASIC_TEST(audience, a_receiver_left_too_far_behind_is_told_and_goes_on, 2)
+RMC_JOB_BASIC_TEST(subscribers, a_receiver_left_too_far_behind_is_told_and_goes_on, 2)
 {
     rmc_channel_t *out = open_sender(job, OPTS(.log_size = SMALL_LOG, .evict_after_ms = 50));
 
-    join(job, 1, NULL, &tally);
+    join(job, 1, NULL, &counter);
     send_run(job, out, TAG_A, 1);
-    RMC_JOB_UNTIL(job, tally.count == 1);
+    RMC_JOB_UNTIL(job, counter.count == 1);
     job->driven[1] = false;
     send_run(job, out, TAG_A, 200);
     job->driven[1] = true;
     catch_up(job, out);
-    HOLDS(tally.skipped > 0);
-    EQUAL(count_lost(job, 1), tally.skipped);
+    HOLDS(counter.skipped > 0);
+    EQUAL(count_lost(job, 1), counter.skipped);
 }

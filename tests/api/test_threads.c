@@ -151,10 +151,10 @@ static void *receive_until_refused(void *arg)
 {
     worker_t *worker = arg;
     rmc_message_t *message = NULL;
-    tally_t tally = {0};
+    counter_t counter = {0};
 
     while ((worker->rc = rmc_recv(worker->channel, TAG_A, NULL, &message, RMC_FOREVER)) == 0) {
-        count_run(message, &tally);
+        count_run(message, &counter);
         EQUAL(++sightings[message->seq], 1);
         arrivals++;
     }

@@ -111,7 +111,7 @@ Test(pmi, what_the_config_gives_is_kept_so_that_guests_can_join)
     cr_assert_str_eq(rmc_node_config(node)->hosts[0], "127.0.0.1");
 }
 
-Test(pmi, it_is_not_asked_unless_the_config_says_so)
+Test(pmi, the_launcher_is_not_asked_unless_the_config_says_so)
 {
     setenv("PMI_FD", "nonsense", 1);
     cr_assert_eq(create("{\"bootstrap\": \"none\"}"), 0);

@@ -3,7 +3,7 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
-Test(completions, a_miss_that_later_ones_have_pushed_out_still_rules_out_success)
+Test(completions, a_discarded_undelivered_range_still_rules_out_success)
 {
     rmc_dispatcher_t dispatcher = {0};
     rmc_list_t undelivered_ranges;

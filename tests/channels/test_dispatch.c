@@ -33,7 +33,7 @@ static void queued_event(char letter)
     calls[strlen(calls)] = letter;
 }
 
-static void look_back_on(rmc_tag_t tag, const char *letter)
+static void queue_unexpected(rmc_tag_t tag, const char *letter)
 {
     rmc_message_t message = {.data = letter, .size = 1, .tag = tag, .channel = channel};
 
@@ -54,9 +54,9 @@ static void defer(const rmc_message_t *message, void *arg)
 
 Test(dispatch, a_deferred_message_keeps_its_place_among_those_of_other_tags)
 {
-    look_back_on(TAG_A, "a");
-    look_back_on(TAG_B, "b");
-    look_back_on(TAG_A, "c");
+    queue_unexpected(TAG_A, "a");
+    queue_unexpected(TAG_B, "b");
+    queue_unexpected(TAG_A, "c");
     cr_assert_eq(rmc_receive_table_subscribe(channel, TAG_B, NULL, false, defer, NULL), 0);
     rmc_dispatch_run(&dispatcher);
     cr_assert(channel->paused);

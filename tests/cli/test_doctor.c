@@ -1,4 +1,4 @@
-/* doctor, on hosts that are sound and on hosts that have been broken in one way each. */
+/* doctor, on healthy hosts and on hosts that have been broken in one way each. */
 #include "cli/shell.h"
 
 #include <stdio.h>

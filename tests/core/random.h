@@ -6,7 +6,7 @@
 #include <criterion/criterion.h>
 
 /* Below `bound`. Each test runs in a process of its own, and so always sees the same sequence. */
-static inline uint64_t roll(uint64_t bound)
+static inline uint64_t random_below(uint64_t bound)
 {
     static uint64_t state;
     return rmc_random(&state) % bound;

@@ -89,8 +89,8 @@ static size_t record_job(const char *config, const uint8_t *key)
     member_t members[] = {{.key = key}, {.key = key}};
 
     job->transport.config_json = config;
-    for (int place = 0; place < 2; place++)
-        member_start(&members[place], job, place,
+    for (int slot = 0; slot < 2; slot++)
+        member_start(&members[slot], job, slot,
                      "\"job\": \"caf\xc3\xa9\", \"udp\": {\"offload\": false}");
     member_meet(job, &members[0], &members[1]);
     member_pass(job, &members[0], &members[1], "hello");
@@ -143,7 +143,7 @@ static void finish(const rmc_codec_t *codec, size_t cut)
     record(&built);
 }
 
-static void add_notice(rmc_codec_t *codec, uint32_t number, uint8_t kind)
+static void add_frame(rmc_codec_t *codec, uint32_t number, uint8_t kind)
 {
     rmc_codec_u8(codec, &(uint8_t){RMC_FRAME_TYPE_CONTROL});
     rmc_codec_u32(codec, &number);
@@ -151,14 +151,14 @@ static void add_notice(rmc_codec_t *codec, uint32_t number, uint8_t kind)
 }
 
 /* The goodbye after each is found only if the script has its length right. */
-Test(dissector, knows_every_notice_that_the_codec_does)
+Test(dissector, knows_every_frame_that_the_codec_does)
 {
     static char expected[8192];
 
     for (unsigned kind = 1; kind <= UINT8_MAX; kind++) {
         rmc_codec_t codec = begin(RMC_PACKET_LINK, 0);
-        add_notice(&codec, 7, kind);
-        add_notice(&codec, 8, RMC_FRAME_BYE);
+        add_frame(&codec, 7, kind);
+        add_frame(&codec, 8, RMC_FRAME_BYE);
         if (codec.failed)
             continue;
         finish(&codec, 0);
@@ -188,7 +188,7 @@ Test(dissector, shows_repairs_gaps_and_faults)
     built.bytes[1] = RMC_WIRE_VERSION + 1;
     finish(&codec, 0);
     codec = begin(RMC_PACKET_LINK, 0);
-    add_notice(&codec, 0, UINT8_MAX);
+    add_frame(&codec, 0, UINT8_MAX);
     finish(&codec, 0);
 
     dissect("-e _ws.col.Info -e rmcast.gap.length -e rmcast.data_port -e rmcast.flags.evicted");
@@ -203,7 +203,7 @@ Test(dissector, filters_may_use_a_fields_alias)
 {
     rmc_codec_t codec = begin(RMC_PACKET_LINK, 0);
 
-    add_notice(&codec, 7, RMC_FRAME_RELEASE);
+    add_frame(&codec, 7, RMC_FRAME_RELEASE);
     finish(&codec, 0);
     dissect("-Y 'rmcast.notice.kind == \"RELEASE\"' -e rmcast.notice.number -e rmcast.lease");
     cr_assert_str_eq(output, "7|0\n", "%s", output);

@@ -1,5 +1,5 @@
-/* The manual's fragments are included from its pages, each in a test that sets the stage for it and
- * checks what it did. tools/snippets.py says how they are named. */
+/* The manual's fragments are included from its pages, each in a test that sets up its variables and
+ * checks its effects. tools/snippets.py says how they are named. */
 #ifndef RMC_TESTS_DOCS_FIXTURE_H
 #define RMC_TESTS_DOCS_FIXTURE_H
 
@@ -20,11 +20,11 @@ static inline void check(int rc)
 }
 
 /* Starts a node that needs no driving. */
-static inline rmc_node_t *start_threaded(rmc_job_t *job, int place)
+static inline rmc_node_t *start_threaded(rmc_job_t *job, int slot)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
     opts.thread = true;
-    return rmc_job_start(job, place, &opts);
+    return rmc_job_start(job, slot, &opts);
 }
 
 static inline rmc_channel_t *open_ready(rmc_node_t *node, const char *name, unsigned direction)

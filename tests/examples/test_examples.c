@@ -41,7 +41,7 @@ static void run_ranks(const rmc_job_t *job, const char *command, const char *che
     enter_scratch();
     write_config(job);
     succeeds("seq 1000000 >in"); /* more than a log holds */
-    for (int rank = 0; rank < job->places; rank++) {
+    for (int rank = 0; rank < job->slots; rank++) {
         char line[256];
         snprintf(line, sizeof line, "export RMCAST_CONFIG=job.json RMCAST_RANK=%d; exec %s >out-%d",
                  rank, command, rank);
@@ -49,7 +49,7 @@ static void run_ranks(const rmc_job_t *job, const char *command, const char *che
             rmc_lab_spawn(lab, job->lab != NULL ? rank + 1 : 1,
                           &(rmc_lab_command_t){.argv = (const char *[]){"sh", "-c", line, NULL}});
     }
-    for (int rank = 0; rank < job->places; rank++)
+    for (int rank = 0; rank < job->slots; rank++)
         cr_assert_eq(rmc_lab_wait(lab, pids[rank]), 0, "rank %d failed", rank);
     succeeds(check);
     cr_assert_eq(rmc_lab_shell(lab, 1, "rm -r %s", scratch), 0);

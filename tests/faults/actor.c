@@ -13,7 +13,7 @@
 enum { BURST = 64, NAP_MS = 2, CLOSE_TIMEOUT_MS = 30000 };
 #define REPORT_NS (50 * RMC_LAB_MS)
 
-typedef struct player {
+typedef struct process {
     actor_t *actor;
     rmc_node_t *node;
     rmc_channel_t *channel;
@@ -21,9 +21,9 @@ typedef struct player {
     bool may_send;
     uint64_t due_ns; /* of the next message */
     uint64_t reported_ns;
-} player_t;
+} process_t;
 
-void actor_object(actor_t *actor, const char *format, ...)
+void actor_fail(actor_t *actor, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -35,11 +35,11 @@ void actor_object(actor_t *actor, const char *format, ...)
     _exit(EXIT_FAILURE);
 }
 
-static void call_hook(const player_t *player, hook_fn *hook)
+static void call_hook(const process_t *process, hook_fn *hook)
 {
-    uintptr_t shift = (uintptr_t)actor_main - player->actor->anchor;
+    uintptr_t shift = (uintptr_t)actor_main - process->actor->anchor;
     if (hook != NULL) /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-        ((hook_fn *)((uintptr_t)hook + shift))(player->actor, player->node);
+        ((hook_fn *)((uintptr_t)hook + shift))(process->actor, process->node);
 }
 
 static int nap_ms(const actor_t *actor)
@@ -47,47 +47,47 @@ static int nap_ms(const actor_t *actor)
     return actor->role.nap_ms != 0 ? actor->role.nap_ms : NAP_MS;
 }
 
-static bool is_message_due(player_t *player, uint64_t now_ns)
+static bool is_message_due(process_t *process, uint64_t now_ns)
 {
-    const actor_t *actor = player->actor;
+    const actor_t *actor = process->actor;
 
     /* Time that was spent blocked is not made up for. */
-    if (player->due_ns + 100 * RMC_LAB_MS < now_ns)
-        player->due_ns = now_ns;
-    return player->may_send && actor->sent < actor->quota && player->due_ns <= now_ns;
+    if (process->due_ns + 100 * RMC_LAB_MS < now_ns)
+        process->due_ns = now_ns;
+    return process->may_send && actor->sent < actor->quota && process->due_ns <= now_ns;
 }
 
 /* Returns whether more could go at once. */
-static bool send_burst(player_t *player)
+static bool send_burst(process_t *process)
 {
-    actor_t *actor = player->actor;
+    actor_t *actor = process->actor;
 
-    if (!player->may_send && (actor->role.direction & RMC_XMIT))
-        player->may_send = rmc_channel_wait(player->channel, actor->role.receivers, 0) == 0;
+    if (!process->may_send && (actor->role.direction & RMC_XMIT))
+        process->may_send = rmc_channel_wait(process->channel, actor->role.receivers, 0) == 0;
     for (int i = 0; i < BURST; i++) {
-        if (!is_message_due(player, rmc_lab_now_ns()))
+        if (!is_message_due(process, rmc_lab_now_ns()))
             return false;
-        draft_write(&player->draft, actor);
+        draft_write(&process->draft, actor);
         int rc =
-            rmc_send(player->channel, RMC_TAG_FIRST, player->draft.words, player->draft.size, 0);
+            rmc_send(process->channel, RMC_TAG_FIRST, process->draft.words, process->draft.size, 0);
         if (rc == RMC_EAGAIN || rc == RMC_ERANK)
             return false;
         if (rc != 0)
-            actor_object(actor, "rmc_send: %s", rmc_strerror(rc));
+            actor_fail(actor, "rmc_send: %s", rmc_strerror(rc));
         actor->sent++;
         if (actor->role.rate != 0)
-            player->due_ns += RMC_LAB_SECOND / actor->role.rate;
+            process->due_ns += RMC_LAB_SECOND / actor->role.rate;
     }
     return true;
 }
 
-static void report(const player_t *player)
+static void report(const process_t *process)
 {
-    actor_t *actor = player->actor;
+    actor_t *actor = process->actor;
     struct mallinfo2 heap = mallinfo2();
     rmc_stats_t stats = {0};
 
-    rmc_node_stats(player->node, &stats, sizeof stats);
+    rmc_node_stats(process->node, &stats, sizeof stats);
     actor->datagrams = stats.datagrams_sent;
     actor->repairs = stats.repairs_sent;
     actor->naks = stats.naks_sent;
@@ -95,14 +95,14 @@ static void report(const player_t *player)
     actor->heap_bytes = heap.uordblks + heap.hblkhd;
 }
 
-static int play(player_t *player)
+static int play(process_t *process)
 {
-    actor_t *actor = player->actor;
+    actor_t *actor = process->actor;
     int rc = 0;
 
     while (rc >= 0 && !actor->quit) {
-        call_hook(player, actor->role.each_turn);
-        bool more = send_burst(player);
+        call_hook(process, actor->role.each_turn);
+        bool more = send_burst(process);
         if (actor->role.leaves && actor->sent == actor->quota)
             break;
         /* This comes straight after a burst, whose tail is then left to the standby thread. */
@@ -111,21 +111,21 @@ static int play(player_t *player)
             rmc_lab_sleep(NAP_MS * RMC_LAB_MS);
         }
         actor->away = false;
-        rc = rmc_progress(player->node, more ? 0 : nap_ms(actor));
-        if (rmc_lab_now_ns() - player->reported_ns > REPORT_NS) {
-            player->reported_ns = rmc_lab_now_ns();
-            report(player);
+        rc = rmc_progress(process->node, more ? 0 : nap_ms(actor));
+        if (rmc_lab_now_ns() - process->reported_ns > REPORT_NS) {
+            process->reported_ns = rmc_lab_now_ns();
+            report(process);
         }
     }
     if (rc >= 0 && actor->role.drains)
-        rc = rmc_channel_drain(player->channel, CLOSE_TIMEOUT_MS);
-    report(player);
+        rc = rmc_channel_drain(process->channel, CLOSE_TIMEOUT_MS);
+    report(process);
     return rc < 0 ? rc : 0;
 }
 
-static int take_stage(player_t *player)
+static int take_stage(process_t *process)
 {
-    actor_t *actor = player->actor;
+    actor_t *actor = process->actor;
     rmc_error_t error;
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
 
@@ -135,19 +135,19 @@ static int take_stage(player_t *player)
     opts.on_event = audit_event;
     opts.arg = actor;
     opts.error = &error;
-    int rc = rmc_node_create(&opts, &player->node);
+    int rc = rmc_node_create(&opts, &process->node);
     if (rc != 0 && rc != RMC_ERANK)
-        actor_object(actor, "%s", error.text);
+        actor_fail(actor, "%s", error.text);
     if (rc != 0)
         return rc;
 
-    rmc_name_t name = rmc_node_name(player->node);
+    rmc_name_t name = rmc_node_name(process->node);
     actor->id = audit_id(&name);
-    rc = rmc_channel_open(player->node, ACTOR_CHANNEL, actor->role.direction, NULL,
-                          &player->channel);
+    rc = rmc_channel_open(process->node, ACTOR_CHANNEL, actor->role.direction, NULL,
+                          &process->channel);
     if (rc != 0 || !(actor->role.direction & RMC_RECV))
         return rc;
-    return rmc_subscribe(player->channel, RMC_TAG_FIRST, 0, audit_message, actor);
+    return rmc_subscribe(process->channel, RMC_TAG_FIRST, 0, audit_message, actor);
 }
 
 int actor_main(void)
@@ -156,18 +156,18 @@ int actor_main(void)
     if (actor == MAP_FAILED)
         return EXIT_FAILURE;
 
-    player_t player = {.actor = actor};
-    call_hook(&player, actor->role.before);
-    int rc = take_stage(&player);
+    process_t process = {.actor = actor};
+    call_hook(&process, actor->role.before);
+    int rc = take_stage(&process);
     if (rc == 0)
-        rc = play(&player);
+        rc = play(&process);
 
     int timeout_ms = actor->role.close_timeout_ms;
     uint64_t start_ns = rmc_lab_now_ns();
-    int verdict = rmc_node_close(player.node, timeout_ms != 0 ? timeout_ms : CLOSE_TIMEOUT_MS);
+    int result = rmc_node_close(process.node, timeout_ms != 0 ? timeout_ms : CLOSE_TIMEOUT_MS);
     actor->close_ns = rmc_lab_now_ns() - start_ns;
-    actor->result = rc != 0 ? rc : verdict;
-    free(player.draft.words);
+    actor->result = rc != 0 ? rc : result;
+    free(process.draft.words);
     return EXIT_SUCCESS;
 }
 

@@ -1,13 +1,13 @@
 /* An actor is a process with one node, which sends checksummed messages on one channel and checks
- * the promises on all that it receives. Whoever started it steers and watches it through shared
- * memory. It is this same program, started again. */
+ * the promises on all that it receives. The test controls and watches the actor through shared
+ * memory. The actor's program is the test program, started again. */
 #ifndef RMC_TESTS_FAULTS_ACTOR_H
 #define RMC_TESTS_FAULTS_ACTOR_H
 
 #include <rmcast/rmcast.h>
 #include <sys/types.h>
 
-#define ACTOR_CHANNEL "weather"
+#define ACTOR_CHANNEL "faults"
 #define ACTOR_VARIABLE "RMC_ACTOR"
 #define ENDLESS UINT64_MAX
 
@@ -29,15 +29,15 @@ typedef struct role {
     size_t size_min;    /* sizes are spread over the powers of two between these; */
     size_t size_max;    /* 0: 32 B and 4 KiB */
     bool leaves;        /* it closes its node once the quota is sent */
-    bool drains;        /* first, so that its counters cover all that it sent */
+    bool drains;        /* it drains before closing, so that its counters cover all that it sent */
 
     uint32_t read_us;  /* spent on each message */
     uint64_t stops_at; /* it gets SIGSTOP inside the callback for this message, unless that is 0 */
 
     bool thread;          /* the node has a library thread */
-    int nap_ms;           /* how often it looks for orders; 0: every 2 ms */
+    int nap_ms;           /* how often it checks for commands; 0: every 2 ms */
     int close_timeout_ms; /* 0: 30 s */
-    hook_fn *before;      /* the node is made */
+    hook_fn *before;      /* runs before the node is created */
     hook_fn *each_turn;
     int parameter; /* for the hooks */
 } role_t;
@@ -49,7 +49,7 @@ typedef struct track {
     _Atomic uint64_t delivered; /* these three add up over the rank's processes */
     _Atomic uint64_t lost;
     _Atomic uint64_t skipped; /* sent before this node was ready */
-    _Atomic bool open;        /* an open-ended loss was the last word */
+    _Atomic bool open;        /* the last event was an open-ended loss */
     bool departed, left;
 } track_t;
 
@@ -59,7 +59,7 @@ struct actor {
     uintptr_t anchor; /* the starter's address of actor_main, which relocates the hooks */
     pid_t pid;
 
-    /* Orders. */
+    /* Commands. */
     _Atomic uint64_t quota;
     _Atomic bool computing; /* make no call to the library */
     _Atomic bool quit;
@@ -79,14 +79,14 @@ struct actor {
     _Atomic uint64_t datagrams, repairs, naks, duplicates, heap_bytes;
     _Atomic uint64_t close_ns; /* how long closing took */
     _Atomic int result;        /* of creating or running the node if that failed, else of closing */
-    _Atomic bool broken;       /* a promise; standard error says which */
+    _Atomic bool broken;       /* a promise was broken; standard error says which */
 };
 
-/* Plays the actor that standard input holds, and returns an exit code. */
+/* Runs the actor whose shared memory is standard input, and returns an exit code. */
 int actor_main(void);
 
 /* Marks a promise as broken and ends the process. */
-_Noreturn void actor_object(actor_t *actor, const char *format, ...)
+_Noreturn void actor_fail(actor_t *actor, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 #endif

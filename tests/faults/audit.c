@@ -39,7 +39,7 @@ void draft_write(draft_t *draft, actor_t *actor)
     size_t most = actor->role.size_max != 0 ? actor->role.size_max : SIZE_USUAL_MAX;
 
     if (draft->words == NULL && (draft->words = calloc(most / WORD + 1, WORD)) == NULL)
-        actor_object(actor, "out of memory");
+        actor_fail(actor, "out of memory");
     if (draft->seq != actor->sent)
         draft->words[PREVIOUS_SENT_NS] = draft->words[SENT_NS];
     draft->seq = actor->sent;
@@ -74,19 +74,19 @@ static bool is_whole(const rmc_message_t *message)
     return memcmp(words + count, &last, message->size % WORD) == 0;
 }
 
-/* Returns whether this is the first word from the sender's process. */
+/* Returns whether this is the first message or event from the sender's process. */
 static bool follow(actor_t *actor, const rmc_name_t *sender, uint64_t seq)
 {
     track_t *track = &actor->from[sender->rank];
 
     if (track->id == audit_id(sender)) {
         if (seq != track->next_seq)
-            actor_object(actor, "rank %u went on at %" PRIu64 ", not %" PRIu64, sender->rank, seq,
-                         (uint64_t)track->next_seq);
+            actor_fail(actor, "rank %u went on at %" PRIu64 ", not %" PRIu64, sender->rank, seq,
+                       (uint64_t)track->next_seq);
         return false;
     }
     if (track->id != 0 && !track->open && !track->left)
-        actor_object(actor, "rank %u started again, and its last stream never ended", sender->rank);
+        actor_fail(actor, "rank %u started again, and its last stream never ended", sender->rank);
     track->left = track->departed = false;
     track->skipped += seq;
     track->next_seq = seq;
@@ -106,12 +106,12 @@ void audit_message(const rmc_message_t *message, void *arg)
     if (actor->role.read_us != 0)
         rmc_lab_sleep(actor->role.read_us * UINT64_C(1000));
     if (!is_whole(message))
-        actor_object(actor, "message %" PRIu64 " of rank %u is damaged", message->seq, rank);
+        actor_fail(actor, "message %" PRIu64 " of rank %u is damaged", message->seq, rank);
     if (follow(actor, &message->sender, message->seq) && actor->ready_ns != 0 &&
         words[PREVIOUS_SENT_NS] > actor->ready_ns)
-        actor_object(actor, "it was ready, yet rank %u began at %" PRIu64, rank, message->seq);
+        actor_fail(actor, "it was ready, yet rank %u began at %" PRIu64, rank, message->seq);
     if (track->departed)
-        actor_object(actor, "message %" PRIu64 " came after rank %u had gone", message->seq, rank);
+        actor_fail(actor, "message %" PRIu64 " came after rank %u had gone", message->seq, rank);
 
     actor->delay_sum_ns += rmc_lab_now_ns() - words[SENT_NS];
     track->open = false;

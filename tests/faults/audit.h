@@ -10,7 +10,7 @@
 
 #include "faults/actor.h"
 
-/* Set, it has actors print their events. */
+/* If this variable is set, actors print their events. */
 #define AUDIT_TRACE_VARIABLE "RMC_TRACE"
 
 typedef struct draft {

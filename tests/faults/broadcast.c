@@ -10,13 +10,13 @@ actor_t *broadcast(int hosts, role_t role, actor_t **sender)
     role.direction = RMC_XMIT;
     role.receivers = (uint32_t)hosts - 1;
     role.leaves = true;
-    *sender = stage_start(role);
+    *sender = fixture_start(role);
     for (int host = 2; host <= hosts; host++)
         receivers[host] = RECEIVER(host, host - 1);
     CHECK_EQ(actor_join(*sender), 0);
     for (int host = 2; host <= hosts; host++) {
         actor_await_all(receivers[host], *sender);
-        CHECK_EQ(actor_dismiss(receivers[host]), 0);
+        CHECK_EQ(actor_quit(receivers[host]), 0);
     }
     return receivers[hosts];
 }

@@ -20,53 +20,53 @@ static struct {
     char config[sizeof((actor_t *)NULL)->config];
     actor_t *actors[ACTORS_MAX];
     size_t count;
-} stage;
+} fixture;
 
-rmc_lab_t *stage_open(int hosts, const char *settings)
+rmc_lab_t *fixture_open(int hosts, const char *settings)
 {
-    stage.lab = rmc_lab_create(hosts);
+    fixture.lab = rmc_lab_create(hosts);
     if (hosts == 1)
-        stage_configure("{%s}", settings);
+        fixture_configure("{%s}", settings);
     else
-        stage_configure("{\"hosts\": \"10.77.0.[1-%d]\", \"security\": \"none\"%s%s}", hosts,
-                        settings[0] != '\0' ? ", " : "", settings);
-    return stage.lab;
+        fixture_configure("{\"hosts\": \"10.77.0.[1-%d]\", \"security\": \"none\"%s%s}", hosts,
+                          settings[0] != '\0' ? ", " : "", settings);
+    return fixture.lab;
 }
 
-void stage_configure(const char *format, ...)
+void fixture_configure(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(stage.config, sizeof stage.config, format, arguments);
+    vsnprintf(fixture.config, sizeof fixture.config, format, arguments);
     va_end(arguments);
 }
 
-void stage_seal(int hosts)
+void fixture_seal(int hosts)
 {
     int fd = memfd_create("key", MFD_CLOEXEC);
 
     RMC_REQUIRE(fchmod(fd, S_IRUSR) == 0 && dprintf(fd, "%064" PRIx64 "\n", rmc_lab_now_ns()) > 0,
                 "cannot write a key: %s", strerror(errno));
-    stage_configure("{\"hosts\": \"10.77.0.[1-%d]\", \"key_file\": \"/proc/%d/fd/%d\"}", hosts,
-                    getpid(), fd);
+    fixture_configure("{\"hosts\": \"10.77.0.[1-%d]\", \"key_file\": \"/proc/%d/fd/%d\"}", hosts,
+                      getpid(), fd);
 }
 
-const char *stage_config(void)
+const char *fixture_config(void)
 {
-    return stage.config;
+    return fixture.config;
 }
 
-void stage_close(void)
+void fixture_close(void)
 {
-    rmc_lab_destroy(stage.lab);
-    stage.lab = NULL;
-    while (stage.count > 0)
-        munmap(stage.actors[--stage.count], sizeof(actor_t));
+    rmc_lab_destroy(fixture.lab);
+    fixture.lab = NULL;
+    while (fixture.count > 0)
+        munmap(fixture.actors[--fixture.count], sizeof(actor_t));
 }
 
-actor_t *stage_start(role_t role)
+actor_t *fixture_start(role_t role)
 {
-    RMC_REQUIRE(stage.count < ACTORS_MAX, "too many actors");
+    RMC_REQUIRE(fixture.count < ACTORS_MAX, "too many actors");
     int fd = memfd_create("actor", MFD_CLOEXEC);
     RMC_REQUIRE(fd > 0 && ftruncate(fd, sizeof(actor_t)) == 0, "memfd: %s", strerror(errno));
     actor_t *actor = mmap(NULL, sizeof *actor, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -75,7 +75,7 @@ actor_t *stage_start(role_t role)
     actor->role = role;
     actor->quota = role.quota;
     actor->anchor = (uintptr_t)actor_main;
-    memcpy(actor->config, stage.config, sizeof actor->config);
+    memcpy(actor->config, fixture.config, sizeof actor->config);
 
     char program[32];
     snprintf(program, sizeof program, "/proc/%d/exe", getpid());
@@ -84,9 +84,9 @@ actor_t *stage_start(role_t role)
         .env = (const char *[]){ACTOR_VARIABLE "=1", NULL},
         .stdin_fd = fd,
     };
-    actor->pid = rmc_lab_spawn(stage.lab, role.host, &command);
+    actor->pid = rmc_lab_spawn(fixture.lab, role.host, &command);
     close(fd);
-    return stage.actors[stage.count++] = actor;
+    return fixture.actors[fixture.count++] = actor;
 }
 
 static bool is_in_state(const actor_t *actor, int state)
@@ -108,7 +108,7 @@ bool actor_is_stopped(const actor_t *actor)
 
 static void reap(actor_t *actor, int expected)
 {
-    int status = rmc_lab_wait(stage.lab, actor->pid);
+    int status = rmc_lab_wait(fixture.lab, actor->pid);
     actor->pid = 0;
     RMC_REQUIRE(status == expected, "rank %u ended with status %d", actor->role.rank, status);
 }
@@ -120,7 +120,7 @@ int actor_join(actor_t *actor)
     return actor->result;
 }
 
-int actor_dismiss(actor_t *actor)
+int actor_quit(actor_t *actor)
 {
     actor->quit = true;
     return actor_join(actor);
@@ -149,13 +149,13 @@ void actor_await_turn(actor_t *actor)
     AWAIT(!actor->away);
 }
 
-void actor_hush(actor_t *sender)
+void actor_stop_sending(actor_t *sender)
 {
     sender->quota = 0;
     actor_await_turn(sender);
 }
 
-bool actor_is_level(const actor_t *receiver, const actor_t *sender)
+bool actor_has_caught_up(const actor_t *receiver, const actor_t *sender)
 {
     const track_t *track = &receiver->from[sender->role.rank];
     return track->id == sender->id && track->next_seq == sender->sent && !track->open;
@@ -165,7 +165,8 @@ void actor_await_all(const actor_t *receiver, const actor_t *sender)
 {
     const track_t *track = &receiver->from[sender->role.rank];
 
-    AWAIT((sender->pid == 0 || sender->sent >= sender->quota) && actor_is_level(receiver, sender));
+    AWAIT((sender->pid == 0 || sender->sent >= sender->quota) &&
+          actor_has_caught_up(receiver, sender));
     RMC_REQUIRE(track->lost == 0 && track->skipped == 0,
                 "rank %u lost %" PRIu64 " messages of rank %u, and began after %" PRIu64,
                 receiver->role.rank, (uint64_t)track->lost, sender->role.rank,
@@ -190,25 +191,25 @@ static void describe(const actor_t *actor)
 
 static void check_promises(void)
 {
-    for (size_t i = 0; i < stage.count; i++)
-        RMC_REQUIRE(!stage.actors[i]->broken, "rank %u saw a promise broken",
-                    stage.actors[i]->role.rank);
+    for (size_t i = 0; i < fixture.count; i++)
+        RMC_REQUIRE(!fixture.actors[i]->broken, "rank %u saw a promise broken",
+                    fixture.actors[i]->role.rank);
 }
 
-void stage_pause(uint64_t since_ns, const char *condition, const char *file, int line)
+void fixture_await_step(uint64_t since_ns, const char *condition, const char *file, int line)
 {
     check_promises();
     if (rmc_lab_now_ns() - since_ns > PATIENCE_NS) {
-        for (size_t i = 0; i < stage.count; i++) {
-            if (stage.actors[i]->pid != 0)
-                describe(stage.actors[i]);
+        for (size_t i = 0; i < fixture.count; i++) {
+            if (fixture.actors[i]->pid != 0)
+                describe(fixture.actors[i]);
         }
         rmc_lab_fail("%s:%d: waited in vain for %s", file, line, condition);
     }
     rmc_lab_sleep(2 * RMC_LAB_MS);
 }
 
-void stage_endure(uint64_t span_ns)
+void fixture_sleep(uint64_t span_ns)
 {
     for (uint64_t end_ns = rmc_lab_now_ns() + span_ns; rmc_lab_now_ns() < end_ns;) {
         check_promises();

@@ -5,7 +5,7 @@
 
 #include <criterion/criterion.h>
 
-#define WEATHER_SUITE(name) TestSuite(name, .fini = stage_close, .timeout = 240)
+#define FAULTS_SUITE(name) TestSuite(name, .fini = fixture_close, .timeout = 240)
 
 /* For a test that has to sit out a timeout: one that a process on a busy machine does not reach
  * by being kept off the CPU. */

@@ -13,8 +13,8 @@
 static struct {
     syscall_fn *watcher;
     void *arg;
-    /* Not atomic: ThreadSanitizer may make a call to wait for its lock on one. And no bool, which
-     * gcc's UBSan reads only once. */
+    /* No field is atomic, since ThreadSanitizer may make a system call to lock an atomic. None is a
+     * bool, since gcc's UBSan reads a bool only once. */
     volatile int running;
     volatile long listener_fd; /* 0 until it exists */
 } watch;

@@ -3,9 +3,9 @@
 
 #include <signal.h>
 
-WEATHER_SUITE(failure);
+FAULTS_SUITE(failure);
 
-/* Longer than a test waits, so whatever is noticed was not noticed by silence. */
+/* Longer than a test waits, so no failure is detected by a timeout. */
 #define NEVER_SILENT "\"dead_after\": \"1h\""
 
 static actor_t *start_stream(int host, uint32_t receivers)
@@ -15,7 +15,7 @@ static actor_t *start_stream(int host, uint32_t receivers)
 
 Test(failure, a_dead_sender_is_known_at_once)
 {
-    stage_open(2, NEVER_SILENT);
+    fixture_open(2, NEVER_SILENT);
     actor_t *receivers[] = {RECEIVER(1, 1), RECEIVER(2, 2)};
     actor_t *sender = start_stream(1, 2);
     await_flow(receivers[1], sender);
@@ -30,7 +30,7 @@ Test(failure, a_dead_sender_is_known_at_once)
 
 Test(failure, a_dead_receiver_is_known_at_once)
 {
-    stage_open(2, NEVER_SILENT);
+    fixture_open(2, NEVER_SILENT);
     actor_t *receivers[] = {RECEIVER(1, 1), RECEIVER(2, 2), RECEIVER(2, 3)};
     actor_t *sender = start_stream(1, 3);
     await_flow(receivers[1], sender);
@@ -41,11 +41,11 @@ Test(failure, a_dead_receiver_is_known_at_once)
         AWAIT(sender->events[RMC_EVENT_UNDELIVERED][rank] == 1);
         CHECK(sender->unconfirmed_from[rank] <= receivers[rank - 1]->from[0].delivered);
     }
-    CHECK_EQ(actor_dismiss(sender), RMC_EPARTIAL);
+    CHECK_EQ(actor_quit(sender), RMC_EPARTIAL);
     actor_await_all(receivers[2], sender);
 }
 
-/* A node takes the lowest free ports, so each of these has those of the one before. */
+/* A node takes the lowest free ports, so each restarted node has its predecessor's ports. */
 static void restart_sender(rmc_lab_t *lab)
 {
     rmc_lab_set_delay(lab, 1000, 40000);
@@ -55,7 +55,8 @@ static void restart_sender(rmc_lab_t *lab)
         actor_t *sender = start_stream(1, 2);
         for (size_t i = 0; i < 2; i++) {
             await_flow(receivers[i], sender);
-            /* Its first messages may come before the news of it, and of its predecessor's end. */
+            /* The new sender's first messages may come before the events for its join and for its
+             * predecessor's departure. */
             AWAIT(receivers[i]->events[RMC_EVENT_JOINED][0] == life);
             CHECK_EQ(receivers[i]->events[RMC_EVENT_FAILED][0], life - 1);
             CHECK_EQ(receivers[i]->from[0].lost + receivers[i]->from[0].skipped, 0);
@@ -66,19 +67,19 @@ static void restart_sender(rmc_lab_t *lab)
 
 Test(failure, a_sender_restarts_while_its_old_packets_are_under_way)
 {
-    restart_sender(stage_open(2, NEVER_SILENT));
+    restart_sender(fixture_open(2, NEVER_SILENT));
 }
 
 Test(failure, a_sealed_sender_restarts_while_its_old_packets_are_under_way)
 {
-    rmc_lab_t *lab = stage_open(2, "");
-    stage_seal(2);
+    rmc_lab_t *lab = fixture_open(2, "");
+    fixture_seal(2);
     restart_sender(lab);
 }
 
 Test(failure, a_receiver_restarts_while_its_old_packets_are_under_way)
 {
-    rmc_lab_set_delay(stage_open(2, NEVER_SILENT), 1000, 40000);
+    rmc_lab_set_delay(fixture_open(2, NEVER_SILENT), 1000, 40000);
     actor_t *witness = RECEIVER(2, 2);
     actor_t *sender = start_stream(1, 1);
     await_flow(witness, sender);
@@ -90,13 +91,13 @@ Test(failure, a_receiver_restarts_while_its_old_packets_are_under_way)
         CHECK_EQ(sender->events[RMC_EVENT_FAILED][1], life - 1);
         actor_kill(receiver);
     }
-    CHECK_EQ(actor_dismiss(sender), RMC_EPARTIAL);
+    CHECK_EQ(actor_quit(sender), RMC_EPARTIAL);
     actor_await_all(witness, sender);
 }
 
 Test(failure, unreachable_then_reachable_loses_nothing)
 {
-    rmc_lab_t *lab = stage_open(2, "");
+    rmc_lab_t *lab = fixture_open(2, "");
     actor_t *receiver = RECEIVER(2, 1);
     actor_t *sender = start_stream(1, 1);
     await_flow(receiver, sender);
@@ -105,7 +106,7 @@ Test(failure, unreachable_then_reachable_loses_nothing)
     AWAIT(sender->events[RMC_EVENT_UNREACHABLE][1] && receiver->events[RMC_EVENT_UNREACHABLE][0]);
     rmc_lab_heal(lab, 2);
     AWAIT(sender->events[RMC_EVENT_REACHABLE][1] && receiver->events[RMC_EVENT_REACHABLE][0]);
-    CHECK_EQ(actor_dismiss(sender), 0);
+    CHECK_EQ(actor_quit(sender), 0);
     actor_await_all(receiver, sender);
     CHECK_EQ(actor_count(receiver, RMC_EVENT_LOSS), 0);
 }
@@ -118,7 +119,7 @@ typedef struct trio {
 /* Each sends to the others, from a host of its own. */
 static trio_t start_trio(void)
 {
-    trio_t trio = {.lab = stage_open(3, "\"dead_after\": " SHORT_TIMEOUT)};
+    trio_t trio = {.lab = fixture_open(3, "\"dead_after\": " SHORT_TIMEOUT)};
 
     for (uint32_t rank = 0; rank < 3; rank++)
         trio.ranks[rank] = START(.host = (int)rank + 1, .rank = rank, .direction = RMC_BIDIR,
@@ -128,7 +129,7 @@ static trio_t start_trio(void)
     return trio;
 }
 
-/* Rank 2 has been given up by rank 0. The actors check that the loss events are exact. */
+/* Rank 0 has declared rank 2 failed. The actors check that the loss events are exact. */
 static void check_recovery(const trio_t *trio)
 {
     actor_t *const *ranks = trio->ranks;
@@ -142,9 +143,9 @@ static void check_recovery(const trio_t *trio)
     CHECK(actor_count(ranks[2], RMC_EVENT_EVICTED) > 0);
     CHECK(ranks[0]->events[RMC_EVENT_JOINED][2] >= 2);
 
-    actor_hush(ranks[0]);
+    actor_stop_sending(ranks[0]);
     actor_await_all(ranks[1], ranks[0]);
-    CHECK_EQ(actor_dismiss(ranks[0]), RMC_EPARTIAL);
+    CHECK_EQ(actor_quit(ranks[0]), RMC_EPARTIAL);
 }
 
 static void await_giving_up(const trio_t *trio)
@@ -189,8 +190,8 @@ Test(failure, a_node_that_was_stopped_for_too_long_recovers)
 
 static void bounce_interface(const char *hosts)
 {
-    rmc_lab_t *lab = stage_open(2, "");
-    stage_configure("{\"hosts\": \"%s\", \"security\": \"none\", " NEVER_SILENT "}", hosts);
+    rmc_lab_t *lab = fixture_open(2, "");
+    fixture_configure("{\"hosts\": \"%s\", \"security\": \"none\", " NEVER_SILENT "}", hosts);
     actor_t *receiver = RECEIVER(2, 1);
     actor_t *sender = start_stream(1, 1);
     await_flow(receiver, sender);
@@ -203,7 +204,7 @@ static void bounce_interface(const char *hosts)
 
     rmc_lab_set_link(lab, 1, true);
     AWAIT(sender->network_status == 0);
-    CHECK_EQ(actor_dismiss(sender), 0);
+    CHECK_EQ(actor_quit(sender), 0);
     CHECK_EQ(actor_count(sender, RMC_EVENT_NETWORK), 2);
     actor_await_all(receiver, sender);
 }
@@ -221,7 +222,7 @@ Test(failure, an_ipv6_interface_that_goes_down_gives_one_event_and_recovers)
 Test(failure, close_ends_on_time_and_names_who_is_short)
 {
     enum { TIMEOUT_MS = 1000, BEFORE = 50 };
-    rmc_lab_t *lab = stage_open(2, NEVER_SILENT);
+    rmc_lab_t *lab = fixture_open(2, NEVER_SILENT);
     actor_t *stopped = RECEIVER(1, 1);
     actor_t *well = RECEIVER(1, 2);
     actor_t *vanished = RECEIVER(2, 3);
@@ -237,7 +238,7 @@ Test(failure, close_ends_on_time_and_names_who_is_short)
     actor_await_all(well, sender);
     actor_await_turn(well); /* it confirms a message only after the callback */
 
-    CHECK_EQ(actor_dismiss(sender), RMC_EPARTIAL);
+    CHECK_EQ(actor_quit(sender), RMC_EPARTIAL);
     CHECK(sender->close_ns >= TIMEOUT_MS * RMC_LAB_MS);
     CHECK(sender->close_ns < 5 * TIMEOUT_MS * RMC_LAB_MS);
     CHECK_EQ(sender->events[RMC_EVENT_UNDELIVERED][2], 0);
@@ -248,11 +249,11 @@ Test(failure, close_ends_on_time_and_names_who_is_short)
 
     kill(stopped->pid, SIGCONT);
     AWAIT(stopped->events[RMC_EVENT_LEFT][0] == 1);
-    CHECK(actor_is_level(stopped, sender));
+    CHECK(actor_has_caught_up(stopped, sender));
 }
 
 Test(failure, close_says_when_nobody_was_listening)
 {
-    stage_open(2, "");
+    fixture_open(2, "");
     CHECK_EQ(actor_join(SENDER(1, 0, .quota = 5, .leaves = true)), RMC_ENORECEIVERS);
 }

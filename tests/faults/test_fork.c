@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-WEATHER_SUITE(forking);
+FAULTS_SUITE(forking);
 
 enum { FORKS = 20, CHILD_RANK = 3, ORPHAN_PATIENCE_MS = 60000 };
 enum { CHILD_EXITS, CHILD_CLOSES_THE_NODE, CHILD_EXECS, CHILD_MAKES_A_NODE };
@@ -53,7 +53,7 @@ static void keep_forking(actor_t *actor, rmc_node_t *node)
 
     if (child != 0 && waitpid(child, &status, WNOHANG) == child) {
         if (status != 0)
-            actor_object(actor, "a child ended with wait status %#x", (unsigned)status);
+            actor_fail(actor, "a child ended with wait status %#x", (unsigned)status);
         child = 0;
         actor->cue++;
     }
@@ -71,11 +71,11 @@ static void close_inherited(actor_t *actor, rmc_node_t *node)
 
 static void fork_under_load(int child_does)
 {
-    stage_open(2, "");
+    fixture_open(2, "");
 #ifdef __SANITIZE_THREAD__
     /* ThreadSanitizer cannot follow a child that starts threads unless its parent had none. */
     if (child_does == CHILD_MAKES_A_NODE)
-        stage_configure(
+        fixture_configure(
             "{\"hosts\": \"10.77.0.[1-2]\", \"security\": \"none\", \"standby\": false}");
 #endif
     role_t role = {.direction = RMC_BIDIR, .receivers = 2, .quota = ENDLESS, .rate = 2000};
@@ -85,13 +85,13 @@ static void fork_under_load(int child_does)
         role.before = close_inherited;
         role.each_turn = role.rank == 0 ? keep_forking : NULL;
         role.parameter = child_does;
-        actors[role.rank] = stage_start(role);
+        actors[role.rank] = fixture_start(role);
     }
 
     AWAIT(actors[0]->cue == FORKS);
     for (size_t i = 0; i < 3; i++) {
         await_flow(actors[(i + 1) % 3], actors[i]);
-        actor_hush(actors[i]);
+        actor_stop_sending(actors[i]);
     }
     for (size_t i = 1; i < 3; i++) {
         actor_await_all(actors[i], actors[0]);
@@ -141,7 +141,7 @@ static void leave_an_orphan(actor_t *actor, rmc_node_t *node)
 
 Test(forking, a_child_that_outlives_its_parent_neither_hides_its_death_nor_holds_its_rank)
 {
-    stage_open(2, "\"dead_after\": \"15s\"");
+    fixture_open(2, "\"dead_after\": \"15s\"");
     actor_t *local = RECEIVER(1, 1);
     actor_t *remote = RECEIVER(2, 2);
     actor_t *parent =

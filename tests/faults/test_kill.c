@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-WEATHER_SUITE(killing);
+FAULTS_SUITE(killing);
 
 enum { WITNESS = 1, STEPS_MAX = 1000 };
 
@@ -20,13 +20,13 @@ SYSCALLS_UNSEEN static void count_down(int number, void *arg)
         syscall(SYS_kill, syscall(SYS_getpid), SIGKILL);
 }
 
-/* A node connects to every listener in turn, which would make a thousand steps of one. */
-static void doom(actor_t *actor, rmc_node_t *node)
+/* A node connects to every listening socket in turn, which would turn one step into a thousand. */
+static void arm_kill(actor_t *actor, rmc_node_t *node)
 {
     (void)node;
     actor->cue = actor->role.parameter;
     if (!syscalls_watch(SYS_connect, count_down, actor))
-        actor_object(actor, "seccomp is not available");
+        actor_fail(actor, "seccomp is not available");
 }
 
 static bool holds_no_more(const actor_t *actor, const usage_t *before)
@@ -44,14 +44,14 @@ static actor_t *start_witness(usage_t *usage)
     return witness;
 }
 
-/* No ghost is left among the members, the rank is free, and the host keeps nothing. */
+/* No stale member is left, the rank is free, and the host keeps nothing. */
 static void check_aftermath(rmc_lab_t *lab, actor_t *witness, const usage_t *before)
 {
     actor_t *heir =
         START(.host = 1, .rank = 0, .direction = RMC_BIDIR, .quota = 10, .receivers = 1);
-    AWAIT(heir->sent == 10 && actor_is_level(witness, heir));
+    AWAIT(heir->sent == 10 && actor_has_caught_up(witness, heir));
     await_flow(heir, witness);
-    CHECK_EQ(actor_dismiss(heir), 0);
+    CHECK_EQ(actor_quit(heir), 0);
 
     AWAIT(witness->events[RMC_EVENT_LEFT][0] == 1 && witness->receivers == 0);
     CHECK_EQ(witness->events[RMC_EVENT_JOINED][0], witness->events[RMC_EVENT_FAILED][0] + 1);
@@ -65,16 +65,16 @@ static void check_aftermath(rmc_lab_t *lab, actor_t *witness, const usage_t *bef
 Test(killing, at_every_system_call_of_set_up)
 {
     usage_t before;
-    rmc_lab_t *lab = stage_open(1, "");
+    rmc_lab_t *lab = fixture_open(1, "");
     actor_t *witness = start_witness(&before);
 
     /* With one thread, the calls come in much the same order each time. */
-    stage_configure("{\"standby\": false}");
+    fixture_configure("{\"standby\": false}");
     bool joined_in = false;
     for (int step = 1; !joined_in; step += SLOWDOWN) {
         CHECK(step < STEPS_MAX);
         actor_t *victim = START(.host = 1, .rank = 0, .direction = RMC_BIDIR, .receivers = 1,
-                                .quota = 3, .before = doom, .parameter = step, .nap_ms = 20);
+                                .quota = 3, .before = arm_kill, .parameter = step, .nap_ms = 20);
         AWAIT(actor_has_ended(victim));
         actor_kill(victim);
         joined_in = victim->sent == 3 && victim->from[WITNESS].delivered > 0;
@@ -86,7 +86,7 @@ Test(killing, at_every_system_call_of_set_up)
 Test(killing, in_the_middle_of_sending_and_receiving)
 {
     usage_t before;
-    rmc_lab_t *lab = stage_open(1, "\"channel_defaults\": {\"log_size\": \"256 KiB\"}");
+    rmc_lab_t *lab = fixture_open(1, "\"channel_defaults\": {\"log_size\": \"256 KiB\"}");
     actor_t *witness = start_witness(&before);
 
     for (uint64_t life = 1; life <= 25; life++) {
@@ -96,7 +96,7 @@ Test(killing, in_the_middle_of_sending_and_receiving)
         actor_kill(victim);
         AWAIT(witness->events[RMC_EVENT_FAILED][0] == life);
         CHECK(witness->from[0].open);
-        /* The last one that was taken may have been too large to be in the log yet. */
+        /* The last message that was accepted may have been too large to be in the log yet. */
         CHECK(witness->from[0].next_seq + 1 >= victim->sent);
     }
     check_aftermath(lab, witness, &before);

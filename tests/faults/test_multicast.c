@@ -1,11 +1,12 @@
 /* Multicast that stops in mid-run, as it does behind a snooping switch with no querier. */
 #include "faults/suite.h"
 
-WEATHER_SUITE(multicast);
+FAULTS_SUITE(multicast);
 
 #define HOSTS 7
 
-/* The route events about one peer take turns, and the first says that multicast reaches it. */
+/* The route events about one peer alternate between multicast and unicast, starting with multicast.
+ */
 static unsigned count_reached(const actor_t *sender)
 {
     unsigned count = 0;
@@ -17,7 +18,7 @@ static unsigned count_reached(const actor_t *sender)
 
 static void cut_and_restore(const char *settings)
 {
-    rmc_lab_t *lab = stage_open(HOSTS, settings);
+    rmc_lab_t *lab = fixture_open(HOSTS, settings);
     actor_t *receivers[HOSTS];
 
     for (int rank = 1; rank < HOSTS; rank++)
@@ -30,17 +31,17 @@ static void cut_and_restore(const char *settings)
         for (int rank = 1; rank < HOSTS; rank++)
             await_flow(receivers[rank], sender);
     }
-    CHECK_EQ(actor_dismiss(sender), 0);
+    CHECK_EQ(actor_quit(sender), 0);
     for (int rank = 1; rank < HOSTS; rank++)
         actor_await_all(receivers[rank], sender);
 }
 
-Test(multicast, a_mesh_does_without_it_and_goes_back_to_it)
+Test(multicast, a_mesh_falls_back_to_unicast_and_returns)
 {
     cut_and_restore("\"topology\": \"mesh\"");
 }
 
-Test(multicast, so_does_a_tree)
+Test(multicast, a_tree_falls_back_to_unicast_and_returns)
 {
     cut_and_restore("\"topology\": \"tree\"");
 }

@@ -5,7 +5,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-WEATHER_SUITE(network);
+FAULTS_SUITE(network);
 
 #define KIB 1024
 
@@ -20,7 +20,7 @@ static actor_t *broadcast_mixed_sizes(int hosts)
 
 Test(network, thirty_percent_loss)
 {
-    rmc_lab_t *lab = stage_open(3, "");
+    rmc_lab_t *lab = fixture_open(3, "");
     rmc_lab_split_batches(lab);
     rmc_lab_set_loss(lab, 300);
     CHECK(broadcast_mixed_sizes(3)->naks > 0);
@@ -29,13 +29,13 @@ Test(network, thirty_percent_loss)
 Test(network, duplication)
 {
     actor_t *sender;
-    rmc_lab_set_duplication(stage_open(3, ""), 500);
+    rmc_lab_set_duplication(fixture_open(3, ""), 500);
     CHECK(broadcast(3, mixed_sizes, &sender)->duplicates > 0);
 }
 
 Test(network, reordering_with_duplication_and_loss)
 {
-    rmc_lab_t *lab = stage_open(3, "");
+    rmc_lab_t *lab = fixture_open(3, "");
     rmc_lab_set_delay(lab, 0, 2000);
     rmc_lab_set_duplication(lab, 100);
     rmc_lab_set_loss(lab, 50);
@@ -45,15 +45,15 @@ Test(network, reordering_with_duplication_and_loss)
 Test(network, delay_with_jitter)
 {
     actor_t *sender;
-    rmc_lab_set_delay(stage_open(3, ""), 20000, 5000);
+    rmc_lab_set_delay(fixture_open(3, ""), 20000, 5000);
     actor_t *receiver = broadcast(3, (role_t){.quota = 400}, &sender);
     CHECK(receiver->delay_sum_ns / sender->sent >= 20 * RMC_LAB_MS);
 }
 
 Test(network, ipv6)
 {
-    rmc_lab_t *lab = stage_open(3, "");
-    stage_configure("{\"hosts\": \"fd77::[1-3]\", \"security\": \"none\"}");
+    rmc_lab_t *lab = fixture_open(3, "");
+    fixture_configure("{\"hosts\": \"fd77::[1-3]\", \"security\": \"none\"}");
     for (int host = 1; host <= 3; host++)
         CHECK_EQ(rmc_lab_shell(lab, host, "ip -4 address flush dev eth0"), 0);
     rmc_lab_split_batches(lab);
@@ -63,19 +63,19 @@ Test(network, ipv6)
 
 Test(network, a_switch_that_drops_multicast)
 {
-    rmc_lab_set_multicast(stage_open(3, ""), false);
+    rmc_lab_set_multicast(fixture_open(3, ""), false);
     broadcast_mixed_sizes(3);
 }
 
 Test(network, multicast_turned_off)
 {
-    rmc_lab_set_loss(stage_open(3, "\"udp\": {\"multicast\": \"off\"}"), 50);
+    rmc_lab_set_loss(fixture_open(3, "\"udp\": {\"multicast\": \"off\"}"), 50);
     broadcast_mixed_sizes(3);
 }
 
 Test(network, offload_turned_off)
 {
-    rmc_lab_set_loss(stage_open(3, "\"udp\": {\"offload\": false}"), 50);
+    rmc_lab_set_loss(fixture_open(3, "\"udp\": {\"offload\": false}"), 50);
     broadcast_mixed_sizes(3);
 }
 
@@ -97,7 +97,7 @@ Test(network, a_path_that_refuses_gso)
     actor_t *sender;
     role_t role = mixed_sizes;
 
-    stage_open(3, "");
+    fixture_open(3, "");
     role.each_turn = forbid_gso;
     broadcast(3, role, &sender);
     CHECK(sender->cue);
@@ -118,7 +118,7 @@ static uint64_t bytes_per_datagram(int hosts)
 
 static rmc_lab_t *open_with_mtu(int hosts, int bytes)
 {
-    rmc_lab_t *lab = stage_open(hosts, "");
+    rmc_lab_t *lab = fixture_open(hosts, "");
     rmc_lab_set_mtu(lab, bytes);
     rmc_lab_split_batches(lab);
     return lab;
@@ -148,8 +148,8 @@ Test(network, hosts_with_different_mtus)
 static rmc_lab_t *open_with_router(void)
 {
     rmc_lab_t *lab = open_with_mtu(3, 1500);
-    stage_configure("{\"hosts\": \"10.77.0.[1-2]\", \"security\": \"none\","
-                    " \"udp\": {\"interface\": \"eth0\"}}");
+    fixture_configure("{\"hosts\": \"10.77.0.[1-2]\", \"security\": \"none\","
+                      " \"udp\": {\"interface\": \"eth0\"}}");
     rmc_lab_set_multicast(lab, false);
     CHECK_EQ(rmc_lab_shell(lab, 3,
                            "cd /proc/sys/net/ipv4; echo 1 >ip_forward\n"
@@ -200,15 +200,15 @@ Test(network, an_mtu_that_shrinks_in_mid_stream)
 
     rmc_lab_set_mtu(lab, 1280);
     await_flow(receiver, sender);
-    CHECK_EQ(actor_dismiss(sender), 0);
+    CHECK_EQ(actor_quit(sender), 0);
     actor_await_all(receiver, sender);
 }
 
 /* As when /etc/hosts gives the host's own name. */
 Test(network, a_loopback_address_among_the_hosts_stands_for_this_host)
 {
-    rmc_lab_t *lab = stage_open(2, "");
-    stage_configure("{\"hosts\": \"127.0.1.1 10.77.0.[1-2]\", \"security\": \"none\"}");
+    rmc_lab_t *lab = fixture_open(2, "");
+    fixture_configure("{\"hosts\": \"127.0.1.1 10.77.0.[1-2]\", \"security\": \"none\"}");
     broadcast_mixed_sizes(2);
     CHECK_EQ(rmc_lab_shell(lab, 1, "grep -Eq 'lo: +0 ' /proc/net/dev"), 0);
 }
@@ -217,6 +217,6 @@ Test(network, a_loopback_address_among_the_hosts_stands_for_this_host)
 Test(network, sixty_four_megabytes_through_a_208_kib_buffer)
 {
     actor_t *sender;
-    rmc_lab_set_loss(stage_open(2, "\"udp\": {\"receive_buffer\": \"104 KiB\"}"), 10);
+    rmc_lab_set_loss(fixture_open(2, "\"udp\": {\"receive_buffer\": \"104 KiB\"}"), 10);
     broadcast(2, (role_t){.quota = 8, .size_min = 8 << 20, .size_max = 8 << 20}, &sender);
 }

@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-WEATHER_SUITE(sleeping);
+FAULTS_SUITE(sleeping);
 
 enum { ROUND_TRIPS = 3000, PATIENCE_MS = 20000, QUIET_MESSAGES = 200 };
 enum { ON_THE_DESCRIPTOR, IN_PROGRESS };
@@ -18,13 +18,13 @@ typedef struct rally {
     uint32_t last;
 } rally_t;
 
-/* Dawdles for a changing time, so that messages land on each step of the peer's way to sleep. */
+/* Waits for a varying time, so that messages arrive at each step of the peer's going to sleep. */
 static void hit(rally_t *rally, uint32_t count)
 {
     for (uint64_t end_ns = rmc_lab_now_ns() + count * 7919U % 60000; rmc_lab_now_ns() < end_ns;)
         continue;
     if (rmc_send(rally->channel, RMC_TAG_FIRST, &count, sizeof count, 0) != 0)
-        actor_object(rally->actor, "cannot send");
+        actor_fail(rally->actor, "cannot send");
     rally->last = count;
 }
 
@@ -41,7 +41,7 @@ static void sleep_until_called(actor_t *actor, rmc_node_t *node)
         poll(&(struct pollfd){.fd = rmc_node_fd(node), .events = POLLIN}, 1, PATIENCE_MS);
     rmc_progress(node, actor->role.parameter == ON_THE_DESCRIPTOR ? 0 : PATIENCE_MS);
     if (rmc_lab_now_ns() - start_ns >= PATIENCE_MS * RMC_LAB_MS)
-        actor_object(actor, "it was never woken");
+        actor_fail(actor, "it was never woken");
 }
 
 static void play_rally(actor_t *actor, rmc_node_t *node)
@@ -54,7 +54,7 @@ static void play_rally(actor_t *actor, rmc_node_t *node)
     if (rmc_channel_open(node, "rally", RMC_BIDIR, NULL, &rally.channel) != 0 ||
         rmc_subscribe(rally.channel, RMC_TAG_FIRST, 0, on_ball, &rally) != 0 ||
         rmc_channel_wait(rally.channel, 1, PATIENCE_MS) != 0)
-        actor_object(actor, "cannot open the channel");
+        actor_fail(actor, "cannot open the channel");
     if (actor->role.rank == 0)
         hit(&rally, 0);
     while (rally.last < 2 * ROUND_TRIPS)
@@ -68,7 +68,7 @@ static void rally(int sleeps, const char *settings)
 {
     actor_t *players[2];
 
-    stage_open(1, settings);
+    fixture_open(1, settings);
     for (uint32_t rank = 0; rank < 2; rank++)
         players[rank] = RECEIVER(1, rank, .each_turn = play_rally, .parameter = sleeps);
     AWAIT(players[0]->cue == 1 && players[1]->cue == 1);
@@ -103,7 +103,7 @@ static void poll_until_quiet(actor_t *actor, rmc_node_t *node)
     const track_t *track = &actor->from[0];
 
     if (!syscalls_watch(SYS_clock_gettime, count_call, &calls) || getppid() == 0 || calls != 1)
-        actor_object(actor, "cannot count system calls");
+        actor_fail(actor, "cannot count system calls");
     for (uint64_t before = 0; before != calls;) {
         before = calls;
         for (uint64_t goal = track->delivered + QUIET_MESSAGES; track->delivered < goal;)
@@ -115,7 +115,7 @@ static void poll_until_quiet(actor_t *actor, rmc_node_t *node)
 
 Test(sleeping, a_polling_receiver_makes_no_system_call)
 {
-    stage_open(1, "");
+    fixture_open(1, "");
     actor_t *poller = RECEIVER(1, 1, .each_turn = poll_until_quiet);
     SENDER(1, 0, .receivers = 1, .quota = ENDLESS, .rate = 10000, .size_max = 64);
     AWAIT(poller->cue == 1);

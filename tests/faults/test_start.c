@@ -1,7 +1,7 @@
 /* Nothing is missed, whoever starts first. */
 #include "faults/suite.h"
 
-WEATHER_SUITE(start);
+FAULTS_SUITE(start);
 
 static const int orders[][3] = {{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}};
 
@@ -21,38 +21,38 @@ static void run_every_order(const int hosts[3])
         CHECK_EQ(actor_join(actors[0]), 0);
         for (int rank = 1; rank <= 2; rank++) {
             actor_await_all(actors[rank], actors[0]);
-            CHECK_EQ(actor_dismiss(actors[rank]), 0);
+            CHECK_EQ(actor_quit(actors[rank]), 0);
         }
     }
 }
 
 Test(start, every_order_on_one_host)
 {
-    stage_open(1, "");
+    fixture_open(1, "");
     run_every_order((int[]){1, 1, 1});
 }
 
 Test(start, every_order_on_three_hosts)
 {
-    stage_open(3, "");
+    fixture_open(3, "");
     run_every_order((int[]){1, 2, 3});
 }
 
 Test(start, every_order_with_two_receivers_on_a_host_and_loss)
 {
-    rmc_lab_set_loss(stage_open(2, ""), 100);
+    rmc_lab_set_loss(fixture_open(2, ""), 100);
     run_every_order((int[]){1, 2, 2});
 }
 
 Test(start, every_order_with_two_receivers_on_a_host_and_no_multicast)
 {
-    rmc_lab_set_loss(stage_open(2, "\"udp\": {\"multicast\": \"off\"}"), 100);
+    rmc_lab_set_loss(fixture_open(2, "\"udp\": {\"multicast\": \"off\"}"), 100);
     run_every_order((int[]){1, 2, 2});
 }
 
 Test(start, a_ready_receiver_gets_all_from_a_sender_that_does_not_wait)
 {
-    stage_open(2, "");
+    fixture_open(2, "");
     actor_t *local = RECEIVER(1, 1);
     actor_t *remote = RECEIVER(2, 2);
     AWAIT(local->ready_ns != 0 && remote->ready_ns != 0);
@@ -65,13 +65,13 @@ Test(start, a_ready_receiver_gets_all_from_a_sender_that_does_not_wait)
 
 Test(start, a_log_is_kept_for_expected_ranks)
 {
-    stage_open(2, "\"channels\": {\"" ACTOR_CHANNEL "\": {\"expect\": [1, 2]}}");
+    fixture_open(2, "\"channels\": {\"" ACTOR_CHANNEL "\": {\"expect\": [1, 2]}}");
     actor_t *sender = SENDER(1, 0, .quota = 50);
     AWAIT(sender->sent == 50 && sender->ready_ns != 0);
 
     actor_await_all(RECEIVER(1, 1), sender);
     actor_await_all(RECEIVER(2, 2), sender);
-    CHECK_EQ(actor_dismiss(sender), 0);
+    CHECK_EQ(actor_quit(sender), 0);
 }
 
 /* All start at once, and each sends to all the others. */
@@ -100,25 +100,25 @@ static void run_crowd(int hosts, uint32_t count)
 
 Test(start, a_crowd_at_once_on_one_host)
 {
-    stage_open(1, "");
+    fixture_open(1, "");
     run_crowd(1, 48 / SLOWDOWN);
 }
 
 Test(start, a_crowd_at_once_on_three_hosts_with_loss)
 {
-    rmc_lab_set_loss(stage_open(3, ""), 50);
+    rmc_lab_set_loss(fixture_open(3, ""), 50);
     run_crowd(3, 48 / SLOWDOWN);
 }
 
 Test(start, twelve_at_once_with_loss_and_no_multicast)
 {
-    rmc_lab_set_loss(stage_open(3, "\"udp\": {\"multicast\": \"off\"}"), 100);
+    rmc_lab_set_loss(fixture_open(3, "\"udp\": {\"multicast\": \"off\"}"), 100);
     run_crowd(3, 12);
 }
 
 Test(start, twelve_at_once_with_loss_and_no_shared_memory)
 {
-    rmc_lab_set_loss(stage_open(3, "\"transports\": [\"udp\"]"), 100);
+    rmc_lab_set_loss(fixture_open(3, "\"transports\": [\"udp\"]"), 100);
     run_crowd(3, 12);
 }
 
@@ -130,7 +130,7 @@ static void refuse_second_claim(int host)
 
     CHECK_EQ(actor_join(SENDER(host, 0, .quota = ENDLESS, .rate = 1000)), RMC_ERANK);
     await_flow(receiver, holder);
-    CHECK_EQ(actor_dismiss(holder), 0);
+    CHECK_EQ(actor_quit(holder), 0);
     actor_await_all(receiver, holder);
     CHECK_EQ(receiver->from[0].delivered, holder->sent);
     CHECK_EQ(receiver->events[RMC_EVENT_JOINED][0], 1);
@@ -138,19 +138,19 @@ static void refuse_second_claim(int host)
 
 Test(start, a_second_claim_to_a_rank_is_refused_on_one_host)
 {
-    stage_open(1, "");
+    fixture_open(1, "");
     refuse_second_claim(1);
 }
 
 Test(start, a_second_claim_to_a_rank_is_refused_across_hosts)
 {
-    stage_open(2, "");
+    fixture_open(2, "");
     refuse_second_claim(2);
 }
 
-Test(start, of_two_claims_that_come_together_one_stands)
+Test(start, one_of_two_simultaneous_claims_to_a_rank_wins)
 {
-    stage_open(2, "");
+    fixture_open(2, "");
     for (int run = 0; run < 6; run++) {
         actor_t *claims[] = {RECEIVER(1, 0), RECEIVER(1 + run % 2, 0)};
         AWAIT(actor_has_ended(claims[0]) || actor_has_ended(claims[1]));
@@ -160,6 +160,6 @@ Test(start, of_two_claims_that_come_together_one_stands)
         actor_t *sender = SENDER(2, 1, .receivers = 1, .quota = 10, .leaves = true);
         CHECK_EQ(actor_join(sender), 0);
         actor_await_all(claims[1 - loser], sender);
-        CHECK_EQ(actor_dismiss(claims[1 - loser]), 0);
+        CHECK_EQ(actor_quit(claims[1 - loser]), 0);
     }
 }

@@ -46,7 +46,7 @@ static uint64_t count_mappings(pid_t pid)
     return count;
 }
 
-static void survey_descriptors(pid_t pid, usage_t *usage)
+static void count_descriptors(pid_t pid, usage_t *usage)
 {
     char pattern[64];
     glob_t found;
@@ -83,6 +83,6 @@ usage_t usage_of(pid_t pid)
         .private_bytes = 1024 * status_field(pid, "RssAnon:"),
         .cpu_ns = cpu_time_ns(pid),
     };
-    survey_descriptors(pid, &usage);
+    count_descriptors(pid, &usage);
     return usage;
 }

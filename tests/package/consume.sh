@@ -62,8 +62,8 @@ without_other_plugin() {
     LD_LIBRARY_PATH=$scratch/empty${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} timeout 60 "$1"
 }
 
-# greet RMCAST PROGRAM...: each program runs as the README says, and is linked as its name says.
-greet() {
+# run_hello RMCAST PROGRAM...: each program runs as the README says, and is linked as its name says.
+run_hello() {
     local program uses
     for program in "${@:2}"; do
         [[ $(timeout 60 "$1" run -n 2 -- "$program") == $'heard: hello\nheard: hello' ]]
@@ -76,5 +76,5 @@ greet() {
 consume() {
     build_with_pkg_config "$1"
     build_with_cmake -DCMAKE_PREFIX_PATH="$1"
-    greet "$1/bin/rmcast" bin/{pkg,cmake}_{shared,static}_{c,cpp}
+    run_hello "$1/bin/rmcast" bin/{pkg,cmake}_{shared,static}_{c,cpp}
 }

@@ -18,7 +18,7 @@ PKG_CONFIG_PATH='' PKG_CONFIG_LIBDIR=$scratch/pkgconfig CC=clang CXX=clang++ \
     { grep -v '^\[' log && false; }
 grep 'Without the fabric transport' log
 grep 'Without PMIx' log
-greet bin/rmcast bin/cmake_{shared,static}_{c,cpp}
+run_hello bin/rmcast bin/cmake_{shared,static}_{c,cpp}
 
 # What was left out is refused by name.
 echo '{"hosts": "127.0.0.1", "security": "none", "transports": ["fabric"]}' >fabric.json

@@ -3,16 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct tally {
+typedef struct counter {
     int count;
     rmc_access_t last;
-} tally_t;
+} counter_t;
 
 static void count(const rmc_access_t *access, void *arg)
 {
-    tally_t *tally = arg;
-    tally->count++;
-    tally->last = *access;
+    counter_t *counter = arg;
+    counter->count++;
+    counter->last = *access;
 }
 
 static void count_success(const rmc_access_t *access, void *arg)
@@ -35,24 +35,24 @@ typedef struct pair {
     rmc_node_t *initiator, *target;
     rmc_region_t *region;
     rmc_handle_t handle;
-    tally_t doorbells;
+    counter_t doorbells;
 } pair_t;
 
 /* Such a node does nothing except while this thread drives it. */
-static void start_without_standby(rmc_job_t *job, int place)
+static void start_without_standby(rmc_job_t *job, int slot)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
 
     opts.config_json = "{\"standby\": false}";
-    rmc_job_start(job, place, &opts);
+    rmc_job_start(job, slot, &opts);
 }
 
 /* Starts the nodes that are missing. */
 static void expose(rmc_job_t *job, pair_t *pair, void *memory, size_t size, unsigned rights)
 {
-    for (int place = 0; place < 2; place++) {
-        if (job->nodes[place] == NULL)
-            rmc_job_start(job, place, NULL);
+    for (int slot = 0; slot < 2; slot++) {
+        if (job->nodes[slot] == NULL)
+            rmc_job_start(job, slot, NULL);
     }
     *pair = (pair_t){.initiator = job->nodes[0], .target = job->nodes[1]};
     cr_assert_eq(rmc_region_expose(pair->target, memory, size, rights, count, &pair->doorbells,
@@ -65,7 +65,7 @@ static void expose(rmc_job_t *job, pair_t *pair, void *memory, size_t size, unsi
 static int access_once(rmc_job_t *job, pair_t *pair, bool put, uint64_t offset, void *data,
                        size_t size, unsigned flags)
 {
-    tally_t done = {0};
+    counter_t done = {0};
     cr_assert_eq(
         put ? rmc_put(pair->initiator, &pair->handle, offset, data, size, flags, count, &done, 0)
             : rmc_get(pair->initiator, &pair->handle, offset, data, size, flags, count, &done, 0),
@@ -116,7 +116,8 @@ RMC_JOB_TEST(regions, bounds_and_rights_are_checked, 2)
     pair_t pair;
 
     expose(job, &pair, memory, sizeof memory, RMC_READ);
-    for (int round = 0; round < 2; round++) { /* the second finds a grant, where there are such */
+    for (int round = 0; round < 2;
+         round++) { /* round 2 has the remote key, on transports with RDMA */
         cr_assert_eq(access_once(job, &pair, true, 0, got, 1, 0), RMC_EACCESS);
         cr_assert_eq(access_once(job, &pair, false, 1, got, 8, 0), RMC_ERANGE);
         cr_assert_eq(access_once(job, &pair, false, UINT64_MAX, got, 2, 0), RMC_ERANGE);
@@ -130,7 +131,7 @@ RMC_JOB_TEST(regions, bounds_and_rights_are_checked, 2)
     pair.handle = rmc_region_handle(sink);
     cr_assert_eq(access_once(job, &pair, true, 0, got, 4, RMC_DOORBELL), 0);
     cr_assert_eq(access_once(job, &pair, false, 0, got, 4, 0), RMC_EACCESS);
-    /* The size in a handle is only a courtesy. */
+    /* The target checks bounds itself, whatever size the handle states. */
     pair.handle.bytes[24] = 0xff;
     cr_assert_eq(access_once(job, &pair, true, 0, got + 8, 5, 0), RMC_ERANGE);
     cr_assert_eq(rmc_job_close(job, 1, RMC_JOB_PATIENCE_MS), 0);
@@ -146,7 +147,7 @@ RMC_JOB_TEST(regions, the_doorbell_rings_after_the_bytes_are_in_place, 2)
     expose(job, &pair, memory, size + 16, RMC_READ | RMC_WRITE);
     for (int i = 1; i <= 3; i++) {
         uint8_t *bytes = pattern(size, (unsigned)i << 20);
-        tally_t done = {0};
+        counter_t done = {0};
         cr_assert_eq(rmc_put(pair.initiator, &pair.handle, 16, bytes, size, RMC_DOORBELL,
                              count_success, &done, 0),
                      0);
@@ -178,7 +179,7 @@ RMC_JOB_TEST(regions, an_ordered_access_follows_the_earlier_ones, 2)
 
     expose(job, &pair, memory, size, RMC_READ | RMC_WRITE);
     for (uint32_t word = 1; word <= 3; word++) {
-        tally_t done = {0};
+        counter_t done = {0};
         uint32_t got = 0;
         cr_assert_eq(
             rmc_put(pair.initiator, &pair.handle, 0, bytes, size, 0, count_success, &done, 0), 0);
@@ -206,7 +207,7 @@ RMC_JOB_TEST(regions, memory_is_untouched_once_revoked, 2)
     const size_t size = 1 << 20;
     uint8_t *memory = calloc(1, size);
     uint8_t *bytes = pattern(size, 1);
-    tally_t done = {0};
+    counter_t done = {0};
     bool revoked = false;
     pair_t pair;
 
@@ -230,7 +231,7 @@ RMC_JOB_TEST(regions, accesses_under_way_are_capped, 2)
 {
     uint64_t memory = 42;
     static uint64_t got[3 * RMC_ACCESSES_MAX];
-    tally_t done = {0};
+    counter_t done = {0};
     pair_t pair;
     int started = 0;
 
@@ -257,7 +258,7 @@ RMC_JOB_TEST(regions, every_access_ends_when_either_node_closes, 2)
     uint8_t *got = malloc(size);
 
     for (int closing = 0; closing < 2; closing++) {
-        tally_t done = {0};
+        counter_t done = {0};
         pair_t pair;
         /* Otherwise the gets could all end before the close. An RDMA card serves a get without the
          * target's node, so every second get also rings the doorbell, which takes both nodes. */
@@ -284,7 +285,7 @@ RMC_JOB_TEST(regions, a_node_can_close_in_the_middle_of_a_get, 2)
     const size_t size = 32 << 20;
     uint8_t *memory = memset(malloc(size), 1, size);
     uint8_t *got = calloc(1, size);
-    tally_t done = {0};
+    counter_t done = {0};
     pair_t pair;
 
     start_without_standby(job, 0);
@@ -309,7 +310,7 @@ RMC_JOB_TEST(regions, a_handle_travels_in_a_buffer_and_works_at_home, 1)
     rmc_region_t *region;
     rmc_buffer_t buffer;
     rmc_handle_t handle;
-    tally_t done = {0};
+    counter_t done = {0};
 
     cr_assert_eq(rmc_region_expose(node, memory, sizeof memory, 0, NULL, NULL, &region),
                  RMC_EINVAL);

@@ -36,7 +36,7 @@ static void on_event(const rmc_event_t *event, void *arg)
     }
 }
 
-void member_start(member_t *member, rmc_job_t *job, int place, const char *json)
+void member_start(member_t *member, rmc_job_t *job, int slot, const char *json)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
     char config[1024];
@@ -48,7 +48,7 @@ void member_start(member_t *member, rmc_job_t *job, int place, const char *json)
     opts.config_json = config;
     opts.on_event = on_event;
     opts.arg = member;
-    member->node = rmc_job_start(job, place, &opts);
+    member->node = rmc_job_start(job, slot, &opts);
     cr_assert_eq(rmc_channel_open(member->node, "news", RMC_BIDIR, NULL, &member->news), 0);
     cr_assert_eq(rmc_subscribe(member->news, RMC_TAG_WILDCARD, 0, on_message, member), 0);
 }
@@ -62,13 +62,13 @@ void member_meet(rmc_job_t *job, member_t *from, member_t *to)
 void member_pass(rmc_job_t *job, member_t *from, member_t *to, const char *text)
 {
     unsigned before = to->received;
-    int verdict;
+    int result;
 
-    RMC_JOB_UNTIL(job, (verdict = rmc_send(from->news, RMC_TAG_FIRST, text, strlen(text), 0)) !=
+    RMC_JOB_UNTIL(job, (result = rmc_send(from->news, RMC_TAG_FIRST, text, strlen(text), 0)) !=
                            RMC_EAGAIN);
-    cr_assert_eq(verdict, 0, "%s", rmc_strerror(verdict));
-    RMC_JOB_UNTIL(job, (verdict = rmc_channel_drain(from->news, 0)) != RMC_EAGAIN);
-    cr_assert_eq(verdict, 0, "%s", rmc_strerror(verdict));
+    cr_assert_eq(result, 0, "%s", rmc_strerror(result));
+    RMC_JOB_UNTIL(job, (result = rmc_channel_drain(from->news, 0)) != RMC_EAGAIN);
+    cr_assert_eq(result, 0, "%s", rmc_strerror(result));
     cr_assert_eq(to->received, before + 1);
     cr_assert_eq(strncmp(to->last, text, sizeof to->last - 1), 0);
 }

@@ -12,7 +12,7 @@ typedef struct member {
     unsigned received;
     char last[64]; /* the start of the latest message */
     unsigned joins;
-    unsigned troubles; /* losses, departures and other events that no sound job has */
+    unsigned troubles; /* losses, departures and other events that no healthy job has */
     rmc_event_t trouble;
     unsigned errors; /* RMC_EVENT_ERROR */
     int error_status;
@@ -21,7 +21,7 @@ typedef struct member {
 
 /* Keeps `member->key`, and resets the rest. `json` is NULL, or more keys for its config, without
  * the braces. */
-void member_start(member_t *member, rmc_job_t *job, int place, const char *json);
+void member_start(member_t *member, rmc_job_t *job, int slot, const char *json);
 
 /* Returns once `to` will get what `from` sends next. */
 void member_meet(rmc_job_t *job, member_t *from, member_t *to);

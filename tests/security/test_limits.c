@@ -30,10 +30,10 @@ RMC_JOB_BASIC_TEST(limits, a_receiver_refuses_a_message_that_is_too_large, 2)
     /* One that fits in a record, and one that streams through the log. */
     const size_t sizes[] = {101, sizeof zeros};
     for (unsigned seq = 0; seq < 2; seq++) {
-        int verdict;
+        int result;
         cr_assert_eq(rmc_send(alice.news, RMC_TAG_FIRST, zeros, sizes[seq], 0), 0);
-        RMC_JOB_UNTIL(job, (verdict = rmc_channel_drain(alice.news, 0)) != RMC_EAGAIN);
-        cr_assert_eq(verdict, RMC_EPARTIAL);
+        RMC_JOB_UNTIL(job, (result = rmc_channel_drain(alice.news, 0)) != RMC_EAGAIN);
+        cr_assert_eq(result, RMC_EPARTIAL);
         RMC_JOB_UNTIL(job, alice.troubles > seq && bob.troubles > seq);
         cr_assert(bob.trouble.kind == RMC_EVENT_LOSS && bob.trouble.status == RMC_EMSGSIZE);
         cr_assert(bob.trouble.first_seq == seq && bob.trouble.last_seq == seq);

@@ -122,7 +122,7 @@ static void start_rogue(void)
     job->driven[2] = false;
 }
 
-/* Words that are nothing, everything, noise, or close to a real position or sequence number. */
+/* Words that are zero, all ones, random, or close to a real position or sequence number. */
 static void scribble(void *bytes, size_t size, uint64_t *seed)
 {
     for (uint64_t *word = bytes; size >= sizeof *word; word++, size -= sizeof *word) {
@@ -133,7 +133,7 @@ static void scribble(void *bytes, size_t size, uint64_t *seed)
     }
 }
 
-Test(neighbours, scribbles_on_doors_desks_and_cursors_harm_no_other_peer)
+Test(neighbours, corrupt_wake_flags_control_blocks_and_cursors_harm_no_other_peer)
 {
     size_t in_use = offsetof(rmc_control_block_t, cursors[4]);
     uint64_t seed = 1;
@@ -156,7 +156,7 @@ Test(neighbours, scribbles_on_doors_desks_and_cursors_harm_no_other_peer)
     member_pass(job, &alice, &bob, "after");
 }
 
-Test(neighbours, a_sleeper_whose_door_was_wiped_still_wakes)
+Test(neighbours, a_sleeper_whose_wake_flag_was_cleared_still_wakes)
 {
     struct pollfd fd = {.fd = rmc_node_fd(bob.node), .events = POLLIN};
     rmc_wake_flag_t *wake_flag = shm_of(&bob)->wake_flag;
@@ -198,18 +198,18 @@ Test(neighbours, a_record_longer_than_its_log_ends_only_that_stream)
     assert_record_ends_stream(0, RMC_RECORD_LENGTH_MASK, 0);
 }
 
-Test(neighbours, so_does_a_table_of_parts_that_does_not_fit)
+Test(neighbours, an_oversized_table_of_parts_ends_only_that_stream)
 {
     assert_record_ends_stream(RMC_PAYLOAD_IOVEC, 8, UINT64_MAX);
 }
 
-Test(neighbours, so_does_a_reassembled_message_of_no_known_kind)
+Test(neighbours, a_reassembled_message_of_unknown_kind_ends_only_that_stream)
 {
     assert_record_ends_stream(RMC_RECORD_FIRST_FRAGMENT | RMC_RECORD_KIND, 64,
                               64 - RMC_FIRST_FRAGMENT_PREFIX);
 }
 
-Test(neighbours, so_does_a_piece_longer_than_its_message)
+Test(neighbours, a_fragment_longer_than_its_message_ends_only_that_stream)
 {
     assert_record_ends_stream(RMC_RECORD_FIRST_FRAGMENT, 64, 1);
 }

@@ -23,7 +23,7 @@ static int outsider;
 
 static void start(void)
 {
-    /* Told of "security", the job makes no key: each node here has its own, or none. */
+    /* With "security" set, the job makes no key: each node here has its own, or none. */
     job = rmc_job_create(&(rmc_job_transport_t){"udp", true, "{\"security\": \"none\"}"}, 3);
     job->transport.config_json = "{\"transports\": \"udp\"}";
     job->size = 0;

@@ -64,10 +64,10 @@ static int visit(const char *json)
     RMC_JOB_UNTIL(job, guest.errors > 0 || rmc_channel_wait(guest.news, 1, 0) == 0);
 
     int sent = rmc_send(guest.news, RMC_TAG_FIRST, "hello", 5, 0);
-    int verdict = rmc_job_close(job, 1, guest.errors > 0 ? 0 : RMC_JOB_PATIENCE_MS);
+    int result = rmc_job_close(job, 1, guest.errors > 0 ? 0 : RMC_JOB_PATIENCE_MS);
     if (guest.error_status == RMC_EAUTH && strstr(guest.error_text, "shm.users") != NULL)
         return REFUSED;
-    return sent == 0 && verdict == 0 ? DELIVERED : BROKEN;
+    return sent == 0 && result == 0 ? DELIVERED : BROKEN;
 }
 
 static void assert_visit(const char *host_json, const char *guest_json, int outcome)

@@ -5,16 +5,16 @@
 
 static call_t calls[RMC_JOB_MAX_RANKS];
 
-static void enter(rmc_job_t *job, int place, const char *name, const rmc_collective_opts_t *opts,
+static void enter(rmc_job_t *job, int slot, const char *name, const rmc_collective_opts_t *opts,
                   int timeout_ms)
 {
-    OK(rmc_barrier_notify(job->nodes[place], name, opts, record_result, &calls[place], timeout_ms));
+    OK(rmc_barrier_notify(job->nodes[slot], name, opts, record_result, &calls[slot], timeout_ms));
 }
 
-static void contribute(rmc_job_t *job, int place, const char *name, const char *word,
+static void contribute(rmc_job_t *job, int slot, const char *name, const char *word,
                        const rmc_collective_opts_t *opts, call_t *call)
 {
-    OK(rmc_allgather_notify(job->nodes[place], name, word, strlen(word), opts, record_result, call,
+    OK(rmc_allgather_notify(job->nodes[slot], name, word, strlen(word), opts, record_result, call,
                             PATIENCE));
 }
 
@@ -23,10 +23,10 @@ static void warm_up(rmc_job_t *job)
 {
     start_rest(job);
     for (int round = 0; round < 2; round++) {
-        for (int place = 0; place < job->places; place++)
-            enter(job, place, "warm", NULL, PATIENCE);
-        for (int place = 0; place < job->places; place++)
-            ENDS(job, &calls[place], 0, "");
+        for (int slot = 0; slot < job->slots; slot++)
+            enter(job, slot, "warm", NULL, PATIENCE);
+        for (int slot = 0; slot < job->slots; slot++)
+            ENDS(job, &calls[slot], 0, "");
         let_traffic_pass(job);
     }
 }
@@ -41,26 +41,26 @@ RMC_JOB_TEST(barrier, releases_nobody_until_every_rank_has_entered, 4)
         EQUAL(calls[0].ends + calls[1].ends + calls[2].ends + calls[3].ends, 0);
         enter(job, last, "b", NULL, PATIENCE);
         EQUAL(calls[last].ends, 0);
-        for (int place = 0; place < 4; place++)
-            ENDS(job, &calls[place], 0, "");
+        for (int slot = 0; slot < 4; slot++)
+            ENDS(job, &calls[slot], 0, "");
     }
 }
 
 RMC_JOB_BASIC_TEST(barrier, waits_for_ranks_that_have_yet_to_start, 3)
 {
-    for (int place = 2; place >= 0; place--) {
-        start(job, place);
-        enter(job, place, "b", NULL, PATIENCE);
+    for (int slot = 2; slot >= 0; slot--) {
+        start(job, slot);
+        enter(job, slot, "b", NULL, PATIENCE);
         rmc_job_step(job);
     }
-    for (int place = 0; place < 3; place++)
-        ENDS(job, &calls[place], 0, "");
+    for (int slot = 0; slot < 3; slot++)
+        ENDS(job, &calls[slot], 0, "");
 }
 
 RMC_JOB_BASIC_TEST(barrier, timeout_fails_every_rank_and_names_the_absentees, 5)
 {
-    for (int place = 0; place < 4; place++)
-        start(job, place);
+    for (int slot = 0; slot < 4; slot++)
+        start(job, slot);
     enter(job, 1, "b", NULL, BRIEF);
     enter(job, 3, "b", NULL, RMC_FOREVER);
     ENDS(job, &calls[1], RMC_ETIMEDOUT, "0!-2 2!-2 4!-2");
@@ -69,24 +69,24 @@ RMC_JOB_BASIC_TEST(barrier, timeout_fails_every_rank_and_names_the_absentees, 5)
 
     /* What the failed calls sent does not count towards the next. */
     start(job, 4);
-    for (int place = 0; place < 5; place += 2)
-        enter(job, place, "b", NULL, PATIENCE);
+    for (int slot = 0; slot < 5; slot += 2)
+        enter(job, slot, "b", NULL, PATIENCE);
     let_traffic_pass(job);
     EQUAL(calls[0].ends, 0);
     enter(job, 1, "b", NULL, PATIENCE);
     enter(job, 3, "b", NULL, PATIENCE);
-    for (int place = 0; place < 5; place++)
-        ENDS(job, &calls[place], 0, "");
+    for (int slot = 0; slot < 5; slot++)
+        ENDS(job, &calls[slot], 0, "");
 }
 
-static void drive_alone(rmc_job_t *job, int place, unsigned duration_ms)
+static void drive_alone(rmc_job_t *job, int slot, unsigned duration_ms)
 {
     uint64_t end_ms = rmc_job_now_ms() + duration_ms;
 
-    for (int each = 0; each < job->places; each++)
-        job->driven[each] = each == place;
+    for (int each = 0; each < job->slots; each++)
+        job->driven[each] = each == slot;
     RMC_JOB_UNTIL(job, rmc_job_now_ms() > end_ms);
-    for (int each = 0; each < job->places; each++)
+    for (int each = 0; each < job->slots; each++)
         job->driven[each] = true;
 }
 
@@ -109,17 +109,17 @@ RMC_JOB_BASIC_TEST(barrier, departure_fails_waiting_and_later_calls, 4)
     rmc_job_close(job, 2, PATIENCE);
     ENDS(job, &calls[1], RMC_EPEER, "2!-32");
     SAME_TEXT(calls[1].text, "rank 2: the peer has left or failed");
-    for (int place = 0; place < 4; place += 3) {
-        enter(job, place, "b", NULL, RMC_FOREVER);
-        ENDS(job, &calls[place], RMC_EPEER, "2!-32");
+    for (int slot = 0; slot < 4; slot += 3) {
+        enter(job, slot, "b", NULL, RMC_FOREVER);
+        ENDS(job, &calls[slot], RMC_EPEER, "2!-32");
     }
 }
 
 RMC_JOB_BASIC_TEST(barrier, departure_after_release_fails_no_other_rank, 3)
 {
     warm_up(job);
-    for (int place = 0; place < 3; place++)
-        enter(job, place, "last", NULL, PATIENCE);
+    for (int slot = 0; slot < 3; slot++)
+        enter(job, slot, "last", NULL, PATIENCE);
     job->driven[2] = false;
     ENDS(job, &calls[1], 0, "");
     OK(rmc_job_close(job, 1, PATIENCE));
@@ -177,20 +177,20 @@ RMC_JOB_BASIC_TEST(allgather, concurrent_calls_differ_by_name_or_by_set, 4)
     static const char *const words[] = {"zero", "", "two", "three"};
 
     warm_up(job);
-    for (int place = 0; place < 4; place++) {
-        if (place % 2 == 0)
-            contribute(job, place, "a", words[place], NULL, &calls[place]);
-        contribute(job, place, "b", words[3 - place], NULL, &others[place]);
-        if (place > 0)
-            contribute(job, place, "a", "s", AMONG(3, 1, 2), &subset[place]);
-        if (place % 2 == 1)
-            contribute(job, place, "a", words[place], NULL, &calls[place]);
+    for (int slot = 0; slot < 4; slot++) {
+        if (slot % 2 == 0)
+            contribute(job, slot, "a", words[slot], NULL, &calls[slot]);
+        contribute(job, slot, "b", words[3 - slot], NULL, &others[slot]);
+        if (slot > 0)
+            contribute(job, slot, "a", "s", AMONG(3, 1, 2), &subset[slot]);
+        if (slot % 2 == 1)
+            contribute(job, slot, "a", words[slot], NULL, &calls[slot]);
     }
-    for (int place = 0; place < 4; place++) {
-        ENDS(job, &calls[place], 0, "0=zero 1= 2=two 3=three");
-        ENDS(job, &others[place], 0, "0=three 1=two 2= 3=zero");
-        if (place > 0)
-            ENDS(job, &subset[place], 0, "1=s 2=s 3=s");
+    for (int slot = 0; slot < 4; slot++) {
+        ENDS(job, &calls[slot], 0, "0=zero 1= 2=two 3=three");
+        ENDS(job, &others[slot], 0, "0=three 1=two 2= 3=zero");
+        if (slot > 0)
+            ENDS(job, &subset[slot], 0, "1=s 2=s 3=s");
     }
 }
 
@@ -206,11 +206,11 @@ RMC_JOB_BASIC_TEST(barrier, thousands_may_be_pending_before_the_root_enters, 2)
 
     start_rest(job);
     OK(rmc_barrier(job->nodes[0], "alone", AMONG(0), NULL, PATIENCE));
-    for (int place = 1; place >= 0; place--) {
+    for (int slot = 1; slot >= 0; slot--) {
         for (int i = 0; i < COUNT; i++) {
             char name[16];
             snprintf(name, sizeof name, "%d", i);
-            OK(rmc_barrier_notify(job->nodes[place], name, NULL, count_success, &calls[place],
+            OK(rmc_barrier_notify(job->nodes[slot], name, NULL, count_success, &calls[slot],
                                   PATIENCE));
         }
         let_traffic_pass(job);
@@ -229,16 +229,16 @@ RMC_JOB_BASIC_TEST(allgather, old_incarnations_contribution_is_dropped_after_a_r
         let_traffic_pass(job);
         rmc_job_close(job, restarted, PATIENCE);
         ENDS(job, &calls[restarted], RMC_ECLOSED, "");
-        for (int place = 0; place < 3; place++) {
-            if (place == restarted)
+        for (int slot = 0; slot < 3; slot++) {
+            if (slot == restarted)
                 continue;
-            next_event(job, place, RMC_EVENT_LEFT);
-            contribute(job, place, "modex", "same", &patient, &calls[place]);
+            next_event(job, slot, RMC_EVENT_LEFT);
+            contribute(job, slot, "modex", "same", &patient, &calls[slot]);
         }
         start(job, restarted);
         contribute(job, restarted, "modex", "new", NULL, &calls[restarted]);
-        for (int place = 0; place < 3; place++)
-            ENDS(job, &calls[place], 0, restarted ? "0=same 1=new 2=same" : "0=new 1=same 2=same");
+        for (int slot = 0; slot < 3; slot++)
+            ENDS(job, &calls[slot], 0, restarted ? "0=same 1=new 2=same" : "0=new 1=same 2=same");
     }
 }
 

@@ -228,8 +228,8 @@ RMC_JOB_BASIC_TEST(ask, a_guest_asks_the_members_of_a_job_of_unknown_size, 3)
     opts.rank = RMC_RANK_NONE;
     rmc_node_t *guest = start_with(job, 2, opts);
     EQUAL(rmc_ask(guest, NULL, 0, TAG_A, NULL, 0, NULL, PATIENCE), RMC_ENORECEIVERS);
-    for (int place = 0; place < 2; place++) {
-        OK(rmc_serve(start(job, place), TAG_A, echo, NULL));
+    for (int slot = 0; slot < 2; slot++) {
+        OK(rmc_serve(start(job, slot), TAG_A, echo, NULL));
         next_event(job, 2, RMC_EVENT_JOINED);
     }
     OK(rmc_ask_notify(guest, NULL, 0, TAG_A, "hi", 2, record_result, &call, PATIENCE));

@@ -306,12 +306,12 @@ static sim_t *create_world(uint64_t seed, bool tree, run_t *run)
     opts.size = run->severity != ALL_FAULTS || sim_chance(sim, 600) ? run->ranks : 0;
     opts.dead_after_ms = run->severity == MINORITY_CRASHES ? 2000 : ONE_OF(sim, 300, 1000);
     opts.unicast_only = sim_chance(sim, 200);
-    opts.weather.loss = ONE_OF(sim, 0, 0, 20, 100);
-    opts.weather.duplication = ONE_OF(sim, 0, 20);
-    opts.weather.lateness = ONE_OF(sim, 0, 50);
-    opts.weather.late_ns = ONE_OF(sim, 1, 10) * RMC_MS;
-    opts.weather.delay_ns = ONE_OF(sim, 20, 200, 3000) * RMC_US;
-    opts.weather.no_refusals = sim_chance(sim, 150);
+    opts.faults.loss = ONE_OF(sim, 0, 0, 20, 100);
+    opts.faults.duplication = ONE_OF(sim, 0, 20);
+    opts.faults.lateness = ONE_OF(sim, 0, 50);
+    opts.faults.late_ns = ONE_OF(sim, 1, 10) * RMC_MS;
+    opts.faults.delay_ns = ONE_OF(sim, 20, 200, 3000) * RMC_US;
+    opts.faults.no_refusals = sim_chance(sim, 150);
     if (run->severity == ALL_FAULTS && sim_chance(sim, 200))
         opts.config = "\"channels\": {\"table\": {\"evict_after\": \"60ms\"}}";
     return sim_create(&opts);
@@ -322,7 +322,7 @@ static void heal(run_t *run)
     sim_t *sim = run->sim;
 
     sim_run_for(sim, rmc_excess(run->healed_ns, sim->now_ns) + 150 * RMC_MS);
-    sim->weather.loss = rmc_min(sim->weather.loss, 20);
+    sim->faults.loss = rmc_min(sim->faults.loss, 20);
     for (unsigned rank = 0; rank < run->ranks && !sim_failed(sim); rank++) {
         start(run, rank);
         if (agreed_is_open(app_of(run, rank)) && app_of(run, rank)->paused)

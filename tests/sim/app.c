@@ -11,32 +11,33 @@ static const char *const channel_names[SIM_CHANNELS] = {"a", "b", "c"};
 
 static void on_message(const rmc_message_t *message, void *arg);
 
-static void post(sim_ear_t *ear)
+static void post(sim_subscriber_t *subscriber)
 {
-    if (!ear->posted)
-        ear->posted = rmc_subscribe(ear->handle, RMC_TAG_WILDCARD, ear->one_shot ? RMC_ONCE : 0,
-                                    on_message, ear) == 0;
+    if (!subscriber->posted)
+        subscriber->posted =
+            rmc_subscribe(subscriber->handle, RMC_TAG_WILDCARD, subscriber->one_shot ? RMC_ONCE : 0,
+                          on_message, subscriber) == 0;
 }
 
 static void on_message(const rmc_message_t *message, void *arg)
 {
-    sim_ear_t *ear = arg;
-    sim_process_t *process = ear->process;
+    sim_subscriber_t *subscriber = arg;
+    sim_process_t *process = subscriber->process;
     sim_t *sim = process->sim;
 
-    if (sim_chance(sim, ear->dawdling / 8)) {
-        sim_trace(process, "defers a message on %u", ear->channel);
+    if (sim_chance(sim, subscriber->delay_chance / 8)) {
+        sim_trace(process, "defers a message on %u", subscriber->channel);
         rmc_message_defer(message);
         return;
     }
     /* The message is judged afterwards, so it must have stayed intact all the while. */
-    if (!sim->nested && !process->closing && sim_chance(sim, ear->dawdling / 8))
+    if (!sim->nested && !process->closing && sim_chance(sim, subscriber->delay_chance / 8))
         sim_compute(process, sim_random(sim, COMPUTE_MAX_NS));
-    sim_judge_message(ear, message);
+    sim_judge_message(subscriber, message);
 
-    ear->posted = !ear->one_shot;
-    if (!sim_chance(sim, ear->dawdling))
-        post(ear);
+    subscriber->posted = !subscriber->one_shot;
+    if (!sim_chance(sim, subscriber->delay_chance))
+        post(subscriber);
 }
 
 static sim_stream_t *stream_on(const sim_app_t *app, const rmc_channel_t *handle)
@@ -48,11 +49,11 @@ static sim_stream_t *stream_on(const sim_app_t *app, const rmc_channel_t *handle
     return NULL;
 }
 
-static sim_ear_t *ear_on(const sim_app_t *app, const rmc_channel_t *handle)
+static sim_subscriber_t *subscriber_on(const sim_app_t *app, const rmc_channel_t *handle)
 {
-    for (size_t i = 0; i < RMC_COUNT(app->ears); i++) {
-        if (app->ears[i] != NULL && app->ears[i]->handle == handle)
-            return app->ears[i];
+    for (size_t i = 0; i < RMC_COUNT(app->subscribers); i++) {
+        if (app->subscribers[i] != NULL && app->subscribers[i]->handle == handle)
+            return app->subscribers[i];
     }
     return NULL;
 }
@@ -61,27 +62,28 @@ static void on_event(const rmc_event_t *event, void *arg)
 {
     sim_process_t *process = arg;
     sim_stream_t *stream = stream_on(process->app, event->channel);
-    sim_ear_t *ear = ear_on(process->app, event->channel);
+    sim_subscriber_t *subscriber = subscriber_on(process->app, event->channel);
 
     sim_trace(process, "hears: %s", event->text);
     process->app->events[event->kind]++;
     process->app->last_peer[event->kind] = event->peer.rank;
-    sim_judge_event(process, event, stream, ear);
+    sim_judge_event(process, event, stream, subscriber);
     if (event->kind == RMC_EVENT_WRITABLE && stream != NULL) {
         stream->blocked = false;
         sim_send_backlog(stream);
     }
 }
 
-static sim_ear_t *add_ear(sim_process_t *process, unsigned channel, rmc_channel_t *handle)
+static sim_subscriber_t *add_subscriber(sim_process_t *process, unsigned channel,
+                                        rmc_channel_t *handle)
 {
-    sim_ear_t *ear = sim_allocate(process->sim, sizeof *ear);
-    ear->process = process;
-    ear->channel = channel;
-    ear->handle = handle;
-    ear->ready_tick = ear->end_tick = SIM_NOT_YET;
-    rmc_list_append(&process->sim->ears, &ear->in_sim);
-    return process->app->ears[channel] = ear;
+    sim_subscriber_t *subscriber = sim_allocate(process->sim, sizeof *subscriber);
+    subscriber->process = process;
+    subscriber->channel = channel;
+    subscriber->handle = handle;
+    subscriber->ready_tick = subscriber->end_tick = SIM_NOT_YET;
+    rmc_list_append(&process->sim->subscribers, &subscriber->in_sim);
+    return process->app->subscribers[channel] = subscriber;
 }
 
 static sim_stream_t *add_stream(sim_process_t *process, unsigned slot, rmc_channel_t *handle)
@@ -104,26 +106,28 @@ sim_process_t *sim_start(sim_t *sim, unsigned host, uint32_t rank, unsigned fail
         return NULL;
 
     process->app = sim_allocate(sim, sizeof *process->app);
-    sim_ear_t *direct = add_ear(process, SIM_DIRECT, rmc_channel_direct(process->node));
+    sim_subscriber_t *direct =
+        add_subscriber(process, SIM_DIRECT, rmc_channel_direct(process->node));
     direct->ready_tick = 0;
-    sim_listen(direct);
+    sim_receive(direct);
     return process;
 }
 
-static void begin_to_close(sim_stream_t *stream, sim_ear_t *ear)
+static void begin_to_close(sim_stream_t *stream, sim_subscriber_t *subscriber)
 {
     if (stream != NULL) {
         stream->closing = true;
         stream->backlog = 0;
     }
-    if (ear != NULL)
-        ear->end_tick = ++ear->process->sim->tick;
+    if (subscriber != NULL)
+        subscriber->end_tick = ++subscriber->process->sim->tick;
 }
 
 static void begin_to_end(sim_app_t *app)
 {
     for (size_t i = 0; i < RMC_COUNT(app->streams); i++)
-        begin_to_close(app->streams[i], i < RMC_COUNT(app->ears) ? app->ears[i] : NULL);
+        begin_to_close(app->streams[i],
+                       i < RMC_COUNT(app->subscribers) ? app->subscribers[i] : NULL);
 }
 
 void sim_crash(sim_process_t *process)
@@ -135,14 +139,14 @@ void sim_crash(sim_process_t *process)
 int sim_quit(sim_process_t *process, int timeout_ms)
 {
     begin_to_end(process->app);
-    int verdict = sim_exit(process, timeout_ms);
+    int result = sim_exit(process, timeout_ms);
 
     for (size_t i = 0; i < RMC_COUNT(process->app->streams); i++) {
         sim_stream_t *stream = process->app->streams[i];
         if (stream != NULL)
-            sim_judge_close(stream, verdict != 0 ? RMC_EPARTIAL : 0);
+            sim_judge_close(stream, result != 0 ? RMC_EPARTIAL : 0);
     }
-    return verdict;
+    return result;
 }
 
 void sim_open(sim_process_t *process, unsigned channel, unsigned direction,
@@ -165,7 +169,7 @@ void sim_open(sim_process_t *process, unsigned channel, unsigned direction,
         return;
 
     if (direction & RMC_RECV)
-        add_ear(process, channel, handle)->opts = *opts;
+        add_subscriber(process, channel, handle)->opts = *opts;
     if (direction & RMC_XMIT) {
         sim_stream_t *stream = add_stream(process, channel, handle);
         stream->opts = *opts;
@@ -179,23 +183,24 @@ int sim_close(sim_process_t *process, unsigned channel, int timeout_ms)
 {
     sim_app_t *app = process->app;
     sim_stream_t *stream = app->streams[channel];
-    sim_ear_t *ear = channel < SIM_CHANNELS ? app->ears[channel] : NULL;
+    sim_subscriber_t *subscriber = channel < SIM_CHANNELS ? app->subscribers[channel] : NULL;
 
-    if (stream == NULL && ear == NULL)
+    if (stream == NULL && subscriber == NULL)
         return 0;
     sim_trace(process, "closes %u within %d ms", channel, timeout_ms);
-    begin_to_close(stream, ear);
+    begin_to_close(stream, subscriber);
     sim_enter(process);
-    int verdict = rmc_channel_close(stream != NULL ? stream->handle : ear->handle, timeout_ms);
+    int result =
+        rmc_channel_close(stream != NULL ? stream->handle : subscriber->handle, timeout_ms);
     sim_leave(process);
-    sim_trace(process, "closed %u: %d", channel, verdict);
+    sim_trace(process, "closed %u: %d", channel, result);
 
     if (stream != NULL)
-        sim_judge_close(stream, verdict);
+        sim_judge_close(stream, result);
     app->streams[channel] = NULL;
-    if (ear != NULL)
-        app->ears[channel] = NULL;
-    return verdict;
+    if (subscriber != NULL)
+        app->subscribers[channel] = NULL;
+    return result;
 }
 
 sim_stream_t *sim_open_direct(sim_process_t *process, const rmc_name_t *to)
@@ -214,23 +219,23 @@ sim_stream_t *sim_open_direct(sim_process_t *process, const rmc_name_t *to)
     sim_stream_t *stream = add_stream(process, slot, handle);
     stream->target_rank = to->rank;
     stream->target = sim_process_named(process->sim, to);
-    stream->blind = stream->target != NULL && stream->target != process &&
-                    !process->app->views[stream->target->index].member;
+    stream->target_unknown = stream->target != NULL && stream->target != process &&
+                             !process->app->known_peers[stream->target->index].member;
     return stream;
 }
 
-void sim_listen(sim_ear_t *ear)
+void sim_receive(sim_subscriber_t *subscriber)
 {
-    sim_enter(ear->process);
-    post(ear);
-    rmc_channel_resume(ear->handle);
-    sim_leave(ear->process);
+    sim_enter(subscriber->process);
+    post(subscriber);
+    rmc_channel_resume(subscriber->handle);
+    sim_leave(subscriber->process);
 }
 
-void sim_pause(sim_ear_t *ear)
+void sim_pause(sim_subscriber_t *subscriber)
 {
-    sim_trace(ear->process, "pauses %u", ear->channel);
-    sim_enter(ear->process);
-    rmc_channel_pause(ear->handle);
-    sim_leave(ear->process);
+    sim_trace(subscriber->process, "pauses %u", subscriber->channel);
+    sim_enter(subscriber->process);
+    rmc_channel_pause(subscriber->handle);
+    sim_leave(subscriber->process);
 }

@@ -28,7 +28,8 @@ typedef struct sim_stream {
     uint32_t expected;     /* a rank, or RMC_RANK_NONE */
     sim_process_t *target; /* of direct messages, once known */
     uint32_t target_rank;
-    bool blind; /* it names an incarnation that its node has not met, and may never wait for */
+    bool target_unknown; /* it names an incarnation that its node has not met, and may never wait
+                            for */
     uint64_t ready_tick;
     bool closing;
     bool evicts;
@@ -36,8 +37,8 @@ typedef struct sim_stream {
     sim_message_t *messages;
     uint64_t count;
     uint64_t capacity;
-    uint64_t judged; /* by drains */
-    int verdict;     /* of the last one */
+    uint64_t judged; /* messages that drains have covered */
+    int result;      /* of the last drain */
     uint64_t completed;
     unsigned pending;              /* completions that have yet to run */
     bool named[SIM_PROCESSES_MAX]; /* as having missed something */
@@ -49,13 +50,13 @@ typedef struct sim_stream {
     bool blocked;
 } sim_stream_t;
 
-/* What one ear has had of one stream. */
-typedef struct sim_tap {
+/* What one subscriber has received of one stream. */
+typedef struct sim_progress {
     uint64_t next_seq;
     uint64_t first_live_seq; /* UINT64_MAX: it has had only history */
     uint64_t count;
     uint64_t delivered[SIM_MESSAGES_MAX / 64];
-} sim_tap_t;
+} sim_progress_t;
 
 typedef struct sim_loss {
     struct sim_loss *next;
@@ -65,7 +66,7 @@ typedef struct sim_loss {
 } sim_loss_t;
 
 /* One opening of a channel for receiving. */
-typedef struct sim_ear {
+typedef struct sim_subscriber {
     rmc_list_t in_sim;
     sim_process_t *process;
     unsigned channel;
@@ -73,27 +74,28 @@ typedef struct sim_ear {
     rmc_channel_opts_t opts;
     uint64_t ready_tick;
     uint64_t end_tick;
-    sim_tap_t *taps[SIM_STREAMS_MAX];
+    sim_progress_t *progress[SIM_STREAMS_MAX];
     sim_loss_t *losses;
 
     bool one_shot;
     bool posted;
-    unsigned dawdling; /* the chance that a callback defers, computes or posts no next receive */
-} sim_ear_t;
+    unsigned
+        delay_chance; /* the chance that a callback defers, computes or posts no next receive */
+} sim_subscriber_t;
 
 /* What a process has been told about another. */
-typedef struct sim_view {
+typedef struct sim_known_peer {
     unsigned joins;
     unsigned repeats; /* joins under a generation that had already departed */
     uint32_t generation;
     bool member;
     bool met_cleanly; /* nothing had kept the two from finding each other */
-} sim_view_t;
+} sim_known_peer_t;
 
 typedef struct sim_app {
     sim_stream_t *streams[SIM_CHANNELS + SIM_TARGETS];
-    sim_ear_t *ears[SIM_CHANNELS + 1];
-    sim_view_t views[SIM_PROCESSES_MAX];
+    sim_subscriber_t *subscribers[SIM_CHANNELS + 1];
+    sim_known_peer_t known_peers[SIM_PROCESSES_MAX];
     unsigned events[RMC_EVENT_ERROR + 1];
     uint32_t last_peer[RMC_EVENT_ERROR + 1]; /* its rank */
 } sim_app_t;
@@ -105,7 +107,7 @@ sim_process_t *sim_start(sim_t *sim, unsigned host, uint32_t rank, unsigned fail
 void sim_crash(sim_process_t *process);
 int sim_quit(sim_process_t *process, int timeout_ms);
 
-/* Sets the app's stream, its ear, or both. An ear has no receive until sim_listen. */
+/* Sets the app's stream, its subscriber, or both. A subscriber has no receive until sim_receive. */
 void sim_open(sim_process_t *process, unsigned channel, unsigned direction,
               const rmc_channel_opts_t *opts);
 /* Closes whatever is open of the channel, or of SIM_DIRECT plus a rank. */
@@ -115,14 +117,14 @@ sim_stream_t *sim_open_direct(sim_process_t *process, const rmc_name_t *to);
 /* Sends as the log has room, and goes on when told that it is writable. */
 void sim_send(sim_stream_t *stream, uint64_t count, size_t least_size, size_t most_size);
 /* Tries again after a failed allocation. */
-void sim_pump(sim_stream_t *stream);
+void sim_retry_send(sim_stream_t *stream);
 void sim_drain_later(sim_stream_t *stream);
 int sim_drain(sim_stream_t *stream, int timeout_ms);
 void sim_evict(sim_stream_t *stream, uint32_t rank);
 
 /* Posts a receive if there is none, and resumes the channel. */
-void sim_listen(sim_ear_t *ear);
-void sim_pause(sim_ear_t *ear);
+void sim_receive(sim_subscriber_t *subscriber);
+void sim_pause(sim_subscriber_t *subscriber);
 
 /* The bytes of a message. */
 const uint8_t *sim_payload(const sim_stream_t *stream, uint64_t seq);

@@ -27,11 +27,11 @@ static void on_completion(const rmc_completion_t *completion, void *arg)
 
 static int send_in_place(rmc_channel_t *handle, rmc_tag_t tag, const uint8_t *data, size_t size)
 {
-    void *room;
-    int rc = rmc_reserve(handle, size, &room, 0);
+    void *buffer;
+    int rc = rmc_reserve(handle, size, &buffer, 0);
     if (rc != 0)
         return rc == RMC_EMSGSIZE ? rmc_send(handle, tag, data, size, 0) : rc;
-    memcpy(room, data, size);
+    memcpy(buffer, data, size);
     return rmc_commit(handle, tag, size);
 }
 
@@ -96,7 +96,7 @@ void sim_send_backlog(sim_stream_t *stream)
     }
 }
 
-void sim_pump(sim_stream_t *stream)
+void sim_retry_send(sim_stream_t *stream)
 {
     sim_enter(stream->process);
     sim_send_backlog(stream);
@@ -108,7 +108,7 @@ void sim_send(sim_stream_t *stream, uint64_t count, size_t least_size, size_t mo
     stream->backlog = rmc_min(count, SIM_MESSAGES_MAX - stream->count);
     stream->most_size = rmc_min(most_size, stream->process->max_message_size);
     stream->least_size = rmc_min(least_size, stream->most_size);
-    sim_pump(stream);
+    sim_retry_send(stream);
 }
 
 void sim_drain_later(sim_stream_t *stream)
@@ -123,17 +123,17 @@ void sim_drain_later(sim_stream_t *stream)
 int sim_drain(sim_stream_t *stream, int timeout_ms)
 {
     rmc_name_t missed[SIM_PROCESSES_MAX];
-    rmc_completion_t verdict = {.seq = stream->count, .missed = missed};
+    rmc_completion_t result = {.seq = stream->count, .missed = missed};
 
     sim_trace(stream->process, "drains stream %u within %d ms", stream->index, timeout_ms);
     sim_enter(stream->process);
-    verdict.status = rmc_channel_drain(stream->handle, timeout_ms);
-    verdict.missed_count = rmc_channel_missed(stream->handle, missed, RMC_COUNT(missed));
+    result.status = rmc_channel_drain(stream->handle, timeout_ms);
+    result.missed_count = rmc_channel_missed(stream->handle, missed, RMC_COUNT(missed));
     sim_leave(stream->process);
 
-    if (verdict.status != RMC_EAGAIN)
-        sim_judge_drain(stream, &verdict, timeout_ms > 0);
-    return verdict.status;
+    if (result.status != RMC_EAGAIN)
+        sim_judge_drain(stream, &result, timeout_ms > 0);
+    return result.status;
 }
 
 void sim_evict(sim_stream_t *stream, uint32_t rank)

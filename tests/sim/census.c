@@ -202,7 +202,7 @@ static uint64_t broadcast(job_t *job, unsigned count, size_t size)
     return await_drain(job) - start_ns;
 }
 
-static void tally(const job_t *job, census_figure_t *figure, uint32_t rank, double value)
+static void counts(const job_t *job, census_figure_t *figure, uint32_t rank, double value)
 {
     figure->mean += value / job->opts->nodes;
     if (value > figure->max) {
@@ -218,7 +218,7 @@ static census_figure_t count_packets(const job_t *job, double seconds)
 
     for (unsigned rank = 0; rank < job->opts->nodes; rank++) {
         sim_usage_t *usage = &job->members[rank].process->usage;
-        tally(job, &figure, rank, (double)(usage->packets_in + usage->packets_out) / seconds);
+        counts(job, &figure, rank, (double)(usage->packets_in + usage->packets_out) / seconds);
         usage->packets_in = usage->packets_out = 0;
     }
     return figure;
@@ -298,10 +298,10 @@ static void weigh(job_t *job, census_t *census)
     for (unsigned rank = 0; rank < job->opts->nodes; rank++) {
         const sim_process_t *process = job->members[rank].process;
         const sim_usage_t *usage = &process->usage;
-        tally(job, &census->resident_bytes, rank,
-              (double)(usage->peak_heap_bytes + sim_rings_resident_bytes(process)));
-        tally(job, &census->heap_bytes, rank, (double)usage->peak_heap_bytes);
-        tally(job, &census->all_bytes, rank, (double)usage->peak_bytes);
+        counts(job, &census->resident_bytes, rank,
+               (double)(usage->peak_heap_bytes + sim_rings_resident_bytes(process)));
+        counts(job, &census->heap_bytes, rank, (double)usage->peak_heap_bytes);
+        counts(job, &census->all_bytes, rank, (double)usage->peak_bytes);
     }
 }
 
@@ -318,8 +318,8 @@ census_t census_take(const census_opts_t *opts)
     sim_t *sim = sim_create(&(sim_opts_t){
         .seed = opts->seed,
         .hosts = (opts->nodes + opts->per_host - 1) / opts->per_host,
-        .weather = {.loss = opts->loss, .byte_ns = BYTE_NS, .no_multicast = opts->no_multicast},
-        .vast = true,
+        .faults = {.loss = opts->loss, .byte_ns = BYTE_NS, .no_multicast = opts->no_multicast},
+        .large_scale = true,
         .packet_ns = PACKET_NS,
         .size = opts->nodes,
         .config = opts->config,

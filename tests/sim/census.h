@@ -1,5 +1,5 @@
-/* Takes one job of any size through forming, idling and broadcasting in a vast world, and counts
- * what that costs each node. Rank 0 sends on one channel, and all the others receive. */
+/* Takes one job of any size through forming, idling and broadcasting in a large-scale simulation,
+ * and counts what that costs each node. Rank 0 sends on one channel, and all the others receive. */
 #ifndef TESTS_SIM_CENSUS_H
 #define TESTS_SIM_CENSUS_H
 

@@ -94,7 +94,7 @@ static void receive(sim_process_t *process, const sim_packet_t *packet)
                          packet->segment);
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
+static size_t send_batch(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
     sim_process_t *process = process_of(transport);
     sim_process_t *peer = process->sim->processes[batch->to->port];
@@ -227,7 +227,7 @@ bool sim_fabric_has_failed(const sim_process_t *a, const sim_process_t *b)
 void sim_fabric_init(sim_process_t *process)
 {
     static const rmc_transport_ops_t ops = {
-        .destroy = destroy, .send = send_parcel, .disconnect = disconnect, .locate = locate};
+        .destroy = destroy, .send = send_batch, .disconnect = disconnect, .locate = locate};
     static const rmc_pull_ops_t pull = {
         .expose = expose, .revoke = withdraw, .transfer = start_read};
     sim_t *sim = process->sim;

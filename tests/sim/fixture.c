@@ -2,72 +2,73 @@
 
 #include "core/log/record.h"
 
-void scene_open(sim_process_t *process, unsigned channel, unsigned direction)
+void fixture_open(sim_process_t *process, unsigned channel, unsigned direction)
 {
     rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
 
     opts.log_size = 64 * RMC_KIB;
     sim_open(process, channel, direction, &opts);
-    if (process->app->ears[channel] != NULL)
-        sim_listen(process->app->ears[channel]);
+    if (process->app->subscribers[channel] != NULL)
+        sim_receive(process->app->subscribers[channel]);
 }
 
-sim_process_t *scene_join(sim_t *sim, unsigned host, uint32_t rank, unsigned direction)
+sim_process_t *fixture_join(sim_t *sim, unsigned host, uint32_t rank, unsigned direction)
 {
     sim_process_t *process = sim_start(sim, host, rank, 0);
     cr_assert_not_null(process, "%s", sim->failure);
-    scene_open(process, 0, direction);
+    fixture_open(process, 0, direction);
     return process;
 }
 
-sim_t *scene_start(const sim_opts_t *opts, unsigned ranks)
+sim_t *fixture_start(const sim_opts_t *opts, unsigned ranks)
 {
     sim_t *sim = sim_create(opts);
 
     for (unsigned rank = 0; rank < ranks; rank++)
-        scene_join(sim, rank % opts->hosts, rank, rank == 0 ? RMC_XMIT : RMC_RECV);
-    scene_settle(sim, 2 * RMC_SECOND);
+        fixture_join(sim, rank % opts->hosts, rank, rank == 0 ? RMC_XMIT : RMC_RECV);
+    fixture_settle(sim, 2 * RMC_SECOND);
     sim_run_for(sim, 20 * RMC_MS); /* they find out that multicast works */
     return sim;
 }
 
-void scene_settle(sim_t *sim, uint64_t within_ns)
+void fixture_settle(sim_t *sim, uint64_t within_ns)
 {
     sim_settle(sim, within_ns);
     cr_assert_not(sim_failed(sim), "%s", sim->failure);
 }
 
-void scene_end(sim_t *sim)
+void fixture_end(sim_t *sim)
 {
     sim_finish(sim);
     cr_assert_not(sim_failed(sim), "%s", sim->failure);
     sim_destroy(sim);
 }
 
-sim_stream_t *scene_stream(const sim_t *sim)
+sim_stream_t *fixture_stream(const sim_t *sim)
 {
     return sim->processes[0]->app->streams[0];
 }
 
-uint64_t scene_received(const sim_process_t *process, const sim_stream_t *stream)
+uint64_t fixture_received(const sim_process_t *process, const sim_stream_t *stream)
 {
-    const sim_tap_t *tap = process->app->ears[stream->channel]->taps[stream->index];
-    return tap != NULL ? tap->count : 0;
+    const sim_progress_t *progress =
+        process->app->subscribers[stream->channel]->progress[stream->index];
+    return progress != NULL ? progress->count : 0;
 }
 
-unsigned scene_events(const sim_process_t *process, rmc_event_kind_t kind)
+unsigned fixture_events(const sim_process_t *process, rmc_event_kind_t kind)
 {
     return process->app->events[kind];
 }
 
-rmc_stats_t scene_stats(sim_process_t *process)
+rmc_stats_t fixture_stats(sim_process_t *process)
 {
     rmc_stats_t stats;
     cr_assert_eq(rmc_node_stats(process->node, &stats, sizeof stats), 0);
     return stats;
 }
 
-scene_datagram_t scene_inspect(const sim_packet_t *packet)
+fixture_datagram_t fixture_inspect(const sim_packet_t *packet)
 {
     rmc_codec_t codec = rmc_codec_reader(packet->bytes, packet->size);
     rmc_prefix_t prefix;
@@ -75,7 +76,7 @@ scene_datagram_t scene_inspect(const sim_packet_t *packet)
 
     rmc_codec_prefix(&codec, &prefix);
     rmc_codec_data(&codec, &data);
-    return (scene_datagram_t){
+    return (fixture_datagram_t){
         .is_data = prefix.type == RMC_PACKET_DATA,
         .is_repair = prefix.flags & RMC_DATA_REPAIR,
         .offset = data.position - RMC_LOG_ORIGIN,

@@ -1,5 +1,5 @@
-/* Knowing whose each block is lets a process be killed without running any of its code, and shows
- * what a node leaks or hoards. */
+/* Records which process owns each block. That lets a process be killed without running any of its
+ * code, and shows what a node leaks or hoards. */
 #include "world.h"
 
 #include <stdlib.h>
@@ -49,7 +49,7 @@ bool sim_heap_refuses(sim_process_t *process)
         if (process->stays_starved)
             process->fail_countdown = 1;
         sim_trace(process, "fails an allocation");
-        process->starved = sim->hosts[process->host].troubled = true;
+        process->starved = sim->hosts[process->host].had_fault = true;
     }
     return refused;
 }
@@ -71,7 +71,7 @@ static void *charge(void *block, size_t size)
             abort();
         process->heap_bytes += size;
         sim_heap_note_peaks(process);
-        if (process->heap_bytes > HEAP_MAX_BYTES && !process->sim->opts.vast)
+        if (process->heap_bytes > HEAP_MAX_BYTES && !process->sim->opts.large_scale)
             sim_fail(process->sim, "p%u holds %zu bytes", process->index, process->heap_bytes);
     }
     owner = process;

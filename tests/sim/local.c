@@ -1,5 +1,5 @@
-/* The transport between processes on one host: packets in order, mapped rings, cursors and bells.
- * A process's address is its index. */
+/* The transport between processes on one host: packets in order, mapped rings, cursors and
+ * doorbells. A process's address is its index. */
 #include "world.h"
 
 #include <stdlib.h>
@@ -31,16 +31,16 @@ static const rmc_list_t *housemates(const sim_process_t *process)
     return &process->sim->hosts[process->host].processes;
 }
 
-static sim_desk_t *desk_towards(sim_process_t *holder, const sim_process_t *other)
+static sim_control_block_t *control_block_for(sim_process_t *holder, const sim_process_t *other)
 {
-    sim_desk_t **desk = &holder->desks;
-    while (*desk != NULL && (*desk)->other != other)
-        desk = &(*desk)->next;
-    if (*desk == NULL) {
-        *desk = sim_allocate(holder->sim, sizeof **desk);
-        (*desk)->other = other;
+    sim_control_block_t **control = &holder->control_blocks;
+    while (*control != NULL && (*control)->other != other)
+        control = &(*control)->next;
+    if (*control == NULL) {
+        *control = sim_allocate(holder->sim, sizeof **control);
+        (*control)->other = other;
     }
-    return *desk;
+    return *control;
 }
 
 static void tell_neighbours(sim_process_t *process, sim_packet_kind_t kind)
@@ -74,17 +74,17 @@ static void destroy(rmc_transport_t *transport)
     (void)transport;
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
+static size_t send_batch(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
     sim_process_t *process = process_of(transport);
     sim_process_t *to = process_at(transport, batch->to);
-    sim_desk_t *desk = desk_towards(process, to);
+    sim_control_block_t *control = control_block_for(process, to);
     size_t taken = 0;
 
-    while (to->alive && desk->queued < QUEUE_PACKETS && taken < batch->size) {
+    while (to->alive && control->queued < QUEUE_PACKETS && taken < batch->size) {
         size_t size = rmc_min(batch->segment, batch->size - taken);
         sim_packet_t *packet = packet_from(process, SIM_BYTES, batch->bytes + taken, size);
-        packet->queued = &desk->queued;
+        packet->queued = &control->queued;
         sim_post(to, packet);
         taken += size;
     }
@@ -96,20 +96,20 @@ static rmc_cursor_t *cursor(rmc_transport_t *transport, const rmc_address_t *add
 {
     sim_process_t *process = process_of(transport);
     sim_process_t *peer = process_at(transport, address);
-    sim_desk_t *desk =
-        side == RMC_SIDE_SENDER ? desk_towards(process, peer) : desk_towards(peer, process);
+    sim_control_block_t *control = side == RMC_SIDE_SENDER ? control_block_for(process, peer)
+                                                           : control_block_for(peer, process);
 
-    if (session >= SIM_LEASES_MAX) {
+    if (session >= SIM_SESSIONS_MAX) {
         sim_fail(process->sim, "p%u does not use its sessions again", process->index);
         session = 0;
     }
-    if (desk->cursors == NULL)
-        desk->cursors = sim_allocate(process->sim, SIM_LEASES_MAX * sizeof(void *));
-    if (desk->cursors[session] == NULL) {
-        char *room = sim_allocate(process->sim, sizeof(rmc_cursor_t) + RMC_APART);
-        desk->cursors[session] = (void *)(room + RMC_APART - (uintptr_t)room % RMC_APART);
+    if (control->cursors == NULL)
+        control->cursors = sim_allocate(process->sim, SIM_SESSIONS_MAX * sizeof(void *));
+    if (control->cursors[session] == NULL) {
+        char *buffer = sim_allocate(process->sim, sizeof(rmc_cursor_t) + RMC_APART);
+        control->cursors[session] = (void *)(buffer + RMC_APART - (uintptr_t)buffer % RMC_APART);
     }
-    return desk->cursors[session];
+    return control->cursors[session];
 }
 
 static int map(rmc_transport_t *transport, const rmc_address_t *peer, rmc_ring_t *ring)
@@ -123,23 +123,23 @@ static void unmap(rmc_transport_t *transport, const rmc_ring_t *ring)
     sim_ring_unmap(process_of(transport), ring);
 }
 
-/* As with the real thing, a bell wakes only a process that has said that it will sleep. */
-static bool ring_bell(rmc_transport_t *transport, const rmc_address_t *address, rmc_side_t side,
-                      uint32_t session)
+/* As with shared memory, a doorbell wakes only a process that has said that it will sleep. */
+static bool ring_doorbell(rmc_transport_t *transport, const rmc_address_t *address, rmc_side_t side,
+                          uint32_t session)
 {
     sim_process_t *peer = process_at(transport, address);
     if (!peer->alive)
         return false;
 
-    sim_packet_t *bell = packet_from(process_of(transport), SIM_BELL, NULL, 0);
-    bell->side = side;
-    bell->session = session;
-    rmc_list_append(&peer->bells, &bell->in_queue);
-    peer->knocked = 1;
-    if (!peer->dozing)
+    sim_packet_t *doorbell = packet_from(process_of(transport), SIM_DOORBELL, NULL, 0);
+    doorbell->side = side;
+    doorbell->session = session;
+    rmc_list_append(&peer->doorbells, &doorbell->in_queue);
+    peer->wake_flag = 1;
+    if (!peer->sleeping)
         return false;
 
-    peer->dozing = false;
+    peer->sleeping = false;
     peer->woken = true;
     sim_wake(peer);
     return true;
@@ -147,10 +147,9 @@ static bool ring_bell(rmc_transport_t *transport, const rmc_address_t *address, 
 
 void sim_local_init(sim_process_t *process)
 {
-    static const rmc_transport_ops_t ops = {
-        .start = start, .destroy = destroy, .send = send_parcel};
+    static const rmc_transport_ops_t ops = {.start = start, .destroy = destroy, .send = send_batch};
     static const rmc_map_ops_t map_ops = {
-        .cursor = cursor, .map = map, .unmap = unmap, .notify = ring_bell};
+        .cursor = cursor, .map = map, .unmap = unmap, .notify = ring_doorbell};
 
     process->local = (rmc_transport_t){
         .ops = &ops,

@@ -1,4 +1,4 @@
-/* The transport between hosts: datagrams, in whatever weather the world has. As with UDP, a host's
+/* The transport between hosts: datagrams, with the faults in `sim->faults`. As with UDP, a host's
  * processes share one port, at which a unicast reaches one of them, and each has two more. */
 #include "world.h"
 
@@ -72,8 +72,8 @@ void sim_post_later(sim_process_t *process, sim_packet_t *packet, uint64_t delay
 
 static uint64_t draw_delay_ns(sim_t *sim)
 {
-    bool late = sim_chance(sim, sim->weather.lateness);
-    return sim->weather.delay_ns + (late ? sim_random(sim, sim->weather.late_ns + 1) : 0);
+    bool late = sim_chance(sim, sim->faults.lateness);
+    return sim->faults.delay_ns + (late ? sim_random(sim, sim->faults.late_ns + 1) : 0);
 }
 
 static void on_notification(rmc_timer_t *timer)
@@ -85,7 +85,7 @@ static void on_notification(rmc_timer_t *timer)
         const sim_host_t *host = &packet->from->sim->hosts[sim_host_at(about)];
         RMC_LIST_EACH (sim_process_t, process, &host->processes, in_host) {
             const rmc_address_t *own = &process->network.address;
-            process->slandered |= own->port == about->port || own->data_port == about->port;
+            process->falsely_refused |= own->port == about->port || own->data_port == about->port;
         }
     }
     sim_post(packet->from, packet);
@@ -137,8 +137,8 @@ static void on_arrival(rmc_timer_t *timer)
             wanted = packet->port == 0;
         }
     }
-    if (wanted && packet->port != 0 && !sim->weather.no_refusals &&
-        !is_cut(sim, packet->host, packet->from->host) && !sim_chance(sim, sim->weather.loss))
+    if (wanted && packet->port != 0 && !sim->faults.no_refusals &&
+        !is_cut(sim, packet->host, packet->from->host) && !sim_chance(sim, sim->faults.loss))
         notify(packet->from, SIM_REFUSAL, draw_delay_ns(sim))->meta.from =
             sim_address(packet->host, packet->port);
     free(packet);
@@ -149,7 +149,7 @@ static void fly(sim_process_t *process, const rmc_packet_batch_t *batch, unsigne
                 uint64_t left_ns)
 {
     sim_t *sim = process->sim;
-    if (is_cut(sim, process->host, host) || sim_chance(sim, sim->weather.loss))
+    if (is_cut(sim, process->host, host) || sim_chance(sim, sim->faults.loss))
         return;
 
     sim_packet_t *packet = sim_packet_create(SIM_BYTES, process, batch->bytes, batch->size);
@@ -168,12 +168,12 @@ static void fly(sim_process_t *process, const rmc_packet_batch_t *batch, unsigne
 
 static bool fits_path(sim_process_t *process, size_t size)
 {
-    const sim_weather_t *weather = &process->sim->weather;
-    if (weather->path_mtu == 0 || size <= weather->path_mtu)
+    const sim_faults_t *faults = &process->sim->faults;
+    if (faults->path_mtu == 0 || size <= faults->path_mtu)
         return true;
-    if (!weather->black_hole) {
-        process->known_mtu = weather->path_mtu;
-        notify(process, SIM_TOO_BIG, weather->delay_ns);
+    if (!faults->black_hole) {
+        process->known_mtu = faults->path_mtu;
+        notify(process, SIM_TOO_BIG, faults->delay_ns);
     }
     return false;
 }
@@ -181,17 +181,17 @@ static bool fits_path(sim_process_t *process, size_t size)
 static void send_packet(sim_process_t *process, const rmc_packet_batch_t *batch)
 {
     sim_t *sim = process->sim;
-    const sim_weather_t *weather = &sim->weather;
+    const sim_faults_t *faults = &sim->faults;
     sim_host_t *own = &sim->hosts[process->host];
     uint64_t now_ns = sim_spend(process, sim->opts.packet_ns);
 
     process->usage.packets_out++;
     process->usage.bytes_out += batch->size;
     if (!fits_path(process, batch->size) ||
-        (weather->queue_ns != 0 && own->free_ns > now_ns + weather->queue_ns))
+        (faults->queue_ns != 0 && own->free_ns > now_ns + faults->queue_ns))
         return;
-    own->free_ns = rmc_max(own->free_ns, now_ns) + batch->size * weather->byte_ns + 1;
-    if (batch->to == NULL && weather->no_multicast)
+    own->free_ns = rmc_max(own->free_ns, now_ns) + batch->size * faults->byte_ns + 1;
+    if (batch->to == NULL && faults->no_multicast)
         return;
 
     unsigned first = batch->to != NULL ? sim_host_at(batch->to) : 0;
@@ -199,11 +199,11 @@ static void send_packet(sim_process_t *process, const rmc_packet_batch_t *batch)
     for (unsigned host = first; host < end; host++) {
         do
             fly(process, batch, host, own->free_ns);
-        while (sim_chance(sim, weather->duplication));
+        while (sim_chance(sim, faults->duplication));
     }
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
+static size_t send_batch(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
     sim_process_t *process = process_of(transport);
     rmc_packet_batch_t one = *batch;
@@ -211,7 +211,7 @@ static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *
 
     for (; taken < batch->size; taken += one.size) {
         if (batch->traffic_class == RMC_CLASS_DATA &&
-            sim_chance(process->sim, process->sim->weather.blockage)) {
+            sim_chance(process->sim, process->sim->faults.blockage)) {
             notify(process, SIM_WRITABLE, BLOCKAGE_NS);
             break;
         }
@@ -224,17 +224,17 @@ static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *
     return taken;
 }
 
-/* Those that have the whole list share one. */
+/* Processes that list every host share one array of addresses. */
 static const rmc_address_t *list_hosts(const sim_process_t *process)
 {
     sim_t *sim = process->sim;
 
-    if (process->contacts == NULL && sim->host_list != NULL)
+    if (process->seed_hosts == NULL && sim->host_list != NULL)
         return sim->host_list;
-    rmc_address_t *hosts = sim_allocate(sim, process->contact_count * sizeof *hosts);
-    for (unsigned i = 0; i < process->contact_count; i++)
-        hosts[i] = sim_address(process->contacts != NULL ? process->contacts[i] : i, 0);
-    if (process->contacts == NULL)
+    rmc_address_t *hosts = sim_allocate(sim, process->seed_host_count * sizeof *hosts);
+    for (unsigned i = 0; i < process->seed_host_count; i++)
+        hosts[i] = sim_address(process->seed_hosts != NULL ? process->seed_hosts[i] : i, 0);
+    if (process->seed_hosts == NULL)
         sim->host_list = hosts;
     return hosts;
 }
@@ -244,7 +244,7 @@ static int start(rmc_transport_t *transport)
     const sim_process_t *process = process_of(transport);
 
     transport->hosts = list_hosts(process);
-    transport->host_count = process->contact_count;
+    transport->host_count = process->seed_host_count;
     transport->shared_port = SHARED_PORT;
     int rc = rmc_seeds_add_hosts(transport->adapter, HOST_PATIENCE_NS);
     if (rc != 0 || !transport->multicast)
@@ -270,7 +270,7 @@ static uint32_t path_mtu(rmc_transport_t *transport, const rmc_address_t *addres
     return process_of(transport)->known_mtu;
 }
 
-/* The lowest, so that a restarted process has its predecessor's. */
+/* Takes the lowest free ports, so that a restarted process has its predecessor's. */
 static uint16_t free_port(const sim_process_t *process)
 {
     bool taken[SIM_PROCESSES_MAX] = {false};
@@ -290,14 +290,15 @@ void sim_network_init(sim_process_t *process)
     static const rmc_transport_ops_t ops = {
         .start = start,
         .destroy = destroy,
-        .send = send_parcel,
+        .send = send_batch,
         .set_member = set_member,
         .path_mtu = path_mtu,
     };
     const sim_opts_t *opts = &process->sim->opts;
 
-    process->contacts = process->sim->contacts;
-    process->contact_count = process->contacts != NULL ? process->sim->contact_count : opts->hosts;
+    process->seed_hosts = process->sim->seed_hosts;
+    process->seed_host_count =
+        process->seed_hosts != NULL ? process->sim->seed_host_count : opts->hosts;
     process->groups = 1U << RMC_GROUP_JOB;
     process->known_mtu = opts->mtu;
     process->network = (rmc_transport_t){

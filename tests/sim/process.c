@@ -43,7 +43,7 @@ static void take_turn_at(sim_process_t *process, uint64_t at_ns)
 uint64_t sim_spend(sim_process_t *process, uint64_t duration_ns)
 {
     const sim_t *sim = process->sim;
-    if (!sim->opts.vast)
+    if (!sim->opts.large_scale)
         return sim->now_ns;
     return process->busy_until_ns = rmc_max(process->busy_until_ns, sim->now_ns) + duration_ns;
 }
@@ -132,7 +132,7 @@ static void hand_over(sim_process_t *process, sim_packet_t *packet)
     case SIM_NEIGHBOUR:
         meet_neighbour(process, from);
         break;
-    case SIM_BELL:
+    case SIM_DOORBELL:
         rmc_streams_on_notify(adapter, from, packet->side, packet->session);
         break;
     case SIM_CALL:
@@ -145,7 +145,7 @@ static void hand_over(sim_process_t *process, sim_packet_t *packet)
 static uint64_t now_ns(rmc_platform_t *platform)
 {
     sim_process_t *process = process_of(platform);
-    if (process->sim->opts.vast)
+    if (process->sim->opts.large_scale)
         return sim_spend(process, CLOCK_READ_NS);
     return process->sim->now_ns += CLOCK_READ_NS;
 }
@@ -181,19 +181,19 @@ static bool poll_once(rmc_platform_t *platform, rmc_poll_t how)
         for (int i = 0; i < PACKETS_PER_POLL && !rmc_list_empty(&process->inbox); i++)
             hand_over(process, RMC_LIST_POP(&process->inbox, sim_packet_t, in_queue));
     }
-    process->knocked = 0;
-    while ((packet = RMC_LIST_POP(&process->bells, sim_packet_t, in_queue)) != NULL)
+    process->wake_flag = 0;
+    while ((packet = RMC_LIST_POP(&process->doorbells, sim_packet_t, in_queue)) != NULL)
         hand_over(process, packet);
     return deep && !rmc_list_empty(&process->inbox);
 }
 
 static bool prepare_wait(rmc_platform_t *platform)
 {
-    process_of(platform)->dozing = true;
-    return process_of(platform)->knocked == 0;
+    process_of(platform)->sleeping = true;
+    return process_of(platform)->wake_flag == 0;
 }
 
-/* Turns the world from inside one of the process's calls. */
+/* Steps the simulation from inside one of the process's calls. */
 static void pass_time(sim_process_t *process, sim_activity_t activity, uint64_t until_ns)
 {
     sim_t *sim = process->sim;
@@ -307,7 +307,7 @@ void sim_stop(sim_process_t *process, uint64_t duration_ns)
     sim_trace(process, "is stopped for %.3f ms", (double)duration_ns / RMC_MS);
     process->stopped_until_ns = process->sim->now_ns + duration_ns;
     process->stopped_ns += duration_ns;
-    process->sim->hosts[process->host].troubled = true;
+    process->sim->hosts[process->host].had_fault = true;
 }
 
 static void release_member_keys(const rmc_list_t *members)
@@ -349,7 +349,7 @@ void sim_kill(sim_process_t *process)
     rmc_list_remove(&process->in_host);
     process->node = NULL;
     rmc_timer_cancel(&process->sim->timers, &process->turn);
-    rmc_list_splice(&process->inbox, &process->bells);
+    rmc_list_splice(&process->inbox, &process->doorbells);
     RMC_LIST_EACH (sim_packet_t, packet, &process->inbox, in_queue)
         free(packet);
     rmc_list_init(&process->inbox);
@@ -446,7 +446,7 @@ sim_process_t *sim_spawn(sim_t *sim, unsigned host, uint32_t rank, rmc_event_fn 
         .ops = &ops,
         .memory = &process->memory,
         .seed = rmc_random(&sim->random),
-        .wake_flag = &process->knocked,
+        .wake_flag = &process->wake_flag,
         .alarm_ns = RMC_NEVER,
     };
     uint64_t id = rmc_random(&sim->random);
@@ -455,7 +455,7 @@ sim_process_t *sim_spawn(sim_t *sim, unsigned host, uint32_t rank, rmc_event_fn 
     rmc_name_set_generation(&name, UINT32_MAX); /* the first eviction crosses the wrap */
     process->platform.incarnation = name.incarnation;
     rmc_list_init(&process->inbox);
-    rmc_list_init(&process->bells);
+    rmc_list_init(&process->doorbells);
     sim_rings_init(process);
     sim_local_init(process);
     sim_network_init(process);

@@ -9,41 +9,42 @@
 
 /* The process with this incarnation, or NULL. */
 sim_process_t *sim_process_named(const sim_t *sim, const rmc_name_t *name);
-/* Whether enough has gone wrong for two live processes to give each other up. */
+/* Whether enough has gone wrong for two live processes to declare each other failed. */
 bool sim_may_part(const sim_process_t *a, const sim_process_t *b);
 /* Whether they had every chance to find each other in time, and to stay linked. */
 bool sim_are_undisturbed(const sim_process_t *a, const sim_process_t *b);
 
-/* `stream` and `ear` are those of the event's channel, or NULL. */
+/* `stream` and `subscriber` are those of the event's channel, or NULL. */
 void sim_judge_event(sim_process_t *process, const rmc_event_t *event, sim_stream_t *stream,
-                     sim_ear_t *ear);
+                     sim_subscriber_t *subscriber);
 /* A call may fail only for lack of memory. Returns whether it succeeded. */
 bool sim_judge_call(sim_process_t *process, const char *call, int rc);
 
 /* promises_delivery.c: once, in order, whole, and no silent loss. */
 
-void sim_judge_message(sim_ear_t *ear, const rmc_message_t *message);
-void sim_judge_loss(sim_ear_t *ear, const rmc_event_t *event);
+void sim_judge_message(sim_subscriber_t *subscriber, const rmc_message_t *message);
+void sim_judge_loss(sim_subscriber_t *subscriber, const rmc_event_t *event);
 
-bool sim_was_delivered(const sim_ear_t *ear, const sim_stream_t *stream, uint64_t seq);
-/* Whether the stream's messages are meant for the ear at all. */
-bool sim_is_addressed(const sim_ear_t *ear, const sim_stream_t *stream);
-/* The first message that the ear is owed and has neither had nor been told of, or the stream's
- * count if there is none. */
-uint64_t sim_first_unaccounted(const sim_ear_t *ear, const sim_stream_t *stream);
+bool sim_was_delivered(const sim_subscriber_t *subscriber, const sim_stream_t *stream,
+                       uint64_t seq);
+/* Whether the stream's messages are meant for the subscriber at all. */
+bool sim_is_addressed(const sim_subscriber_t *subscriber, const sim_stream_t *stream);
+/* The first message that the subscriber is owed and has neither had nor been told of, or the
+ * stream's count if there is none. */
+uint64_t sim_first_unaccounted(const sim_subscriber_t *subscriber, const sim_stream_t *stream);
 
 /* promises_completions.c: a sender is told the truth. */
 
 void sim_judge_completion(sim_stream_t *stream, const rmc_completion_t *completion);
-/* With `timed`, a partial verdict may only mean that time ran out. */
-void sim_judge_drain(sim_stream_t *stream, const rmc_completion_t *verdict, bool timed);
-void sim_judge_close(sim_stream_t *stream, int verdict);
+/* With `timed`, a partial result may only mean that time ran out. */
+void sim_judge_drain(sim_stream_t *stream, const rmc_completion_t *result, bool timed);
+void sim_judge_close(sim_stream_t *stream, int result);
 void sim_judge_undelivered(sim_stream_t *stream, const rmc_event_t *event);
 
 /* settle.c: what must hold in the end. */
 
 /* Runs until everyone knows everyone, every stream has sent its backlog and had its completions,
- * and every ear has accounted for all that it is owed. Fails if that takes too long. */
+ * and every subscriber has accounted for all that it is owed. Fails if that takes too long. */
 void sim_settle(sim_t *sim, uint64_t within_ns);
 /* Runs until idle streams must have given their pages back, and checks that they have. */
 void sim_idle(sim_t *sim);

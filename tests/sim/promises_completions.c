@@ -4,10 +4,10 @@
 
 #include <inttypes.h>
 
-static bool names(const rmc_completion_t *verdict, const sim_process_t *process)
+static bool names(const rmc_completion_t *result, const sim_process_t *process)
 {
-    for (size_t i = 0; i < verdict->missed_count; i++) {
-        if (rmc_name_id(&verdict->missed[i]) == process->id)
+    for (size_t i = 0; i < result->missed_count; i++) {
+        if (rmc_name_id(&result->missed[i]) == process->id)
             return true;
     }
     return false;
@@ -20,43 +20,49 @@ static void note_named(sim_stream_t *stream, const rmc_name_t *name)
         stream->named[named->index] = true;
 }
 
-/* Whether the sender must have counted the ear as a receiver of this message. */
-static bool was_counted(const sim_ear_t *ear, const sim_stream_t *stream, uint64_t seq)
+/* Whether the sender must have counted the subscriber as a receiver of this message. */
+static bool was_counted(const sim_subscriber_t *subscriber, const sim_stream_t *stream,
+                        uint64_t seq)
 {
-    const sim_tap_t *tap = ear->taps[stream->index];
+    const sim_progress_t *progress = subscriber->progress[stream->index];
     uint64_t tick = stream->messages[seq].tick;
 
-    if (ear->opts.observer || !sim_is_addressed(ear, stream) || tick > ear->end_tick)
+    if (subscriber->opts.observer || !sim_is_addressed(subscriber, stream) ||
+        tick > subscriber->end_tick)
         return false;
-    if (tap != NULL && tap->first_live_seq <= seq)
+    if (progress != NULL && progress->first_live_seq <= seq)
         return true;
-    /* A receiver that ends before a new sender has found it was never that sender's. */
-    return ear->ready_tick < tick && sim_are_undisturbed(ear->process, stream->process) &&
-           (ear->end_tick == SIM_NOT_YET || stream->ready_tick < tick);
+    /* A receiver that ends before a new sender has found it never counted as that sender's
+     * receiver. */
+    return subscriber->ready_tick < tick &&
+           sim_are_undisturbed(subscriber->process, stream->process) &&
+           (subscriber->end_tick == SIM_NOT_YET || stream->ready_tick < tick);
 }
 
-static const char *fault_about_ear(const sim_stream_t *stream, const rmc_completion_t *verdict,
-                                   const sim_ear_t *ear)
+static const char *fault_about_subscriber(const sim_stream_t *stream,
+                                          const rmc_completion_t *result,
+                                          const sim_subscriber_t *subscriber)
 {
-    const sim_process_t *receiver = ear->process;
+    const sim_process_t *receiver = subscriber->process;
 
-    /* One that was given up is reported once, and is no receiver until it is back. */
+    /* A receiver that was declared failed is reported once, and does not count until it rejoins. */
     if (stream->named[receiver->index] && sim_may_part(receiver, stream->process))
         return NULL;
-    if (verdict->status == 0)
+    if (result->status == 0)
         return "the verdict is success";
-    /* A sender that is given up loses all its receivers at once, and is told who they were later.
+    /* A sender that is removed from the job loses all its receivers at once, and is told who they
+     * were later.
      */
-    if (verdict->status == RMC_ENORECEIVERS && stream->process->sim->opts.tree &&
+    if (result->status == RMC_ENORECEIVERS && stream->process->sim->opts.tree &&
         sim_may_part(stream->process, stream->process))
         return NULL;
     /* A close gives no list, and a stream that is not ready has yet to learn whom to name. */
     bool listed =
         stream->handle != NULL && stream->ready_tick != SIM_NOT_YET && !stream->process->starved;
-    return listed && !names(verdict, receiver) ? "the verdict does not name it" : NULL;
+    return listed && !names(result, receiver) ? "the verdict does not name it" : NULL;
 }
 
-static void judge_message(sim_stream_t *stream, const rmc_completion_t *verdict, uint64_t seq,
+static void judge_message(sim_stream_t *stream, const rmc_completion_t *result, uint64_t seq,
                           bool must_be_heard)
 {
     sim_t *sim = stream->process->sim;
@@ -66,20 +72,20 @@ static void judge_message(sim_stream_t *stream, const rmc_completion_t *verdict,
     for (unsigned i = 0; i < sim->process_count; i++)
         expected_is_served |= stream->named[i] && sim->processes[i]->rank == stream->expected;
 
-    RMC_LIST_EACH (sim_ear_t, ear, &sim->ears, in_sim) {
-        bool delivered = sim_was_delivered(ear, stream, seq);
-        const char *fault = !delivered && was_counted(ear, stream, seq)
-                                ? fault_about_ear(stream, verdict, ear)
+    RMC_LIST_EACH (sim_subscriber_t, subscriber, &sim->subscribers, in_sim) {
+        bool delivered = sim_was_delivered(subscriber, stream, seq);
+        const char *fault = !delivered && was_counted(subscriber, stream, seq)
+                                ? fault_about_subscriber(stream, result, subscriber)
                                 : NULL;
         if (fault != NULL)
-            sim_fail(sim, "p%u has not consumed %u:%" PRIu64 ", but %s", ear->process->index,
+            sim_fail(sim, "p%u has not consumed %u:%" PRIu64 ", but %s", subscriber->process->index,
                      stream->index, seq, fault);
         heard |= delivered;
-        expected_is_served |= ear->process->rank == stream->expected &&
-                              ear->channel == stream->channel &&
-                              (delivered || ear->end_tick != SIM_NOT_YET);
+        expected_is_served |= subscriber->process->rank == stream->expected &&
+                              subscriber->channel == stream->channel &&
+                              (delivered || subscriber->end_tick != SIM_NOT_YET);
     }
-    if (verdict->status == 0 && ((must_be_heard && !heard) || !expected_is_served))
+    if (result->status == 0 && ((must_be_heard && !heard) || !expected_is_served))
         sim_fail(sim, "%u:%" PRIu64 " is a success, but %s has not consumed it", stream->index, seq,
                  heard ? "the expected rank" : "any receiver");
 }
@@ -90,9 +96,9 @@ static bool may_be_short(const sim_stream_t *stream, const sim_process_t *receiv
         receiver->max_message_size < stream->process->max_message_size ||
         sim_may_part(stream->process, receiver))
         return true;
-    RMC_LIST_EACH (sim_ear_t, ear, &stream->process->sim->ears, in_sim) {
-        if (ear->process == receiver && ear->channel == stream->channel &&
-            ear->end_tick != SIM_NOT_YET)
+    RMC_LIST_EACH (sim_subscriber_t, subscriber, &stream->process->sim->subscribers, in_sim) {
+        if (subscriber->process == receiver && subscriber->channel == stream->channel &&
+            subscriber->end_tick != SIM_NOT_YET)
             return true;
     }
     return false;
@@ -116,22 +122,22 @@ void sim_judge_undelivered(sim_stream_t *stream, const rmc_event_t *event)
     judge_blame(stream, &event->peer);
 }
 
-static void judge_range(sim_stream_t *stream, const rmc_completion_t *verdict, uint64_t first_seq,
+static void judge_range(sim_stream_t *stream, const rmc_completion_t *result, uint64_t first_seq,
                         uint64_t end_seq)
 {
     sim_trace(stream->process, "verdict on %u:%" PRIu64 " up to %" PRIu64 ": %d, %zu missed",
-              stream->index, first_seq, end_seq, verdict->status, verdict->missed_count);
+              stream->index, first_seq, end_seq, result->status, result->missed_count);
     for (uint64_t seq = first_seq; seq < end_seq; seq++)
-        judge_message(stream, verdict, seq, seq == end_seq - 1);
+        judge_message(stream, result, seq, seq == end_seq - 1);
 }
 
-void sim_judge_drain(sim_stream_t *stream, const rmc_completion_t *verdict, bool timed)
+void sim_judge_drain(sim_stream_t *stream, const rmc_completion_t *result, bool timed)
 {
-    judge_range(stream, verdict, stream->judged, verdict->seq);
-    for (size_t i = 0; i < verdict->missed_count; i++)
-        (timed ? note_named : judge_blame)(stream, &verdict->missed[i]);
-    stream->judged = rmc_max(stream->judged, verdict->seq);
-    stream->verdict = verdict->status;
+    judge_range(stream, result, stream->judged, result->seq);
+    for (size_t i = 0; i < result->missed_count; i++)
+        (timed ? note_named : judge_blame)(stream, &result->missed[i]);
+    stream->judged = rmc_max(stream->judged, result->seq);
+    stream->result = result->status;
 }
 
 void sim_judge_completion(sim_stream_t *stream, const rmc_completion_t *completion)
@@ -155,10 +161,10 @@ void sim_judge_completion(sim_stream_t *stream, const rmc_completion_t *completi
         judge_blame(stream, &completion->missed[i]);
 }
 
-void sim_judge_close(sim_stream_t *stream, int verdict)
+void sim_judge_close(sim_stream_t *stream, int result)
 {
     stream->handle = NULL;
-    sim_judge_drain(stream, &(rmc_completion_t){.status = verdict, .seq = stream->count}, true);
+    sim_judge_drain(stream, &(rmc_completion_t){.status = result, .seq = stream->count}, true);
     if (stream->pending > 0 && (stream->channel != SIM_DIRECT || !stream->process->alive))
         sim_fail(stream->process->sim, "stream %u is closed with completions to run",
                  stream->index);

@@ -24,11 +24,11 @@ static bool may_lose_touch(const sim_process_t *a, const sim_process_t *b)
 
     /* Lost heartbeats on either side of an outage add to it. A node that seems to have refused a
      * packet gets only a moment to contradict that. */
-    uint64_t bearable_ns = a->slandered || b->slandered ? 0 : dead_after_ns / 10 * 7;
+    uint64_t bearable_ns = a->falsely_refused || b->falsely_refused ? 0 : dead_after_ns / 10 * 7;
     return a->starved || b->starved || (a->host != b->host && silence_ns > bearable_ns);
 }
 
-/* In a tree, any member may tell the job that it has given another up. */
+/* In a tree, any member may tell the job that another has failed. */
 static bool may_be_given_up(const sim_process_t *process)
 {
     for (unsigned i = 0; i < process->sim->process_count; i++) {
@@ -48,8 +48,10 @@ bool sim_are_undisturbed(const sim_process_t *a, const sim_process_t *b)
     const sim_host_t *hosts = a->sim->hosts;
     if (sim_may_part(a, b))
         return false;
-    return a == b || (a->app->views[b->index].met_cleanly && b->app->views[a->index].met_cleanly) ||
-           (outage_ns(a, b) == 0 && !hosts[a->host].troubled && !hosts[b->host].troubled);
+    return a == b ||
+           (a->app->known_peers[b->index].met_cleanly &&
+            b->app->known_peers[a->index].met_cleanly) ||
+           (outage_ns(a, b) == 0 && !hosts[a->host].had_fault && !hosts[b->host].had_fault);
 }
 
 bool sim_judge_call(sim_process_t *process, const char *call, int rc)
@@ -62,34 +64,34 @@ bool sim_judge_call(sim_process_t *process, const char *call, int rc)
 static const char *fault_in_join(sim_process_t *process, const sim_process_t *peer,
                                  uint32_t generation)
 {
-    sim_view_t *view = &process->app->views[peer->index];
+    sim_known_peer_t *known = &process->app->known_peers[peer->index];
     rmc_name_t own = rmc_node_name(process->node);
     uint32_t renewals = rmc_name_generation(&own) + 1;
 
-    if (view->member)
+    if (known->member)
         return "it is a member already";
-    /* In a tree, a node that was given up forgets the job, and may hear stale news of it. */
+    /* In a tree, a removed node forgets the job, and may then receive stale member records. */
     bool forgetful = process->sim->opts.tree && sim_may_part(process, process);
-    if (view->joins++ == 0)
-        view->met_cleanly = sim_are_undisturbed(process, peer);
-    else if (rmc_serial_after(view->generation, generation) && !forgetful)
+    if (known->joins++ == 0)
+        known->met_cleanly = sim_are_undisturbed(process, peer);
+    else if (rmc_serial_after(known->generation, generation) && !forgetful)
         return "a later generation has departed";
-    else if (view->generation == generation && ++view->repeats > renewals && !process->starved)
+    else if (known->generation == generation && ++known->repeats > renewals && !process->starved)
         return "it had departed, and neither side is a new incarnation";
 
-    view->member = true;
-    view->generation = generation;
+    known->member = true;
+    known->generation = generation;
     return NULL;
 }
 
 static const char *fault_in_departure(sim_process_t *process, const sim_process_t *peer,
                                       const rmc_event_t *event)
 {
-    sim_view_t *view = &process->app->views[peer->index];
+    sim_known_peer_t *known = &process->app->known_peers[peer->index];
 
-    if (!view->member || view->generation != rmc_name_generation(&event->peer))
+    if (!known->member || known->generation != rmc_name_generation(&event->peer))
         return "it is no member";
-    view->member = false;
+    known->member = false;
     if (event->kind == RMC_EVENT_LEFT)
         return peer->closing ? NULL : "it has not closed its node";
     return !peer->alive || sim_may_part(process, peer) ? NULL : "it is alive and within reach";
@@ -126,7 +128,7 @@ static const char *fault_in(sim_process_t *process, const rmc_event_t *event)
 }
 
 void sim_judge_event(sim_process_t *process, const rmc_event_t *event, sim_stream_t *stream,
-                     sim_ear_t *ear)
+                     sim_subscriber_t *subscriber)
 {
     sim_t *sim = process->sim;
     const char *fault = fault_in(process, event);
@@ -135,10 +137,10 @@ void sim_judge_event(sim_process_t *process, const rmc_event_t *event, sim_strea
         sim_fail(sim, "p%u hears \"%s\", but %s", process->index, event->text, fault);
     if (event->kind == RMC_EVENT_READY && stream != NULL)
         stream->ready_tick = ++sim->tick;
-    if (event->kind == RMC_EVENT_READY && ear != NULL)
-        ear->ready_tick = ++sim->tick;
-    if (event->kind == RMC_EVENT_LOSS && ear != NULL)
-        sim_judge_loss(ear, event);
+    if (event->kind == RMC_EVENT_READY && subscriber != NULL)
+        subscriber->ready_tick = ++sim->tick;
+    if (event->kind == RMC_EVENT_LOSS && subscriber != NULL)
+        sim_judge_loss(subscriber, event);
     if (event->kind == RMC_EVENT_UNDELIVERED && stream != NULL)
         sim_judge_undelivered(stream, event);
 }

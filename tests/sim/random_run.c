@@ -2,30 +2,30 @@
 
 #include "promises.h"
 
-#define PLAYERS_MAX 16
-#define MESH_PLAYERS_MAX 6
+#define SLOTS_MAX 16
+#define MESH_SLOTS_MAX 6
 #define ACTIONS_MAX 160
 
-typedef struct storm {
+typedef struct run {
     sim_t *sim;
     rmc_timer_t timer;
-    sim_process_t *players[PLAYERS_MAX]; /* by rank; NULL while nobody is there */
-    unsigned player_count;
+    sim_process_t *processes[SLOTS_MAX]; /* by rank; NULL while nobody is there */
+    unsigned slot_count;
     unsigned channel_count;
     unsigned actions_left;
     uint64_t pace_ns;
     uint32_t enabled; /* which of the actions this seed uses */
     bool last_is_guest;
-    bool eccentric; /* channels have unusual options */
-} storm_t;
+    bool unusual_options; /* channels have unusual options */
+} run_t;
 
-/* Whom and what an action is about. */
+/* The process and channel that an action applies to. */
 typedef struct pick {
-    unsigned player;
+    unsigned slot;
     sim_process_t *process;
     unsigned channel;
     sim_stream_t *stream;
-    sim_ear_t *ear;
+    sim_subscriber_t *subscriber;
 } pick_t;
 
 static uint64_t dead_after_ns(const sim_t *sim)
@@ -33,9 +33,9 @@ static uint64_t dead_after_ns(const sim_t *sim)
     return sim->opts.dead_after_ms * RMC_MS;
 }
 
-static unsigned ranked_players(const storm_t *storm)
+static unsigned ranked_slots(const run_t *run)
 {
-    return storm->player_count - storm->last_is_guest;
+    return run->slot_count - run->last_is_guest;
 }
 
 /* A process can wait in a call only if no other is doing so: they share one stack. */
@@ -50,23 +50,23 @@ static uint64_t draw_outage_ns(sim_t *sim)
     return sim_chance(sim, 150) ? long_ns : sim_random(sim, ONE_OF(sim, 5, 50, 500) * RMC_MS);
 }
 
-static void draw_weather(sim_t *sim, sim_weather_t *weather)
+static void draw_faults(sim_t *sim, sim_faults_t *faults)
 {
-    weather->loss = ONE_OF(sim, 0, 0, 10, 50, 100, 300);
-    weather->duplication = ONE_OF(sim, 0, 0, 20, 200);
-    weather->lateness = ONE_OF(sim, 0, 0, 20, 300);
-    weather->late_ns = ONE_OF(sim, 100, 2000, 30000) * RMC_US;
-    weather->blockage = ONE_OF(sim, 0, 0, 0, 50);
-    weather->byte_ns = ONE_OF(sim, 0, 0, 1, 40);
-    weather->queue_ns = ONE_OF(sim, 0, 2, 20) * RMC_MS;
+    faults->loss = ONE_OF(sim, 0, 0, 10, 50, 100, 300);
+    faults->duplication = ONE_OF(sim, 0, 0, 20, 200);
+    faults->lateness = ONE_OF(sim, 0, 0, 20, 300);
+    faults->late_ns = ONE_OF(sim, 100, 2000, 30000) * RMC_US;
+    faults->blockage = ONE_OF(sim, 0, 0, 0, 50);
+    faults->byte_ns = ONE_OF(sim, 0, 0, 1, 40);
+    faults->queue_ns = ONE_OF(sim, 0, 2, 20) * RMC_MS;
 }
 
-static void open_channel(storm_t *storm, sim_process_t *process, unsigned channel)
+static void open_channel(run_t *run, sim_process_t *process, unsigned channel)
 {
-    sim_t *sim = storm->sim;
+    sim_t *sim = run->sim;
     rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
-    uint32_t expected = sim_random(sim, ranked_players(storm));
-    unsigned oddness = storm->eccentric ? 200 : 0;
+    uint32_t expected = sim_random(sim, ranked_slots(run));
+    unsigned oddness = run->unusual_options ? 200 : 0;
 
     opts.log_size = ONE_OF(sim, 16, 16, 64) * RMC_KIB;
     opts.hold_size = ONE_OF(sim, 1, 32) * RMC_KIB;
@@ -82,33 +82,33 @@ static void open_channel(storm_t *storm, sim_process_t *process, unsigned channe
     sim_app_t *app = process->app;
     if (app->streams[channel] != NULL)
         app->streams[channel]->varied = true;
-    if (app->ears[channel] != NULL) {
-        app->ears[channel]->one_shot = sim_chance(sim, 300);
-        app->ears[channel]->dawdling = ONE_OF(sim, 0, 0, 16, 100);
+    if (app->subscribers[channel] != NULL) {
+        app->subscribers[channel]->one_shot = sim_chance(sim, 300);
+        app->subscribers[channel]->delay_chance = ONE_OF(sim, 0, 0, 16, 100);
         if (sim_chance(sim, 900))
-            sim_listen(app->ears[channel]);
+            sim_receive(app->subscribers[channel]);
     }
 }
 
-static void start_player(storm_t *storm, unsigned player, unsigned fail_countdown)
+static void start_player(run_t *run, unsigned slot, unsigned fail_countdown)
 {
-    sim_t *sim = storm->sim;
+    sim_t *sim = run->sim;
     unsigned host =
-        sim_chance(sim, 800) ? player % sim->opts.hosts : sim_random(sim, sim->opts.hosts);
-    uint32_t rank = player < ranked_players(storm) ? player : RMC_RANK_NONE;
+        sim_chance(sim, 800) ? slot % sim->opts.hosts : sim_random(sim, sim->opts.hosts);
+    uint32_t rank = slot < ranked_slots(run) ? slot : RMC_RANK_NONE;
 
-    sim->max_message_size = storm->eccentric && sim_chance(sim, 100) ? 5000 : SIM_SIZE_MAX;
-    storm->players[player] = sim_start(sim, host, rank, fail_countdown);
-    for (unsigned i = 0; i < storm->channel_count && storm->players[player] != NULL; i++) {
+    sim->max_message_size = run->unusual_options && sim_chance(sim, 100) ? 5000 : SIM_SIZE_MAX;
+    run->processes[slot] = sim_start(sim, host, rank, fail_countdown);
+    for (unsigned i = 0; i < run->channel_count && run->processes[slot] != NULL; i++) {
         if (sim_chance(sim, 800))
-            open_channel(storm, storm->players[player], i);
+            open_channel(run, run->processes[slot], i);
     }
 }
 
 static void send_some(sim_t *sim, sim_stream_t *stream)
 {
     /* Records that divide the log lie where older ones did, so a reader that has been overrun finds
-     * sound headers and delivers the wrong bytes. */
+     * valid headers and delivers the wrong bytes. */
     if (sim_chance(sim, 100)) {
         sim_send(stream, 1 + sim_random(sim, 40), 2040, 2040);
         return;
@@ -119,37 +119,37 @@ static void send_some(sim_t *sim, sim_stream_t *stream)
     sim_send(stream, 1 + sim_random(sim, most_count), 0, most_size);
 }
 
-static void act_send(storm_t *storm, const pick_t *pick)
+static void act_send(run_t *run, const pick_t *pick)
 {
     if (pick->stream != NULL)
-        send_some(storm->sim, pick->stream);
+        send_some(run->sim, pick->stream);
 }
 
-static void act_listen(storm_t *storm, const pick_t *pick)
+static void act_listen(run_t *run, const pick_t *pick)
 {
-    (void)storm;
-    if (pick->ear != NULL)
-        sim_listen(pick->ear);
+    (void)run;
+    if (pick->subscriber != NULL)
+        sim_receive(pick->subscriber);
 }
 
-static void act_open(storm_t *storm, const pick_t *pick)
+static void act_open(run_t *run, const pick_t *pick)
 {
-    if (pick->stream == NULL && pick->ear == NULL)
-        open_channel(storm, pick->process, pick->channel);
+    if (pick->stream == NULL && pick->subscriber == NULL)
+        open_channel(run, pick->process, pick->channel);
 }
 
-static void act_close(storm_t *storm, const pick_t *pick)
+static void act_close(run_t *run, const pick_t *pick)
 {
-    sim_close(pick->process, pick->channel, draw_timeout_ms(storm->sim));
-    if (sim_chance(storm->sim, 500))
-        open_channel(storm, pick->process, pick->channel);
+    sim_close(pick->process, pick->channel, draw_timeout_ms(run->sim));
+    if (sim_chance(run->sim, 500))
+        open_channel(run, pick->process, pick->channel);
 }
 
-static void act_direct(storm_t *storm, const pick_t *pick)
+static void act_direct(run_t *run, const pick_t *pick)
 {
-    sim_t *sim = storm->sim;
-    rmc_name_t to = {.rank = sim_random(sim, rmc_min(ranked_players(storm), SIM_TARGETS))};
-    const sim_process_t *target = storm->players[to.rank];
+    sim_t *sim = run->sim;
+    rmc_name_t to = {.rank = sim_random(sim, rmc_min(ranked_slots(run), SIM_TARGETS))};
+    const sim_process_t *target = run->processes[to.rank];
     sim_stream_t *stream = pick->process->app->streams[SIM_DIRECT + to.rank];
 
     if (stream != NULL && stream->closing) {
@@ -164,64 +164,64 @@ static void act_direct(storm_t *storm, const pick_t *pick)
     send_some(sim, stream);
 }
 
-static void act_drain(storm_t *storm, const pick_t *pick)
+static void act_drain(run_t *run, const pick_t *pick)
 {
-    if (pick->stream != NULL && sim_chance(storm->sim, 500))
-        sim_drain(pick->stream, draw_timeout_ms(storm->sim));
+    if (pick->stream != NULL && sim_chance(run->sim, 500))
+        sim_drain(pick->stream, draw_timeout_ms(run->sim));
     else if (pick->stream != NULL)
         sim_drain_later(pick->stream);
 }
 
-static void act_pause(storm_t *storm, const pick_t *pick)
+static void act_pause(run_t *run, const pick_t *pick)
 {
-    (void)storm;
-    if (pick->ear != NULL)
-        sim_pause(pick->ear);
+    (void)run;
+    if (pick->subscriber != NULL)
+        sim_pause(pick->subscriber);
 }
 
-static void act_evict(storm_t *storm, const pick_t *pick)
+static void act_evict(run_t *run, const pick_t *pick)
 {
     if (pick->stream != NULL)
-        sim_evict(pick->stream, sim_random(storm->sim, ranked_players(storm)));
+        sim_evict(pick->stream, sim_random(run->sim, ranked_slots(run)));
 }
 
-static void act_crash(storm_t *storm, const pick_t *pick)
+static void act_crash(run_t *run, const pick_t *pick)
 {
     sim_crash(pick->process);
-    storm->players[pick->player] = NULL;
-    if (sim_chance(storm->sim, 500))
-        start_player(storm, pick->player, 0);
+    run->processes[pick->slot] = NULL;
+    if (sim_chance(run->sim, 500))
+        start_player(run, pick->slot, 0);
 }
 
-static void act_quit(storm_t *storm, const pick_t *pick)
+static void act_quit(run_t *run, const pick_t *pick)
 {
-    sim_quit(pick->process, draw_timeout_ms(storm->sim));
-    storm->players[pick->player] = NULL;
+    sim_quit(pick->process, draw_timeout_ms(run->sim));
+    run->processes[pick->slot] = NULL;
 }
 
-static void act_keep_away(storm_t *storm, const pick_t *pick)
+static void act_keep_away(run_t *run, const pick_t *pick)
 {
-    sim_keep_away(pick->process, draw_outage_ns(storm->sim));
+    sim_keep_away(pick->process, draw_outage_ns(run->sim));
 }
 
-static void act_stop(storm_t *storm, const pick_t *pick)
+static void act_stop(run_t *run, const pick_t *pick)
 {
-    sim_stop(pick->process, draw_outage_ns(storm->sim));
+    sim_stop(pick->process, draw_outage_ns(run->sim));
 }
 
-static void act_starve(storm_t *storm, const pick_t *pick)
+static void act_starve(run_t *run, const pick_t *pick)
 {
-    sim_t *sim = storm->sim;
+    sim_t *sim = run->sim;
     if (sim_chance(sim, 500))
         pick->process->fail_countdown = 1 + sim_random(sim, 20);
     else
-        pick->process->starved_until_ns = sim->now_ns + sim_random(sim, 20 * storm->pace_ns);
+        pick->process->starved_until_ns = sim->now_ns + sim_random(sim, 20 * run->pace_ns);
 }
 
 /* Cuts the process's host off from one or all of the others, in one direction or both. */
-static void act_cut(storm_t *storm, const pick_t *pick)
+static void act_cut(run_t *run, const pick_t *pick)
 {
-    sim_t *sim = storm->sim;
+    sim_t *sim = run->sim;
     unsigned own = pick->process->host;
     unsigned others = ONE_OF(sim, UINT16_MAX, 1U << sim_random(sim, sim->opts.hosts));
     unsigned directions = ONE_OF(sim, RMC_XMIT, RMC_RECV, RMC_BIDIR);
@@ -239,35 +239,36 @@ static void act_cut(storm_t *storm, const pick_t *pick)
     }
 }
 
-static void act_weather(storm_t *storm, const pick_t *pick)
+static void act_faults(run_t *run, const pick_t *pick)
 {
-    sim_t *sim = storm->sim;
+    sim_t *sim = run->sim;
     (void)pick;
-    draw_weather(sim, &sim->weather);
-    sim->weather.no_multicast = sim_chance(sim, 400);
-    sim->weather.path_mtu = ONE_OF(sim, 0, 0, 0, 1280);
-    sim->weather.black_hole = sim_chance(sim, 500);
+    draw_faults(sim, &sim->faults);
+    sim->faults.no_multicast = sim_chance(sim, 400);
+    sim->faults.path_mtu = ONE_OF(sim, 0, 0, 0, 1280);
+    sim->faults.black_hole = sim_chance(sim, 500);
 }
 
 /* Lets a long outage run its course while the job still has things to do. */
-static void act_wait(storm_t *storm, const pick_t *pick)
+static void act_wait(run_t *run, const pick_t *pick)
 {
-    sim_t *sim = storm->sim;
+    sim_t *sim = run->sim;
     (void)pick;
-    rmc_timer_cancel(&sim->timers, &storm->timer);
-    rmc_timer_arm(&sim->timers, &storm->timer, sim->now_ns + draw_outage_ns(sim));
+    rmc_timer_cancel(&sim->timers, &run->timer);
+    rmc_timer_arm(&sim->timers, &run->timer, sim->now_ns + draw_outage_ns(sim));
 }
 
-/* Each seed leaves out about half of the optional actions, so that none drowns another. */
+/* Each seed leaves out about half of the optional actions, so that frequent actions do not mask
+ * rare ones. */
 static const struct {
-    void (*act)(storm_t *storm, const pick_t *pick);
+    void (*act)(run_t *run, const pick_t *pick);
     unsigned weight;
     bool optional;
 } actions[] = {
     {act_send, 40, false}, {act_listen, 15, false}, {act_open, 5, false}, {act_drain, 6, false},
     {act_direct, 8, true}, {act_close, 4, true},    {act_pause, 3, true}, {act_evict, 4, true},
     {act_crash, 2, true},  {act_quit, 1, true},     {act_stop, 1, true},  {act_keep_away, 2, true},
-    {act_starve, 2, true}, {act_cut, 2, true},      {act_wait, 1, true},  {act_weather, 2, true},
+    {act_starve, 2, true}, {act_cut, 2, true},      {act_wait, 1, true},  {act_faults, 2, true},
 };
 
 static size_t draw_action(sim_t *sim)
@@ -299,34 +300,34 @@ static void break_fabric(sim_process_t *process)
 
 static void on_timer(rmc_timer_t *timer)
 {
-    storm_t *storm = RMC_OWNER(timer, storm_t, timer);
-    sim_t *sim = storm->sim;
+    run_t *run = RMC_OWNER(timer, run_t, timer);
+    sim_t *sim = run->sim;
     size_t index = draw_action(sim);
-    pick_t pick = {.player = sim_random(sim, storm->player_count),
-                   .channel = sim_random(sim, storm->channel_count)};
+    pick_t pick = {.slot = sim_random(sim, run->slot_count),
+                   .channel = sim_random(sim, run->channel_count)};
 
-    if (storm->actions_left == 0)
+    if (run->actions_left == 0)
         return;
-    storm->actions_left--;
-    rmc_timer_arm(&sim->timers, timer, sim->now_ns + sim_random(sim, 2 * storm->pace_ns));
+    run->actions_left--;
+    rmc_timer_arm(&sim->timers, timer, sim->now_ns + sim_random(sim, 2 * run->pace_ns));
 
-    pick.process = storm->players[pick.player];
+    pick.process = run->processes[pick.slot];
     if (sim->opts.fabric != SIM_FABRIC_NONE && pick.process != NULL && sim_chance(sim, 50))
         break_fabric(pick.process);
     if (pick.process == NULL) {
         if (sim_chance(sim, 400))
-            start_player(storm, pick.player, sim_chance(sim, 30) ? 1 + sim_random(sim, 60) : 0);
+            start_player(run, pick.slot, sim_chance(sim, 30) ? 1 + sim_random(sim, 60) : 0);
     } else if (sim_is_free(pick.process) &&
-               (!actions[index].optional || (storm->enabled >> index & 1))) {
+               (!actions[index].optional || (run->enabled >> index & 1))) {
         pick.stream = pick.process->app->streams[pick.channel];
-        pick.ear = pick.process->app->ears[pick.channel];
-        actions[index].act(storm, &pick);
+        pick.subscriber = pick.process->app->subscribers[pick.channel];
+        actions[index].act(run, &pick);
     }
 }
 
-static uint64_t end_of_outages_ns(const storm_t *storm)
+static uint64_t end_of_outages_ns(const run_t *run)
 {
-    const sim_t *sim = storm->sim;
+    const sim_t *sim = run->sim;
     uint64_t end_ns = sim->now_ns;
 
     for (unsigned i = 0; i < sim->process_count; i++) {
@@ -343,45 +344,45 @@ static void make_prompt(sim_t *sim)
 {
     for (unsigned i = 0; i < sim->process_count; i++)
         sim->processes[i]->starved_until_ns = sim->processes[i]->fail_countdown = 0;
-    RMC_LIST_EACH (sim_ear_t, ear, &sim->ears, in_sim)
-        ear->dawdling = 0;
+    RMC_LIST_EACH (sim_subscriber_t, subscriber, &sim->subscribers, in_sim)
+        subscriber->delay_chance = 0;
 }
 
 /* A stream waits for the rank that it expects, so that rank must come and receive. */
-static void meet_expectation(storm_t *storm, const sim_stream_t *stream)
+static void meet_expectation(run_t *run, const sim_stream_t *stream)
 {
-    sim_process_t *process = storm->players[stream->expected];
-    const sim_ear_t *ear = process->app->ears[stream->channel];
+    sim_process_t *process = run->processes[stream->expected];
+    const sim_subscriber_t *subscriber = process->app->subscribers[stream->channel];
 
-    if (ear != NULL && !ear->opts.observer)
+    if (subscriber != NULL && !subscriber->opts.observer)
         return;
     sim_close(process, stream->channel, 0);
     sim_open(process, stream->channel, RMC_RECV, NULL);
 }
 
-/* Ends every outage and gets every host to do its part. The weather stays as it is. */
-static void heal(storm_t *storm)
+/* Ends every outage and resumes every receiver. Packet loss and delay go on. */
+static void heal(run_t *run)
 {
-    sim_t *sim = storm->sim;
+    sim_t *sim = run->sim;
 
     make_prompt(sim);
-    sim_run_for(sim, end_of_outages_ns(storm) - sim->now_ns + 1);
-    for (unsigned player = 0; player < storm->player_count; player++) {
-        if (storm->players[player] == NULL)
-            start_player(storm, player, 0);
+    sim_run_for(sim, end_of_outages_ns(run) - sim->now_ns + 1);
+    for (unsigned slot = 0; slot < run->slot_count; slot++) {
+        if (run->processes[slot] == NULL)
+            start_player(run, slot, 0);
     }
     make_prompt(sim);
     RMC_LIST_EACH (sim_stream_t, stream, &sim->streams, in_sim) {
         if (!stream->closing && stream->expected != RMC_RANK_NONE)
-            meet_expectation(storm, stream);
+            meet_expectation(run, stream);
     }
-    RMC_LIST_EACH (sim_ear_t, ear, &sim->ears, in_sim) {
-        if (ear->end_tick == SIM_NOT_YET)
-            sim_listen(ear);
+    RMC_LIST_EACH (sim_subscriber_t, subscriber, &sim->subscribers, in_sim) {
+        if (subscriber->end_tick == SIM_NOT_YET)
+            sim_receive(subscriber);
     }
 }
 
-/* Every stream must still work, and reach a verdict. */
+/* Every stream must still work, and reach a result. */
 static void send_last_words(sim_t *sim)
 {
     RMC_LIST_EACH (sim_stream_t, stream, &sim->streams, in_sim) {
@@ -406,43 +407,44 @@ static sim_t *create_world(uint64_t seed, bool tree, sim_fabric_use_t fabric)
     opts.sealed = sim_chance(&dice, fabric != SIM_FABRIC_NONE ? 400 : 100);
     /* The microsecond stamp wraps at some time during the run. */
     opts.start_ns = (UINT64_C(1) << 32) * RMC_US - sim_random(&dice, 300 * RMC_MS);
-    draw_weather(&dice, &opts.weather);
-    opts.weather.delay_ns = ONE_OF(&dice, 10, 50, 500, 10000) * RMC_US;
-    opts.weather.no_refusals = sim_chance(&dice, 150);
+    draw_faults(&dice, &opts.faults);
+    opts.faults.delay_ns = ONE_OF(&dice, 10, 50, 500, 10000) * RMC_US;
+    opts.faults.no_refusals = sim_chance(&dice, 150);
     return sim_create(&opts);
 }
 
-static sim_t *run_storm(uint64_t seed, bool tree, sim_fabric_use_t fabric)
+static sim_t *run_seed(uint64_t seed, bool tree, sim_fabric_use_t fabric)
 {
     sim_t *sim = create_world(seed, tree, fabric);
-    storm_t *storm = sim_allocate(sim, sizeof *storm);
+    run_t *run = sim_allocate(sim, sizeof *run);
 
-    storm->sim = sim;
-    storm->timer.fire = on_timer;
-    storm->player_count = 2 + sim_random(sim, (tree ? PLAYERS_MAX : MESH_PLAYERS_MAX) - 2);
-    storm->channel_count = 1 + sim_random(sim, SIM_CHANNELS);
-    storm->actions_left = 20 + sim_random(sim, ACTIONS_MAX);
-    storm->pace_ns = ONE_OF(sim, 30, 300, 3000) * RMC_US;
+    run->sim = sim;
+    run->timer.fire = on_timer;
+    run->slot_count = 2 + sim_random(sim, (tree ? SLOTS_MAX : MESH_SLOTS_MAX) - 2);
+    run->channel_count = 1 + sim_random(sim, SIM_CHANNELS);
+    run->actions_left = 20 + sim_random(sim, ACTIONS_MAX);
+    run->pace_ns = ONE_OF(sim, 30, 300, 3000) * RMC_US;
     /* Streams leave a broken fabric after more than a second. */
     if (fabric != SIM_FABRIC_NONE)
-        storm->pace_ns *= 20;
-    storm->enabled = sim_random(sim, UINT32_MAX);
-    storm->last_is_guest = sim_chance(sim, 200);
-    storm->eccentric = sim_chance(sim, 500);
-    for (unsigned player = 0; player < storm->player_count; player++) {
+        run->pace_ns *= 20;
+    run->enabled = sim_random(sim, UINT32_MAX);
+    run->last_is_guest = sim_chance(sim, 200);
+    run->unusual_options = sim_chance(sim, 500);
+    for (unsigned slot = 0; slot < run->slot_count; slot++) {
         if (sim_chance(sim, 800))
-            start_player(storm, player, 0);
+            start_player(run, slot, 0);
     }
 
-    rmc_timer_arm(&sim->timers, &storm->timer, sim->now_ns + ONE_OF(sim, 0, 100) * RMC_MS);
-    while (storm->actions_left > 0 && sim_step(sim, RMC_NEVER))
+    rmc_timer_arm(&sim->timers, &run->timer, sim->now_ns + ONE_OF(sim, 0, 100) * RMC_MS);
+    while (run->actions_left > 0 && sim_step(sim, RMC_NEVER))
         continue;
-    storm->actions_left = 0;
+    run->actions_left = 0;
 
-    /* The dead may have to be waited out, twice over if a new node meets their stale packets. */
+    /* Dead nodes may take dead_after to be detected, or twice that if a new node meets their stale
+     * packets. */
     uint64_t patience_ns = 2 * dead_after_ns(sim) + 10 * RMC_SECOND;
     if (!sim_failed(sim))
-        heal(storm);
+        heal(run);
     sim_settle(sim, patience_ns);
     if (!sim_failed(sim))
         send_last_words(sim);
@@ -453,12 +455,12 @@ static sim_t *run_storm(uint64_t seed, bool tree, sim_fabric_use_t fabric)
     return sim;
 }
 
-sim_t *sim_storm(uint64_t seed, bool tree)
+sim_t *sim_random_run(uint64_t seed, bool tree)
 {
-    return run_storm(seed, tree, SIM_FABRIC_NONE);
+    return run_seed(seed, tree, SIM_FABRIC_NONE);
 }
 
-sim_t *sim_storm_on_fabric(uint64_t seed, bool tree)
+sim_t *sim_random_run_on_fabric(uint64_t seed, bool tree)
 {
-    return run_storm(seed, tree, SIM_FABRIC_AND_UDP);
+    return run_seed(seed, tree, SIM_FABRIC_AND_UDP);
 }

@@ -1,6 +1,7 @@
 /* Ring memory. Mappings are kept from one world to the next, since making them costs more than a
  * seed does. A spare ring is filled with rubbish, so whoever still reads it delivers rubbish.
- * In a vast world nothing is kept or filled, so that only the pages that nodes touch are real. */
+ * In a large-scale simulation nothing is kept or filled, so that only the pages that nodes touch
+ * are real. */
 #include "world.h"
 
 #include "inspect.h"
@@ -65,7 +66,7 @@ static void retire(sim_t *sim, ring_t *ring)
 {
     rmc_map_remove(&sim->rings_by_handle, ring->ring.handle, ring);
     rmc_list_remove(&ring->in_list);
-    if (sim->opts.vast) {
+    if (sim->opts.large_scale) {
         drop_pages(ring);
         arena.memory.destroy(&arena.memory, &ring->ring);
         free(ring);
@@ -95,10 +96,10 @@ static int create(rmc_memory_t *memory, uint64_t size, rmc_ring_t *out)
 {
     sim_process_t *process = RMC_OWNER(memory, sim_process_t, memory);
     sim_t *sim = process->sim;
-    if ((size > RING_MAX_BYTES && !sim->opts.vast) || sim_heap_refuses(process))
+    if ((size > RING_MAX_BYTES && !sim->opts.large_scale) || sim_heap_refuses(process))
         return RMC_ENOMEM;
 
-    ring_t *ring = sim->opts.vast ? make_fresh(size) : take_spare(size);
+    ring_t *ring = sim->opts.large_scale ? make_fresh(size) : take_spare(size);
     *ring = (ring_t){.ring = ring->ring, .offset = ring->offset};
     ring->ring.handle = ++sim->next_handle;
     rmc_list_init(&ring->mappings);
@@ -121,7 +122,7 @@ static void clear(rmc_memory_t *memory, const rmc_ring_t *cleared)
     ring_t *ring = find(process, cleared);
     if (ring == NULL)
         return;
-    if (process->sim->opts.vast) {
+    if (process->sim->opts.large_scale) {
         drop_pages(ring);
         return;
     }
@@ -216,7 +217,7 @@ static bool is_left_to_neighbour(const sim_process_t *process, const ring_t *rin
 {
     const rmc_adapter_t *adapter = process->fabric.transport.adapter;
 
-    if (adapter == NULL || !process->sim->hosts[process->host].troubled)
+    if (adapter == NULL || !process->sim->hosts[process->host].had_fault)
         return false;
     const rmc_ring_pool_t *pool = &rmc_streams_of(rmc_adapter_links(adapter))->rings;
     for (size_t i = 0; i < RMC_RETIRED_RINGS; i++) {

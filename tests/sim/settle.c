@@ -23,7 +23,7 @@ static bool knows_everyone(const sim_process_t *process, complaint_t *complaint)
     for (unsigned i = 0; i < sim->process_count; i++) {
         const sim_process_t *other = sim->processes[i];
         living += other->alive;
-        if (other != process && process->app->views[i].member != other->alive)
+        if (other != process && process->app->known_peers[i].member != other->alive)
             return COMPLAIN(complaint, "p%u has not heard that p%u has %s", process->index, i,
                             other->alive ? "joined" : "gone");
     }
@@ -49,25 +49,25 @@ static bool is_done(const sim_stream_t *stream, complaint_t *complaint)
            COMPLAIN(complaint, "stream %u is not ready", stream->index);
 }
 
-static bool is_content(const sim_ear_t *ear, complaint_t *complaint)
+static bool is_content(const sim_subscriber_t *subscriber, complaint_t *complaint)
 {
-    if (ear->end_tick != SIM_NOT_YET)
+    if (subscriber->end_tick != SIM_NOT_YET)
         return true;
-    if (ear->ready_tick == SIM_NOT_YET)
-        return COMPLAIN(complaint, "p%u's channel %u is not ready", ear->process->index,
-                        ear->channel);
+    if (subscriber->ready_tick == SIM_NOT_YET)
+        return COMPLAIN(complaint, "p%u's channel %u is not ready", subscriber->process->index,
+                        subscriber->channel);
 
-    RMC_LIST_EACH (sim_stream_t, stream, &ear->process->sim->streams, in_sim) {
+    RMC_LIST_EACH (sim_stream_t, stream, &subscriber->process->sim->streams, in_sim) {
         const sim_process_t *sender = stream->process;
-        if (ear->taps[stream->index] != NULL && sender != ear->process &&
-            ear->process->app->views[sender->index].joins == 0)
+        if (subscriber->progress[stream->index] != NULL && sender != subscriber->process &&
+            subscriber->process->app->known_peers[sender->index].joins == 0)
             return COMPLAIN(complaint, "p%u has had messages of p%u, which never joined",
-                            ear->process->index, sender->index);
+                            subscriber->process->index, sender->index);
 
-        uint64_t seq = sim_first_unaccounted(ear, stream);
+        uint64_t seq = sim_first_unaccounted(subscriber, stream);
         if (seq < stream->count)
             return COMPLAIN(complaint, "p%u has neither got %u:%" PRIu64 " nor heard of its loss",
-                            ear->process->index, stream->index, seq);
+                            subscriber->process->index, stream->index, seq);
     }
     return true;
 }
@@ -82,8 +82,8 @@ static bool is_settled(const sim_t *sim, complaint_t *complaint)
         if (!is_done(stream, complaint))
             return false;
     }
-    RMC_LIST_EACH (sim_ear_t, ear, &sim->ears, in_sim) {
-        if (!is_content(ear, complaint))
+    RMC_LIST_EACH (sim_subscriber_t, subscriber, &sim->subscribers, in_sim) {
+        if (!is_content(subscriber, complaint))
             return false;
     }
     return true;
@@ -93,7 +93,7 @@ static void retry_sends(sim_t *sim)
 {
     RMC_LIST_EACH (sim_stream_t, stream, &sim->streams, in_sim) {
         if (stream->backlog > 0 && !stream->blocked && sim_is_free(stream->process))
-            sim_pump(stream);
+            sim_retry_send(stream);
     }
 }
 
@@ -114,7 +114,7 @@ void sim_idle(sim_t *sim)
 {
     unsigned histories[SIM_PROCESSES_MAX] = {0};
 
-    /* A relay waits for the sender to go first. */
+    /* A relay frees its pages only after the sender has. */
     sim_run_for(sim, sim->opts.tree ? 2 * IDLE_NS : IDLE_NS);
     RMC_LIST_EACH (sim_stream_t, stream, &sim->streams, in_sim)
         histories[stream->process->index] += !stream->closing && stream->opts.history_size > 0;

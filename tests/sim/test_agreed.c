@@ -84,7 +84,7 @@ Test(agreed, delivery_resumes_within_100_ms_of_the_orderers_death)
     for (unsigned refusals = 0; refusals < 2; refusals++) {
         if (sim != NULL)
             end();
-        begin_with((sim_opts_t){.seed = 1, .weather.no_refusals = !refusals}, 5);
+        begin_with((sim_opts_t){.seed = 1, .faults.no_refusals = !refusals}, 5);
         uint64_t killed_ns = sim->now_ns;
         sim_kill(apps[0]->process);
         say(3, 32);
@@ -258,7 +258,7 @@ Test(agreed, a_joiner_gets_the_state_although_its_state_provider_dies)
 static sim_t *start_with_a_busy_founder(uint64_t seed, bool tree)
 {
     sim_t *world = sim_create(
-        &(sim_opts_t){.seed = seed, .tree = tree, .hosts = 5, .size = 5, .weather.loss = 200});
+        &(sim_opts_t){.seed = seed, .tree = tree, .hosts = 5, .size = 5, .faults.loss = 200});
     agreed_record_t *log = agreed_record_create(world);
     agreed_app_t *all[5];
 
@@ -327,8 +327,9 @@ Test(agreed, sixty_four_members_work_and_one_more_is_refused)
     rmc_channel_t *channel;
     int status = 0;
 
-    begin_with((sim_opts_t){.seed = 1, .vast = true, .packet_ns = RMC_US, .receive_packets = 4096},
-               RMC_VIEW_MAX);
+    begin_with(
+        (sim_opts_t){.seed = 1, .large_scale = true, .packet_ns = RMC_US, .receive_packets = 4096},
+        RMC_VIEW_MAX);
     sim_process_t *guest = sim_spawn(sim, 1, RMC_RANK_NONE, note_error, 0);
     guest->arg = &status;
     sim_enter(guest);

@@ -36,11 +36,11 @@ static void spawn(uint32_t rank)
     cr_assert_not_null(members[rank].process, "%s", sim->failure);
 }
 
-static void begin_job(uint32_t size, uint64_t seed, sim_weather_t weather)
+static void begin_job(uint32_t size, uint64_t seed, sim_faults_t faults)
 {
     ranks = size;
-    sim = sim_create(
-        &(sim_opts_t){.seed = seed, .hosts = size, .size = size, .vast = true, .weather = weather});
+    sim = sim_create(&(sim_opts_t){
+        .seed = seed, .hosts = size, .size = size, .large_scale = true, .faults = faults});
     members = sim_allocate(sim, size * sizeof *members);
     for (uint32_t rank = 0; rank < size; rank++)
         spawn(rank);
@@ -162,13 +162,13 @@ static unsigned from_environment(const char *name, unsigned otherwise)
 static void for_each_seed(void (*story)(void))
 {
     static const uint32_t sizes[] = {5, 20, 16, 40};
-    static const sim_weather_t rough = {
+    static const sim_faults_t bad_network = {
         .loss = 50, .duplication = 50, .lateness = 100, .late_ns = RMC_MS};
     unsigned first = from_environment("RMC_SIM_SEED", 0);
 
     for (unsigned seed = first; seed < first + from_environment("RMC_SIM_SEEDS", 8); seed++) {
         part_size = seed / 4 % 2 == 0 ? 0 : PART_MAX;
-        begin_job(sizes[seed % 4], seed, rough);
+        begin_job(sizes[seed % 4], seed, bad_network);
         story();
         end_job(true);
     }
@@ -188,7 +188,7 @@ static void kill_one_in_a_run(void)
     sim_kill(members[victim].process);
     expect_of_all(UINT64_C(1) << victim, RMC_EPEER, UINT64_C(1) << victim);
 
-    /* Some know of the death only by hearsay as yet. */
+    /* So far, some ranks know of the death only from other ranks. */
     restarting = true;
     rounds = 0;
     for (uint32_t rank = 0; rank < ranks; rank++)
@@ -260,7 +260,7 @@ Test(collectives, each_allocation_may_fail_without_a_wrong_result_or_a_leak)
 
     part_size = 8;
     for (unsigned countdown = 2; struck; countdown++) {
-        begin_job(3, countdown, (sim_weather_t){0});
+        begin_job(3, countdown, (sim_faults_t){0});
         sim_process_t *starving = members[countdown % 2].process;
         starving->fail_countdown = countdown / 2;
         for (uint32_t rank = 0; rank < ranks; rank++)
@@ -316,7 +316,7 @@ Test(collectives, no_node_handles_more_than_a_few_times_an_allgathers_result, .t
     uint64_t sum = 0;
 
     part_size = PART_MAX;
-    begin_job(from_environment("RMC_SIM_NODES", 128), 1, (sim_weather_t){.byte_ns = 1});
+    begin_job(from_environment("RMC_SIM_NODES", 128), 1, (sim_faults_t){.byte_ns = 1});
     sim_run_for(sim, 2 * RMC_SECOND);
     uint64_t start_ns = sim->now_ns;
     for (uint32_t rank = 0; rank < ranks; rank++) {

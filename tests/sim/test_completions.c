@@ -3,7 +3,7 @@
 
 /* The link is reset while the receiver has the log mapped. Its old session goes on to hold messages
  * 1 to 3, which its new session covers too. */
-static sim_t *hold_under_two_leases(plain_t **sender, plain_t **receiver)
+static sim_t *hold_in_two_sessions(plain_t **sender, plain_t **receiver)
 {
     sim_t *sim = sim_create(&(sim_opts_t){.hosts = 1});
 
@@ -22,10 +22,10 @@ static sim_t *hold_under_two_leases(plain_t **sender, plain_t **receiver)
     return sim;
 }
 
-Test(verdicts, a_message_held_from_before_a_reset_succeeds_once_it_is_consumed)
+Test(completions, a_message_held_from_before_a_reset_succeeds_once_it_is_consumed)
 {
     plain_t *sender, *receiver;
-    sim_t *sim = hold_under_two_leases(&sender, &receiver);
+    sim_t *sim = hold_in_two_sessions(&sender, &receiver);
 
     for (unsigned consumed = 1; consumed <= 3; consumed++) {
         cr_assert_eq(plain_subscribe(receiver, PLAIN_TAG, RMC_ONCE), 0);
@@ -35,10 +35,10 @@ Test(verdicts, a_message_held_from_before_a_reset_succeeds_once_it_is_consumed)
     plain_end(sim);
 }
 
-Test(verdicts, a_message_held_from_before_a_reset_fails_if_the_receiver_closes)
+Test(completions, a_message_held_from_before_a_reset_fails_if_the_receiver_closes)
 {
     plain_t *sender, *receiver;
-    sim_t *sim = hold_under_two_leases(&sender, &receiver);
+    sim_t *sim = hold_in_two_sessions(&sender, &receiver);
 
     plain_close(receiver);
     sim_run_for(sim, 500 * RMC_MS);
@@ -52,12 +52,12 @@ Test(verdicts, a_message_held_from_before_a_reset_fails_if_the_receiver_closes)
 static bool return_after_a_late_start(unsigned failing_allocation)
 {
     static const unsigned live_hosts[] = {0, 1};
-    sim_t *sim = sim_create(&(sim_opts_t){.hosts = 3, .weather.no_refusals = true});
+    sim_t *sim = sim_create(&(sim_opts_t){.hosts = 3, .faults.no_refusals = true});
     plain_t *sender = plain_start(sim, 0, 0, RMC_XMIT, NULL);
 
     cr_assert_eq(plain_send(sender, PLAIN_TAG, 8), 0);
-    sim->contacts = live_hosts;
-    sim->contact_count = RMC_COUNT(live_hosts);
+    sim->seed_hosts = live_hosts;
+    sim->seed_host_count = RMC_COUNT(live_hosts);
     plain_t *receiver = plain_start(sim, 1, 1, RMC_RECV, NULL);
     cr_assert_eq(plain_subscribe(receiver, PLAIN_TAG, 0), 0);
     sim_run_for(sim, 50 * RMC_MS);
@@ -74,7 +74,7 @@ static bool return_after_a_late_start(unsigned failing_allocation)
     return failed;
 }
 
-Test(verdicts, a_receiver_that_returns_does_not_confirm_what_came_before_its_start)
+Test(completions, a_receiver_that_returns_does_not_confirm_what_came_before_its_start)
 {
     unsigned number = 1;
     while (return_after_a_late_start(number))

@@ -8,17 +8,17 @@ static sim_t *start(sim_opts_t opts, unsigned ranks)
 {
     opts.hosts = ranks;
     opts.fabric = opts.fabric != SIM_FABRIC_NONE ? opts.fabric : SIM_FABRIC_AND_UDP;
-    return scene_start(&opts, ranks);
+    return fixture_start(&opts, ranks);
 }
 
 static void send_and_check(sim_t *sim, uint64_t count, uint64_t within_ns)
 {
-    sim_stream_t *stream = scene_stream(sim);
+    sim_stream_t *stream = fixture_stream(sim);
 
     sim_send(stream, count, LONG_SIZE, LONG_SIZE);
-    scene_settle(sim, within_ns);
+    fixture_settle(sim, within_ns);
     for (unsigned i = 1; i < sim->process_count; i++)
-        cr_assert_eq(scene_received(sim->processes[i], stream), stream->count);
+        cr_assert_eq(fixture_received(sim->processes[i], stream), stream->count);
 }
 
 static const char *transport_to(const sim_process_t *process, uint32_t rank)
@@ -39,8 +39,8 @@ static void check_that_long_ranges_are_read(bool sealed)
 
     send_and_check(sim, 200, RMC_SECOND);
     for (unsigned i = 1; i < 4; i++)
-        cr_assert_gt(scene_stats(sim->processes[i]).bytes_pulled, 190 * LONG_SIZE);
-    cr_assert_eq(scene_stats(sim->processes[0]).repairs_sent, 0);
+        cr_assert_gt(fixture_stats(sim->processes[i]).bytes_pulled, 190 * LONG_SIZE);
+    cr_assert_eq(fixture_stats(sim->processes[0]).repairs_sent, 0);
     for (unsigned i = 0; i < 4; i++)
         cr_assert_eq(sim->processes[i]->fabric.pinned_bytes, 64 * RMC_KIB);
 
@@ -48,7 +48,7 @@ static void check_that_long_ranges_are_read(bool sealed)
     for (unsigned i = 0; i < 4; i++)
         cr_assert_eq(sim->processes[i]->fabric.pinned_bytes, 0);
     send_and_check(sim, 20, RMC_SECOND);
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 Test(fabric, long_ranges_are_read_and_one_ring_is_pinned_while_in_use)
@@ -67,8 +67,8 @@ Test(fabric, damaged_sealed_range_is_rejected_and_repaired)
 
     sim->processes[1]->fabric.reads_to_damage = 3;
     send_and_check(sim, 50, RMC_SECOND);
-    cr_assert_eq(scene_stats(sim->processes[1]).packets_unauthentic, 3);
-    scene_end(sim);
+    cr_assert_eq(fixture_stats(sim->processes[1]).packets_unauthentic, 3);
+    fixture_end(sim);
 }
 
 Test(fabric, node_that_cannot_pin_uses_messages_without_waiting_for_probes)
@@ -78,10 +78,10 @@ Test(fabric, node_that_cannot_pin_uses_messages_without_waiting_for_probes)
 
         sim->processes[victim]->fabric.cannot_pin = true;
         send_and_check(sim, 200, 20 * RMC_MS);
-        cr_assert_eq(scene_stats(sim->processes[1]).bytes_pulled, 0);
-        cr_assert_eq(scene_events(sim->processes[victim], RMC_EVENT_NETWORK), 1);
-        cr_assert_eq(scene_events(sim->processes[1 - victim], RMC_EVENT_NETWORK), 0);
-        scene_end(sim);
+        cr_assert_eq(fixture_stats(sim->processes[1]).bytes_pulled, 0);
+        cr_assert_eq(fixture_events(sim->processes[victim], RMC_EVENT_NETWORK), 1);
+        cr_assert_eq(fixture_events(sim->processes[1 - victim], RMC_EVENT_NETWORK), 0);
+        fixture_end(sim);
     }
 }
 
@@ -91,31 +91,31 @@ static void check_fallback_and_return(sim_opts_t opts, bool deaf, bool mute)
     sim_process_t *sender = sim->processes[0];
     sim_process_t *victim = sim->processes[2];
 
-    sim_send(scene_stream(sim), 100, LONG_SIZE, LONG_SIZE);
+    sim_send(fixture_stream(sim), 100, LONG_SIZE, LONG_SIZE);
     sim_run_for(sim, 500 * RMC_US);
-    cr_assert_lt(scene_received(victim, scene_stream(sim)), 100);
+    cr_assert_lt(fixture_received(victim, fixture_stream(sim)), 100);
     victim->fabric.deaf_until_ns = deaf ? sim->now_ns + 20 * RMC_SECOND : 0;
     victim->fabric.mute_until_ns = mute ? sim->now_ns + 20 * RMC_SECOND : 0;
     send_and_check(sim, 100, 3 * RMC_SECOND);
 
-    /* The event that it works again must wait until it does. */
+    /* No event may report that the fabric works before it really does. */
     sim_run_for(sim, 15 * RMC_SECOND);
     cr_assert_str_eq(transport_to(sender, 2), "udp");
     cr_assert_str_eq(transport_to(victim, 0), "udp");
     cr_assert_str_eq(transport_to(sender, 1), "fabric");
-    cr_assert_eq(scene_events(sender, RMC_EVENT_NETWORK), 1);
+    cr_assert_eq(fixture_events(sender, RMC_EVENT_NETWORK), 1);
     cr_assert_eq(sender->app->last_peer[RMC_EVENT_NETWORK], 2);
-    cr_assert_eq(scene_events(victim, RMC_EVENT_NETWORK), 1);
-    cr_assert_eq(scene_events(sim->processes[1], RMC_EVENT_NETWORK), 0);
+    cr_assert_eq(fixture_events(victim, RMC_EVENT_NETWORK), 1);
+    cr_assert_eq(fixture_events(sim->processes[1], RMC_EVENT_NETWORK), 0);
 
     sim_run_for(sim, 10 * RMC_SECOND);
     uint64_t before = victim->fabric.bytes_in;
     send_and_check(sim, 100, RMC_SECOND);
     cr_assert_str_eq(transport_to(sender, 2), "fabric");
     cr_assert_gt(victim->fabric.bytes_in, before);
-    cr_assert_eq(scene_events(sender, RMC_EVENT_NETWORK), 2);
-    cr_assert_eq(scene_events(victim, RMC_EVENT_LOSS), 0);
-    scene_end(sim);
+    cr_assert_eq(fixture_events(sender, RMC_EVENT_NETWORK), 2);
+    cr_assert_eq(fixture_events(victim, RMC_EVENT_LOSS), 0);
+    fixture_end(sim);
 }
 
 Test(fabric, stream_moves_to_udp_for_one_peer_and_returns)
@@ -138,7 +138,7 @@ Test(fabric, peers_that_fall_back_share_one_multicast)
     sender->usage.bytes_out = 0;
     send_and_check(sim, 100, RMC_SECOND);
     cr_assert_lt(sender->usage.bytes_out, 150 * LONG_SIZE);
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 Test(fabric, stopped_peer_is_not_blamed_on_the_fabric)
@@ -148,8 +148,8 @@ Test(fabric, stopped_peer_is_not_blamed_on_the_fabric)
     sim_stop(sim->processes[1], 6 * RMC_SECOND);
     send_and_check(sim, 20, 8 * RMC_SECOND);
     sim_run_for(sim, 3 * RMC_SECOND);
-    cr_assert_eq(scene_events(sim->processes[0], RMC_EVENT_NETWORK), 0);
-    scene_end(sim);
+    cr_assert_eq(fixture_events(sim->processes[0], RMC_EVENT_NETWORK), 0);
+    fixture_end(sim);
 }
 
 Test(fabric, without_udp_the_stream_waits_and_an_error_says_why)
@@ -158,38 +158,38 @@ Test(fabric, without_udp_the_stream_waits_and_an_error_says_why)
     sim_process_t *sender = sim->processes[0];
 
     sim->processes[1]->fabric.deaf_until_ns = sim->now_ns + 20 * RMC_SECOND;
-    sim_send(scene_stream(sim), 5, LONG_SIZE, LONG_SIZE);
+    sim_send(fixture_stream(sim), 5, LONG_SIZE, LONG_SIZE);
     sim_run_for(sim, 19 * RMC_SECOND);
-    cr_assert_eq(scene_received(sim->processes[1], scene_stream(sim)), 0);
-    cr_assert_eq(scene_events(sender, RMC_EVENT_ERROR), 1);
-    cr_assert_eq(scene_events(sender, RMC_EVENT_NETWORK), 0);
+    cr_assert_eq(fixture_received(sim->processes[1], fixture_stream(sim)), 0);
+    cr_assert_eq(fixture_events(sender, RMC_EVENT_ERROR), 1);
+    cr_assert_eq(fixture_events(sender, RMC_EVENT_NETWORK), 0);
 
     send_and_check(sim, 5, 3 * RMC_SECOND);
     sim_run_for(sim, RMC_SECOND);
-    cr_assert_eq(scene_events(sender, RMC_EVENT_NETWORK), 1);
-    scene_end(sim);
+    cr_assert_eq(fixture_events(sender, RMC_EVENT_NETWORK), 1);
+    fixture_end(sim);
 }
 
 Test(fabric, nodes_with_different_providers_use_udp_and_say_so)
 {
     sim_t *sim = sim_create(&(sim_opts_t){.hosts = 2, .fabric = SIM_FABRIC_AND_UDP});
 
-    scene_join(sim, 0, 0, RMC_XMIT);
+    fixture_join(sim, 0, 0, RMC_XMIT);
     sim->provider++;
-    scene_join(sim, 1, 1, RMC_RECV);
-    scene_settle(sim, RMC_SECOND);
+    fixture_join(sim, 1, 1, RMC_RECV);
+    fixture_settle(sim, RMC_SECOND);
     send_and_check(sim, 10, RMC_SECOND);
     cr_assert_str_eq(transport_to(sim->processes[0], 1), "udp");
-    cr_assert_eq(scene_events(sim->processes[0], RMC_EVENT_NETWORK), 1);
-    scene_end(sim);
+    cr_assert_eq(fixture_events(sim->processes[0], RMC_EVENT_NETWORK), 1);
+    fixture_end(sim);
 }
 
 Test(fabric, seeds_keep_every_promise_in_a_mesh)
 {
-    sim_run_seeds(sim_storm_on_fabric, false, 150);
+    sim_run_seeds(sim_random_run_on_fabric, false, 150);
 }
 
 Test(fabric, seeds_keep_every_promise_in_a_tree)
 {
-    sim_run_seeds(sim_storm_on_fabric, true, 30);
+    sim_run_seeds(sim_random_run_on_fabric, true, 30);
 }

@@ -28,9 +28,9 @@ static sim_t *start_a_late_joiner(uint64_t seed, bool tree)
     join(record, 0);
     join(record, 1);
     agreed_settle(record, TIMEOUT_NS);
-    sim->weather.loss = 100;
-    sim->weather.lateness = 200;
-    sim->weather.late_ns = RMC_MS;
+    sim->faults.loss = 100;
+    sim->faults.lateness = 200;
+    sim->faults.late_ns = RMC_MS;
     if (sim_chance(sim, 500))
         agreed_split(record, 1U << 2, draw_outage_ns(sim));
     sim_process_t *late = join(record, 2)->process;
@@ -52,7 +52,7 @@ static sim_t *start_a_late_joiner(uint64_t seed, bool tree)
 static sim_t *start_two_candidates(uint64_t seed, bool tree)
 {
     sim_t *sim = sim_create(&(sim_opts_t){
-        .seed = seed, .tree = tree, .hosts = 5, .size = 5, .weather.loss = seed % 2 * 50});
+        .seed = seed, .tree = tree, .hosts = 5, .size = 5, .faults.loss = seed % 2 * 50});
     agreed_record_t *record = agreed_record_create(sim);
 
     sim_cut(sim, 0, 1, 20 * RMC_SECOND);

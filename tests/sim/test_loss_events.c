@@ -193,9 +193,9 @@ static bool close_without_an_expected_rank(void)
     cr_assert_eq(plain_send(sender, PLAIN_TAG, 8), 0);
 
     starve(sender);
-    int verdict = plain_close(sender);
+    int result = plain_close(sender);
     cr_assert_eq(sender->undelivered, 1, "allocation %u", failing_allocation);
-    cr_assert_eq(verdict, RMC_EPARTIAL);
+    cr_assert_eq(result, RMC_EPARTIAL);
     bool failed = sender->process->starved;
     plain_end(sim);
     return failed;
@@ -237,7 +237,7 @@ static bool miss_an_agreed_message(void)
     return failed;
 }
 
-Test(loss_events, a_miss_on_an_agreed_channel_is_undelivered_and_rules_out_success)
+Test(loss_events, a_missed_agreed_message_is_undelivered_and_rules_out_success)
 {
     fail_each_allocation(miss_an_agreed_message);
 }

@@ -13,19 +13,18 @@ static uint64_t linger(const sim_packet_t *packet, void *arg)
 Test(members, a_restart_with_the_same_rank_and_port_is_heard_among_the_old_packets)
 {
     for (uint64_t seed = 0; seed < 20; seed++) {
-        sim_t *sim =
-            sim_create(&(sim_opts_t){.hosts = 3, .seed = seed, .weather.duplication = 500});
+        sim_t *sim = sim_create(&(sim_opts_t){.hosts = 3, .seed = seed, .faults.duplication = 500});
         sim->script = linger;
         sim->script_arg = sim;
-        sim_process_t *old = scene_join(sim, 0, 0, RMC_XMIT);
-        sim_process_t *receivers[] = {scene_join(sim, 1, 1, RMC_RECV),
-                                      scene_join(sim, 2, 2, RMC_RECV)};
-        scene_settle(sim, 2 * RMC_SECOND);
+        sim_process_t *old = fixture_join(sim, 0, 0, RMC_XMIT);
+        sim_process_t *receivers[] = {fixture_join(sim, 1, 1, RMC_RECV),
+                                      fixture_join(sim, 2, 2, RMC_RECV)};
+        fixture_settle(sim, 2 * RMC_SECOND);
 
         sim_send(old->app->streams[0], 200, 0, 1000);
         sim_run_for(sim, 5 * RMC_MS);
         sim_crash(old);
-        sim_process_t *new = scene_join(sim, 0, 0, RMC_XMIT);
+        sim_process_t *new = fixture_join(sim, 0, 0, RMC_XMIT);
         cr_assert_eq(new->network.address.port, old->network.address.port);
         for (int i = 0; i < 60; i++) {
             sim_send(new->app->streams[0], 5, 0, 1000);
@@ -34,10 +33,10 @@ Test(members, a_restart_with_the_same_rank_and_port_is_heard_among_the_old_packe
         cr_assert_eq(sim_drain(new->app->streams[0], 100), 0);
 
         for (int i = 0; i < 2; i++) {
-            cr_assert_eq(scene_received(receivers[i], new->app->streams[0]), 300);
-            cr_assert_eq(scene_events(receivers[i], RMC_EVENT_FAILED), 1);
+            cr_assert_eq(fixture_received(receivers[i], new->app->streams[0]), 300);
+            cr_assert_eq(fixture_events(receivers[i], RMC_EVENT_FAILED), 1);
         }
-        scene_end(sim);
+        fixture_end(sim);
     }
 }
 
@@ -47,7 +46,7 @@ static void ignore(const rmc_event_t *event, void *arg)
     (void)arg;
 }
 
-Test(members, of_two_claims_of_like_age_that_meet_late_the_older_stands)
+Test(members, the_older_of_two_claims_to_a_rank_wins_when_they_meet_late)
 {
     for (uint64_t seed = 0; seed < 40; seed++) {
         sim_t *sim = sim_create(&(sim_opts_t){.hosts = 2, .seed = seed});
@@ -71,30 +70,30 @@ Test(members, of_two_claims_of_like_age_that_meet_late_the_older_stands)
 /* Returns whether the joiner had become ready. */
 static bool kill_joiner_after(unsigned steps, unsigned host)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 3}, 2);
-    sim_stream_t *stream = scene_stream(sim);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 3}, 2);
+    sim_stream_t *stream = fixture_stream(sim);
 
     sim_send(stream, 150, 1000, 1000);
-    sim_process_t *joiner = scene_join(sim, host, 2, RMC_BIDIR);
+    sim_process_t *joiner = fixture_join(sim, host, 2, RMC_BIDIR);
     sim_send(joiner->app->streams[0], 3, 100, 100);
     for (unsigned i = 0; i < steps; i++)
         sim_step(sim, RMC_NEVER);
-    bool ready = joiner->app->ears[0]->ready_tick != SIM_NOT_YET;
+    bool ready = joiner->app->subscribers[0]->ready_tick != SIM_NOT_YET;
     sim_crash(joiner);
 
-    /* Its rank is free at once, and no ghost holds the sender up. */
-    scene_settle(sim, RMC_SECOND);
-    sim_process_t *heir = scene_join(sim, host, 2, RMC_RECV);
-    scene_settle(sim, RMC_SECOND);
+    /* Its rank is free at once, and no stale member holds the sender up. */
+    fixture_settle(sim, RMC_SECOND);
+    sim_process_t *heir = fixture_join(sim, host, 2, RMC_RECV);
+    fixture_settle(sim, RMC_SECOND);
     sim_send(stream, 100, 1000, 1000);
-    scene_settle(sim, 100 * RMC_MS);
-    cr_assert_eq(scene_received(sim->processes[1], stream), 250);
-    cr_assert_eq(scene_received(heir, stream), 100);
-    scene_end(sim);
+    fixture_settle(sim, 100 * RMC_MS);
+    cr_assert_eq(fixture_received(sim->processes[1], stream), 250);
+    cr_assert_eq(fixture_received(heir, stream), 100);
+    fixture_end(sim);
     return ready;
 }
 
-Test(members, a_joiner_killed_at_any_step_leaves_no_ghost)
+Test(members, a_joiner_killed_at_any_step_leaves_no_stale_member)
 {
     for (unsigned host = 0; host < 3; host++) {
         unsigned steps = 0;
@@ -106,41 +105,42 @@ Test(members, a_joiner_killed_at_any_step_leaves_no_ghost)
 
 Test(members, restarts_in_a_loop_do_not_disturb_large_messages)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 3, .weather = {.loss = 20, .byte_ns = 8}}, 2);
-    sim_stream_t *stream = scene_stream(sim);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 3, .faults = {.loss = 20, .byte_ns = 8}}, 2);
+    sim_stream_t *stream = fixture_stream(sim);
     uint64_t overheard = 0;
 
     for (unsigned i = 0; i < 60; i++) {
-        sim_process_t *restless = scene_join(sim, i / 20, 2, RMC_BIDIR);
+        sim_process_t *restless = fixture_join(sim, i / 20, 2, RMC_BIDIR);
         sim_send(restless->app->streams[0], 5, 70000, SIM_SIZE_MAX);
         sim_send(stream, 5, 70000, SIM_SIZE_MAX);
         sim_run_for(sim, sim_random(sim, 60 * RMC_MS));
-        overheard += scene_received(restless, stream);
+        overheard += fixture_received(restless, stream);
         sim_crash(restless);
     }
-    scene_settle(sim, 2 * RMC_SECOND);
+    fixture_settle(sim, 2 * RMC_SECOND);
 
     cr_assert_gt(overheard, 0);
     cr_assert_gt(stream->count, 60);
-    cr_assert_eq(scene_received(sim->processes[1], stream), stream->count);
-    scene_end(sim);
+    cr_assert_eq(fixture_received(sim->processes[1], stream), stream->count);
+    fixture_end(sim);
 }
 
 /* Rank 2 is cut off while the sender tries to send all the time. */
 static sim_t *run_partition(uint64_t duration_ns)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 3}, 3);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 3}, 3);
 
     for (unsigned host = 0; host < 2; host++) {
         sim_cut(sim, host, 2, duration_ns);
         sim_cut(sim, 2, host, duration_ns);
     }
     for (uint64_t end_ns = sim->now_ns + duration_ns + 5 * RMC_SECOND; sim->now_ns < end_ns;) {
-        sim_send(scene_stream(sim), 10, 1000, 1000);
+        sim_send(fixture_stream(sim), 10, 1000, 1000);
         sim_run_for(sim, 500 * RMC_MS);
     }
-    scene_settle(sim, RMC_SECOND);
-    cr_assert_eq(scene_received(sim->processes[1], scene_stream(sim)), scene_stream(sim)->count);
+    fixture_settle(sim, RMC_SECOND);
+    cr_assert_eq(fixture_received(sim->processes[1], fixture_stream(sim)),
+                 fixture_stream(sim)->count);
     return sim;
 }
 
@@ -148,61 +148,62 @@ Test(members, a_short_partition_loses_nothing)
 {
     sim_t *sim = run_partition(5 * RMC_SECOND);
 
-    cr_assert_eq(scene_received(sim->processes[2], scene_stream(sim)), scene_stream(sim)->count);
-    cr_assert_eq(scene_events(sim->processes[0], RMC_EVENT_UNREACHABLE), 1);
-    cr_assert_eq(scene_events(sim->processes[0], RMC_EVENT_REACHABLE), 1);
-    scene_end(sim);
+    cr_assert_eq(fixture_received(sim->processes[2], fixture_stream(sim)),
+                 fixture_stream(sim)->count);
+    cr_assert_eq(fixture_events(sim->processes[0], RMC_EVENT_UNREACHABLE), 1);
+    cr_assert_eq(fixture_events(sim->processes[0], RMC_EVENT_REACHABLE), 1);
+    fixture_end(sim);
 }
 
 Test(members, a_long_partition_ends_in_an_exact_loss_event_and_recovery)
 {
     sim_t *sim = run_partition(30 * RMC_SECOND);
     const sim_process_t *isolated = sim->processes[2];
-    const sim_loss_t *loss = isolated->app->ears[0]->losses;
-    uint64_t received = scene_received(isolated, scene_stream(sim));
+    const sim_loss_t *loss = isolated->app->subscribers[0]->losses;
+    uint64_t received = fixture_received(isolated, fixture_stream(sim));
 
     cr_assert(received > 0 && loss != NULL && loss->first_seq == 0);
-    cr_assert_eq(loss->last_seq + 1 + received, scene_stream(sim)->count);
-    cr_assert_eq(scene_events(isolated, RMC_EVENT_EVICTED), 1);
-    cr_assert_eq(scene_events(sim->processes[0], RMC_EVENT_EVICTED), 0);
-    scene_end(sim);
+    cr_assert_eq(loss->last_seq + 1 + received, fixture_stream(sim)->count);
+    cr_assert_eq(fixture_events(isolated, RMC_EVENT_EVICTED), 1);
+    cr_assert_eq(fixture_events(sim->processes[0], RMC_EVENT_EVICTED), 0);
+    fixture_end(sim);
 }
 
 Test(members, a_program_that_computes_for_a_minute_stays_alive)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 2, .weather.loss = 100}, 2);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 2, .faults.loss = 100}, 2);
 
     sim_keep_away(sim->processes[1], 60 * RMC_SECOND);
-    sim_send(scene_stream(sim), 200, 1000, 1000);
-    scene_settle(sim, 70 * RMC_SECOND);
+    sim_send(fixture_stream(sim), 200, 1000, 1000);
+    fixture_settle(sim, 70 * RMC_SECOND);
 
-    cr_assert_eq(scene_received(sim->processes[1], scene_stream(sim)), 200);
-    cr_assert_eq(scene_events(sim->processes[0], RMC_EVENT_UNREACHABLE), 0);
-    cr_assert_eq(scene_events(sim->processes[0], RMC_EVENT_STALLED), 1);
-    scene_end(sim);
+    cr_assert_eq(fixture_received(sim->processes[1], fixture_stream(sim)), 200);
+    cr_assert_eq(fixture_events(sim->processes[0], RMC_EVENT_UNREACHABLE), 0);
+    cr_assert_eq(fixture_events(sim->processes[0], RMC_EVENT_STALLED), 1);
+    fixture_end(sim);
 }
 
 Test(members, a_job_that_is_suspended_as_a_whole_goes_on)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 3}, 3);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 3}, 3);
 
     for (unsigned i = 0; i < 3; i++)
         sim_stop(sim->processes[i], 60 * RMC_SECOND + i * RMC_MS);
     sim_run_for(sim, 61 * RMC_SECOND);
 
     for (unsigned i = 0; i < 3; i++)
-        cr_assert_eq(scene_events(sim->processes[i], RMC_EVENT_FAILED), 0);
-    scene_end(sim);
+        cr_assert_eq(fixture_events(sim->processes[i], RMC_EVENT_FAILED), 0);
+    fixture_end(sim);
 }
 
 /* A paused neighbour is dropped, and the sender goes round its log twice more. */
 static void overrun_neighbour(bool by_eviction)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 1}, 2);
-    sim_stream_t *stream = scene_stream(sim);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 1}, 2);
+    sim_stream_t *stream = fixture_stream(sim);
     sim_process_t *neighbour = sim->processes[1];
 
-    sim_pause(neighbour->app->ears[0]);
+    sim_pause(neighbour->app->subscribers[0]);
     sim_send(stream, 100, 2040, 2040);
     uint64_t mapped = stream->count;
     if (by_eviction) {
@@ -217,11 +218,11 @@ static void overrun_neighbour(bool by_eviction)
     }
     sim_run_for(sim, RMC_MS);
     cr_assert_eq(stream->count, 100);
-    sim_listen(neighbour->app->ears[0]);
-    scene_settle(sim, 5 * RMC_SECOND);
+    sim_receive(neighbour->app->subscribers[0]);
+    fixture_settle(sim, 5 * RMC_SECOND);
 
-    cr_assert_eq(scene_received(neighbour, stream), mapped);
-    scene_end(sim);
+    cr_assert_eq(fixture_received(neighbour, stream), mapped);
+    fixture_end(sim);
 }
 
 Test(members, a_neighbour_that_was_dropped_still_reads_what_it_had_mapped)
@@ -233,7 +234,7 @@ Test(members, a_neighbour_that_was_dropped_still_reads_what_it_had_mapped)
 /* In a tree, both the view and a link that predates it may report one node's end. */
 Test(members, a_node_that_departs_twice_has_one_tombstone)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 1}, 1);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 1}, 1);
     sim_process_t *process = sim->processes[0];
     rmc_membership_t *membership = rmc_node_membership(process->node);
     const rmc_name_t name = {.rank = 5, .incarnation.bytes[7] = 0x80};
@@ -243,31 +244,31 @@ Test(members, a_node_that_departs_twice_has_one_tombstone)
     rmc_tombstone_add(membership, &name, 0, RMC_DEPARTURE_SILENT);
     sim_leave(process);
     cr_assert_eq(membership->tombstones.silent, 1);
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 /* Returns whether the newcomer made that many allocations. */
 static bool fail_allocation(unsigned number)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 2}, 2);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 2}, 2);
     sim_process_t *newcomer = sim_start(sim, 0, 2, number);
     bool failed = newcomer == NULL;
 
     if (newcomer != NULL) {
-        scene_open(newcomer, 0, RMC_BIDIR);
+        fixture_open(newcomer, 0, RMC_BIDIR);
         sim_stream_t *stream = newcomer->app->streams[0];
-        if (newcomer->app->ears[0] != NULL)
-            sim_listen(newcomer->app->ears[0]); /* in case the first try failed */
-        scene_settle(sim, 5 * RMC_SECOND);
-        sim_send(scene_stream(sim), 3, 0, 100000);
+        if (newcomer->app->subscribers[0] != NULL)
+            sim_receive(newcomer->app->subscribers[0]); /* in case the first try failed */
+        fixture_settle(sim, 5 * RMC_SECOND);
+        sim_send(fixture_stream(sim), 3, 0, 100000);
         if (stream != NULL)
             sim_send(stream, 3, 0, 100000);
-        scene_settle(sim, 5 * RMC_SECOND);
+        fixture_settle(sim, 5 * RMC_SECOND);
         sim_quit(newcomer, 1000);
         failed = newcomer->starved;
     }
-    scene_settle(sim, 5 * RMC_SECOND);
-    scene_end(sim);
+    fixture_settle(sim, 5 * RMC_SECOND);
+    fixture_end(sim);
     return failed;
 }
 

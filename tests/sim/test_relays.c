@@ -8,39 +8,39 @@
 
 Test(relays, an_observer_linked_during_a_reservation_gets_no_overwritten_bytes)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = HOSTS, .tree = true}, HOSTS);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = HOSTS, .tree = true}, HOSTS);
     sim_process_t *sender = sim->processes[0];
     sim_process_t *observer = sim->processes[HOSTS - 1];
     rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
-    void *room;
+    void *buffer;
 
-    scene_open(sender, 1, RMC_XMIT);
+    fixture_open(sender, 1, RMC_XMIT);
     sim_run_for(sim, 30 * RMC_SECOND); /* idle links close */
     cr_assert_null(inspect_link(sender->node, observer->rank));
     sim_cut(sim, sender->host, observer->host, 100 * RMC_MS);
     opts.observer = true;
     sim_open(observer, 1, RMC_RECV, &opts);
-    sim_listen(observer->app->ears[1]);
+    sim_receive(observer->app->subscribers[1]);
     sim_run_for(sim, 50 * RMC_MS);
 
     /* These fill 60 of the log's 64 KiB, so the reservation covers message 0. */
     sim_stream_t *stream = sender->app->streams[1];
     sim_send(stream, 15, 4088, 4088);
     sim_enter(sender);
-    cr_assert_eq(rmc_reserve(stream->handle, 8184, &room, 0), 0);
+    cr_assert_eq(rmc_reserve(stream->handle, 8184, &buffer, 0), 0);
     sim_leave(sender);
-    memset((char *)room + 4096, 0xee, 4088);
+    memset((char *)buffer + 4096, 0xee, 4088);
     sim_run_for(sim, RMC_SECOND);
     cr_assert_not(sim_failed(sim), "%s", sim->failure);
-    cr_assert_eq(scene_events(observer, RMC_EVENT_LOSS), 1);
+    cr_assert_eq(fixture_events(observer, RMC_EVENT_LOSS), 1);
 
     sim_enter(sender);
     cr_assert_eq(rmc_unreserve(stream->handle), 0);
     sim_leave(sender);
     sim_send(stream, 3, 100, 100);
-    scene_settle(sim, 5 * RMC_SECOND);
-    cr_assert_eq(scene_received(observer, stream), 3);
-    scene_end(sim);
+    fixture_settle(sim, 5 * RMC_SECOND);
+    cr_assert_eq(fixture_received(observer, stream), 3);
+    fixture_end(sim);
 }
 
 /* Checks every receiver's row in the snapshots of the ranks that relay. */
@@ -63,24 +63,24 @@ static void expect_lag(const sim_t *sim, uint64_t messages, uint64_t bytes)
 
 Test(relays, a_snapshot_shows_the_lag_of_the_receivers_below)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = HOSTS, .tree = true}, HOSTS);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = HOSTS, .tree = true}, HOSTS);
 
     for (unsigned round = 0; round < 3; round++) {
         /* Several laps of the ring, with messages that take more than one record. */
-        sim_send(scene_stream(sim), 20, 0, 50000);
-        scene_settle(sim, 30 * RMC_SECOND);
+        sim_send(fixture_stream(sim), 20, 0, 50000);
+        fixture_settle(sim, 30 * RMC_SECOND);
         sim_run_for(sim, round == 1 ? 10 * RMC_SECOND : 100 * RMC_MS); /* once, pages are freed */
         if (round == 0)
             expect_lag(sim, 0, 0);
 
         for (unsigned i = 1; i < HOSTS; i++)
-            sim_pause(sim->processes[i]->app->ears[0]);
-        sim_send(scene_stream(sim), 7, 1016, 1016);
+            sim_pause(sim->processes[i]->app->subscribers[0]);
+        sim_send(fixture_stream(sim), 7, 1016, 1016);
         sim_run_for(sim, 500 * RMC_MS);
         expect_lag(sim, 7, 7 * RMC_KIB);
         for (unsigned i = 1; i < HOSTS; i++)
-            sim_listen(sim->processes[i]->app->ears[0]);
+            sim_receive(sim->processes[i]->app->subscribers[0]);
     }
-    scene_settle(sim, 30 * RMC_SECOND);
-    scene_end(sim);
+    fixture_settle(sim, 30 * RMC_SECOND);
+    fixture_end(sim);
 }

@@ -15,7 +15,7 @@ typedef struct victim {
 static uint64_t lose_victim(const sim_packet_t *packet, void *arg)
 {
     victim_t *victim = arg;
-    scene_datagram_t datagram = scene_inspect(packet);
+    fixture_datagram_t datagram = fixture_inspect(packet);
 
     if (datagram.is_data && !datagram.is_repair &&
         victim->offset - datagram.offset < datagram.size) {
@@ -37,63 +37,63 @@ static void pick_on(sim_t *sim, victim_t *victim)
 
 Test(repair, a_hundred_receivers_that_lose_one_packet_share_its_repair)
 {
-    sim_t *sim = scene_start(
+    sim_t *sim = fixture_start(
         &(sim_opts_t){.hosts = 101, .receive_packets = 1000, .config = "\"topology\": \"mesh\""},
         101);
     victim_t victim = {.offset = 5000};
     uint64_t naks = 0;
 
     pick_on(sim, &victim);
-    sim_send(scene_stream(sim), 20, 1000, 1000);
-    scene_settle(sim, 100 * RMC_MS);
+    sim_send(fixture_stream(sim), 20, 1000, 1000);
+    fixture_settle(sim, 100 * RMC_MS);
 
     cr_assert_eq(victim.copies_lost, 100);
     for (unsigned i = 1; i <= 100; i++) {
-        cr_assert_eq(scene_received(sim->processes[i], scene_stream(sim)), 20);
-        naks += scene_stats(sim->processes[i]).naks_sent;
+        cr_assert_eq(fixture_received(sim->processes[i], fixture_stream(sim)), 20);
+        naks += fixture_stats(sim->processes[i]).naks_sent;
     }
-    uint64_t repairs = scene_stats(sim->processes[0]).repairs_sent;
+    uint64_t repairs = fixture_stats(sim->processes[0]).repairs_sent;
     cr_assert(repairs >= 1 && repairs <= 3, "%" PRIu64 " repairs", repairs);
     cr_assert_leq(naks, 300, "%" PRIu64 " NAKs", naks);
     sim_destroy(sim);
 }
 
-Test(repair, in_a_tree_each_of_them_has_it_from_the_node_above)
+Test(repair, in_a_tree_each_receiver_is_repaired_by_its_parent)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 101, .receive_packets = 1000}, 101);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 101, .receive_packets = 1000}, 101);
     uint64_t repairs = 0;
 
     for (int i = 0; i < 3; i++) {
-        sim_send(scene_stream(sim), 1, 1000, 1000);
+        sim_send(fixture_stream(sim), 1, 1000, 1000);
         sim_run_for(sim, 300 * RMC_MS);
     }
     victim_t victim = {.offset = 8000};
     pick_on(sim, &victim);
-    sim_send(scene_stream(sim), 10, 1000, 1000);
-    scene_settle(sim, 100 * RMC_MS);
+    sim_send(fixture_stream(sim), 10, 1000, 1000);
+    fixture_settle(sim, 100 * RMC_MS);
 
     cr_assert_geq(victim.copies_lost, 100);
     for (unsigned i = 0; i <= 100; i++) {
-        cr_assert(i == 0 || scene_received(sim->processes[i], scene_stream(sim)) == 13);
-        cr_assert_leq(scene_stats(sim->processes[i]).repairs_sent, 4, "p%u", i);
-        repairs += scene_stats(sim->processes[i]).repairs_sent;
+        cr_assert(i == 0 || fixture_received(sim->processes[i], fixture_stream(sim)) == 13);
+        cr_assert_leq(fixture_stats(sim->processes[i]).repairs_sent, 4, "p%u", i);
+        repairs += fixture_stats(sim->processes[i]).repairs_sent;
     }
-    cr_assert_gt(repairs, scene_stats(sim->processes[0]).repairs_sent);
+    cr_assert_gt(repairs, fixture_stats(sim->processes[0]).repairs_sent);
     sim_destroy(sim);
 }
 
 static void lose_the_tail(uint64_t messages)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 2}, 2);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 2}, 2);
     victim_t victim = {.offset = messages * rmc_record_size(500) - 1, .probes = 4};
 
     pick_on(sim, &victim);
-    sim_send(scene_stream(sim), messages, 500, 500);
-    scene_settle(sim, 10 * RMC_MS);
+    sim_send(fixture_stream(sim), messages, 500, 500);
+    fixture_settle(sim, 10 * RMC_MS);
 
     cr_assert(victim.copies_lost == 1 && victim.probes == 0);
-    cr_assert_eq(scene_received(sim->processes[1], scene_stream(sim)), messages);
-    scene_end(sim);
+    cr_assert_eq(fixture_received(sim->processes[1], fixture_stream(sim)), messages);
+    fixture_end(sim);
 }
 
 Test(repair, the_last_packet_is_found_missing_though_the_first_probes_are_lost)
@@ -101,7 +101,7 @@ Test(repair, the_last_packet_is_found_missing_though_the_first_probes_are_lost)
     lose_the_tail(10);
 }
 
-Test(repair, so_is_the_only_packet)
+Test(repair, single_lost_packet_is_repaired)
 {
     lose_the_tail(1);
 }
@@ -114,7 +114,7 @@ static bool has_wrapped(uint32_t counter)
 Test(repair, every_counter_crosses_its_wrap_under_loss)
 {
     const uint64_t wrap_ns = (UINT64_C(1) << 32) * RMC_US;
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 2, .start_ns = wrap_ns - RMC_SECOND}, 2);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 2, .start_ns = wrap_ns - RMC_SECOND}, 2);
     sim_process_t *sender = sim->processes[0];
     sim_process_t *receiver = sim->processes[1];
     rmc_peer_streams_t *there = rmc_peer_streams(inspect_link(sender->node, 1));
@@ -126,78 +126,79 @@ Test(repair, every_counter_crosses_its_wrap_under_loss)
     state->path.gap_bytes = received->receiver.gap_bytes = UINT32_MAX - 5000;
     state->path.arrivals = received->receiver.arrivals = RMC_SERIAL_FIRST;
     sim_run_for(sim, wrap_ns - RMC_MS - sim->now_ns);
-    sim->weather.loss = 200;
-    sim_send(scene_stream(sim), 1000, 0, 2000);
-    scene_settle(sim, 2 * RMC_SECOND);
+    sim->faults.loss = 200;
+    sim_send(fixture_stream(sim), 1000, 0, 2000);
+    fixture_settle(sim, 2 * RMC_SECOND);
 
-    cr_assert_eq(scene_received(receiver, scene_stream(sim)), 1000);
+    cr_assert_eq(fixture_received(receiver, fixture_stream(sim)), 1000);
     cr_assert(sim->now_ns > wrap_ns && state->path.received > UINT32_MAX);
     cr_assert(has_wrapped(state->path.number) && has_wrapped(state->path.gap_bytes) &&
               has_wrapped(state->path.arrivals));
     cr_assert_lt(state->path.rtt.smoothed_ns, RMC_MS);
 
     for (int i = 0; i < 30; i++) {
-        scene_open(receiver, 1, RMC_RECV);
-        scene_open(sender, 1, RMC_XMIT);
-        scene_settle(sim, RMC_SECOND);
+        fixture_open(receiver, 1, RMC_RECV);
+        fixture_open(sender, 1, RMC_XMIT);
+        fixture_settle(sim, RMC_SECOND);
         sim_send(sender->app->streams[1], 3, 0, 2000);
         cr_assert_eq(sim_close(sender, 1, 2000), 0);
-        cr_assert_null(receiver->app->ears[1]->losses);
+        cr_assert_null(receiver->app->subscribers[1]->losses);
         sim_close(receiver, 1, 0);
     }
     cr_assert(has_wrapped(there->next_session) &&
               has_wrapped(rmc_node_streams(sender->node)->next_id) &&
               has_wrapped(rmc_node_membership(receiver->node)->subscriptions.next_id));
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 Test(repair, acknowledgements_wait_to_cover_more)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 2}, 2);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 2}, 2);
 
     for (int i = 0; i < 300; i++) {
-        sim_send(scene_stream(sim), 1, 100, 100);
+        sim_send(fixture_stream(sim), 1, 100, 100);
         sim_run_for(sim, 20 * RMC_US);
     }
-    scene_settle(sim, RMC_MS);
+    fixture_settle(sim, RMC_MS);
 
-    rmc_stats_t stats = scene_stats(sim->processes[1]);
+    rmc_stats_t stats = fixture_stats(sim->processes[1]);
     cr_assert_eq(stats.datagrams_received, 300);
     cr_assert_lt(stats.acks_sent, 100, "%" PRIu64 " acknowledgements", stats.acks_sent);
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 Test(repair, acknowledgements_ride_on_data_that_goes_the_other_way)
 {
     sim_t *sim = sim_create(&(sim_opts_t){.hosts = 2});
-    sim_process_t *pair[] = {scene_join(sim, 0, 0, RMC_BIDIR), scene_join(sim, 1, 1, RMC_BIDIR)};
+    sim_process_t *pair[] = {fixture_join(sim, 0, 0, RMC_BIDIR),
+                             fixture_join(sim, 1, 1, RMC_BIDIR)};
 
-    scene_settle(sim, RMC_SECOND);
+    fixture_settle(sim, RMC_SECOND);
     for (int i = 0; i < 400; i++) {
         sim_send(pair[i % 2]->app->streams[0], 1, 100, 100);
         sim_run_for(sim, 40 * RMC_US);
     }
-    scene_settle(sim, RMC_MS);
+    fixture_settle(sim, RMC_MS);
 
     for (int i = 0; i < 2; i++) {
-        rmc_stats_t stats = scene_stats(pair[i]);
+        rmc_stats_t stats = fixture_stats(pair[i]);
         cr_assert_gt(stats.acks_piggybacked, 150);
         cr_assert_lt(stats.acks_sent - stats.acks_piggybacked, 50);
     }
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 Test(repair, cutting_multicast_loses_nothing)
 {
-    sim_t *sim = scene_start(&(sim_opts_t){.hosts = 4}, 4);
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 4}, 4);
 
-    sim_send(scene_stream(sim), 1000, 1000, 1000);
+    sim_send(fixture_stream(sim), 1000, 1000, 1000);
     sim_run_for(sim, RMC_MS);
-    cr_assert_gt(scene_stream(sim)->backlog, 0);
-    sim->weather.no_multicast = true;
-    scene_settle(sim, 200 * RMC_MS);
+    cr_assert_gt(fixture_stream(sim)->backlog, 0);
+    sim->faults.no_multicast = true;
+    fixture_settle(sim, 200 * RMC_MS);
 
     for (unsigned i = 1; i < 4; i++)
-        cr_assert_eq(scene_received(sim->processes[i], scene_stream(sim)), 1000);
-    scene_end(sim);
+        cr_assert_eq(fixture_received(sim->processes[i], fixture_stream(sim)), 1000);
+    fixture_end(sim);
 }

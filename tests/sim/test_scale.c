@@ -13,7 +13,7 @@ static census_t take(census_opts_t opts)
     return census;
 }
 
-Test(scale, a_job_that_starts_slowly_outlives_its_busiest_receivers_in_bad_weather)
+Test(scale, a_job_that_starts_slowly_outlives_its_busiest_receivers_under_loss)
 {
     for (int no_multicast = 0; no_multicast < 2; no_multicast++)
         take((census_opts_t){.nodes = 48,
@@ -35,7 +35,7 @@ Test(scale, waves_wait_for_a_lull_while_nodes_keep_arriving)
     census_t brisk = take((census_opts_t){.nodes = 128, .spread_ns = 40 * RMC_MS});
     census_t slow = take((census_opts_t){.nodes = 128, .spread_ns = 400 * RMC_MS});
 
-    /* In the slow start every arrival has the job to itself, and needs one wave. */
+    /* In the slow start each node joins alone, and needs one wave. */
     cr_assert_lt(brisk.form_packets.mean, 1.5 * slow.form_packets.mean);
     cr_assert_lt(brisk.form_ns, 5 * RMC_MS);
 }

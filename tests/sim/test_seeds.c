@@ -35,7 +35,8 @@ void __asan_on_error(void)
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-/* A world that hangs spins. The wall clock would also count a busy machine, or a suspended run. */
+/* A hung simulation spins, so the limit is on CPU time. The wall clock would also count a busy
+ * machine, or a suspended run. */
 static void limit_cpu_time(time_t seconds)
 {
     setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = seconds}, NULL);
@@ -47,7 +48,7 @@ static uint64_t setting(const char *name, uint64_t fallback)
     return text != NULL ? strtoull(text, NULL, 10) : fallback;
 }
 
-void sim_run_seeds(sim_t *(*storm)(uint64_t seed, bool tree), bool tree, uint64_t usual_count)
+void sim_run_seeds(sim_t *(*run)(uint64_t seed, bool tree), bool tree, uint64_t usual_count)
 {
     uint64_t first = setting("RMC_SIM_SEED", 1);
     uint64_t count = setting("RMC_SIM_SEEDS", getenv("RMC_SIM_SEED") != NULL ? 1 : usual_count);
@@ -60,7 +61,7 @@ void sim_run_seeds(sim_t *(*storm)(uint64_t seed, bool tree), bool tree, uint64_
         snprintf(last_words, sizeof last_words, "seed %" PRIu64 " crashed or hung\n", seed);
         limit_cpu_time(SEED_LIMIT_S);
 
-        sim_t *sim = storm(seed, tree);
+        sim_t *sim = run(seed, tree);
         if (sim_failed(sim)) {
             fprintf(stderr, "%s\n", sim->failure);
             failures++;
@@ -74,19 +75,19 @@ void sim_run_seeds(sim_t *(*storm)(uint64_t seed, bool tree), bool tree, uint64_
 
 Test(seeds, keep_every_promise)
 {
-    sim_run_seeds(sim_storm, false, 400);
+    sim_run_seeds(sim_random_run, false, 400);
 }
 
 Test(seeds, keep_every_promise_in_a_tree)
 {
-    sim_run_seeds(sim_storm, true, 100);
+    sim_run_seeds(sim_random_run, true, 100);
 }
 
-/* Each has failed once. A change to the protocol gives a seed another course, so most causes have
- * scripted tests too. */
+/* Each of these seeds has failed once. A change to the protocol gives a seed another course, so
+ * most causes have scripted tests too. */
 static void replay(uint64_t seed, bool tree)
 {
-    sim_t *sim = sim_storm(seed, tree);
+    sim_t *sim = sim_random_run(seed, tree);
     cr_assert_not(sim_failed(sim), "%s", sim->failure);
     sim_destroy(sim);
 }
@@ -104,8 +105,8 @@ Test(seeds, that_once_failed)
 Test(seeds, replay_exactly)
 {
     for (uint64_t seed = 1; seed <= 10; seed++) {
-        sim_t *first = sim_storm(seed, seed % 2);
-        sim_t *second = sim_storm(seed, seed % 2);
+        sim_t *first = sim_random_run(seed, seed % 2);
+        sim_t *second = sim_random_run(seed, seed % 2);
         cr_assert(first->steps == second->steps && first->now_ns == second->now_ns &&
                   first->random == second->random);
         sim_destroy(first);

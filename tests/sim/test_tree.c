@@ -10,7 +10,7 @@ static sim_t *start_tree(sim_opts_t opts)
 {
     opts.hosts = HOSTS;
     opts.tree = true;
-    return scene_start(&opts, HOSTS);
+    return fixture_start(&opts, HOSTS);
 }
 
 static unsigned receivers_below(const sim_process_t *process)
@@ -39,51 +39,51 @@ static void expect_all_to_have(const sim_t *sim, uint64_t count)
     for (unsigned i = 1; i < sim->process_count; i++) {
         if (!sim->processes[i]->alive)
             continue;
-        cr_assert_eq(scene_received(sim->processes[i], scene_stream(sim)), count, "p%u", i);
-        cr_assert_eq(scene_events(sim->processes[i], RMC_EVENT_LOSS), 0, "p%u", i);
+        cr_assert_eq(fixture_received(sim->processes[i], fixture_stream(sim)), count, "p%u", i);
+        cr_assert_eq(fixture_events(sim->processes[i], RMC_EVENT_LOSS), 0, "p%u", i);
     }
 }
 
 static void flow(sim_t *sim, uint64_t count)
 {
-    sim_send(scene_stream(sim), count, 1000, 1000);
-    scene_settle(sim, 30 * RMC_SECOND);
+    sim_send(fixture_stream(sim), count, 1000, 1000);
+    fixture_settle(sim, 30 * RMC_SECOND);
 }
 
-typedef struct tally {
+typedef struct traffic {
     uint64_t bytes_to[HOSTS];
     uint64_t bytes_from[HOSTS];
     uint64_t bytes_of_copies;
-} tally_t;
+} traffic_t;
 
 static uint64_t count_data(const sim_packet_t *packet, void *arg)
 {
-    tally_t *tally = arg;
-    scene_datagram_t datagram = scene_inspect(packet);
+    traffic_t *traffic = arg;
+    fixture_datagram_t datagram = fixture_inspect(packet);
 
     if (datagram.is_data && packet->from->host != packet->host) {
-        tally->bytes_to[packet->host] += datagram.size;
-        tally->bytes_from[packet->from->host] += datagram.size;
-        tally->bytes_of_copies += packet->port == 0 ? 0 : datagram.size;
+        traffic->bytes_to[packet->host] += datagram.size;
+        traffic->bytes_from[packet->from->host] += datagram.size;
+        traffic->bytes_of_copies += packet->port == 0 ? 0 : datagram.size;
     }
     return 0;
 }
 
-static void watch(sim_t *sim, tally_t *tally)
+static void watch(sim_t *sim, traffic_t *traffic)
 {
-    *tally = (tally_t){0};
+    *traffic = (traffic_t){0};
     sim->script = count_data;
-    sim->script_arg = tally;
+    sim->script_arg = traffic;
 }
 
 Test(tree, nothing_is_lost_when_relays_die_or_leave)
 {
     for (uint64_t seed = 0; seed < 4; seed++) {
         sim_t *sim = start_tree((sim_opts_t){
-            .seed = seed, .unicast_only = seed % 2, .sealed = seed == 2, .weather.loss = 20});
+            .seed = seed, .unicast_only = seed % 2, .sealed = seed == 2, .faults.loss = 20});
         flow(sim, 1);
         for (unsigned round = 0; round < 4; round++) {
-            sim_send(scene_stream(sim), 50, 1000, 1000);
+            sim_send(fixture_stream(sim), 50, 1000, 1000);
             sim_run_for(sim, 500 * RMC_US);
             if (round % 2 == 0)
                 sim_crash(find_receiver(sim, true));
@@ -91,22 +91,22 @@ Test(tree, nothing_is_lost_when_relays_die_or_leave)
                 sim_quit(find_receiver(sim, true), 1000);
         }
         flow(sim, 1);
-        expect_all_to_have(sim, scene_stream(sim)->count);
-        cr_assert_eq(scene_events(sim->processes[0], RMC_EVENT_FAILED), 2);
-        cr_assert_eq(scene_events(sim->processes[0], RMC_EVENT_LEFT), 2);
-        scene_end(sim);
+        expect_all_to_have(sim, fixture_stream(sim)->count);
+        cr_assert_eq(fixture_events(sim->processes[0], RMC_EVENT_FAILED), 2);
+        cr_assert_eq(fixture_events(sim->processes[0], RMC_EVENT_LEFT), 2);
+        fixture_end(sim);
     }
 }
 
 Test(tree, a_relay_that_falls_silent_is_replaced)
 {
-    sim_t *sim = start_tree((sim_opts_t){.unicast_only = true, .weather.no_refusals = true});
+    sim_t *sim = start_tree((sim_opts_t){.unicast_only = true, .faults.no_refusals = true});
 
     flow(sim, 1);
     sim_crash(find_receiver(sim, true));
     flow(sim, 100);
     expect_all_to_have(sim, 101);
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 /* Rank 0 sends, the ranks go round the hosts, and there is no multicast. */
@@ -115,71 +115,71 @@ static sim_t *start_shared_hosts(unsigned hosts, unsigned nodes)
     sim_t *sim = sim_create(&(sim_opts_t){.hosts = hosts, .size = nodes, .unicast_only = true});
 
     for (unsigned rank = 0; rank < nodes; rank++)
-        scene_join(sim, rank % hosts, rank, rank == 0 ? RMC_XMIT : RMC_RECV);
-    scene_settle(sim, 2 * RMC_SECOND);
+        fixture_join(sim, rank % hosts, rank, rank == 0 ? RMC_XMIT : RMC_RECV);
+    fixture_settle(sim, 2 * RMC_SECOND);
     return sim;
 }
 
 Test(tree, data_crosses_the_network_once_per_host_and_no_node_sends_many_copies)
 {
-    enum { SITES = 12, NODES = 36, BYTES = 200 * 1008 };
-    sim_t *sim = start_shared_hosts(SITES, NODES);
-    tally_t tally;
+    enum { JOB_HOSTS = 12, NODES = 36, BYTES = 200 * 1008 };
+    sim_t *sim = start_shared_hosts(JOB_HOSTS, NODES);
+    traffic_t traffic;
 
-    watch(sim, &tally);
+    watch(sim, &traffic);
     flow(sim, 200);
     expect_all_to_have(sim, 200);
-    for (unsigned host = 0; host < SITES; host++) {
-        cr_assert_eq(tally.bytes_to[host], host == 0 ? 0 : BYTES, "host %u", host);
-        cr_assert_leq(tally.bytes_from[host], UINT64_C(4) * BYTES);
+    for (unsigned host = 0; host < JOB_HOSTS; host++) {
+        cr_assert_eq(traffic.bytes_to[host], host == 0 ? 0 : BYTES, "host %u", host);
+        cr_assert_leq(traffic.bytes_from[host], UINT64_C(4) * BYTES);
     }
-    scene_end(sim);
+    fixture_end(sim);
 }
 
-Test(tree, so_it_does_after_ranks_have_left_and_come_back)
+Test(tree, data_crosses_once_per_host_after_ranks_restart)
 {
-    enum { SITES = 12, NODES = 36, BYTES = 20 * 1008 };
-    sim_t *sim = start_shared_hosts(SITES, NODES);
-    tally_t tally;
+    enum { JOB_HOSTS = 12, NODES = 36, BYTES = 20 * 1008 };
+    sim_t *sim = start_shared_hosts(JOB_HOSTS, NODES);
+    traffic_t traffic;
 
     flow(sim, 1);
-    for (unsigned rank = NODES - SITES; rank < NODES; rank++)
+    for (unsigned rank = NODES - JOB_HOSTS; rank < NODES; rank++)
         sim_quit(sim->processes[rank], 1000);
     flow(sim, 1);
-    for (unsigned rank = NODES; rank-- > NODES - SITES;)
-        scene_join(sim, rank % SITES, rank, RMC_RECV);
-    scene_settle(sim, 2 * RMC_SECOND);
+    for (unsigned rank = NODES; rank-- > NODES - JOB_HOSTS;)
+        fixture_join(sim, rank % JOB_HOSTS, rank, RMC_RECV);
+    fixture_settle(sim, 2 * RMC_SECOND);
     flow(sim, 1);
-    watch(sim, &tally);
+    watch(sim, &traffic);
     flow(sim, 20);
-    for (unsigned host = 1; host < SITES; host++)
-        cr_assert_eq(tally.bytes_to[host], BYTES, "host %u", host);
+    for (unsigned host = 1; host < JOB_HOSTS; host++)
+        cr_assert_eq(traffic.bytes_to[host], BYTES, "host %u", host);
     sim->script = NULL;
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 static void lose_multicast_and_find_it_again(bool tree)
 {
-    sim_t *sim = tree ? start_tree((sim_opts_t){0}) : scene_start(&(sim_opts_t){.hosts = 4}, 4);
+    sim_t *sim = tree ? start_tree((sim_opts_t){0}) : fixture_start(&(sim_opts_t){.hosts = 4}, 4);
     sim_process_t *sender = sim->processes[0];
     unsigned routes = 0;
-    tally_t tally;
+    traffic_t traffic;
 
     for (unsigned phase = 0; phase < 3; phase++) {
-        sim->weather.no_multicast = phase == 1;
+        sim->faults.no_multicast = phase == 1;
         for (int i = 0; i < 10; i++) {
             flow(sim, 5);
             sim_run_for(sim, 500 * RMC_MS);
         }
-        watch(sim, &tally);
+        watch(sim, &traffic);
         flow(sim, 50);
-        cr_assert_eq(tally.bytes_of_copies > 0, phase == 1, "phase %u", phase);
-        cr_assert_gt(scene_events(sender, RMC_EVENT_ROUTE), routes, "phase %u", phase);
-        routes = scene_events(sender, RMC_EVENT_ROUTE);
+        cr_assert_eq(traffic.bytes_of_copies > 0, phase == 1, "phase %u", phase);
+        cr_assert_gt(fixture_events(sender, RMC_EVENT_ROUTE), routes, "phase %u", phase);
+        routes = fixture_events(sender, RMC_EVENT_ROUTE);
     }
     expect_all_to_have(sim, 300);
     sim->script = NULL;
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 Test(tree, multicast_that_stops_and_comes_back_loses_nothing)
@@ -187,7 +187,7 @@ Test(tree, multicast_that_stops_and_comes_back_loses_nothing)
     lose_multicast_and_find_it_again(true);
 }
 
-Test(tree, so_it_is_in_a_mesh)
+Test(tree, multicast_that_stops_and_comes_back_loses_nothing_in_a_mesh)
 {
     lose_multicast_and_find_it_again(false);
 }
@@ -195,52 +195,52 @@ Test(tree, so_it_is_in_a_mesh)
 Test(tree, a_stall_names_the_leaf_and_evicting_it_frees_the_rest)
 {
     sim_t *sim = start_tree((sim_opts_t){0});
-    sim_stream_t *stream = scene_stream(sim);
+    sim_stream_t *stream = fixture_stream(sim);
 
     flow(sim, 1);
     sim_process_t *leaf = find_receiver(sim, false);
-    sim_pause(leaf->app->ears[0]);
+    sim_pause(leaf->app->subscribers[0]);
     sim_send(stream, 2000, 1000, 1000);
     sim_run_for(sim, 2 * RMC_SECOND);
-    cr_assert_eq(scene_events(stream->process, RMC_EVENT_STALLED), 1);
+    cr_assert_eq(fixture_events(stream->process, RMC_EVENT_STALLED), 1);
     cr_assert_eq(stream->process->app->last_peer[RMC_EVENT_STALLED], leaf->rank);
 
     sim_evict(stream, leaf->rank);
     sim_run_for(sim, 2 * RMC_SECOND);
-    cr_assert_eq(scene_received(find_receiver(sim, true), stream), 2001);
-    sim_listen(leaf->app->ears[0]);
+    cr_assert_eq(fixture_received(find_receiver(sim, true), stream), 2001);
+    sim_receive(leaf->app->subscribers[0]);
     sim_run_for(sim, 10 * RMC_MS);
     flow(sim, 1);
-    cr_assert_gt(scene_events(leaf, RMC_EVENT_LOSS), 0);
-    cr_assert(sim_was_delivered(leaf->app->ears[0], stream, 2001));
-    scene_end(sim);
+    cr_assert_gt(fixture_events(leaf, RMC_EVENT_LOSS), 0);
+    cr_assert(sim_was_delivered(leaf->app->subscribers[0], stream, 2001));
+    fixture_end(sim);
 }
 
 Test(tree, a_stall_names_a_relay_that_has_frozen)
 {
     sim_t *sim = start_tree((sim_opts_t){.unicast_only = true});
-    sim_stream_t *stream = scene_stream(sim);
+    sim_stream_t *stream = fixture_stream(sim);
 
     sim_send(stream, 2000, 1000, 1000);
     sim_run_for(sim, 3 * RMC_MS);
     sim_process_t *relay = find_receiver(sim, true);
     sim_stop(relay, 3 * RMC_SECOND);
-    scene_settle(sim, 10 * RMC_SECOND);
-    cr_assert_eq(scene_events(stream->process, RMC_EVENT_STALLED), 1);
+    fixture_settle(sim, 10 * RMC_SECOND);
+    cr_assert_eq(fixture_events(stream->process, RMC_EVENT_STALLED), 1);
     cr_assert_eq(stream->process->app->last_peer[RMC_EVENT_STALLED], relay->rank);
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 Test(tree, an_unsubscription_outlives_the_parent_that_it_went_to)
 {
-    sim_t *sim = start_tree((sim_opts_t){.weather.no_refusals = true});
+    sim_t *sim = start_tree((sim_opts_t){.faults.no_refusals = true});
 
     sim_crash(sim->processes[1]);
     sim_close(sim->processes[9], 0, 0);
     sim_run_for(sim, 15 * RMC_SECOND);
-    cr_assert_eq(rmc_send_stream_status(scene_stream(sim)->handle->shared.send_stream).receivers,
+    cr_assert_eq(rmc_send_stream_status(fixture_stream(sim)->handle->shared.send_stream).receivers,
                  HOSTS - 3);
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 /* Starts a rank on every host but the last, which the job does not list. */
@@ -251,27 +251,28 @@ static void start_all_but_one(sim_t *sim)
 
     for (unsigned host = 0; host < count; host++)
         listed[host] = host;
-    sim->contacts = listed;
-    sim->contact_count = count;
+    sim->seed_hosts = listed;
+    sim->seed_host_count = count;
     for (unsigned rank = 0; rank < count; rank++)
-        scene_join(sim, rank, rank, rank == 0 ? RMC_XMIT : RMC_RECV);
+        fixture_join(sim, rank, rank, rank == 0 ? RMC_XMIT : RMC_RECV);
 }
 
 Test(tree, guests_that_have_met_each_other_first_join_it_too)
 {
     const unsigned way_in[] = {5};
-    sim_t *sim = sim_create(&(sim_opts_t){.hosts = HOSTS, .unicast_only = true, .lawless = true});
+    sim_t *sim =
+        sim_create(&(sim_opts_t){.hosts = HOSTS, .unicast_only = true, .ignore_failures = true});
 
     start_all_but_one(sim);
-    sim->contacts = way_in;
-    sim->contact_count = 1;
-    sim_process_t *guests[] = {scene_join(sim, HOSTS - 1, RMC_RANK_NONE, RMC_RECV),
-                               scene_join(sim, HOSTS - 1, RMC_RANK_NONE, RMC_RECV)};
+    sim->seed_hosts = way_in;
+    sim->seed_host_count = 1;
+    sim_process_t *guests[] = {fixture_join(sim, HOSTS - 1, RMC_RANK_NONE, RMC_RECV),
+                               fixture_join(sim, HOSTS - 1, RMC_RANK_NONE, RMC_RECV)};
     sim_run_for(sim, 2 * RMC_SECOND);
-    sim_send(scene_stream(sim), 10, 1000, 1000);
+    sim_send(fixture_stream(sim), 10, 1000, 1000);
     sim_run_for(sim, 100 * RMC_MS);
     for (size_t i = 0; i < RMC_COUNT(guests); i++) {
-        cr_assert_eq(scene_received(guests[i], scene_stream(sim)), 10);
+        cr_assert_eq(fixture_received(guests[i], fixture_stream(sim)), 10);
         cr_assert_eq(rmc_node_members(guests[i]->node, NULL, 0), HOSTS + 1);
     }
     sim_destroy(sim);
@@ -283,16 +284,16 @@ static void join_a_guest_through_one_member(unsigned hosts)
     sim_t *sim = sim_create(&(sim_opts_t){.hosts = hosts, .unicast_only = true});
 
     start_all_but_one(sim);
-    scene_settle(sim, 2 * RMC_SECOND);
+    fixture_settle(sim, 2 * RMC_SECOND);
 
-    sim->contacts = way_in;
-    sim->contact_count = 1;
-    sim_process_t *guest = scene_join(sim, hosts - 1, RMC_RANK_NONE, RMC_RECV);
-    scene_settle(sim, 100 * RMC_MS);
+    sim->seed_hosts = way_in;
+    sim->seed_host_count = 1;
+    sim_process_t *guest = fixture_join(sim, hosts - 1, RMC_RANK_NONE, RMC_RECV);
+    fixture_settle(sim, 100 * RMC_MS);
     flow(sim, 10);
-    cr_assert_eq(scene_received(guest, scene_stream(sim)), 10);
+    cr_assert_eq(fixture_received(guest, fixture_stream(sim)), 10);
     cr_assert_eq(rmc_node_membership(guest->node)->tree != NULL, hosts == HOSTS);
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 Test(tree, a_guest_joins_through_any_one_member)
@@ -301,17 +302,17 @@ Test(tree, a_guest_joins_through_any_one_member)
     join_a_guest_through_one_member(5);
 }
 
-Test(tree, a_part_that_dies_whole_is_found_out)
+Test(tree, the_death_of_a_whole_subtree_is_detected)
 {
-    sim_t *sim = start_tree((sim_opts_t){.weather.no_refusals = true});
+    sim_t *sim = start_tree((sim_opts_t){.faults.no_refusals = true});
 
-    /* A host, and all that hang from it. */
+    /* A host, and its subtree in the overlay. */
     sim_crash(sim->processes[1]);
     for (unsigned i = 9; i <= 16; i++)
         sim_crash(sim->processes[i]);
-    scene_settle(sim, 15 * RMC_SECOND);
-    cr_assert_eq(scene_events(sim->processes[HOSTS - 1], RMC_EVENT_FAILED), 9);
-    scene_end(sim);
+    fixture_settle(sim, 15 * RMC_SECOND);
+    cr_assert_eq(fixture_events(sim->processes[HOSTS - 1], RMC_EVENT_FAILED), 9);
+    fixture_end(sim);
 }
 
 Test(tree, a_host_that_was_cut_off_comes_back_alone_as_new)
@@ -327,31 +328,32 @@ Test(tree, a_host_that_was_cut_off_comes_back_alone_as_new)
     sim_run_for(sim, 30 * RMC_SECOND);
     flow(sim, 10);
     for (unsigned i = 0; i < HOSTS; i++)
-        cr_assert_eq(scene_events(sim->processes[i], RMC_EVENT_EVICTED), i == 20, "p%u", i);
-    scene_end(sim);
+        cr_assert_eq(fixture_events(sim->processes[i], RMC_EVENT_EVICTED), i == 20, "p%u", i);
+    fixture_end(sim);
 }
 
-/* Returns whether the stopped node was given up, as it is if the newcomer has to watch it. */
+/* Returns whether the stopped node was declared failed, which happens if the newcomer monitors it.
+ */
 static bool wake_beside_a_newcomer(uint64_t seed)
 {
     sim_t *sim =
         sim_create(&(sim_opts_t){.seed = seed, .hosts = 2, .tree = true, .dead_after_ms = 2000});
 
     for (unsigned rank = 0; rank < 4; rank++)
-        scene_join(sim, rank / 3, rank, RMC_RECV);
-    scene_settle(sim, 2 * RMC_SECOND);
+        fixture_join(sim, rank / 3, rank, RMC_RECV);
+    fixture_settle(sim, 2 * RMC_SECOND);
     sim_quit(sim->processes[0], 1000);
     sim_quit(sim->processes[3], 1000);
-    scene_settle(sim, 2 * RMC_SECOND);
+    fixture_settle(sim, 2 * RMC_SECOND);
     sim_stop(sim->processes[2], 5 * RMC_SECOND);
 
     /* It gets the lowest port, so it has no parent, and no link to another host. */
-    const sim_process_t *newcomer = scene_join(sim, 0, 0, RMC_RECV);
+    const sim_process_t *newcomer = fixture_join(sim, 0, 0, RMC_RECV);
     sim_run_for(sim, 6 * RMC_SECOND);
-    scene_settle(sim, 10 * RMC_SECOND);
-    cr_assert_eq(scene_events(newcomer, RMC_EVENT_EVICTED), 0);
-    bool given_up = scene_events(sim->processes[2], RMC_EVENT_EVICTED) > 0;
-    scene_end(sim);
+    fixture_settle(sim, 10 * RMC_SECOND);
+    cr_assert_eq(fixture_events(newcomer, RMC_EVENT_EVICTED), 0);
+    bool given_up = fixture_events(sim->processes[2], RMC_EVENT_EVICTED) > 0;
+    fixture_end(sim);
     return given_up;
 }
 
@@ -370,17 +372,17 @@ Test(tree, links_that_nobody_needs_are_closed_unnoticed)
 
     /* Started last to first, nodes make do with whatever parents they find. */
     for (unsigned rank = HOSTS; rank-- > 0;) {
-        scene_join(sim, rank, rank, RMC_RECV);
+        fixture_join(sim, rank, rank, RMC_RECV);
         sim_run_for(sim, 5 * RMC_MS);
     }
     sim_run_for(sim, 10 * RMC_SECOND);
     for (unsigned i = 0; i < HOSTS; i++) {
         /* Itself, a parent, eight children, and its two neighbours by id. */
         cr_assert_leq(rmc_links_up_count(rmc_node_links(sim->processes[i]->node)), 12);
-        cr_assert_eq(scene_events(sim->processes[i], RMC_EVENT_JOINED), HOSTS - 1);
-        cr_assert_eq(scene_events(sim->processes[i], RMC_EVENT_FAILED), 0);
+        cr_assert_eq(fixture_events(sim->processes[i], RMC_EVENT_JOINED), HOSTS - 1);
+        cr_assert_eq(fixture_events(sim->processes[i], RMC_EVENT_FAILED), 0);
     }
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 static uint64_t packets_in_ten_seconds(sim_process_t *process)
@@ -396,51 +398,52 @@ static sim_stream_t *write_to(sim_process_t *process, uint32_t rank)
 
     if (stream == NULL)
         stream = sim_open_direct(process, &(rmc_name_t){.rank = rank});
-    sim_listen(process->sim->processes[rank]->app->ears[SIM_DIRECT]);
+    sim_receive(process->sim->processes[rank]->app->subscribers[SIM_DIRECT]);
     sim_send(stream, 1, 100, 100);
     return stream;
 }
 
 Test(tree, idle_direct_streams_cost_no_packets_and_still_report_a_death)
 {
-    sim_t *sim = start_tree((sim_opts_t){.weather.no_refusals = true});
-    sim_process_t *head = sim->processes[HOSTS - 1];
+    sim_t *sim = start_tree((sim_opts_t){.faults.no_refusals = true});
+    sim_process_t *writer = sim->processes[HOSTS - 1];
 
     sim_run_for(sim, 5 * RMC_SECOND);
-    uint64_t before = packets_in_ten_seconds(head);
+    uint64_t before = packets_in_ten_seconds(writer);
     for (unsigned round = 1; round <= 2; round++) {
         for (uint32_t rank = 0; rank < SIM_TARGETS; rank++)
-            write_to(head, rank);
+            write_to(writer, rank);
         sim_run_for(sim, 30 * RMC_SECOND);
-        cr_assert_leq(packets_in_ten_seconds(head), before + before / 4);
+        cr_assert_leq(packets_in_ten_seconds(writer), before + before / 4);
         for (uint32_t rank = 0; rank < SIM_TARGETS; rank++)
             cr_assert_eq(
-                scene_received(sim->processes[rank], head->app->streams[SIM_DIRECT + rank]), round);
+                fixture_received(sim->processes[rank], writer->app->streams[SIM_DIRECT + rank]),
+                round);
     }
-    cr_assert_eq(scene_events(head, RMC_EVENT_UNREACHABLE), 0);
+    cr_assert_eq(fixture_events(writer, RMC_EVENT_UNREACHABLE), 0);
 
     sim_crash(sim->processes[7]);
-    scene_settle(sim, 30 * RMC_SECOND);
-    cr_assert_eq(scene_events(head, RMC_EVENT_UNDELIVERED), 1);
-    sim_crash(head);
-    scene_settle(sim, 30 * RMC_SECOND);
+    fixture_settle(sim, 30 * RMC_SECOND);
+    cr_assert_eq(fixture_events(writer, RMC_EVENT_UNDELIVERED), 1);
+    sim_crash(writer);
+    fixture_settle(sim, 30 * RMC_SECOND);
     for (uint32_t rank = 0; rank < 7; rank++)
-        cr_assert_eq(scene_events(sim->processes[rank], RMC_EVENT_LOSS), 1, "p%u", rank);
-    scene_end(sim);
+        cr_assert_eq(fixture_events(sim->processes[rank], RMC_EVENT_LOSS), 1, "p%u", rank);
+    fixture_end(sim);
 }
 
 Test(tree, a_restarted_rank_is_not_heard_before_it_has_joined)
 {
-    sim_t *sim = start_tree((sim_opts_t){.weather.no_refusals = true});
+    sim_t *sim = start_tree((sim_opts_t){.faults.no_refusals = true});
     const sim_process_t *receiver = sim->processes[7];
 
     sim_crash(sim->processes[20]);
-    sim_stream_t *stream = write_to(scene_join(sim, 30, 20, RMC_RECV), receiver->rank);
-    for (unsigned ms = 0; ms < 30000 && scene_received(receiver, stream) == 0; ms++)
+    sim_stream_t *stream = write_to(fixture_join(sim, 30, 20, RMC_RECV), receiver->rank);
+    for (unsigned ms = 0; ms < 30000 && fixture_received(receiver, stream) == 0; ms++)
         sim_run_for(sim, RMC_MS);
-    cr_assert_eq(scene_received(receiver, stream), 1);
-    cr_assert(receiver->app->views[stream->process->index].member);
-    scene_end(sim);
+    cr_assert_eq(fixture_received(receiver, stream), 1);
+    cr_assert(receiver->app->known_peers[stream->process->index].member);
+    fixture_end(sim);
 }
 
 Test(tree, a_restarted_rank_that_dies_before_it_has_joined_is_never_heard)
@@ -453,7 +456,7 @@ Test(tree, a_restarted_rank_that_dies_before_it_has_joined_is_never_heard)
     sim_crash(sim->processes[20]);
     for (unsigned host = 0; host < HOSTS; host++)
         sim_cut(sim, 20, host, 15 * RMC_SECOND);
-    sim_stream_t *stream = write_to(scene_join(sim, 30, 20, RMC_RECV), receiver->rank);
+    sim_stream_t *stream = write_to(fixture_join(sim, 30, 20, RMC_RECV), receiver->rank);
     sim_run_for(sim, 100 * RMC_MS);
     cr_assert_eq(tree->view.second_claimants, 1);
     cr_assert_eq(sim_rings_held(receiver), 1, "the message has come");
@@ -462,49 +465,49 @@ Test(tree, a_restarted_rank_that_dies_before_it_has_joined_is_never_heard)
     sim_run_for(sim, 5 * RMC_SECOND);
     cr_assert(tree->view.second_claimants == 0 && rmc_list_empty(&tree->view.departed));
     cr_assert_eq(sim_rings_held(receiver), 0);
-    scene_settle(sim, 30 * RMC_SECOND);
-    cr_assert_eq(scene_received(receiver, stream), 0);
-    cr_assert_eq(receiver->app->views[stream->process->index].joins, 0);
-    scene_end(sim);
+    fixture_settle(sim, 30 * RMC_SECOND);
+    cr_assert_eq(fixture_received(receiver, stream), 0);
+    cr_assert_eq(receiver->app->known_peers[stream->process->index].joins, 0);
+    fixture_end(sim);
 }
 
-Test(tree, one_that_was_heard_while_the_last_holder_still_had_messages_joins_in_its_turn)
+Test(tree, a_restarted_rank_joins_after_its_predecessors_last_message)
 {
     sim_t *sim = start_tree((sim_opts_t){0});
     sim_process_t *receiver = sim->processes[7];
 
-    sim_pause(receiver->app->ears[0]);
-    sim_send(scene_stream(sim), 1, 100, 100);
+    sim_pause(receiver->app->subscribers[0]);
+    sim_send(fixture_stream(sim), 1, 100, 100);
     sim_run_for(sim, 10 * RMC_MS);
     sim_crash(sim->processes[0]);
     sim_run_for(sim, 2 * RMC_SECOND);
-    sim_stream_t *stream = write_to(scene_join(sim, 0, 0, RMC_RECV), receiver->rank);
+    sim_stream_t *stream = write_to(fixture_join(sim, 0, 0, RMC_RECV), receiver->rank);
     sim_run_for(sim, 100 * RMC_MS);
-    cr_assert_eq(scene_received(receiver, stream), 1);
+    cr_assert_eq(fixture_received(receiver, stream), 1);
     sim_quit(stream->process, 1000);
     sim_run_for(sim, 100 * RMC_MS);
 
-    sim_listen(receiver->app->ears[0]);
-    scene_settle(sim, RMC_SECOND);
-    cr_assert_eq(receiver->app->views[stream->process->index].joins, 1);
-    cr_assert_eq(scene_events(receiver, RMC_EVENT_LEFT), 1);
-    scene_end(sim);
+    sim_receive(receiver->app->subscribers[0]);
+    fixture_settle(sim, RMC_SECOND);
+    cr_assert_eq(receiver->app->known_peers[stream->process->index].joins, 1);
+    cr_assert_eq(fixture_events(receiver, RMC_EVENT_LEFT), 1);
+    fixture_end(sim);
 }
 
 Test(tree, a_new_sender_whose_parent_falls_silent_still_finds_the_job)
 {
     for (uint64_t delay_ns = 0; delay_ns < 400 * RMC_US; delay_ns += 50 * RMC_US) {
-        sim_t *sim = start_tree((sim_opts_t){.dead_after_ms = 2000, .weather.no_refusals = true});
+        sim_t *sim = start_tree((sim_opts_t){.dead_after_ms = 2000, .faults.no_refusals = true});
 
         sim_quit(sim->processes[20], 1000);
-        sim_stream_t *stream = scene_join(sim, 20, 20, RMC_XMIT)->app->streams[0];
+        sim_stream_t *stream = fixture_join(sim, 20, 20, RMC_XMIT)->app->streams[0];
         sim_send(stream, 1, 100, 100);
         sim_drain_later(stream);
         sim_run_for(sim, delay_ns);
         sim_crash(sim->processes[2]);
-        scene_settle(sim, 30 * RMC_SECOND);
-        cr_assert_eq(scene_received(sim->processes[1], stream), 1);
-        scene_end(sim);
+        fixture_settle(sim, 30 * RMC_SECOND);
+        cr_assert_eq(fixture_received(sim->processes[1], stream), 1);
+        fixture_end(sim);
     }
 }
 
@@ -521,24 +524,24 @@ Test(tree, relays_give_their_pages_back_each_time_a_stream_with_history_falls_id
         flow(sim, 2);
         sim_idle(sim);
     }
-    scene_end(sim);
+    fixture_end(sim);
 }
 
 Test(tree, a_job_that_ends_as_it_gets_the_last_message_is_a_success)
 {
     sim_t *sim = start_tree((sim_opts_t){0});
-    sim_stream_t *stream = scene_stream(sim);
+    sim_stream_t *stream = fixture_stream(sim);
 
     sim_send(stream, 1, 100, 100);
     for (unsigned open = HOSTS - 1; open > 0 && sim_step(sim, RMC_NEVER);) {
         for (unsigned i = 1; i < HOSTS; i++) {
             sim_process_t *process = sim->processes[i];
-            if (process->app->ears[0] != NULL && scene_received(process, stream) == 1) {
+            if (process->app->subscribers[0] != NULL && fixture_received(process, stream) == 1) {
                 sim_close(process, 0, 0);
                 open--;
             }
         }
     }
     cr_assert_eq(sim_drain(stream, 100), 0);
-    scene_end(sim);
+    fixture_end(sim);
 }

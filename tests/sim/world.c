@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* For every so many hosts: far more than any test needs, so reaching it means that a node spins. */
+/* The limit grows with the number of hosts. It is far more than any test needs, so reaching it
+ * means that a node spins. */
 #define STEPS_MAX UINT64_C(5000000)
 #define STEPS_HOSTS 16U
 
@@ -28,23 +29,23 @@ sim_t *sim_create(const sim_opts_t *opts)
     sim_t *sim = sim_malloc(sizeof *sim);
     *sim = (sim_t){
         .opts = *opts,
-        .weather = opts->weather,
+        .faults = opts->faults,
         .random = opts->seed,
         .max_message_size = SIM_SIZE_MAX,
         .process_capacity =
-            SIM_PROCESSES_MAX + (opts->vast ? 2 * rmc_max(opts->hosts, opts->size) : 0),
+            SIM_PROCESSES_MAX + (opts->large_scale ? 2 * rmc_max(opts->hosts, opts->size) : 0),
         .tracing = getenv("RMC_SIM_TRACE") != NULL,
     };
     sim->now_ns = sim->opts.start_ns = or_default(opts->start_ns, 100 * RMC_SECOND);
     sim->opts.dead_after_ms = or_default(opts->dead_after_ms, 10000);
     sim->opts.mtu = or_default(opts->mtu, 1472);
     sim->opts.receive_packets = or_default(opts->receive_packets, 92);
-    sim->weather.delay_ns = or_default(opts->weather.delay_ns, 50 * RMC_US);
+    sim->faults.delay_ns = or_default(opts->faults.delay_ns, 50 * RMC_US);
 
     rmc_list_init(&sim->flying);
     rmc_list_init(&sim->rings);
     rmc_list_init(&sim->streams);
-    rmc_list_init(&sim->ears);
+    rmc_list_init(&sim->subscribers);
     sim->hosts = sim_allocate(sim, opts->hosts * sizeof *sim->hosts);
     for (unsigned i = 0; i < opts->hosts; i++)
         rmc_list_init(&sim->hosts[i].processes);
@@ -94,7 +95,7 @@ static double elapsed_ms(const sim_t *sim)
 
 void sim_fail(sim_t *sim, const char *format, ...)
 {
-    if (sim_failed(sim) || sim->opts.lawless)
+    if (sim_failed(sim) || sim->opts.ignore_failures)
         return;
 
     int used = snprintf(sim->failure, sizeof sim->failure,

@@ -12,16 +12,16 @@
 
 #include <rmcast/rmcast.h>
 
-#define SIM_PROCESSES_MAX 128 /* ever started in one world, unless it is `vast` */
+#define SIM_PROCESSES_MAX 128 /* ever started in one world, unless it is `large_scale` */
 #define SIM_HOSTS_MAX 16384
-#define SIM_LEASES_MAX 256
+#define SIM_SESSIONS_MAX 256
 #define SIM_SIZE_MAX (256 * RMC_KIB)
 
 typedef struct sim sim_t;
 typedef struct sim_process sim_process_t;
 
 /* Chances are per thousand packets. A test may change any of this at any time. */
-typedef struct sim_weather {
+typedef struct sim_faults {
     unsigned loss;
     unsigned duplication;
     unsigned lateness; /* such a packet takes up to `late_ns` longer */
@@ -34,7 +34,7 @@ typedef struct sim_weather {
     bool black_hole;   /* larger packets vanish unannounced */
     bool no_multicast;
     bool no_refusals;
-} sim_weather_t;
+} sim_faults_t;
 
 typedef enum sim_fabric_use {
     SIM_FABRIC_NONE,
@@ -52,16 +52,16 @@ typedef struct sim_opts {
     uint32_t receive_packets;
     bool unicast_only;
     bool sealed;
-    bool tree;    /* whatever the job's size */
-    bool lawless; /* a broken promise does not stop the world */
+    bool tree;            /* whatever the job's size */
+    bool ignore_failures; /* a broken promise does not stop the world */
     sim_fabric_use_t fabric;
-    sim_weather_t weather;
+    sim_faults_t faults;
 
     /* For measuring large jobs, without the checks of app.h. Processes run side by side, each on a
      * clock of its own. Heaps and rings may be of any size, and rings are not watched for misuse.
      */
-    bool vast;
-    uint64_t packet_ns; /* if `vast`: the processor time to send or receive a datagram */
+    bool large_scale;
+    uint64_t packet_ns; /* if `large_scale`: the processor time to send or receive a datagram */
     uint32_t size;      /* the number of ranks that nodes are told */
     const char *config; /* more settings for every node: the inside of a JSON object */
 } sim_opts_t;
@@ -72,7 +72,7 @@ typedef enum sim_packet_kind {
     SIM_TOO_BIG,
     SIM_WRITABLE,
     SIM_NEIGHBOUR,
-    SIM_BELL,
+    SIM_DOORBELL,
     SIM_CALL, /* it runs `call` */
 } sim_packet_kind_t;
 
@@ -90,7 +90,7 @@ typedef struct sim_packet {
     bool local;
     uint32_t *queued; /* the count of the buffer that holds it, or NULL */
     rmc_packet_meta_t meta;
-    rmc_side_t side; /* of a bell */
+    rmc_side_t side; /* of a doorbell */
     uint32_t session;
     size_t size;
     size_t segment; /* not 0: it is several packets of this size, as GRO brings them */
@@ -106,16 +106,16 @@ typedef struct sim_host {
     sim_route_t *routes;  /* to each host; NULL until one is cut. See sim_route */
     rmc_list_t processes; /* the living, oldest first */
     uint64_t free_ns;     /* when all that it has sent will have left */
-    bool troubled;        /* one of its processes has been stopped or starved */
+    bool had_fault;       /* one of its processes has been stopped or starved */
 } sim_host_t;
 
-/* What a process holds towards another on its host. */
-typedef struct sim_desk {
-    struct sim_desk *next;
+/* What a process shares with one other process on its host. */
+typedef struct sim_control_block {
+    struct sim_control_block *next;
     const sim_process_t *other;
     rmc_cursor_t **cursors; /* of the sessions in which it sends */
     uint32_t queued;        /* packets that the other has yet to read */
-} sim_desk_t;
+} sim_control_block_t;
 
 /* A test may set any of these back to zero. */
 typedef struct sim_usage {
@@ -128,9 +128,9 @@ typedef struct sim_usage {
 
 typedef struct sim_fabric_peer {
     unsigned holds;
-    bool checking; /* whether it answers */
+    bool checking; /* whether the peer answers */
     bool reported; /* as unreachable */
-    bool failed;   /* it has been so while it was running, or has another provider */
+    bool failed;   /* the peer was unreachable while it ran, or has another provider */
 } sim_fabric_peer_t;
 
 typedef struct sim_fabric {
@@ -166,7 +166,7 @@ struct sim_process {
     sim_usage_t usage;
 
     rmc_platform_t platform;
-    uint64_t busy_until_ns; /* its own clock, if the world is `vast` */
+    uint64_t busy_until_ns; /* its own clock, if the world is `large_scale` */
     rmc_timer_t turn;
     sim_activity_t activity;
     uint64_t away_until_ns;
@@ -174,22 +174,22 @@ struct sim_process {
     uint64_t stopped_until_ns;
     uint64_t stopped_ns; /* in all */
     bool signalled;
-    bool dozing;
+    bool sleeping;
     bool woken;
-    _Atomic uint32_t knocked;
+    _Atomic uint32_t wake_flag;
     rmc_list_t inbox;
-    rmc_list_t bells;
+    rmc_list_t doorbells;
 
     rmc_transport_t local;
-    sim_desk_t *desks;
+    sim_control_block_t *control_blocks;
     rmc_transport_t network;
-    const unsigned *contacts; /* its hosts list; NULL: every host in order */
-    unsigned contact_count;
+    const unsigned *seed_hosts; /* its hosts list; NULL: every host in order */
+    unsigned seed_host_count;
     uint32_t groups;
     uint32_t queued_data;
     uint32_t known_mtu;
     sim_fabric_t fabric;
-    bool slandered; /* a refusal from before its start reached someone afterwards */
+    bool falsely_refused; /* a refusal from before its start reached someone afterwards */
 
     rmc_memory_t memory;
     rmc_map_t blocks;
@@ -199,12 +199,12 @@ struct sim_process {
     uint64_t starved_until_ns; /* until then, some allocations fail */
     unsigned fail_countdown;   /* so does the one that brings this to 0 */
     bool stays_starved;        /* and all after that one, until `fail_countdown` is set to 0 */
-    bool starved;              /* one has failed */
+    bool starved;              /* an allocation has failed */
 };
 
 struct sim {
     sim_opts_t opts;
-    sim_weather_t weather;
+    sim_faults_t faults;
     uint64_t random;
     uint64_t now_ns;
     uint64_t steps;
@@ -218,13 +218,13 @@ struct sim {
 
     const rmc_address_t *host_list;
 
-    /* Of the processes that start from now on. `contacts` must outlive them. */
+    /* Of the processes that start from now on. `seed_hosts` must outlive them. */
     size_t max_message_size;
-    const unsigned *contacts;
-    unsigned contact_count;
+    const unsigned *seed_hosts;
+    unsigned seed_host_count;
     uint8_t provider; /* of the fabric */
 
-    bool nested; /* the world is turning inside one process's call */
+    bool nested; /* the simulation is stepping inside one process's call */
 
     /* Sees each packet on its way to a host. Returns how much later than usual it arrives, or
      * RMC_NEVER to lose it. */
@@ -239,7 +239,7 @@ struct sim {
     struct sim_block *blocks;
 
     rmc_list_t streams;
-    rmc_list_t ears;
+    rmc_list_t subscribers;
     unsigned stream_count;
     uint64_t tick; /* orders what the applications do */
 };
@@ -266,7 +266,7 @@ static inline bool sim_failed(const sim_t *sim)
     return sim->failure[0] != '\0';
 }
 
-/* Makes the next thing happen, unless it comes after `limit_ns`. Returns whether it did. */
+/* Runs the next event, unless it comes after `limit_ns`. Returns whether it did. */
 bool sim_step(sim_t *sim, uint64_t limit_ns);
 void sim_run_for(sim_t *sim, uint64_t duration_ns);
 
@@ -277,10 +277,11 @@ void sim_run_for(sim_t *sim, uint64_t duration_ns);
 sim_process_t *sim_spawn(sim_t *sim, unsigned host, uint32_t rank, rmc_event_fn on_event,
                          unsigned fail_countdown);
 
-/* Uses up some of the process's time, if the world is `vast`. Returns the time on its clock. */
+/* Uses up some of the process's time, if the world is `large_scale`. Returns the time on its clock.
+ */
 uint64_t sim_spend(sim_process_t *process, uint64_t duration_ns);
 
-/* Ends the process without a word. */
+/* Ends the process as SIGKILL does. */
 void sim_kill(sim_process_t *process);
 /* Closes its node, and checks that nothing is left. */
 int sim_exit(sim_process_t *process, int timeout_ms);
@@ -292,7 +293,7 @@ void sim_compute(sim_process_t *process, uint64_t duration_ns);
 /* Nothing in the process runs. */
 void sim_stop(sim_process_t *process, uint64_t duration_ns);
 
-/* Whether its host can make a call now. */
+/* Whether the process's program can make a call now. */
 bool sim_is_free(const sim_process_t *process);
 
 /* Calls on a node go between these two, unless they are made from its callbacks. */
@@ -305,9 +306,9 @@ sim_packet_t *sim_packet_create(sim_packet_kind_t kind, sim_process_t *from, con
 void sim_post(sim_process_t *process, sim_packet_t *packet);
 void sim_wake(sim_process_t *process);
 
-/* heap.c: the library's calls to malloc and its kin are linked to this. */
+/* heap.c: the library's calls to malloc, free and the like are linked to this. */
 
-/* Charges allocations to `process`, or to nobody if that is NULL. Returns whom it replaces. */
+/* Charges allocations to `process`, or to nobody if that is NULL. Returns the previous process. */
 sim_process_t *sim_heap_switch(sim_process_t *process);
 /* Whether the process's next allocation is to fail. */
 bool sim_heap_refuses(sim_process_t *process);
@@ -324,9 +325,9 @@ int sim_ring_map(sim_process_t *process, rmc_ring_t *mapped);
 void sim_ring_unmap(sim_process_t *process, const rmc_ring_t *mapped);
 /* How many rings the process has made or mapped and not let go of. */
 unsigned sim_rings_held(const sim_process_t *process);
-/* How many of its own hold pages. */
+/* How many of the process's own rings have resident pages. */
 unsigned sim_rings_warm(const sim_process_t *process);
-/* The size of those pages, if the world is `vast`. */
+/* The size of those pages, if the world is `large_scale`. */
 size_t sim_rings_resident_bytes(const sim_process_t *process);
 void sim_rings_release(sim_process_t *process);
 void sim_rings_fini(sim_t *sim);

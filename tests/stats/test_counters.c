@@ -49,8 +49,8 @@ static rmc_channel_t *open_on(rmc_node_t *node, const char *name, unsigned direc
 static rmc_channel_t *start_news(rmc_job_t *job, int *received)
 {
     rmc_channel_t *out = open_on(rmc_job_start(job, 0, NULL), "news", RMC_XMIT);
-    for (int place = 1; place < job->places; place++)
-        rmc_subscribe(open_on(rmc_job_start(job, place, NULL), "news", RMC_RECV), RMC_TAG_FIRST, 0,
+    for (int slot = 1; slot < job->slots; slot++)
+        rmc_subscribe(open_on(rmc_job_start(job, slot, NULL), "news", RMC_RECV), RMC_TAG_FIRST, 0,
                       count_message, received);
     cr_assert_eq(rmc_channel_wait(out, job->size - 1, PATIENCE), 0);
     return out;

@@ -1,4 +1,4 @@
-/* A snapshot as a sheet, as JSON and as metrics. */
+/* A snapshot in its wire encoding, as JSON and as metrics. */
 #include "core/base/base.h"
 #include "stats/encoding.h"
 
@@ -9,24 +9,24 @@
 
 #define AWKWARD "a \"b\" \\ é"
 
-static rmc_encoded_snapshot_t sample_sheet(const char *channel)
+static rmc_encoded_snapshot_t encode_sample(const char *channel)
 {
     const rmc_name_t guest = {"", RMC_RANK_NONE, {{0xab, 0xcd, 0xef, 0x01}}};
-    rmc_encoded_snapshot_t sheet = {.limit = RMC_ENCODED_SNAPSHOT_MAX};
+    rmc_encoded_snapshot_t encoded = {.limit = RMC_ENCODED_SNAPSHOT_MAX};
 
-    rmc_encoded_snapshot_add_row(&sheet, RMC_ROW_CHANNEL,
+    rmc_encoded_snapshot_add_row(&encoded, RMC_ROW_CHANNEL,
                                  &(rmc_channel_stats_t){.name = channel,
                                                         .sends = true,
                                                         .laggard = guest,
                                                         .waited_ns = 1500000007,
                                                         .counters.evictions = UINT64_MAX});
     rmc_encoded_snapshot_add_row(
-        &sheet, RMC_ROW_PEER,
+        &encoded, RMC_ROW_PEER,
         &(rmc_peer_stats_t){.name = guest, .transport = "udp", .address = "::1"});
     rmc_encoded_snapshot_add_row(
-        &sheet, RMC_ROW_RECEIVER,
+        &encoded, RMC_ROW_RECEIVER,
         &(rmc_receiver_stats_t){.channel = channel, .peer = guest, .lag_bytes = 9});
-    rmc_encoded_snapshot_add_row(&sheet, RMC_ROW_NODE,
+    rmc_encoded_snapshot_add_row(&encoded, RMC_ROW_NODE,
                                  &(rmc_snapshot_t){.name = {.job = "", .rank = 3},
                                                    .host = "h",
                                                    .program = "p",
@@ -34,15 +34,15 @@ static rmc_encoded_snapshot_t sample_sheet(const char *channel)
                                                    .address = "",
                                                    .provider = "",
                                                    .stats.accesses_by_rdma = 5});
-    return sheet;
+    return encoded;
 }
 
 static rmc_snapshot_t *sample(void)
 {
-    rmc_encoded_snapshot_t sheet = sample_sheet(AWKWARD);
+    rmc_encoded_snapshot_t encoded = encode_sample(AWKWARD);
     rmc_snapshot_t *snapshot;
-    cr_assert_eq(rmc_snapshot_decode(&sheet, "j\"", &snapshot), 0);
-    free(sheet.bytes);
+    cr_assert_eq(rmc_snapshot_decode(&encoded, "j\"", &snapshot), 0);
+    free(encoded.bytes);
     return snapshot;
 }
 
@@ -106,37 +106,37 @@ Test(formats, metrics_have_units_and_escaped_labels)
     rmc_snapshot_free(snapshot);
 }
 
-Test(formats, a_sheet_with_control_characters_is_refused)
+Test(formats, an_encoded_snapshot_with_control_characters_is_refused)
 {
     static const char *const names[] = {"\x1b[2J", "a\nb", "\xff", "\xc2\x9b"};
     for (size_t i = 0; i < RMC_COUNT(names); i++) {
-        rmc_encoded_snapshot_t sheet = sample_sheet(names[i]);
-        cr_assert_eq(rmc_snapshot_decode(&sheet, "j", &(rmc_snapshot_t *){NULL}), RMC_EPROTO);
-        free(sheet.bytes);
+        rmc_encoded_snapshot_t encoded = encode_sample(names[i]);
+        cr_assert_eq(rmc_snapshot_decode(&encoded, "j", &(rmc_snapshot_t *){NULL}), RMC_EPROTO);
+        free(encoded.bytes);
     }
 }
 
-Test(formats, a_damaged_sheet_is_refused_or_can_be_printed)
+Test(formats, a_damaged_encoded_snapshot_is_refused_or_can_be_printed)
 {
-    rmc_encoded_snapshot_t sheet = sample_sheet("c");
+    rmc_encoded_snapshot_t encoded = encode_sample("c");
     rmc_snapshot_t *snapshot;
-    for (rmc_encoded_snapshot_t cut = sheet; cut.size-- > 0;)
+    for (rmc_encoded_snapshot_t cut = encoded; cut.size-- > 0;)
         cr_assert_eq(rmc_snapshot_decode(&cut, "j", &snapshot), RMC_EPROTO);
 
     static const uint8_t damage[] = {0, 1, 2, 3, '\n', 0xff};
-    for (size_t at = 0; at < sheet.size; at++) {
-        uint8_t sound = sheet.bytes[at];
+    for (size_t at = 0; at < encoded.size; at++) {
+        uint8_t sound = encoded.bytes[at];
         for (size_t i = 0; i < RMC_COUNT(damage); i++) {
-            sheet.bytes[at] = damage[i];
+            encoded.bytes[at] = damage[i];
             char *text;
-            if (rmc_snapshot_decode(&sheet, "j", &snapshot) != 0)
+            if (rmc_snapshot_decode(&encoded, "j", &snapshot) != 0)
                 continue;
             if (rmc_snapshot_to_json(snapshot, &text) != 0)
                 cr_assert_fail("byte %zu as %u", at, damage[i]);
             free(text);
             rmc_snapshot_free(snapshot);
         }
-        sheet.bytes[at] = sound;
+        encoded.bytes[at] = sound;
     }
-    free(sheet.bytes);
+    free(encoded.bytes);
 }

@@ -56,7 +56,7 @@ rmc_job_t *rmc_job_create(const rmc_job_transport_t *transport, int size)
     rmc_job_t *job = malloc(sizeof *job);
     cr_assert_not_null(job);
 
-    *job = (rmc_job_t){.transport = *transport, .size = size, .places = size, .lab = lab};
+    *job = (rmc_job_t){.transport = *transport, .size = size, .slots = size, .lab = lab};
     job->rdma_host = rdma_host;
     job->rdma_packets_before = rdma_host != NULL ? count_rdma_packets() : 0;
     snprintf(job->name, sizeof job->name, "test-%d", getpid());
@@ -67,8 +67,8 @@ rmc_job_t *rmc_job_create(const rmc_job_transport_t *transport, int size)
 
 void rmc_job_destroy(rmc_job_t *job)
 {
-    for (int place = 0; place < job->places; place++)
-        rmc_job_close(job, place, 0);
+    for (int slot = 0; slot < job->slots; slot++)
+        rmc_job_close(job, slot, 0);
     rmc_lab_destroy(job->lab);
     if (job->had_peers)
         cr_assert_gt(count_rdma_packets(), job->rdma_packets_before, "nothing went over verbs");
@@ -96,7 +96,7 @@ char *rmc_job_config(const rmc_job_t *job, const char *extra_json)
     if (job->rdma_host != NULL)
         json_object_set_new(config, "hosts", json_string(job->rdma_host));
     else if (job->lab != NULL)
-        json_object_set_new(config, "hosts", json_sprintf("10.77.0.[1-%d]", job->places));
+        json_object_set_new(config, "hosts", json_sprintf("10.77.0.[1-%d]", job->slots));
     if (job->key_file[0] != '\0')
         json_object_set_new(config, "key_file", json_string(job->key_file));
     lay_over(config, job->transport.config_json);
@@ -106,43 +106,43 @@ char *rmc_job_config(const rmc_job_t *job, const char *extra_json)
     return text;
 }
 
-int rmc_job_host(const rmc_job_t *job, int place)
+int rmc_job_host(const rmc_job_t *job, int slot)
 {
-    return job->rdma_host != NULL ? RMC_LAB_HOME : place + 1;
+    return job->rdma_host != NULL ? RMC_LAB_HOME : slot + 1;
 }
 
-rmc_node_t *rmc_job_start(rmc_job_t *job, int place, const rmc_node_opts_t *opts)
+rmc_node_t *rmc_job_start(rmc_job_t *job, int slot, const rmc_node_opts_t *opts)
 {
     rmc_node_opts_t own = opts != NULL ? *opts : (rmc_node_opts_t)RMC_NODE_OPTS_INIT;
     char *config = rmc_job_config(job, own.config_json);
     rmc_error_t error;
 
-    cr_assert(place < job->places && job->nodes[place] == NULL, "place %d is not free", place);
-    own.rank = own.rank == RMC_RANK_AUTO ? (uint32_t)place : own.rank;
+    cr_assert(slot < job->slots && job->nodes[slot] == NULL, "slot %d is not free", slot);
+    own.rank = own.rank == RMC_RANK_AUTO ? (uint32_t)slot : own.rank;
     own.config_json = config;
     own.error = &error;
     if (job->lab != NULL)
-        rmc_lab_enter(job->lab, rmc_job_host(job, place));
-    int rc = rmc_node_create(&own, &job->nodes[place]);
+        rmc_lab_enter(job->lab, rmc_job_host(job, slot));
+    int rc = rmc_node_create(&own, &job->nodes[slot]);
     if (job->lab != NULL)
         rmc_lab_leave(job->lab);
     free(config);
     cr_assert_eq(rc, 0, "%s", error.text);
     if (job->rdma_host != NULL)
-        require_verbs(job->nodes[place]);
+        require_verbs(job->nodes[slot]);
 
-    job->driven[place] = !own.thread && own.event_base == NULL;
-    return job->nodes[place];
+    job->driven[slot] = !own.thread && own.event_base == NULL;
+    return job->nodes[slot];
 }
 
-int rmc_job_close(rmc_job_t *job, int place, int timeout_ms)
+int rmc_job_close(rmc_job_t *job, int slot, int timeout_ms)
 {
-    rmc_node_t *node = job->nodes[place];
+    rmc_node_t *node = job->nodes[slot];
 
-    job->driven[place] = false;
+    job->driven[slot] = false;
     job->had_peers |= job->rdma_host != NULL && node != NULL && rmc_node_members(node, NULL, 0) > 1;
     int rc = rmc_node_close(node, timeout_ms);
-    job->nodes[place] = NULL;
+    job->nodes[slot] = NULL;
     return rc;
 }
 
@@ -150,9 +150,9 @@ void rmc_job_step(rmc_job_t *job)
 {
     bool idle = true;
 
-    for (int place = 0; place < job->places; place++) {
-        if (job->driven[place] && job->nodes[place] != NULL)
-            idle &= rmc_progress(job->nodes[place], 0) <= 0;
+    for (int slot = 0; slot < job->slots; slot++) {
+        if (job->driven[slot] && job->nodes[slot] != NULL)
+            idle &= rmc_progress(job->nodes[slot], 0) <= 0;
     }
     if (idle)
         nanosleep(&(struct timespec){.tv_nsec = IDLE_NS}, NULL);

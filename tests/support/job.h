@@ -51,8 +51,8 @@ typedef struct rmc_job_transport {
 typedef struct rmc_job {
     rmc_job_transport_t transport;
     uint32_t size;         /* what nodes are told; a test may change it, to 0 for "unknown" */
-    int places;            /* for nodes, counted from 0 */
-    rmc_lab_t *lab;        /* NULL unless networked. Place P is on host P + 1 */
+    int slots;             /* the entries of `nodes` that the test may use */
+    rmc_lab_t *lab;        /* NULL unless networked. Slot S is on host S + 1 */
     const char *rdma_host; /* the RDMA device's address, if the job runs there and not in a lab */
     unsigned long rdma_packets_before;
     bool had_peers;
@@ -71,13 +71,13 @@ void rmc_job_destroy(rmc_job_t *job);
 /* The JSON settings for a node of the job, with `extra_json` (or NULL) laid over them. Free it. */
 char *rmc_job_config(const rmc_job_t *job, const char *extra_json);
 
-/* The lab's host for a place. */
-int rmc_job_host(const rmc_job_t *job, int place);
+/* The lab's host for a slot. */
+int rmc_job_host(const rmc_job_t *job, int slot);
 
-/* Starts a node, whose rank is its place unless `opts` gives one. `opts` may be NULL. */
-rmc_node_t *rmc_job_start(rmc_job_t *job, int place, const rmc_node_opts_t *opts);
+/* Starts a node, whose rank is its slot unless `opts` gives one. `opts` may be NULL. */
+rmc_node_t *rmc_job_start(rmc_job_t *job, int slot, const rmc_node_opts_t *opts);
 /* Returns what rmc_node_close does. The other nodes run no callbacks meanwhile. */
-int rmc_job_close(rmc_job_t *job, int place, int timeout_ms);
+int rmc_job_close(rmc_job_t *job, int slot, int timeout_ms);
 
 /* Gives a turn to each driven node: at first, those without a thread or an event_base. */
 void rmc_job_step(rmc_job_t *job);

@@ -32,36 +32,36 @@ static void on_event(const rmc_event_t *event, void *arg)
         snprintf(own->text, sizeof own->text, "%s", event->text);
 }
 
-static rmc_node_t *start(rmc_job_t *job, int place, const char *json)
+static rmc_node_t *start(rmc_job_t *job, int slot, const char *json)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
 
     opts.on_event = on_event;
-    opts.arg = &heard[place];
+    opts.arg = &heard[slot];
     opts.config_json = json;
-    return rmc_job_start(job, place, &opts);
+    return rmc_job_start(job, slot, &opts);
 }
 
 static void start_all(rmc_job_t *job)
 {
-    for (int place = 1; place < job->places; place++)
-        traffic_listen(&sinks[place], start(job, place, NULL), traffic_mixed_size);
+    for (int slot = 1; slot < job->slots; slot++)
+        traffic_listen(&sinks[slot], start(job, slot, NULL), traffic_mixed_size);
     traffic_open(job, &source, start(job, 0, NULL), traffic_mixed_size, job->size - 1);
 }
 
 /* The providers that tests use run over TCP. */
-static void block_fabric(rmc_job_t *job, int place)
+static void block_fabric(rmc_job_t *job, int slot)
 {
-    cr_assert_eq(rmc_lab_shell(job->lab, place + 1,
+    cr_assert_eq(rmc_lab_shell(job->lab, slot + 1,
                                "nft 'add table inet fabric; add chain inet fabric in { type filter "
                                "hook input priority 0; }; add rule inet fabric in meta l4proto tcp "
                                "drop'"),
                  0);
 }
 
-static void unblock_fabric(rmc_job_t *job, int place)
+static void unblock_fabric(rmc_job_t *job, int slot)
 {
-    cr_assert_eq(rmc_lab_shell(job->lab, place + 1, "nft delete table inet fabric"), 0);
+    cr_assert_eq(rmc_lab_shell(job->lab, slot + 1, "nft delete table inet fabric"), 0);
 }
 
 static uint64_t bytes_pulled(rmc_node_t *node)

@@ -5,7 +5,7 @@
 static source_t sources[4];
 static sink_t sinks[4];
 
-/* Around every power of two, where a transport changes its ways, and larger than the log. */
+/* Around every power of two, where a transport changes its method, and larger than the log. */
 static size_t edge_size(uint64_t seq)
 {
     size_t power = (size_t)64 << (seq / 12);
@@ -45,15 +45,15 @@ RMC_JOB_TEST(streams, all_send_to_all_at_once, 4)
 {
     enum { COUNT = 2000 };
 
-    for (int i = 0; i < job->places; i++)
+    for (int i = 0; i < job->slots; i++)
         traffic_listen(&sinks[i], rmc_job_start(job, i, NULL), traffic_mixed_size);
-    for (int i = 0; i < job->places; i++)
+    for (int i = 0; i < job->slots; i++)
         traffic_open(job, &sources[i], job->nodes[i], traffic_mixed_size, job->size - 1);
-    for (int i = 0; i < job->places; i++)
+    for (int i = 0; i < job->slots; i++)
         traffic_offer(&sources[i], COUNT);
-    for (int i = 0; i < job->places; i++)
+    for (int i = 0; i < job->slots; i++)
         traffic_complete(job, &sources[i], COUNT);
-    for (int i = 0; i < job->places * job->places; i++)
+    for (int i = 0; i < job->slots * job->slots; i++)
         cr_assert_eq(sinks[i / 4].next[i % 4], i / 4 == i % 4 ? 0 : COUNT);
 }
 
@@ -86,19 +86,19 @@ RMC_JOB_TEST(streams, a_rank_that_starts_again_is_heard_again, 2)
 }
 
 #ifdef RMC_HAVE_FABRIC
-static rmc_node_t *start_on_host(rmc_job_t *job, int place, int host, const char *json)
+static rmc_node_t *start_on_host(rmc_job_t *job, int slot, int host, const char *json)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
     char *config = rmc_job_config(job, json);
 
-    opts.rank = (uint32_t)place;
+    opts.rank = (uint32_t)slot;
     opts.config_json = config;
     rmc_lab_enter(job->lab, host);
-    cr_assert_eq(rmc_node_create(&opts, &job->nodes[place]), 0);
+    cr_assert_eq(rmc_node_create(&opts, &job->nodes[slot]), 0);
     rmc_lab_leave(job->lab);
     free(config);
-    job->driven[place] = true;
-    return job->nodes[place];
+    job->driven[slot] = true;
+    return job->nodes[slot];
 }
 
 static void send_over_all_three(rmc_job_t *job)

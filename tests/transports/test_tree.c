@@ -141,7 +141,7 @@ RMC_JOB_TEST_OVER(PLAIN, tree, more_channels_than_multicast_groups_all_work, RAN
 
 RMC_JOB_TEST_OVER(NETWORKS, tree, any_member_can_be_written_to_and_read_from, RANKS)
 {
-    unsigned letters = 0;
+    unsigned direct_messages = 0;
     unsigned accesses = 0;
     char secret[] = "no link yet";
     char copy[sizeof secret] = "";
@@ -161,10 +161,10 @@ RMC_JOB_TEST_OVER(NETWORKS, tree, any_member_can_be_written_to_and_read_from, RA
     }
     for (uint32_t rank = 1; rank < RANKS; rank++) {
         rmc_channel_t *inbox = rmc_channel_direct(job->nodes[rank]);
-        cr_assert_eq(rmc_subscribe(inbox, RMC_TAG_FIRST, 0, count_message, &letters), 0);
+        cr_assert_eq(rmc_subscribe(inbox, RMC_TAG_FIRST, 0, count_message, &direct_messages), 0);
         cr_assert_eq(
             rmc_send_direct(job->nodes[0], &(rmc_name_t){.rank = rank}, RMC_TAG_FIRST, "", 0, 0),
             0);
     }
-    RMC_JOB_UNTIL(job, letters == RANKS - 1);
+    RMC_JOB_UNTIL(job, direct_messages == RANKS - 1);
 }

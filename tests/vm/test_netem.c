@@ -2,7 +2,7 @@
 #include "faults/broadcast.h"
 #include "faults/suite.h"
 
-WEATHER_SUITE(netem);
+FAULTS_SUITE(netem);
 
 enum { HOSTS = 3 };
 
@@ -11,7 +11,7 @@ static const role_t mixed_sizes = {.quota = 200, .size_max = 64 << 10};
 /* Applies `options` to what reaches each host. */
 static void open_with_netem(const char *settings, const char *options)
 {
-    rmc_lab_t *lab = stage_open(HOSTS, settings);
+    rmc_lab_t *lab = fixture_open(HOSTS, settings);
 
     rmc_lab_split_batches(lab);
     for (int host = 1; host <= HOSTS; host++)
@@ -51,7 +51,7 @@ Test(netem, loss_in_bursts_without_multicast)
 Test(netem, every_fault_at_once_with_a_key)
 {
     open_with_netem("", "delay 5ms 3ms reorder 10% duplicate 5% loss 5% corrupt 2% rate 50mbit");
-    stage_seal(HOSTS);
+    fixture_seal(HOSTS);
     CHECK(broadcast_mixed_sizes()->naks > 0);
 }
 

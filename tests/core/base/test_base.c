@@ -14,9 +14,9 @@ Test(map, agrees_with_an_array)
     rmc_map_t map = {0};
 
     for (int step = 0; step < 5000; step++) {
-        uint64_t index = roll(KEYS);
-        void *value = &values[roll(2)];
-        if (roll(3) == 0) {
+        uint64_t index = random_below(KEYS);
+        void *value = &values[random_below(2)];
+        if (random_below(3) == 0) {
             CHECK(rmc_map_put(&map, index << 40, value) == 0);
             model[index] = value;
         } else {
@@ -57,16 +57,16 @@ Test(timers, fire_once_in_order_and_are_never_put_off)
         due_ns[i] = RMC_NEVER;
     }
     for (int step = 0; step < 50000; step++) {
-        size_t i = roll(TIMERS);
-        uint64_t at_ns = now_ns + 1 + roll(500);
-        if (roll(4) == 0) {
+        size_t i = random_below(TIMERS);
+        uint64_t at_ns = now_ns + 1 + random_below(500);
+        if (random_below(4) == 0) {
             rmc_timer_cancel(&heap, &timers[i]);
             due_ns[i] = RMC_NEVER;
         } else {
             rmc_timer_arm(&heap, &timers[i], at_ns);
             due_ns[i] = rmc_min(due_ns[i], at_ns);
         }
-        now_ns += roll(8);
+        now_ns += random_below(8);
         rmc_timers_run(&heap, now_ns);
 
         uint64_t next_ns = RMC_NEVER;
@@ -100,7 +100,7 @@ Test(copy, moves_exactly_the_bytes_of_every_short_size)
     }
 }
 
-Test(copy, so_it_does_of_long_ones_whichever_way_is_on_trial)
+Test(copy, moves_exactly_the_bytes_of_long_sizes_by_either_method)
 {
     enum { MOST = 3 * RMC_COPY_LONG };
     static uint8_t from[MOST + RMC_LINE];

@@ -4,7 +4,7 @@
 
 #include <rmcast/error.h>
 
-#define NOTICES 3000U
+#define FRAMES 3000U
 #define UNDER_WAY 8U
 
 typedef struct packet {
@@ -27,10 +27,10 @@ static void read_packet(rmc_frame_queue_t *link, const packet_t *packet, uint32_
     rmc_codec_t codec = rmc_codec_reader(packet->bytes, packet->size);
 
     while (rmc_codec_left(&codec) > 0) {
-        rmc_frame_t notice;
+        rmc_frame_t frame;
         rmc_codec_u8(&codec, &(uint8_t){0});
-        if (rmc_frame_queue_read(link, &codec, &notice)) {
-            CHECK(notice.subscription == (*handled)++);
+        if (rmc_frame_queue_read(link, &codec, &frame)) {
+            CHECK(frame.subscription == (*handled)++);
             link->expected++;
         }
         CHECK(!codec.failed);
@@ -50,28 +50,28 @@ Test(link, delivers_once_and_in_order)
     far.expected = RMC_SERIAL_FIRST;
     for (size_t i = 0; i < UNDER_WAY; i++)
         receipts[i] = far.expected;
-    for (uint64_t now_ns = 1; queued < NOTICES || !rmc_frame_queue_is_settled(&near);
+    for (uint64_t now_ns = 1; queued < FRAMES || !rmc_frame_queue_is_settled(&near);
          now_ns += RMC_MS) {
         CHECK(now_ns < 1000 * RMC_SECOND);
-        if (queued < NOTICES)
+        if (queued < FRAMES)
             CHECK(queue(&near, queued++) == 0);
         if (near.resend_ns <= now_ns)
             rmc_frame_queue_on_timeout(&near);
         if (rmc_frame_queue_has_output(&near)) {
-            packet_t *packet = &packets[roll(UNDER_WAY)];
+            packet_t *packet = &packets[random_below(UNDER_WAY)];
             rmc_codec_t codec = rmc_codec_writer(packet->bytes, sizeof packet->bytes);
             rmc_frame_queue_write(&near, &codec, now_ns);
             packet->size = codec.at - packet->bytes;
         }
-        read_packet(&far, &packets[roll(UNDER_WAY)], &handled);
-        receipts[roll(UNDER_WAY)] = far.expected;
-        rmc_frame_queue_on_receipt(&near, receipts[roll(UNDER_WAY)], now_ns);
+        read_packet(&far, &packets[random_below(UNDER_WAY)], &handled);
+        receipts[random_below(UNDER_WAY)] = far.expected;
+        rmc_frame_queue_on_receipt(&near, receipts[random_below(UNDER_WAY)], now_ns);
     }
-    cr_assert(handled == NOTICES && near.resend_ns == RMC_NEVER);
+    cr_assert(handled == FRAMES && near.resend_ns == RMC_NEVER);
     rmc_frame_queue_fini(&near);
 }
 
-/* Returns how many notices one round trip carries. */
+/* Returns how many frames one round trip carries. */
 static uint32_t send_window(rmc_frame_queue_t *link)
 {
     while (rmc_frame_queue_has_output(link)) {
@@ -87,7 +87,7 @@ Test(link, doubles_its_window_up_to_a_limit_until_a_timeout)
     rmc_frame_queue_t link;
 
     rmc_frame_queue_init(&link, 0);
-    for (uint32_t i = 0; i < 20 * NOTICES; i++)
+    for (uint32_t i = 0; i < 20 * FRAMES; i++)
         CHECK(queue(&link, i) == 0);
     uint32_t first = send_window(&link);
     for (unsigned round = 1; round < 6; round++) {

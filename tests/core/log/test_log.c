@@ -21,7 +21,7 @@ static void set_up(void)
     cr_assert_eq(rmc_arena_init(&arena), 0);
     cr_assert_eq(arena.memory.create(&arena.memory, LOG_SIZE, &sender_log.ring), 0);
     for (size_t i = 0; i < sizeof text; i++)
-        text[i] = 1 + roll(255);
+        text[i] = 1 + random_below(255);
 }
 
 TestSuite(log, .init = set_up);
@@ -33,7 +33,7 @@ Test(log, a_full_ring_keeps_its_oldest_record_and_ends_in_a_zero)
 
     while (read.seq < 5000) {
         log->limit = rmc_log_limit_for(log, read.position);
-        for (size_t length; rmc_log_admits(log, length = roll(1 << roll(12)));) {
+        for (size_t length; rmc_log_admits(log, length = random_below(1 << random_below(12)));) {
             memcpy(rmc_log_payload(log), text + log->next_seq, length);
             rmc_log_commit(log, TAG, 0, length);
             rmc_log_checkpoint(log);
@@ -57,7 +57,7 @@ Test(log, a_long_message_streams_through_and_counts_once)
     rmc_mark_t read = {.position = RMC_LOG_ORIGIN};
 
     for (uint64_t seq = 1; seq <= 50; seq++) {
-        size_t size = log->max_length + 1 + roll(sizeof text - log->max_length);
+        size_t size = log->max_length + 1 + random_below(sizeof text - log->max_length);
         rmc_log_append_first_fragment(log, TAG, 0, text, size);
         while (read.position < rmc_log_tail(log)) {
             const uint8_t *record = rmc_ring_at(&log->ring, read.position);

@@ -244,18 +244,18 @@ Test(congestion, batches_are_an_eighth_of_the_window_after_a_cut)
 typedef struct datagram {
     uint64_t sent_ns, acked_ns;
     bool lost;
-    bool is_rival;
+    bool is_competitor;
 } datagram_t;
 
 static struct {
     uint64_t rtt_ns;
-    uint32_t buffer;       /* datagrams; more are dropped */
-    uint32_t loss_percent; /* at random, ahead of the queue */
-    uint32_t rival_window; /* of another flow, which never backs off */
+    uint32_t buffer;            /* datagrams; more are dropped */
+    uint32_t loss_percent;      /* at random, ahead of the queue */
+    uint32_t competitor_window; /* of another flow, which never backs off */
 
     datagram_t datagrams[IN_FLIGHT_MAX];
     uint32_t first, next;
-    uint32_t in_flight, rival_in_flight;
+    uint32_t in_flight, competitor_in_flight;
     uint64_t busy_ns, paced_ns;
 } net;
 
@@ -270,16 +270,17 @@ static uint64_t queue_length(void)
     return rmc_excess(net.busy_ns, now_ns) / SERVICE_NS;
 }
 
-static void transmit(bool is_rival)
+static void transmit(bool is_competitor)
 {
-    bool lost = !is_rival && (queue_length() >= net.buffer || roll(100) < net.loss_percent);
+    bool lost =
+        !is_competitor && (queue_length() >= net.buffer || random_below(100) < net.loss_percent);
 
     net.busy_ns = rmc_max(net.busy_ns, now_ns) + (lost ? 0 : SERVICE_NS);
     CHECK(net.next - net.first < IN_FLIGHT_MAX);
     net.datagrams[net.next++ % IN_FLIGHT_MAX] = (datagram_t){.sent_ns = now_ns,
                                                              .acked_ns = net.busy_ns + net.rtt_ns,
                                                              .lost = lost,
-                                                             .is_rival = is_rival};
+                                                             .is_competitor = is_competitor};
 }
 
 static rmc_feedback_t collect_acks(void)
@@ -290,8 +291,8 @@ static rmc_feedback_t collect_acks(void)
         const datagram_t *datagram = &net.datagrams[net.first % IN_FLIGHT_MAX];
         if (datagram->acked_ns > now_ns)
             break;
-        if (datagram->is_rival) {
-            net.rival_in_flight--;
+        if (datagram->is_competitor) {
+            net.competitor_in_flight--;
             continue;
         }
         feedback.acked++;
@@ -318,7 +319,7 @@ static outcome_t run_for(uint64_t duration_ns)
         lost += feedback.lost;
         queued += (double)queue_length();
 
-        for (; net.rival_in_flight < net.rival_window; net.rival_in_flight++)
+        for (; net.competitor_in_flight < net.competitor_window; net.competitor_in_flight++)
             transmit(true);
         for (; net.in_flight < window() && net.paced_ns < now_ns + TICK_NS; net.in_flight++) {
             net.paced_ns = rmc_max(net.paced_ns, now_ns) + rmc_congestion_pacing_ns(&congestion);
@@ -367,11 +368,11 @@ Test(bottleneck, flow_keeps_half_of_its_rate_beside_another)
 {
     build_link(10000, 0);
     steady_state();
-    net.rival_window = 400;
+    net.competitor_window = 400;
     outcome_t beside = steady_state();
     EXPECT(beside, beside.share > 0.5 && beside.share < 0.6);
 
-    net.rival_window = 0;
+    net.competitor_window = 0;
     outcome_t alone = steady_state();
     EXPECT(alone, alone.share > 0.99 && alone.queue < 80);
 }

@@ -29,9 +29,9 @@ Test(ranges, agree_with_a_bitmap)
         memset(model, true, sizeof model);
         CHECK(rmc_ranges_insert(&ranges, 0, (rmc_range_t){.start = 0, .end = SPAN}));
         while (ranges.count > 0) {
-            uint64_t start = roll(SPAN);
-            uint64_t end = rmc_min(start + 1 + roll(20), SPAN);
-            CHECK(rmc_ranges_split(&ranges, roll(SPAN)));
+            uint64_t start = random_below(SPAN);
+            uint64_t end = rmc_min(start + 1 + random_below(20), SPAN);
+            CHECK(rmc_ranges_split(&ranges, random_below(SPAN)));
             CHECK(rmc_ranges_remove(&ranges, start, end));
             memset(model + start, false, end - start);
             check_against(&ranges, model);

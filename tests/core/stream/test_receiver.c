@@ -45,11 +45,11 @@ Test(receiver, rebuilds_the_log_from_any_cuts_in_any_order)
         rmc_receiver_t receiver;
 
         for (size_t at = 0; at < SIZE; at++)
-            original[at] = roll(256);
+            original[at] = random_below(256);
         rmc_receiver_init(&receiver, START);
         while (receiver.received < START + SIZE) {
-            size_t offset = roll(8) == 0 ? receiver.received - START : roll(SIZE);
-            size_t size = rmc_min(roll(300), SIZE - offset);
+            size_t offset = random_below(8) == 0 ? receiver.received - START : random_below(SIZE);
+            size_t size = rmc_min(random_below(300), SIZE - offset);
             int fresh = 0;
 
             for (size_t at = offset; at < offset + size; at++)

@@ -48,7 +48,7 @@ static void acknowledge_all(rmc_path_t *path)
     deliver(path, &ack);
 }
 
-static void grant(uint32_t window, uint32_t window_after_idle)
+static void give_credit(uint32_t window, uint32_t window_after_idle)
 {
     rmc_ack_t ack = {.window = window, .window_after_idle = window_after_idle};
     deliver_to_both(&ack);
@@ -75,7 +75,7 @@ static void set_up_unreliable(void)
     rmc_sender_init(&sender, 0);
     add_path(&paths[0], 0);
     add_path(&paths[1], 0);
-    grant(WINDOW, WINDOW);
+    give_credit(WINDOW, WINDOW);
 }
 
 /* With no congestion control, the receivers' credit is the only limit. */
@@ -167,19 +167,19 @@ Test(sender, nothing_is_sent_beyond_the_space_of_a_receiver)
 
 Test(sender, credit_shrinks_after_100_ms_without_data)
 {
-    grant(WINDOW, IDLE_WINDOW);
+    give_credit(WINDOW, IDLE_WINDOW);
     send_up_to(1);
     now_ns += 100 * RMC_MS;
     cr_assert_eq(send_up_to(IDLE_WINDOW), IDLE_WINDOW);
     acknowledge(sender.number);
-    grant(WINDOW, IDLE_WINDOW);
+    give_credit(WINDOW, IDLE_WINDOW);
     now_ns += 101 * RMC_MS;
     cr_assert_eq(send_up_to(100), IDLE_WINDOW);
 }
 
 Test(sender, credit_of_zero_still_allows_one_datagram)
 {
-    grant(0, 0);
+    give_credit(0, 0);
     cr_assert_eq(send_up_to(100), 1);
 }
 
@@ -222,13 +222,13 @@ Test(sender, urgent_tail_requests_an_ack_and_unhurried_tail_does_not)
     cr_assert_eq(next_batch().flags, RMC_DATA_BULK);
 }
 
-Test(sender, lost_probes_before_data_take_no_room)
+Test(sender, lost_probes_before_data_use_no_window)
 {
     probe_first_path();
     cr_assert_eq(send_up_to(100), WINDOW);
 }
 
-Test(sender, probes_between_data_take_no_room_on_any_path)
+Test(sender, probes_between_data_use_no_window_on_any_path)
 {
     for (unsigned i = 0; i < WINDOW - 1; i++) {
         cr_assert_eq(send_up_to(1), 1);
@@ -237,7 +237,7 @@ Test(sender, probes_between_data_take_no_room_on_any_path)
     cr_assert_eq(send_up_to(100), 1);
 }
 
-Test(sender, an_acknowledgement_frees_the_room_of_data_alone)
+Test(sender, an_acknowledgement_frees_the_window_of_data_alone)
 {
     cr_assert_eq(send_up_to(6), 6);
     uint32_t last_before_probes = sender.number;
@@ -335,7 +335,7 @@ Test(sender_repair, is_repeated_only_for_an_ack_of_its_number_or_later)
     expect_repair(0, PAYLOAD, &paths[0]);
 }
 
-Test(sender_repair, takes_no_room_in_the_window_of_other_paths)
+Test(sender_repair, uses_no_window_of_other_paths)
 {
     send_up_to(10);
     report_gap(&paths[0], sender.number, 0, 5 * PAYLOAD);
@@ -509,14 +509,14 @@ Test(sender_probe, rounds_in_which_only_probes_arrive_are_counted)
 
 Test(sender_congestion, smallest_congestion_window_limits_all_paths)
 {
-    grant(1000, 1000);
+    give_credit(1000, 1000);
     paths[0].congestion.window = 100;
     cr_assert_eq(send_up_to(1000), 32);
 }
 
 Test(sender_congestion, new_bytes_are_not_limited_on_a_path_that_only_repairs)
 {
-    grant(1000, 1000);
+    give_credit(1000, 1000);
     paths[0].congestion.window = 100;
     paths[1].congestion.repairs_only = true;
     cr_assert_eq(send_up_to(1000), 100);
@@ -530,7 +530,7 @@ Test(sender_congestion, new_bytes_are_not_limited_on_a_path_that_only_repairs)
 
 Test(sender_congestion, at_most_1280_kib_is_in_flight_on_a_short_path)
 {
-    grant(5000, 5000);
+    give_credit(5000, 5000);
     paths[0].congestion.window = paths[1].congestion.window = 5000;
     cr_assert_eq(send_up_to(5000), 1280 * RMC_KIB / PAYLOAD);
 }

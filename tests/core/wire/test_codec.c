@@ -34,7 +34,7 @@ static void check_layout(void (*code)(rmc_codec_t *codec, fields_t *fields))
         fields_t fields = {0};
 
         for (size_t i = 0; i < sizeof bytes; i++)
-            bytes[i] = roll(2) == 0 ? 0 : roll(16);
+            bytes[i] = random_below(2) == 0 ? 0 : random_below(16);
         rmc_codec_t reader = rmc_codec_reader(bytes, sizeof bytes);
         code(&reader, &fields);
         if (reader.failed)
@@ -46,9 +46,9 @@ static void check_layout(void (*code)(rmc_codec_t *codec, fields_t *fields))
         code(&writer, &fields);
         CHECK(!writer.failed && rmc_codec_left(&writer) == 0 && memcmp(bytes, copy, size) == 0);
 
-        writer = rmc_codec_writer(copy, roll(size));
+        writer = rmc_codec_writer(copy, random_below(size));
         code(&writer, &fields);
-        reader = rmc_codec_reader(bytes, roll(size));
+        reader = rmc_codec_reader(bytes, random_below(size));
         code(&reader, &fields);
         CHECK(writer.failed && reader.failed);
     }

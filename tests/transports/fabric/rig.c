@@ -210,9 +210,9 @@ static void on_done(rmc_transfer_t *transfer, int status)
 {
     rig_access_t *access = RMC_OWNER(transfer, rig_access_t, transfer);
 
-    cr_assert_eq(access->place, 0, "done ran twice");
+    cr_assert_eq(access->order, 0, "done ran twice");
     access->status = status;
-    access->place = ++rig_completed;
+    access->order = ++rig_completed;
 }
 
 void rig_start(rig_access_t *access, int to, rmc_transfer_t transfer)
@@ -223,7 +223,7 @@ void rig_start(rig_access_t *access, int to, rmc_transfer_t transfer)
     *access = (rig_access_t){.transfer = transfer};
     access->transfer.done = on_done;
     cr_assert_eq(transport->pull->transfer(transport, &peer, &access->transfer), 0);
-    cr_assert_eq(access->place, 0, "done ran inside the call");
+    cr_assert_eq(access->order, 0, "done ran inside the call");
 }
 
 int rig_transfer(int to, rmc_transfer_t transfer)
@@ -231,7 +231,7 @@ int rig_transfer(int to, rmc_transfer_t transfer)
     rig_access_t access;
 
     rig_start(&access, to, transfer);
-    RIG_UNTIL(access.place != 0);
+    RIG_UNTIL(access.order != 0);
     return access.status;
 }
 

@@ -10,7 +10,7 @@
 
 #define RIG_SIDES 4
 
-/* Each packet holds its number, counted for each sender and traffic_class, and a pattern. */
+/* Each packet holds its number, counted for each sender and traffic class, and a pattern. */
 typedef struct side {
     rmc_transport_t *transport;
     rmc_fabric_t *fabric;
@@ -54,7 +54,7 @@ size_t rig_count_slabs(int side);
 typedef struct rig_access {
     rmc_transfer_t transfer;
     int status;
-    unsigned place; /* in the order of completion, from 1 */
+    unsigned order; /* in the order of completion, from 1 */
 } rig_access_t;
 
 extern unsigned rig_completed;

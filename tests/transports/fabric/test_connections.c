@@ -39,7 +39,7 @@ Test(connections, the_error_state_in_mid_stream_loses_no_message_and_no_read)
         RIG_UNTIL(sides[1].received > received);
         rig_start(&access, 1, read);
         force_error_state(round % 2);
-        RIG_UNTIL(access.place != 0 && rig_peer(0, 1)->connection.generation > generation);
+        RIG_UNTIL(access.order != 0 && rig_peer(0, 1)->connection.generation > generation);
         cr_assert_eq(access.status, 0);
         cr_assert(memcmp(near, far, SIZE) == 0);
     }
@@ -73,7 +73,7 @@ Test(connections, two_hundred_nodes_start_and_close)
             rig_send(0, 1, RMC_CLASS_DATA, RMC_PACKET_MAX);
             rig_send(1, 0, RMC_CLASS_DATA, RMC_PACKET_MAX);
         }
-        access.place = 1;
+        access.order = 1;
         if (stage == 4) {
             cr_assert_eq(rig_expose(1, far, SIZE, RMC_PEERS_READ | RMC_PEERS_WRITE, &exposure,
                                     &transfer.remote),
@@ -87,7 +87,7 @@ Test(connections, two_hundred_nodes_start_and_close)
         for (int i = 0; i < round / 20 % 3; i++)
             rig_step(0);
         rig_disconnect(0, 1);
-        RIG_UNTIL(access.place != 0 && rmc_list_empty(&sides[0].fabric->closing));
+        RIG_UNTIL(access.order != 0 && rmc_list_empty(&sides[0].fabric->closing));
     }
     cr_assert_eq(sides[0].fabric->granted, 0);
     cr_assert_eq(sides[0].fabric->pools[RMC_POOL_RECEIVES].slab_count, 0);

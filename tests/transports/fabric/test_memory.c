@@ -91,7 +91,7 @@ Test(memory, pages_that_were_replaced_are_registered_anew)
     close(fd);
 }
 
-/* By one node. The kernel counts a card's for all four together. */
+/* Pinned by one node. On an RDMA device, the kernel counts all four nodes together. */
 static size_t pinned_bytes(int side)
 {
     char line[128];

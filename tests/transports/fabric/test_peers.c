@@ -151,7 +151,7 @@ static void settle(void)
         cr_assert_lt(tries, 12, "the transport does not come to rest");
 }
 
-Test(peers, it_sleeps_when_idle_and_when_its_peer_is_gone)
+Test(peers, transport_sleeps_when_idle_and_when_its_peer_is_gone)
 {
     rig_open_linked(2, false);
     rig_exchange(0, 1);

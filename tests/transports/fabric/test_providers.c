@@ -29,7 +29,7 @@ static void expect_text(const char *text, const char *part)
     cr_assert(text != NULL && strstr(text, part) != NULL, "\"%s\" lacks \"%s\"", text, part);
 }
 
-Test(providers, one_that_cannot_be_opened_gives_way_with_a_notice)
+Test(providers, provider_that_cannot_be_opened_is_skipped_with_a_warning)
 {
     use_shim("verbs,unopenable");
     cr_assert_eq(rig_create(0, NULL, &error), 0, "%s", error.text);
@@ -40,7 +40,7 @@ Test(providers, one_that_cannot_be_opened_gives_way_with_a_notice)
     expect_text(error.text, "verbs cannot be opened: Invalid argument; check");
 }
 
-Test(providers, one_that_cannot_pin_gives_way_and_the_limit_is_named)
+Test(providers, provider_that_cannot_pin_is_skipped_and_the_limit_is_named)
 {
     use_shim("verbs,memlock");
     limit_locked_memory(64 * RMC_KIB);

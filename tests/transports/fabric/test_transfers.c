@@ -69,7 +69,7 @@ Test(transfers, reads_and_writes_of_every_size_move_their_bytes_and_no_others)
     }
 }
 
-Test(transfers, an_ordered_one_ends_after_all_before_it)
+Test(transfers, an_ordered_transfer_ends_after_all_before_it)
 {
     enum { COUNT = 600, PIECE = SIZE / COUNT, EVERY = 50 };
     static rig_access_t accesses[COUNT];
@@ -88,12 +88,12 @@ Test(transfers, an_ordered_one_ends_after_all_before_it)
     for (size_t i = 0; i < COUNT; i++) {
         cr_assert_eq(accesses[i].status, 0);
         for (size_t earlier = 0; i % EVERY == 0 && earlier < i; earlier++)
-            cr_assert_lt(accesses[earlier].place, accesses[i].place);
+            cr_assert_lt(accesses[earlier].order, accesses[i].order);
     }
     cr_assert(memcmp(near, far, (size_t)COUNT * PIECE) == 0);
 }
 
-Test(transfers, a_refused_one_fails_alone)
+Test(transfers, a_refused_transfer_fails_alone)
 {
     rig_access_t accesses[4];
     rmc_remote_t readable;
@@ -161,7 +161,7 @@ static void revoke_during_writes(bool writer_failed)
     rmc_remote_t remote;
 
     rig_open_linked(2, false);
-    /* A card checks the key of every packet, which a model on top of TCP cannot imitate. */
+    /* An RDMA device checks the key of every packet, which a model on top of TCP cannot imitate. */
     if (rig_shim(0)->model != SHIM_REAL)
         return;
     rmc_exposure_t *exposure = expose(1, far, RMC_PEERS_WRITE, &remote);
@@ -193,11 +193,12 @@ Test(transfers, a_failed_peer_cannot_finish_a_write_after_a_revoke)
     revoke_during_writes(true);
 }
 
-/* A card serves reads while its program is stopped, so there the first may have succeeded. */
-static void expect_status(const rig_access_t *accesses, size_t count, int status, bool on_card)
+/* An RDMA device serves reads while its program is stopped, so there the first may have succeeded.
+ */
+static void expect_status(const rig_access_t *accesses, size_t count, int status, bool on_hardware)
 {
     for (size_t i = 0; i < count; i++) {
-        bool may_succeed = on_card && i < count / 2;
+        bool may_succeed = on_hardware && i < count / 2;
         cr_assert(accesses[i].status == status || (may_succeed && accesses[i].status == 0),
                   "transfer %zu: %d", i, accesses[i].status);
     }
@@ -221,8 +222,8 @@ Test(transfers, all_end_when_the_transport_does)
 
     rig_open_linked(2, false);
     start_many_at_stopped_peer(accesses, RMC_COUNT(accesses));
-    bool on_card = rig_is_real_verbs();
+    bool on_hardware = rig_is_real_verbs();
     rig_destroy(0);
     cr_assert_eq(rig_completed, RMC_COUNT(accesses));
-    expect_status(accesses, RMC_COUNT(accesses), RMC_ECLOSED, on_card);
+    expect_status(accesses, RMC_COUNT(accesses), RMC_ECLOSED, on_hardware);
 }

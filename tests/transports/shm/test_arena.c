@@ -100,12 +100,12 @@ static void count_failure(const rmc_event_t *event, void *arg)
     failures += event->kind == RMC_EVENT_FAILED;
 }
 
-static rmc_node_t *start_node(rmc_job_t *job, int place)
+static rmc_node_t *start_node(rmc_job_t *job, int slot)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
 
     opts.on_event = count_failure;
-    return rmc_job_start(job, place, &opts);
+    return rmc_job_start(job, slot, &opts);
 }
 
 static size_t short_size(uint64_t seq)
@@ -154,20 +154,20 @@ RMC_JOB_TEST_OVER(RMC_JOB_BASIC_TRANSPORTS, arena,
     limit_file_size(32 * RMC_MIB);
     job->size = 0;
     rmc_node_t *sender = start_node(job, 0);
-    for (int place = 1; place < job->places; place++) {
-        rmc_node_t *receiver = start_node(job, place);
+    for (int slot = 1; slot < job->slots; slot++) {
+        rmc_node_t *receiver = start_node(job, slot);
         count = 0;
         for (int i = 0; i < STREAMS; i++) {
             const char name[] = {(char)('a' + i), '\0'};
             rmc_channel_t *in;
 
-            cr_assert(place > 1 || rmc_channel_open(sender, name, RMC_XMIT, NULL, &out[i]) == 0);
+            cr_assert(slot > 1 || rmc_channel_open(sender, name, RMC_XMIT, NULL, &out[i]) == 0);
             cr_assert_eq(rmc_channel_open(receiver, name, RMC_RECV, NULL, &in), 0);
             cr_assert_eq(rmc_subscribe(in, RMC_TAG_FIRST, 0, count_message, &count), 0);
-            RMC_JOB_UNTIL(job, rmc_channel_wait(out[i], (uint32_t)place, 0) == 0);
+            RMC_JOB_UNTIL(job, rmc_channel_wait(out[i], (uint32_t)slot, 0) == 0);
             cr_assert_eq(rmc_send(out[i], RMC_TAG_FIRST, name, sizeof name, 0), 0);
         }
-        RMC_JOB_UNTIL(job, count == (unsigned)place * STREAMS);
+        RMC_JOB_UNTIL(job, count == (unsigned)slot * STREAMS);
     }
     cr_assert_eq(failures, 0);
 }

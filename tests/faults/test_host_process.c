@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-WEATHER_SUITE(guest);
+FAULTS_SUITE(host_process);
 
 static _Atomic bool wall_clock_jumps;
 
@@ -31,9 +31,9 @@ static void upset_wall_clock(actor_t *actor, rmc_node_t *node)
     wall_clock_jumps = true;
 }
 
-Test(guest, a_wall_clock_that_jumps_by_days_times_nobody_out)
+Test(host_process, a_wall_clock_that_jumps_by_days_times_nobody_out)
 {
-    rmc_lab_set_loss(stage_open(2, ""), 50);
+    rmc_lab_set_loss(fixture_open(2, ""), 50);
     actor_t *local = RECEIVER(1, 1, .before = upset_wall_clock);
     actor_t *remote = RECEIVER(2, 2, .before = upset_wall_clock, .thread = true);
     actor_t *sender = SENDER(1, 0, .before = upset_wall_clock, .thread = true, .receivers = 2,
@@ -43,7 +43,7 @@ Test(guest, a_wall_clock_that_jumps_by_days_times_nobody_out)
     actor_await_all(local, sender);
     actor_await_all(remote, sender);
     CHECK_EQ(actor_count(sender, RMC_EVENT_FAILED) + actor_count(remote, RMC_EVENT_FAILED), 0);
-    CHECK_EQ(actor_dismiss(remote), 0);
+    CHECK_EQ(actor_quit(remote), 0);
 }
 
 static bool logs_are_empty(actor_t *const actors[3])
@@ -54,9 +54,9 @@ static bool logs_are_empty(actor_t *const actors[3])
     return bytes == 0;
 }
 
-Test(guest, idle_streams_give_their_memory_back)
+Test(host_process, idle_streams_give_their_memory_back)
 {
-    stage_open(2, "");
+    fixture_open(2, "");
     actor_t *sender =
         SENDER(1, 0, .receivers = 2, .quota = 100, .size_min = 16384, .size_max = 65536);
     actor_t *actors[] = {sender, RECEIVER(1, 1), RECEIVER(2, 2)};
@@ -77,7 +77,7 @@ static void visit(bool thread)
     rmc_channel_t *channel = NULL;
     rmc_message_t *message = NULL;
 
-    opts.config_json = stage_config();
+    opts.config_json = fixture_config();
     opts.thread = thread;
     CHECK_EQ(rmc_node_create(&opts, &node), 0);
     CHECK_EQ(rmc_channel_open(node, ACTOR_CHANNEL, RMC_BIDIR, NULL, &channel), 0);
@@ -89,13 +89,13 @@ static void visit(bool thread)
 
 static void enter_among_senders(void)
 {
-    rmc_lab_t *lab = stage_open(2, "");
+    rmc_lab_t *lab = fixture_open(2, "");
     for (uint32_t rank = 0; rank < 2; rank++)
         SENDER((int)rank + 1, rank, .quota = ENDLESS, .rate = 1000);
     rmc_lab_enter(lab, 1);
 }
 
-Test(guest, leaks_no_descriptor_thread_or_mapping)
+Test(host_process, leaks_no_descriptor_thread_or_mapping)
 {
     enter_among_senders();
     visit(true); /* a sanitizer may start a thread of its own with the first */
@@ -149,7 +149,7 @@ static void check_signals(actor_t *actor, rmc_node_t *node)
 
     (void)node;
     if (!signals_are_as(&signals))
-        actor_object(actor, "a signal's handler or mask has changed");
+        actor_fail(actor, "a signal's handler or mask has changed");
     sigemptyset(&user);
     sigaddset(&user, SIGUSR1);
     pthread_sigmask(SIG_BLOCK, &user, &old);
@@ -158,9 +158,9 @@ static void check_signals(actor_t *actor, rmc_node_t *node)
     pthread_sigmask(SIG_SETMASK, &old, NULL);
 }
 
-Test(guest, leaves_signals_alone)
+Test(host_process, leaves_signals_alone)
 {
-    stage_open(2, "");
+    fixture_open(2, "");
     actor_t *peer = RECEIVER(1, 1);
     actor_t *sender = SENDER(1, 0, .thread = true, .quota = ENDLESS, .rate = 1000,
                              .before = note_signals, .each_turn = check_signals);
@@ -172,5 +172,5 @@ Test(guest, leaves_signals_alone)
     /* The peer may have confirmed all that was sent while it lived. */
     uint64_t sent = sender->sent;
     AWAIT(sender->sent > sent + 1);
-    CHECK_EQ(actor_dismiss(sender), RMC_EPARTIAL);
+    CHECK_EQ(actor_quit(sender), RMC_EPARTIAL);
 }
