@@ -2,6 +2,11 @@
 
 #include "core/log/record.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
+static char traces[SIM_PROCESSES_MAX][1 << 16];
+
 void fixture_open(sim_process_t *process, unsigned channel, unsigned direction)
 {
     rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
@@ -66,6 +71,41 @@ rmc_stats_t fixture_stats(sim_process_t *process)
     rmc_stats_t stats;
     cr_assert_eq(rmc_node_stats(process->node, &stats, sizeof stats), 0);
     return stats;
+}
+
+void fixture_keep_trace(rmc_log_level_t level, const char *text, void *process)
+{
+    char *kept = traces[((sim_process_t *)process)->index];
+    size_t used = strlen(kept);
+
+    if (level == RMC_LOG_DEBUG)
+        snprintf(kept + used, sizeof traces[0] - used, "%s\n", text);
+}
+
+const char *fixture_trace(const sim_process_t *process)
+{
+    return traces[process->index];
+}
+
+unsigned fixture_count_in_trace(const sim_process_t *process, const char *text)
+{
+    unsigned count = 0;
+
+    for (const char *at = fixture_trace(process); (at = strstr(at, text)) != NULL; at++)
+        count++;
+    return count;
+}
+
+void fixture_expect_trace(const sim_process_t *process, const char *format, ...)
+{
+    const char *trace = fixture_trace(process);
+    char text[256];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    cr_expect_not_null(strstr(trace, text), "no \"%s\" in:\n%s", text, trace);
 }
 
 fixture_datagram_t fixture_inspect(const sim_packet_t *packet)

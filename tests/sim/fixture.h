@@ -23,6 +23,14 @@ uint64_t fixture_received(const sim_process_t *process, const sim_stream_t *stre
 unsigned fixture_events(const sim_process_t *process, rmc_event_kind_t kind);
 rmc_stats_t fixture_stats(sim_process_t *process);
 
+/* For `on_log` in sim_opts_t: keeps the debug lines of each process. */
+void fixture_keep_trace(rmc_log_level_t level, const char *text, void *process);
+/* The lines kept for the process, each ended by a newline. */
+const char *fixture_trace(const sim_process_t *process);
+unsigned fixture_count_in_trace(const sim_process_t *process, const char *text);
+/* Fails the test unless those lines contain the text. */
+RMC_PRINTF(2, 3) void fixture_expect_trace(const sim_process_t *process, const char *format, ...);
+
 typedef struct fixture_datagram {
     bool is_data; /* the rest is set */
     bool is_repair;

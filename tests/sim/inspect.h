@@ -2,6 +2,8 @@
 #ifndef RMC_TESTS_SIM_INSPECT_H
 #define RMC_TESTS_SIM_INSPECT_H
 
+#include "world.h"
+
 #include "core/link/internal.h"
 #include "core/membership/internal.h"
 #include "core/stream/internal.h"
@@ -16,6 +18,13 @@ static inline rmc_link_t *inspect_link(const rmc_node_t *node, uint32_t rank)
 static inline rmc_relay_t *inspect_first_relay(const rmc_node_t *node)
 {
     return RMC_LIST_FIRST(&rmc_node_streams(node)->relays, rmc_relay_t, in_streams);
+}
+
+/* How many receivers the process relays to, directly or not. */
+static inline unsigned inspect_receivers_below(const sim_process_t *process)
+{
+    const rmc_relay_t *relay = inspect_first_relay(process->node);
+    return relay != NULL && relay->out.fanout != NULL ? relay->out.fanout->receivers.count : 0;
 }
 
 #endif

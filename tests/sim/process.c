@@ -402,6 +402,9 @@ static int create_node(sim_process_t *process, rmc_event_fn on_event)
     opts.job = "sim";
     opts.config_json = config;
     opts.on_event = on_event;
+    opts.on_log = process->sim->opts.on_log;
+    if (opts.on_log != NULL)
+        opts.log_level = process->sim->opts.log_level;
     opts.arg = process;
 
     sim_enter(process);

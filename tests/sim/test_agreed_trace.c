@@ -1,11 +1,7 @@
 /* The protocol trace of an agreed channel says why the replicas act, at the debug level only. */
 #include "agreed_app.h"
 
-#include "runtime/node.h"
-
-#include <criterion/criterion.h>
-#include <stdio.h>
-#include <string.h>
+#include "fixture.h"
 
 #define RANKS 5
 #define TIMEOUT_NS (30 * RMC_SECOND)
@@ -13,43 +9,34 @@
 static sim_t *sim;
 static agreed_record_t *record;
 static agreed_app_t *apps[RANKS];
-static char lines[RANKS][1 << 16];
 
-static void keep_line(rmc_log_level_t level, const char *text, void *process)
+static void begin(rmc_log_level_t level)
 {
-    char *kept = lines[((sim_process_t *)process)->rank];
-    size_t used = strlen(kept);
-
-    if (level == RMC_LOG_DEBUG)
-        snprintf(kept + used, sizeof lines[0] - used, "%s\n", text);
-}
-
-static void begin(void)
-{
-    sim = sim_create(&(sim_opts_t){.seed = 1, .hosts = RANKS, .size = RANKS});
+    sim = sim_create(&(sim_opts_t){.seed = 1,
+                                   .hosts = RANKS,
+                                   .size = RANKS,
+                                   .on_log = fixture_keep_trace,
+                                   .log_level = level});
     record = agreed_record_create(sim);
 }
 
-static void join(unsigned rank, rmc_log_level_t level)
+static void join(unsigned rank)
 {
-    sim_process_t *process = agreed_spawn(record, rank, rank);
-
-    rmc_node_dispatcher(process->node)->on_log = keep_line;
-    rmc_node_dispatcher(process->node)->log_level = level;
-    apps[rank] = agreed_open(record, process, RMC_BIDIR, true);
+    apps[rank] = agreed_open(record, agreed_spawn(record, rank, rank), RMC_BIDIR, true);
 }
 
 static void join_all(rmc_log_level_t level)
 {
+    begin(level);
     for (unsigned rank = 0; rank < RANKS; rank++)
-        join(rank, level);
+        join(rank);
     agreed_settle(record, TIMEOUT_NS);
     sim_run_for(sim, RMC_SECOND);
 }
 
 static void expect_line(unsigned rank, const char *text)
 {
-    cr_expect_not_null(strstr(lines[rank], text), "no \"%s\" in:\n%s", text, lines[rank]);
+    fixture_expect_trace(apps[rank]->process, "%s", text);
 }
 
 static void end(void)
@@ -65,25 +52,25 @@ Test(agreed_trace, says_why_a_joiner_waits_once)
     static const char reason[] =
         "channel \"table\": rank 0: waits to join: most of the job is out of reach\n";
 
-    begin();
-    join(0, RMC_LOG_DEBUG);
+    begin(RMC_LOG_DEBUG);
+    join(0);
     sim_run_for(sim, 10 * RMC_SECOND);
-    cr_assert_str_eq(lines[0], reason);
+    expect_line(0, reason);
+    cr_assert_eq(fixture_count_in_trace(apps[0]->process, "channel \"table\""), 1);
 
-    join(1, RMC_LOG_DEBUG);
-    join(2, RMC_LOG_DEBUG);
+    join(1);
+    join(2);
     agreed_settle(record, TIMEOUT_NS);
     expect_line(0, "rank 0: founds the channel");
     expect_line(2, "rank 2: waits to join: another joiner is to found the channel");
 
-    join(3, RMC_LOG_DEBUG);
+    join(3);
     agreed_settle(record, TIMEOUT_NS);
     expect_line(3, "rank 3: waits to join: the channel is running");
 }
 
 Test(agreed_trace, says_who_is_suspected_and_why_the_view_changes)
 {
-    begin();
     join_all(RMC_LOG_DEBUG);
     sim_kill(apps[4]->process);
     agreed_settle(record, TIMEOUT_NS);
@@ -95,7 +82,6 @@ Test(agreed_trace, says_who_is_suspected_and_why_the_view_changes)
 /* Two senders notice the silence at the same time, so their ballots compete. */
 Test(agreed_trace, says_why_the_orderer_is_replaced_and_a_ballot_is_refused)
 {
-    begin();
     join_all(RMC_LOG_DEBUG);
     sim_keep_away(apps[0]->process, RMC_SECOND);
     cr_assert(agreed_send(apps[1], 10) && agreed_send(apps[2], 10));
@@ -111,10 +97,9 @@ Test(agreed_trace, says_why_the_orderer_is_replaced_and_a_ballot_is_refused)
 
 Test(agreed_trace, is_off_above_the_debug_level)
 {
-    begin();
     join_all(RMC_LOG_INFO);
     sim_kill(apps[0]->process);
     agreed_settle(record, TIMEOUT_NS);
     for (unsigned rank = 0; rank < RANKS; rank++)
-        cr_assert_str_empty(lines[rank]);
+        cr_assert_str_empty(fixture_trace(apps[rank]->process));
 }

@@ -13,12 +13,6 @@ static sim_t *start_tree(sim_opts_t opts)
     return fixture_start(&opts, HOSTS);
 }
 
-static unsigned receivers_below(const sim_process_t *process)
-{
-    const rmc_relay_t *relay = inspect_first_relay(process->node);
-    return relay != NULL && relay->out.fanout != NULL ? relay->out.fanout->receivers.count : 0;
-}
-
 /* The living receiver that serves the most others, or the fewest. */
 static sim_process_t *find_receiver(const sim_t *sim, bool busiest)
 {
@@ -26,11 +20,11 @@ static sim_process_t *find_receiver(const sim_t *sim, bool busiest)
 
     for (unsigned i = 1; i < sim->process_count; i++) {
         sim_process_t *process = sim->processes[i];
-        if (process->alive &&
-            (!found->alive || (receivers_below(process) > receivers_below(found)) == busiest))
+        if (process->alive && (!found->alive || (inspect_receivers_below(process) >
+                                                 inspect_receivers_below(found)) == busiest))
             found = process;
     }
-    cr_assert((receivers_below(found) > 0) == busiest);
+    cr_assert((inspect_receivers_below(found) > 0) == busiest);
     return found;
 }
 

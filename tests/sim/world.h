@@ -56,6 +56,8 @@ typedef struct sim_opts {
     bool ignore_failures; /* a broken promise does not stop the world */
     sim_fabric_use_t fabric;
     sim_faults_t faults;
+    rmc_log_fn on_log; /* for every node; its `arg` is the process */
+    rmc_log_level_t log_level;
 
     /* For measuring large jobs, without the checks of app.h. Processes run side by side, each on a
      * clock of its own. Heaps and rings may be of any size, and rings are not watched for misuse.
