@@ -166,7 +166,7 @@ static void on_view(agreed_app_t *app, uint64_t number)
     REQUIRE(app, rmc_channel_view(app->channel, &told) == 0 && told.number == number,
             "cannot see its view");
     agreed_view_t *view = find_view(app, &told);
-    sim_trace(app->process, "has view %" PRIu64 " of lineage %" PRIx64 ", with %u members", number,
+    sim_trace(app->process, "has view %" PRIu64 " of group %" PRIx64 ", with %u members", number,
               view->group_id, told.count);
     REQUIRE(app, is_same_view(&view->view, &told), "has another view under the same number");
     REQUIRE(app, index_in(view, app) >= 0, "is not in its own view");

@@ -64,7 +64,7 @@ static void on_event(const rmc_event_t *event, void *arg)
     sim_stream_t *stream = stream_on(process->app, event->channel);
     sim_subscriber_t *subscriber = subscriber_on(process->app, event->channel);
 
-    sim_trace(process, "hears: %s", event->text);
+    sim_trace(process, "event: %s", event->text);
     process->app->events[event->kind]++;
     process->app->last_peer[event->kind] = event->peer.rank;
     sim_judge_event(process, event, stream, subscriber);

@@ -7,7 +7,7 @@ static void on_event(const rmc_event_t *event, void *process)
 {
     plain_t *plain = ((sim_process_t *)process)->arg;
 
-    sim_trace(process, "hears: %s", event->text);
+    sim_trace(process, "event: %s", event->text);
     plain->losses += event->kind == RMC_EVENT_LOSS;
     plain->undelivered += event->kind == RMC_EVENT_UNDELIVERED;
 }

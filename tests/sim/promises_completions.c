@@ -49,7 +49,7 @@ static const char *fault_about_subscriber(const sim_stream_t *stream,
     if (stream->named[receiver->index] && sim_may_part(receiver, stream->process))
         return NULL;
     if (result->status == 0)
-        return "the verdict is success";
+        return "the result is success";
     /* A sender that is removed from the job loses all its receivers at once, and is told who they
      * were later.
      */
@@ -59,7 +59,7 @@ static const char *fault_about_subscriber(const sim_stream_t *stream,
     /* A close gives no list, and a stream that is not ready has yet to learn whom to name. */
     bool listed =
         stream->handle != NULL && stream->ready_tick != SIM_NOT_YET && !stream->process->starved;
-    return listed && !names(result, receiver) ? "the verdict does not name it" : NULL;
+    return listed && !names(result, receiver) ? "the result does not name it" : NULL;
 }
 
 static void judge_message(sim_stream_t *stream, const rmc_completion_t *result, uint64_t seq,
@@ -125,7 +125,7 @@ void sim_judge_undelivered(sim_stream_t *stream, const rmc_event_t *event)
 static void judge_range(sim_stream_t *stream, const rmc_completion_t *result, uint64_t first_seq,
                         uint64_t end_seq)
 {
-    sim_trace(stream->process, "verdict on %u:%" PRIu64 " up to %" PRIu64 ": %d, %zu missed",
+    sim_trace(stream->process, "result for %u:%" PRIu64 " up to %" PRIu64 ": %d, %zu missed",
               stream->index, first_seq, end_seq, result->status, result->missed_count);
     for (uint64_t seq = first_seq; seq < end_seq; seq++)
         judge_message(stream, result, seq, seq == end_seq - 1);

@@ -239,7 +239,8 @@ void sim_judge_loss(sim_subscriber_t *subscriber, const rmc_event_t *event)
         explained |= stream->process == sender && stream->channel == subscriber->channel &&
                      explains(stream, subscriber, event);
     if (!explained)
-        sim_fail(sim, "p%u hears \"%s\" without cause", subscriber->process->index, event->text);
+        sim_fail(sim, "p%u gets the event \"%s\" without cause", subscriber->process->index,
+                 event->text);
 
     sim_loss_t *loss = sim_allocate(sim, sizeof *loss);
     *loss = (sim_loss_t){subscriber->losses, sender, sim->stream_count, event->first_seq,

@@ -134,7 +134,7 @@ void sim_judge_event(sim_process_t *process, const rmc_event_t *event, sim_strea
     const char *fault = fault_in(process, event);
 
     if (fault != NULL)
-        sim_fail(sim, "p%u hears \"%s\", but %s", process->index, event->text, fault);
+        sim_fail(sim, "p%u gets the event \"%s\", but %s", process->index, event->text, fault);
     if (event->kind == RMC_EVENT_READY && stream != NULL)
         stream->ready_tick = ++sim->tick;
     if (event->kind == RMC_EVENT_READY && subscriber != NULL)

@@ -15,7 +15,7 @@ Test(agreed_seeds, keep_agreement_order_and_views)
 
     sim_run_seeds(agreed_random_run, false, DEFAULT_SEEDS);
     fprintf(stderr,
-            "agreed: %" PRIu64 " messages, %" PRIu64 " views, %" PRIu64 " lineages, %" PRIu64
+            "agreed: %" PRIu64 " messages, %" PRIu64 " views, %" PRIu64 " groups, %" PRIu64
             " losses, %" PRIu64 " transfers, %" PRIu64 " crashes (%" PRIu64
             " in a view change), %" PRIu64 " partitions (%" PRIu64 " in a view change)\n",
             c->messages, c->views, c->groups, c->losses, c->transfers, c->crashes,
