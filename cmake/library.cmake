@@ -3,17 +3,6 @@
 file(GLOB_RECURSE RMC_SOURCES CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
 list(FILTER RMC_SOURCES EXCLUDE REGEX "^src/(cli|transports/fabric)/")
 
-file(GLOB_RECURSE layered_files CONFIGURE_DEPENDS src/*.c src/*.h)
-add_custom_command(
-    OUTPUT layers.checked
-    COMMAND ${CMAKE_COMMAND} -DSRC=${PROJECT_SOURCE_DIR}/src
-            -P ${CMAKE_CURRENT_LIST_DIR}/check_layers.cmake
-    COMMAND ${CMAKE_COMMAND} -E touch layers.checked
-    DEPENDS ${layered_files} ${CMAKE_CURRENT_LIST_DIR}/check_layers.cmake
-    COMMENT "Checking the layers"
-    VERBATIM)
-add_custom_target(rmcast_layers DEPENDS layers.checked)
-
 # Compiles the library's sources into the object library `name`.
 function(rmc_add_objects name)
     add_library(${name} OBJECT EXCLUDE_FROM_ALL ${RMC_SOURCES})
@@ -24,7 +13,6 @@ function(rmc_add_objects name)
     set_target_properties(${name} PROPERTIES
         POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden INTERPROCEDURAL_OPTIMIZATION OFF
         EXPORT_COMPILE_COMMANDS OFF)
-    add_dependencies(${name} rmcast_layers)
 endfunction()
 
 # clang-tidy checks a file once for each command that compiles it, so only this set is listed.

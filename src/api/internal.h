@@ -1,16 +1,8 @@
-/* What closing a channel or a node needs from the other files of src/api. */
+/* What closing a channel or a node needs from the files directly in src/api. */
 #ifndef RMC_API_INTERNAL_H
 #define RMC_API_INTERNAL_H
 
-#include "api/channel/channel.h"
-
-/* send/direct.c */
-
-/* Whether the node keeps this direct channel open for later sends to its target. */
-bool rmc_node_keeps_direct(rmc_node_t *node, const rmc_channel_t *channel);
-void rmc_node_forget_direct(rmc_node_t *node, const rmc_channel_t *channel);
-/* Closes the direct channels whose target has gone. */
-void rmc_node_retire_directs(rmc_node_t *node);
+#include "runtime/node.h"
 
 /* extension.c */
 

@@ -1,6 +1,7 @@
 /* Joins src/agreed to the node: the operations that an agreed channel needs from its node, those
  * that it gives the public calls, and the two calls that only it has. */
 #include "api/channel/agreed_census.h"
+#include "api/channel/channel.h"
 #include "api/send/send.h"
 
 static int send_now(rmc_channel_t *channel, rmc_tag_t tag, const void *data, size_t size)
@@ -35,9 +36,12 @@ static const rmc_agreed_node_ops_t node_ops = {
 static int create(rmc_channel_t *channel, const rmc_channel_settings_t *settings,
                   const rmc_state_ops_t *state)
 {
+    rmc_node_lock_passive(channel->node);
+    rmc_name_t name = *rmc_own_name(rmc_node_context(channel->node));
+    rmc_node_unlock_passive(channel->node);
     rmc_agreed_node_t node = {
         .ops = &node_ops,
-        .name = rmc_node_name(channel->node),
+        .name = name,
         .random = &rmc_node_platform(channel->node)->seed,
         .dead_after_ns = rmc_node_config(channel->node)->dead_after_ns,
     };

@@ -2,7 +2,7 @@
 #ifndef RMC_API_CHANNEL_CHANNEL_H
 #define RMC_API_CHANNEL_CHANNEL_H
 
-#include "api/channel/ops.h"
+#include "api/channel_ops.h"
 #include "runtime/node.h"
 
 /* Opens a channel for the library's own use, even while the node is closing. */
@@ -21,5 +21,11 @@ void rmc_node_drain_for_close(rmc_node_t *node, rmc_channel_t *channel, uint64_t
 
 /* Closes the channel without waiting, and returns the drain status of what it sent. */
 int rmc_node_shut_channel(rmc_node_t *node, rmc_channel_t *channel);
+
+/* Whether the node keeps this direct channel open for later sends to its target. */
+bool rmc_node_keeps_direct(rmc_node_t *node, const rmc_channel_t *channel);
+void rmc_node_forget_direct(rmc_node_t *node, const rmc_channel_t *channel);
+/* Closes the direct channels whose target has gone. */
+void rmc_node_retire_directs(rmc_node_t *node);
 
 #endif

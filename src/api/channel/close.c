@@ -1,4 +1,5 @@
 /* Closing channels. */
+#include "api/channel/channel.h"
 #include "api/internal.h"
 #include "api/timing.h"
 

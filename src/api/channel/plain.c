@@ -1,6 +1,6 @@
 /* The table of operations of a plain channel, which every channel has until it is opened as agreed.
  */
-#include "api/channel/ops.h"
+#include "api/channel_ops.h"
 #include "channels/stream_reader.h"
 
 /* rmc_node_shut_channel closes the streams, which is all that a plain channel has. */

@@ -1,4 +1,5 @@
 /* Closing a node. The last call to return then destroys it. */
+#include "api/channel/channel.h"
 #include "api/internal.h"
 
 static int shut_all(rmc_node_t *node, rmc_list_t *channels, int status)

@@ -1,6 +1,7 @@
 /* Composing a node from the runtime, the engine and channels, and destroying it. */
 #include "api/node/create.h"
 
+#include "api/channel/channel.h"
 #include "api/internal.h"
 #include "channels/names.h"
 #include "core/base/identity.h"

@@ -117,8 +117,3 @@ rmc_channel_t *rmc_channel_any(rmc_node_t *node)
 {
     return node != NULL ? rmc_node_dispatcher(node)->any : NULL;
 }
-
-rmc_channel_t *rmc_channel_direct(rmc_node_t *node)
-{
-    return node != NULL ? rmc_node_directs(node)->inbox : NULL;
-}

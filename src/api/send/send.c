@@ -116,7 +116,7 @@ void rmc_outgoing_add_completion(rmc_channel_t *channel, const rmc_outgoing_t *o
     rmc_completion_queue_push(
         channel, (rmc_queued_completion_t){end_seq, outgoing->tag, outgoing->done, outgoing->arg});
     if (!asked)
-        rmc_channel_is_settled(channel, end_seq);
+        channel->ops->await(channel, end_seq);
 }
 
 static bool is_message_borrowed(rmc_channel_t *channel)

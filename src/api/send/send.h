@@ -2,7 +2,8 @@
 #ifndef RMC_API_SEND_SEND_H
 #define RMC_API_SEND_SEND_H
 
-#include "api/channel/channel.h"
+#include "api/channel_ops.h"
+#include "runtime/node.h"
 
 typedef struct rmc_outgoing {
     rmc_tag_t tag;

@@ -1,5 +1,6 @@
 /* Direct messages. Those for one node go on a channel of their own, made on first use and kept
  * until that node is gone. */
+#include "api/channel/channel.h"
 #include "api/internal.h"
 #include "api/send/send.h"
 
@@ -176,6 +177,11 @@ int rmc_channel_open_direct(rmc_node_t *node, const rmc_name_t *to, rmc_channel_
 int rmc_channel_open_lane(rmc_node_t *node, const rmc_name_t *to, rmc_channel_t **out)
 {
     return node != NULL ? open_direct(node, rmc_node_directs(node)->lane, to, out) : RMC_EINVAL;
+}
+
+rmc_channel_t *rmc_channel_direct(rmc_node_t *node)
+{
+    return node != NULL ? rmc_node_directs(node)->inbox : NULL;
 }
 
 rmc_channel_t *rmc_channel_lane(rmc_node_t *node)
