@@ -1,8 +1,6 @@
 #include "transports/fabric/completions.h"
 
 #include "transports/fabric/connection.h"
-#include "transports/fabric/messages.h"
-#include "transports/fabric/transfers.h"
 
 #include <assert.h>
 
@@ -56,28 +54,16 @@ bool rmc_completions_read(rmc_fabric_t *fabric)
     return true;
 }
 
-static void handle(rmc_fabric_t *fabric, rmc_op_t *op, uint64_t now_ns)
+void rmc_completions_finish(rmc_fabric_t *fabric, rmc_op_t *op)
 {
     rmc_fabric_peer_t *peer = op->peer;
 
-    rmc_list_remove(&op->in_state);
-    /* After any error a queue pair is in the error state, and a socket is closed. */
-    if (op->error != 0 && rmc_device_has_connections(&fabric->device) &&
-        rmc_connection_is_current(op))
-        rmc_fabric_peer_reset(peer);
     op->state = RMC_OP_UNPOSTED;
-    if (peer != NULL) {
-        assert(peer->posted[op->kind] > 0);
-        peer->posted[op->kind]--;
-        fabric->transmits -= op->kind != RMC_OP_RECEIVE;
-    }
-
-    if (op->kind == RMC_OP_RECEIVE)
-        rmc_messages_on_received(fabric, op, now_ns);
-    else if (op->kind == RMC_OP_SEND)
-        rmc_messages_on_sent(op);
-    else
-        rmc_transfers_on_completion(op, now_ns);
+    if (peer == NULL)
+        return;
+    assert(peer->posted[op->kind] > 0);
+    peer->posted[op->kind]--;
+    fabric->transmits -= op->kind != RMC_OP_RECEIVE;
 }
 
 void rmc_completions_cancel(rmc_fabric_t *fabric, rmc_endpoint_t *endpoint)
@@ -86,15 +72,10 @@ void rmc_completions_cancel(rmc_fabric_t *fabric, rmc_endpoint_t *endpoint)
         complete(fabric, &op->context, 0, FI_ECANCELED);
     /* Unused receives are unpinned at once, since the next connection may need the memory. */
     RMC_LIST_EACH (rmc_op_t, op, &fabric->completed, in_state) {
-        if (op->kind == RMC_OP_RECEIVE && op->error != 0 && !rmc_connection_is_current(op))
-            handle(fabric, op, 0);
+        if (op->kind == RMC_OP_RECEIVE && op->error != 0 && !rmc_connection_is_current(op)) {
+            rmc_list_remove(&op->in_state);
+            rmc_completions_finish(fabric, op);
+            rmc_pool_give(op);
+        }
     }
-}
-
-void rmc_completions_handle(rmc_fabric_t *fabric, uint64_t now_ns)
-{
-    rmc_op_t *op;
-
-    while ((op = RMC_LIST_FIRST(&fabric->completed, rmc_op_t, in_state)) != NULL)
-        handle(fabric, op, now_ns);
 }

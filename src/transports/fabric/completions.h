@@ -10,10 +10,10 @@ void rmc_completions_expect(rmc_endpoint_t *endpoint, rmc_op_t *op);
 /* Moves one batch from the provider's queue to `fabric->completed`. Returns whether it had any. */
 bool rmc_completions_read(rmc_fabric_t *fabric);
 
+/* Stops counting a completed operation as posted. */
+void rmc_completions_finish(rmc_fabric_t *fabric, rmc_op_t *op);
+
 /* Completes with FI_ECANCELED what is left on an endpoint that has been closed. */
 void rmc_completions_cancel(rmc_fabric_t *fabric, rmc_endpoint_t *endpoint);
-
-/* Handles the completed operations, which may call the engine. */
-void rmc_completions_handle(rmc_fabric_t *fabric, uint64_t now_ns);
 
 #endif

@@ -2,8 +2,8 @@
 
 #include "transports/fabric/completions.h"
 #include "transports/fabric/messages.h"
-#include "transports/fabric/progress.h"
 #include "transports/fabric/tcp.h"
+#include "transports/fabric/timer.h"
 #include "transports/fabric/timing.h"
 #include "transports/os.h"
 

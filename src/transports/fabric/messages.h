@@ -28,6 +28,5 @@ void rmc_messages_on_sent(rmc_op_t *op);
 /* Posts a buffer for every credit that is granted: to `peer`, or with FI_EP_RDM to anyone, when
  * `peer` may be NULL. Returns libfabric's error if some are missing. */
 int rmc_messages_post_receives(rmc_fabric_t *fabric, rmc_fabric_peer_t *peer);
-void rmc_messages_on_received(rmc_fabric_t *fabric, rmc_op_t *op, uint64_t now_ns);
 
 #endif

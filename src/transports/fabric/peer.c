@@ -2,7 +2,7 @@
 
 #include "transports/fabric/connection.h"
 #include "transports/fabric/messages.h"
-#include "transports/fabric/progress.h"
+#include "transports/fabric/timer.h"
 #include "transports/fabric/timing.h"
 #include "transports/fabric/transfers.h"
 #include "transports/os.h"
@@ -280,18 +280,6 @@ bool rmc_fabric_peer_on_header(rmc_fabric_t *fabric, const rmc_header_t *header)
         peer->retry_ns = 0;
     rmc_fabric_peer_schedule(peer);
     return true;
-}
-
-/* The last half of what may be posted is for peers that have nothing posted, so that a few stuck
- * peers cannot take it all. */
-bool rmc_fabric_peer_may_post(const rmc_fabric_peer_t *peer)
-{
-    const rmc_fabric_t *fabric = peer->fabric;
-    size_t most = fabric->device.max_transmits;
-    size_t own = peer->posted[RMC_OP_SEND] + peer->posted[RMC_OP_TRANSFER];
-
-    return own < fabric->device.info->tx_attr->size &&
-           fabric->transmits < (own > 0 ? most / 2 : most);
 }
 
 static void retry_at(rmc_fabric_peer_t *peer, uint64_t at_ns)

@@ -139,8 +139,17 @@ bool rmc_fabric_peer_on_header(rmc_fabric_t *fabric, const rmc_header_t *header)
 /* Posts what can be posted, and arranges to come back for the rest. */
 void rmc_fabric_peer_post(rmc_fabric_peer_t *peer);
 
-/* Whether the provider may be handed another send or transfer. */
-bool rmc_fabric_peer_may_post(const rmc_fabric_peer_t *peer);
+/* Whether the provider may be handed another send or transfer. The last half of what may be posted
+ * is for peers that have nothing posted, so that a few stuck peers cannot take it all. */
+static inline bool rmc_fabric_peer_may_post(const rmc_fabric_peer_t *peer)
+{
+    const rmc_fabric_t *fabric = peer->fabric;
+    size_t most = fabric->device.max_transmits;
+    size_t own = peer->posted[RMC_OP_SEND] + peer->posted[RMC_OP_TRANSFER];
+
+    return own < fabric->device.info->tx_attr->size &&
+           fabric->transmits < (own > 0 ? most / 2 : most);
+}
 
 /* Runs every RMC_CHECK_INTERVAL_NS while the peer is in `checked`. */
 void rmc_fabric_peer_check(rmc_fabric_peer_t *peer);

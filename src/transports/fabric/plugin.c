@@ -93,7 +93,7 @@ static void destroy(rmc_transport_t *transport)
     rmc_device_stop(&fabric->device);
     fabric->shared.ep = NULL;
     rmc_completions_cancel(fabric, &fabric->shared);
-    rmc_completions_handle(fabric, 0);
+    rmc_fabric_handle_completions(fabric, 0);
     rmc_transfers_report(fabric);
     rmc_fabric_peers_reap(fabric);
     assert(rmc_list_empty(&fabric->closing));

@@ -3,6 +3,8 @@
 #include "transports/fabric/completions.h"
 #include "transports/fabric/connection.h"
 #include "transports/fabric/messages.h"
+#include "transports/fabric/receive.h"
+#include "transports/fabric/timer.h"
 #include "transports/fabric/timing.h"
 #include "transports/fabric/transfers.h"
 #include "transports/os.h"
@@ -80,29 +82,6 @@ static bool is_unwatched(const rmc_fabric_t *fabric, rmc_wait_kind_t kind)
     return fabric->device.waits[kind].fd >= 0 && fabric->watches[kind].fd < 0;
 }
 
-/* Setting a timer also clears it. */
-static void set_timer(rmc_fabric_t *fabric, uint64_t at_ns)
-{
-    struct itimerspec setting = {.it_value =
-                                     rmc_ns_timespec(at_ns == RMC_NEVER ? 0 : rmc_max(at_ns, 1))};
-
-    timerfd_settime(fabric->timer.fd, TFD_TIMER_ABSTIME, &setting, NULL);
-    fabric->timer_ns = at_ns;
-}
-
-void rmc_fabric_wake_at(rmc_fabric_t *fabric, uint64_t at_ns)
-{
-    if (at_ns < fabric->timer_ns)
-        set_timer(fabric, at_ns);
-}
-
-void rmc_fabric_schedule_check(rmc_fabric_t *fabric)
-{
-    if (fabric->check_ns == RMC_NEVER)
-        fabric->check_ns = rmc_clock_ns(CLOCK_MONOTONIC) + RMC_CHECK_INTERVAL_NS;
-    rmc_fabric_wake_at(fabric, fabric->check_ns);
-}
-
 static void check(rmc_fabric_t *fabric)
 {
     bool again = false;
@@ -118,7 +97,7 @@ static void check(rmc_fabric_t *fabric)
 
 static void on_timer(rmc_fabric_t *fabric, uint64_t now_ns)
 {
-    set_timer(fabric, RMC_NEVER);
+    rmc_fabric_set_timer(fabric, RMC_NEVER);
     fabric->events_due = true;
     if (now_ns >= fabric->check_ns)
         check(fabric);
@@ -132,6 +111,31 @@ static void on_timer(rmc_fabric_t *fabric, uint64_t now_ns)
     }
 }
 
+static void handle_completion(rmc_fabric_t *fabric, rmc_op_t *op, uint64_t now_ns)
+{
+    rmc_list_remove(&op->in_state);
+    /* After any error a queue pair is in the error state, and a socket is closed. */
+    if (op->error != 0 && rmc_device_has_connections(&fabric->device) &&
+        rmc_connection_is_current(op))
+        rmc_fabric_peer_reset(op->peer);
+    rmc_completions_finish(fabric, op);
+
+    if (op->kind == RMC_OP_RECEIVE)
+        rmc_fabric_on_received(fabric, op, now_ns);
+    else if (op->kind == RMC_OP_SEND)
+        rmc_messages_on_sent(op);
+    else
+        rmc_transfers_on_completion(op, now_ns);
+}
+
+void rmc_fabric_handle_completions(rmc_fabric_t *fabric, uint64_t now_ns)
+{
+    rmc_op_t *op;
+
+    while ((op = RMC_LIST_FIRST(&fabric->completed, rmc_op_t, in_state)) != NULL)
+        handle_completion(fabric, op, now_ns);
+}
+
 bool rmc_fabric_progress(rmc_transport_t *transport, uint64_t now_ns)
 {
     rmc_fabric_t *fabric = rmc_fabric_of(transport);
@@ -143,14 +147,14 @@ bool rmc_fabric_progress(rmc_transport_t *transport, uint64_t now_ns)
         if (++fabric->busy_rounds == POLLING_ROUNDS)
             rmc_fabric_unwatch_queues(fabric);
     }
-    rmc_completions_handle(fabric, now_ns);
+    rmc_fabric_handle_completions(fabric, now_ns);
     if (now_ns >= fabric->timer_ns)
         on_timer(fabric, now_ns);
     if (RMC_UNLIKELY(fabric->events_due)) {
         fabric->events_due = false;
         found |= rmc_connections_read_events(fabric);
         /* Those of the connections that have just been closed. */
-        rmc_completions_handle(fabric, now_ns);
+        rmc_fabric_handle_completions(fabric, now_ns);
     }
     found = found || clear_signals(fabric);
     if (is_unwatched(fabric, RMC_WAIT_COMPLETIONS) || is_unwatched(fabric, RMC_WAIT_EVENTS))

@@ -13,10 +13,7 @@ void rmc_fabric_unwatch_queues(rmc_fabric_t *fabric);
 bool rmc_fabric_progress(rmc_transport_t *transport, uint64_t now_ns);
 uint64_t rmc_fabric_arm(rmc_transport_t *transport, uint64_t now_ns);
 
-/* Makes the node's descriptor readable by then, even if the node is already asleep. */
-void rmc_fabric_wake_at(rmc_fabric_t *fabric, uint64_t at_ns);
-
-/* Has peers checked and pools trimmed within RMC_CHECK_INTERVAL_NS. */
-void rmc_fabric_schedule_check(rmc_fabric_t *fabric);
+/* Handles the completed operations, which may call the engine. */
+void rmc_fabric_handle_completions(rmc_fabric_t *fabric, uint64_t now_ns);
 
 #endif
