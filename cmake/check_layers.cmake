@@ -23,6 +23,8 @@ set(rows
     "core/base"
     "dss")
 set(public_api_only "^(cli|services)/")
+# Those folders may also include this header-only container. The check of symbols still applies.
+set(shared_header "core/base/window_queue.h")
 # The code that the simulator runs has no socket, clock or thread.
 set(without_io "^((agreed|rma|stats|channels|core|dss)/|runtime/engine\\.[ch]$)")
 set(most_files_in_cycle 3)
@@ -122,7 +124,8 @@ function(check_include file delimiter header)
     if(header MATCHES "(^|/)\\.\\.?/" OR (delimiter STREQUAL "\"" AND NOT EXISTS ${src}/${header}))
         report("${use}: name the headers of src/ from there, and put all others in <>")
     elseif(EXISTS ${src}/${header})
-        check_use(${file} ${header} FALSE "${use}")
+        string(COMPARE EQUAL ${header} ${shared_header} is_shared)
+        check_use(${file} ${header} ${is_shared} "${use}")
         if(header MATCHES "^(.*)/internal\\.h$")
             set(owner ${CMAKE_MATCH_1})
             if(NOT file MATCHES "^${owner}/")

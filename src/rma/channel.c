@@ -47,7 +47,6 @@ rmc_rma_channel_t *rmc_rma_channel_for(rmc_rma_t *rma, rmc_link_t *link)
         return NULL;
 
     *channel = (rmc_rma_channel_t){.rma = rma, .link = link};
-    rmc_list_init(&channel->operations);
     rmc_list_init(&channel->waiting);
     rmc_list_init(&channel->running);
     rmc_list_append(&rma->channels, &channel->in_rma);
@@ -57,9 +56,11 @@ rmc_rma_channel_t *rmc_rma_channel_for(rmc_rma_t *rma, rmc_link_t *link)
     return *slot;
 }
 
-static void drop_operation(rmc_rma_channel_t *channel, rmc_rma_operation_t *operation)
+static void release_operation(rmc_list_t *entry, void *arg)
 {
-    rmc_list_remove(&operation->in_channel);
+    rmc_rma_operation_t *operation = RMC_OWNER(entry, rmc_rma_operation_t, in_channel);
+    rmc_rma_channel_t *channel = arg;
+
     if (operation->owned) {
         channel->owned_operations--;
         free(operation);
@@ -68,8 +69,7 @@ static void drop_operation(rmc_rma_channel_t *channel, rmc_rma_operation_t *oper
 
 void rmc_rma_channel_destroy(rmc_rma_channel_t *channel, int status)
 {
-    RMC_LIST_EACH (rmc_rma_operation_t, operation, &channel->operations, in_channel)
-        drop_operation(channel, operation);
+    rmc_window_queue_clear(&channel->operations, release_operation, channel);
     rmc_initiator_abandon(channel, status);
     rmc_target_abandon(channel);
     if (channel->sender != NULL && channel->sender->shared.send_stream != NULL)
@@ -83,7 +83,7 @@ void rmc_rma_channel_destroy(rmc_rma_channel_t *channel, int status)
 
 void rmc_rma_channel_add(rmc_rma_channel_t *channel, rmc_rma_operation_t *operation)
 {
-    rmc_list_append(&channel->operations, &operation->in_channel);
+    rmc_window_queue_push(&channel->operations, &operation->in_channel);
     rmc_list_append(&channel->rma->busy, &channel->in_busy);
 }
 
@@ -121,34 +121,32 @@ static bool write_message(rmc_rma_channel_t *channel, rmc_rma_operation_t *opera
     return operation->kind != RMC_RMA_DATA && (bytes == NULL || header->at == header->size);
 }
 
-void rmc_rma_channel_run(rmc_rma_channel_t *channel)
+/* Long operations take turns, a piece each, so that they do not hold up the short ones. */
+static rmc_entry_progress_t write_operation(rmc_list_t *entry, void *arg)
 {
+    rmc_rma_channel_t *channel = arg;
     rmc_send_stream_t *stream = channel->sender->shared.send_stream;
     rmc_log_t *log = &channel->sender->shared.log;
-    uint64_t notified = rmc_log_tail(log);
     size_t most = RMC_RMA_HEADER_SIZE + RMC_RMA_PIECE_MAX;
-    rmc_rma_operation_t *operation;
 
-    while ((operation = RMC_LIST_FIRST(&channel->operations, rmc_rma_operation_t, in_channel)) !=
-           NULL) {
-        int rc = rmc_log_admits(log, most)
-                     ? 0
-                     : rmc_send_stream_open_window(stream, rmc_record_size(most));
-        if (rc != 0 && rc != RMC_EAGAIN)
-            rmc_link_reset(channel->link);
-        if (rc != 0)
-            break;
-        /* Long ones take turns, a piece each, so that they do not hold up the short. */
-        if (write_message(channel, operation)) {
-            drop_operation(channel, operation);
-        } else {
-            rmc_list_remove(&operation->in_channel);
-            rmc_list_append(&channel->operations, &operation->in_channel);
-        }
-        if (rmc_log_tail(log) - notified >= RMC_RMA_PIECE_MAX) {
-            notified = rmc_log_tail(log);
-            rmc_send_stream_on_append(stream, false);
-        }
+    int rc =
+        rmc_log_admits(log, most) ? 0 : rmc_send_stream_open_window(stream, rmc_record_size(most));
+    if (rc != 0 && rc != RMC_EAGAIN)
+        rmc_link_reset(channel->link);
+    if (rc != 0)
+        return RMC_ENTRY_BLOCKED;
+
+    bool done = write_message(channel, RMC_OWNER(entry, rmc_rma_operation_t, in_channel));
+    if (rmc_log_tail(log) - channel->notified_position >= RMC_RMA_PIECE_MAX) {
+        channel->notified_position = rmc_log_tail(log);
+        rmc_send_stream_on_append(stream, false);
     }
-    rmc_send_stream_on_append(stream, false);
+    return done ? RMC_ENTRY_DONE : RMC_ENTRY_PARTIAL;
+}
+
+void rmc_rma_channel_run(rmc_rma_channel_t *channel)
+{
+    channel->notified_position = rmc_log_tail(&channel->sender->shared.log);
+    rmc_window_queue_flush(&channel->operations, write_operation, release_operation, channel);
+    rmc_send_stream_on_append(channel->sender->shared.send_stream, false);
 }

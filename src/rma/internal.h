@@ -4,6 +4,7 @@
 #define RMC_RMA_INTERNAL_H
 
 #include "channels/stream_news.h"
+#include "core/base/window_queue.h"
 #include "rma/rma.h"
 
 struct rmc_rma {
@@ -76,8 +77,9 @@ typedef struct rmc_rma_channel {
     rmc_channel_t *sender;
     rmc_list_t in_rma;
     rmc_list_t in_busy;
-    rmc_list_t operations;
+    rmc_window_queue_t operations;
     uint32_t owned_operations;
+    uint64_t notified_position; /* the log's tail when the stream last heard of an append */
 
     /* As initiator. */
     rmc_list_t waiting; /* behind an ordered access */

@@ -131,7 +131,7 @@ void rmc_operations_on_alarm(rmc_services_t *services)
 
     if (services->alarm_ns <= now_ns) {
         services->alarm_ns = RMC_NO_DEADLINE;
-        rmc_post_flush(services);
+        rmc_messaging_flush(services);
         TAILQ_FOREACH (operation, &services->operations, in_services) {
             if (!operation->finished && operation->due_ns <= now_ns)
                 operation->kind->on_due(operation);

@@ -103,10 +103,10 @@ static int start_request(client_t *client, const rmc_request_args_t *arguments)
     if (rc != 0 || client->outstanding == 0)
         return rc;
 
-    rmc_wire_t *draft = rmc_post_begin(operation->services, operation->id);
+    rmc_wire_t *draft = rmc_draft_begin(operation->services, operation->id);
     put_request(draft, arguments->tag, arguments->data, arguments->size);
-    rc = rmc_post_to(operation->services, &operation->results->answers[0].peer, RMC_WIRE_REQUEST,
-                     RMC_POST_BOUNDED);
+    rc = rmc_draft_send_to(operation->services, &operation->results->answers[0].peer,
+                           RMC_WIRE_REQUEST, RMC_DRAFT_BOUNDED);
     if (rc == RMC_EPEER)
         set_final_status(client, 0, rc);
     return rc == RMC_EPEER ? 0 : rc;
@@ -140,14 +140,14 @@ static int send_copy(client_t *client)
 {
     rmc_services_t *services = client->operation.services;
     rmc_bytes_t data = rmc_wire_rest(&client->data);
-    rmc_wire_t *draft = rmc_post_begin(services, client->operation.id);
+    rmc_wire_t *draft = rmc_draft_begin(services, client->operation.id);
     rmc_channel_info_t info;
 
     rmc_wire_put(draft, client->previous_seq);
     put_ranks(draft, client);
     put_request(draft, client->tag, data.data, data.size);
     rmc_channel_query(services->asks.channel, &info);
-    int rc = rmc_post_on(services, &services->asks, RMC_WIRE_ASK, RMC_POST_BOUNDED);
+    int rc = rmc_draft_send_on(services, &services->asks, RMC_WIRE_ASK, RMC_DRAFT_BOUNDED);
     if (rc == 0) {
         client->previous_seq = ++services->asks_sent;
         client->receivers = info.receivers;
@@ -212,7 +212,7 @@ static int start_ask(client_t *client, const rmc_request_args_t *arguments)
     client->backoff_ns = RMC_ASK_BACKOFF_FIRST_NS;
     if (rc != 0 || (rc = client->data.status) != 0 || client->outstanding == 0)
         return rc;
-    rc = rmc_outbox_open(services, &services->asks, RMC_ASKS, RMC_ASKS_OPTS);
+    rc = rmc_send_queue_open(services, &services->asks, RMC_ASKS, RMC_ASKS_OPTS);
     return rc != 0 ? rc : send_copy(client);
 }
 

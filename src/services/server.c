@@ -59,15 +59,15 @@ void rmc_server_fini(rmc_services_t *services)
 int rmc_server_reply(rmc_services_t *services, const rmc_request_t *request, int status,
                      const void *data, size_t size)
 {
-    rmc_wire_t *draft = rmc_post_begin(services, request->id);
+    rmc_wire_t *draft = rmc_draft_begin(services, request->id);
     rmc_name_t asker;
 
     if (rmc_node_lookup(services->node, &request->sender, &asker) == RMC_EPEER)
         return RMC_EPEER;
     rmc_wire_put_status(draft, status);
     rmc_wire_put_rest(draft, data, size);
-    return rmc_post_to(services, &request->sender, RMC_WIRE_REPLY,
-                       RMC_POST_ANSWER | RMC_POST_BOUNDED);
+    return rmc_draft_send_to(services, &request->sender, RMC_WIRE_REPLY,
+                             RMC_DRAFT_ANSWER | RMC_DRAFT_BOUNDED);
 }
 
 static void skip_padding(const rmc_message_t *message, rmc_wire_t *wire)
@@ -102,7 +102,7 @@ void rmc_server_on_request(rmc_services_t *services, const rmc_message_t *messag
 void rmc_server_on_ask(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                        rmc_wire_t *wire)
 {
-    rmc_contact_t *asker = rmc_post_contact(services, &message->sender);
+    rmc_service_peer_t *asker = rmc_service_peer_get(services, &message->sender);
     uint64_t previous_seq = rmc_wire_get(wire);
     bool named = false;
 

@@ -3,7 +3,7 @@
 #ifndef RMC_SERVICES_SERVICES_H
 #define RMC_SERVICES_SERVICES_H
 
-#include "services/post.h"
+#include "services/messaging.h"
 #include "services/ranks.h"
 #include "services/result.h"
 #include "services/timing.h"
@@ -66,17 +66,17 @@ struct rmc_services {
     LIST_HEAD(, rmc_operation) buckets[RMC_OPERATION_BUCKETS];
     STAILQ_HEAD(, rmc_operation) finished; /* whose callbacks have yet to run */
 
-    rmc_post_t post;
+    rmc_messaging_t messaging;
 
     /* Collectives. */
     LIST_HEAD(, rmc_contribution) contributions[RMC_OPERATION_BUCKETS]; /* by key */
-    rmc_outbox_t releases;
+    rmc_send_queue_t releases;
     rmc_channel_t *releases_in;
     bool releases_ready;
 
     /* Requests. */
     LIST_HEAD(, rmc_handler) handlers;
-    rmc_outbox_t asks;
+    rmc_send_queue_t asks;
     uint64_t asks_sent; /* queued ones included */
     rmc_channel_t *asks_in;
 

@@ -8,6 +8,10 @@
 #define RMC_SERVICES_MS UINT64_C(1000000)
 #define RMC_NO_DEADLINE UINT64_MAX
 
+/* Send queues. No event says that memory is free or that the node is enabled again, so a send that
+ * failed for either reason is retried this often. */
+#define RMC_SEND_QUEUE_RETRY_NS (10 * RMC_SERVICES_MS)
+
 /* The absentee search. A rank is absent if it has not answered after this many waits, 250 ms in
  * all. Several short waits are used so that a long time in which this node is too busy to read the
  * answers counts as only one. */

@@ -71,6 +71,8 @@ for folder in cli cli/watch services services/files; do
     fails "$folder uses the public API alone" dss/a.h '' "$folder/b.h" "$(includes dss/a.h)"
     fails "$folder uses the public API alone" api/a.c "$(defines a)" "$folder/b.c" "$(defines b a)"
 done
+passes core/base/window_queue.h '' services/a.h "$(includes core/base/window_queue.h)"
+fails 'services uses the public API alone' core/base/list.h '' services/a.h "$(includes core/base/list.h)"
 fails 'cli uses the public API alone' services/a.c "$(defines a)" cli/b.c "$(defines b a)"
 
 # Folders of one row form no cycle, by includes, by symbols or by both.

@@ -37,7 +37,7 @@ static void on_event(const rmc_event_t *event, void *state)
     rmc_services_t *services = state;
     rmc_operation_t *operation;
 
-    rmc_post_on_event(services, event);
+    rmc_messaging_on_event(services, event);
     TAILQ_FOREACH (operation, &services->operations, in_services) {
         if (!operation->finished)
             operation->kind->on_event(operation, event);
@@ -58,7 +58,7 @@ static void on_close(void *state)
     services->closing = true;
     TAILQ_FOREACH (operation, &services->operations, in_services)
         rmc_operation_finish(operation, RMC_ECLOSED);
-    rmc_post_on_close(services);
+    rmc_messaging_on_close(services);
 }
 
 static void destroy(void *state)
@@ -69,8 +69,8 @@ static void destroy(void *state)
     rmc_collectives_fini(services);
     rmc_server_fini(services);
     rmc_topics_fini(services);
-    rmc_outbox_clear(&services->asks);
-    rmc_post_fini(&services->post);
+    rmc_send_queue_clear(&services->asks);
+    rmc_messaging_fini(&services->messaging);
     free(services);
 }
 

@@ -56,8 +56,8 @@ static void query(rmc_collective_t *collective, uint32_t index)
         record(collective, index, PRESENT, complete_children(collective));
         return;
     }
-    rmc_wire_put(rmc_post_begin(operation->services, operation->key), operation->id);
-    rmc_post_to(operation->services, &member, RMC_WIRE_SEARCH, 0);
+    rmc_wire_put(rmc_draft_begin(operation->services, operation->key), operation->id);
+    rmc_draft_send_to(operation->services, &member, RMC_WIRE_SEARCH, 0);
     collective->search->waits = 0;
     rmc_operation_set_timer(operation, RMC_SEARCH_WAIT_MS);
 }
@@ -123,11 +123,11 @@ void rmc_collective_on_search(rmc_services_t *services, const rmc_message_t *mes
      * failed it, and that node's list of absentees is then on its way to the asker. */
     if (collective == NULL || wire->status != 0)
         return;
-    rmc_wire_t *draft = rmc_post_begin(services, key);
+    rmc_wire_t *draft = rmc_draft_begin(services, key);
     rmc_wire_put(draft, asker);
     rmc_wire_put(draft, collective->operation.id);
     rmc_wire_put(draft, complete_children(collective));
-    rmc_post_to(services, &message->sender, RMC_WIRE_PRESENT, RMC_POST_ANSWER);
+    rmc_draft_send_to(services, &message->sender, RMC_WIRE_PRESENT, RMC_DRAFT_ANSWER);
 }
 
 void rmc_collective_on_present(rmc_services_t *services, const rmc_message_t *message, uint64_t key,

@@ -178,5 +178,5 @@ void rmc_collectives_on_event(rmc_services_t *services, const rmc_event_t *event
 void rmc_collectives_fini(rmc_services_t *services)
 {
     rmc_contributions_drop_all(services, NULL);
-    rmc_outbox_clear(&services->releases);
+    rmc_send_queue_clear(&services->releases);
 }

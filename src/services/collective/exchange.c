@@ -70,12 +70,12 @@ static int send_up(rmc_collective_t *collective, const frame_t *frame)
 {
     rmc_operation_t *operation = &collective->operation;
     rmc_name_t parent = rmc_collective_member(collective, collective->subtree.parent);
-    rmc_wire_t *draft = rmc_post_begin(operation->services, operation->key);
+    rmc_wire_t *draft = rmc_draft_begin(operation->services, operation->key);
 
     rmc_wire_put(draft, operation->id);
     rmc_wire_put(draft, collective->by_channel);
     put_frame(draft, frame);
-    int rc = rmc_post_to(operation->services, &parent, RMC_WIRE_CONTRIBUTE, 0);
+    int rc = rmc_draft_send_to(operation->services, &parent, RMC_WIRE_CONTRIBUTE, 0);
     if (rc == RMC_EPEER)
         rmc_collective_blame(collective, parent.rank, rc);
     return rc;
@@ -97,18 +97,19 @@ static int forward(rmc_collective_t *collective, const frame_t *frame, bool by_c
     if (count == 0)
         return 0;
 
-    rmc_wire_t *draft = rmc_post_begin(services, collective->operation.key);
+    rmc_wire_t *draft = rmc_draft_begin(services, collective->operation.key);
     rmc_wire_put(draft, count);
     for (uint32_t i = 0; i < count; i++)
         rmc_wire_put(draft, children[i]->call_id);
     put_frame(draft, frame);
 
     if (by_channel) {
-        int rc = rmc_outbox_open(services, &services->releases, RMC_RELEASES, NULL);
-        return rc != 0 ? rc : rmc_post_on(services, &services->releases, RMC_WIRE_RELEASE, 0);
+        int rc = rmc_send_queue_open(services, &services->releases, RMC_RELEASES, NULL);
+        return rc != 0 ? rc : rmc_draft_send_on(services, &services->releases, RMC_WIRE_RELEASE, 0);
     }
     for (uint32_t i = 0; i < count; i++) {
-        int rc = rmc_post_to(services, &children[i]->child, RMC_WIRE_RELEASE, RMC_POST_ANSWER);
+        int rc =
+            rmc_draft_send_to(services, &children[i]->child, RMC_WIRE_RELEASE, RMC_DRAFT_ANSWER);
         if (rc != 0 && rc != RMC_EPEER)
             return rc;
     }

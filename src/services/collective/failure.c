@@ -19,7 +19,7 @@ void rmc_collective_blame(rmc_collective_t *collective, uint32_t rank, int statu
 static rmc_wire_t *begin_failure(rmc_services_t *services, uint64_t key, uint64_t call_id,
                                  int status)
 {
-    rmc_wire_t *draft = rmc_post_begin(services, key);
+    rmc_wire_t *draft = rmc_draft_begin(services, key);
 
     rmc_wire_put(draft, call_id);
     rmc_wire_put_status(draft, status);
@@ -45,7 +45,7 @@ void rmc_collective_send_failure(rmc_collective_t *collective, const rmc_name_t 
                                  uint64_t call_id)
 {
     write_failure(collective, call_id);
-    rmc_post_to(collective->operation.services, to, RMC_WIRE_FAIL, RMC_POST_ANSWER);
+    rmc_draft_send_to(collective->operation.services, to, RMC_WIRE_FAIL, RMC_DRAFT_ANSWER);
 }
 
 void rmc_collective_propagate_failure(rmc_collective_t *collective)
@@ -64,7 +64,7 @@ void rmc_collective_propagate_failure(rmc_collective_t *collective)
     }
     if (collective->phase == RMC_CONTRIBUTED && collective->subtree.root != 0) {
         write_failure(collective, operation->id);
-        rmc_post_to(operation->services, &parent, RMC_WIRE_FAIL, 0);
+        rmc_draft_send_to(operation->services, &parent, RMC_WIRE_FAIL, 0);
     }
 }
 
@@ -83,11 +83,11 @@ static void fail_or_report_departure(rmc_collective_t *collective, uint32_t rank
     if (collective->phase == RMC_GATHERING || rank == parent.rank) {
         fail_for_departure(collective, rank);
     } else if (collective->phase == RMC_CONTRIBUTED && !collective->reported_departure) {
-        rmc_wire_t *draft = rmc_post_begin(operation->services, operation->key);
+        rmc_wire_t *draft = rmc_draft_begin(operation->services, operation->key);
         rmc_wire_put(draft, operation->id);
         rmc_wire_put(draft, rank);
         collective->reported_departure =
-            rmc_post_to(operation->services, &parent, RMC_WIRE_DEPARTED, 0) == 0;
+            rmc_draft_send_to(operation->services, &parent, RMC_WIRE_DEPARTED, 0) == 0;
     }
 }
 
@@ -133,7 +133,7 @@ void rmc_collective_on_departed_report(rmc_services_t *services, const rmc_messa
     }
     rmc_contribution_drop(services, contribution);
     rmc_wire_put(begin_failure(services, key, call_id, RMC_EPEER), rank);
-    rmc_post_to(services, &message->sender, RMC_WIRE_FAIL, RMC_POST_ANSWER);
+    rmc_draft_send_to(services, &message->sender, RMC_WIRE_FAIL, RMC_DRAFT_ANSWER);
 }
 
 void rmc_collective_on_fail(rmc_services_t *services, const rmc_message_t *message, uint64_t key,

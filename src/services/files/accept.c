@@ -29,11 +29,11 @@ struct rmc_acceptor {
 static void send_result(rmc_services_t *services, const rmc_name_t *sender, uint64_t id, int status,
                         const char *cause)
 {
-    rmc_wire_t *draft = rmc_post_begin(services, id);
+    rmc_wire_t *draft = rmc_draft_begin(services, id);
 
     rmc_wire_put_status(draft, status);
     rmc_wire_put_rest(draft, cause, strlen(cause));
-    rmc_post_to(services, sender, RMC_WIRE_FILE_RESULT, RMC_POST_ANSWER);
+    rmc_draft_send_to(services, sender, RMC_WIRE_FILE_RESULT, RMC_DRAFT_ANSWER);
 }
 
 /* Removes any unfinished file before the sender or the program is told of the end. */
@@ -112,11 +112,11 @@ static int admit(rmc_acceptor_t *acceptor, const rmc_name_t *sender, uint64_t id
 static void on_offer(rmc_topic_t *topic, const rmc_name_t *sender, uint64_t id, rmc_wire_t *wire)
 {
     rmc_acceptor_t *acceptor = topic->acceptor;
-    rmc_wire_t *draft = rmc_post_begin(topic->services, id);
+    rmc_wire_t *draft = rmc_draft_begin(topic->services, id);
 
     rmc_wire_put(draft, rmc_wire_get(wire));
     rmc_wire_put(draft, acceptor != NULL);
-    rmc_post_to(topic->services, sender, RMC_WIRE_ACCEPT, RMC_POST_ANSWER);
+    rmc_draft_send_to(topic->services, sender, RMC_WIRE_ACCEPT, RMC_DRAFT_ANSWER);
     if (acceptor == NULL || find(acceptor, sender, &id) != NULL)
         return;
     int rc = admit(acceptor, sender, id, wire);

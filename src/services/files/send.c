@@ -40,12 +40,12 @@ typedef struct sending {
 
 static rmc_wire_t *begin(sending_t *sending)
 {
-    return rmc_post_begin(sending->operation.services, sending->operation.id);
+    return rmc_draft_begin(sending->operation.services, sending->operation.id);
 }
 
 static int send_draft(sending_t *sending, rmc_tag_t tag)
 {
-    return rmc_post_on(sending->operation.services, &sending->topic->outbox, tag, 0);
+    return rmc_draft_send_on(sending->operation.services, &sending->topic->send_queue, tag, 0);
 }
 
 /* Replaces control characters with '?', including the C1 controls (0xc2 0x80 to 0x9f). Other bytes
@@ -82,7 +82,7 @@ static void schedule_stream(sending_t *sending)
 /* The file is read straight into the log. */
 static int send_data(sending_t *sending)
 {
-    rmc_channel_t *channel = sending->topic->outbox.channel;
+    rmc_channel_t *channel = sending->topic->send_queue.channel;
     uint64_t size =
         rmc_node_max_message_size(sending->operation.services->node) - RMC_SERVICE_OVERHEAD;
     const rmc_wire_t *draft = begin(sending);
@@ -141,7 +141,7 @@ static void stream(sending_t *sending)
     int rc = 0;
 
     for (int i = 0; rc == 0 && i < TURN_MESSAGES && sending->stage == STREAMING; i++) {
-        if (sending->topic->outbox.first != NULL)
+        if (!rmc_send_queue_is_empty(&sending->topic->send_queue))
             rc = RMC_EAGAIN;
         else if (source->file < 0)
             rc = send_step(sending);
@@ -163,7 +163,7 @@ static void start_if_all_have_answered(sending_t *sending)
 {
     rmc_channel_info_t info;
 
-    rmc_channel_query(sending->topic->outbox.channel, &info);
+    rmc_channel_query(sending->topic->send_queue.channel, &info);
     if (!info.ready || sending->answered < info.receivers || sending->accepted < sending->wanted)
         return;
     if (sending->pending == 0) {
@@ -279,7 +279,7 @@ static int start(rmc_operation_t *operation, const void *given)
     int rc = rmc_services_check_data(services, "", 1);
     if (rc != 0 || (rc = rmc_topic_get(services, opts->topic, &topic)) != 0)
         return rc;
-    rc = rmc_outbox_open(services, &topic->outbox, topic->channel_name, &channel_opts);
+    rc = rmc_send_queue_open(services, &topic->send_queue, topic->channel_name, &channel_opts);
     if (rc != 0) {
         rmc_topic_put(topic);
         return rc;
@@ -322,7 +322,7 @@ static void on_due(rmc_operation_t *operation)
 static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
 {
     sending_t *sending = (sending_t *)operation;
-    bool ours = event->channel == sending->topic->outbox.channel;
+    bool ours = event->channel == sending->topic->send_queue.channel;
 
     if (rmc_is_departure(event))
         record_result(sending, &event->peer, RMC_EPEER, (rmc_bytes_t){0});

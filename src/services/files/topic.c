@@ -25,14 +25,14 @@ int rmc_topic_get(rmc_services_t *services, const char *name, rmc_topic_t **out)
 
 static void destroy(rmc_topic_t *topic)
 {
-    rmc_outbox_clear(&topic->outbox);
+    rmc_send_queue_clear(&topic->send_queue);
     LIST_REMOVE(topic, in_services);
     free(topic);
 }
 
 void rmc_topic_put(rmc_topic_t *topic)
 {
-    if (topic->acceptor != NULL || topic->outbox.channel != NULL)
+    if (topic->acceptor != NULL || topic->send_queue.channel != NULL)
         return;
     if (topic->in != NULL)
         rmc_channel_close(topic->in, 0);

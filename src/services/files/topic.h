@@ -17,7 +17,7 @@ enum {
 
 typedef struct rmc_topic {
     rmc_services_t *services;
-    rmc_outbox_t outbox;
+    rmc_send_queue_t send_queue;
     /* A channel cannot be closed in one direction alone, so `in` may outlast the acceptor. */
     rmc_channel_t *in;
     rmc_acceptor_t *acceptor;
