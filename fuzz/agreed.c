@@ -92,7 +92,7 @@ static void step(uint8_t action, uint8_t a, uint8_t b)
             rmc_replica_on_peer_lost(replica, replicas[b % MEMBERS].id, b > 200);
         break;
     case 4:
-        if (!rmc_replica_is_leaving(replica) && rmc_replica_has_room(replica) &&
+        if (!rmc_replica_is_leaving(replica) && rmc_replica_has_window(replica) &&
             (payload = rmc_replica_compose(replica, RMC_TAG_FIRST, 0, b)) != NULL)
             memset(payload, a, b);
         break;

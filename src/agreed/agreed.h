@@ -91,7 +91,7 @@ typedef struct rmc_agreed_status {
     uint64_t max_length; /* of a message */
     uint32_t senders, receivers;
     int failure; /* the error that made this node leave the channel, or 0 */
-    bool has_room;
+    bool has_window;
 } rmc_agreed_status_t;
 
 rmc_agreed_status_t rmc_agreed_status(const rmc_agreed_t *agreed);

@@ -135,7 +135,7 @@ int rmc_agreed_check_window(rmc_agreed_t *agreed, bool last_try)
         return rmc_replica_failure(replica);
     if (rmc_replica_is_leaving(replica))
         return RMC_ECLOSED;
-    if (rmc_replica_has_room(replica) && !agreed->channel->reserved)
+    if (rmc_replica_has_window(replica) && !agreed->channel->reserved)
         return 0;
     if (agreed->sending.window == RMC_AGREED_WINDOW_OPEN) {
         agreed->sending.window = RMC_AGREED_WINDOW_AWAITED;
@@ -220,7 +220,7 @@ rmc_agreed_status_t rmc_agreed_status(const rmc_agreed_t *agreed)
         .senders = agreed->reported.senders,
         .receivers = rmc_replica_receivers(replica),
         .failure = rmc_replica_failure(replica),
-        .has_room = rmc_replica_has_room(replica),
+        .has_window = rmc_replica_has_window(replica),
     };
 }
 

@@ -115,7 +115,7 @@ const rmc_name_t *rmc_replica_take_removed(rmc_replica_t *replica);
 
 /* Sending. */
 
-static inline bool rmc_replica_has_room(const rmc_replica_t *replica)
+static inline bool rmc_replica_has_window(const rmc_replica_t *replica)
 {
     return replica->outbox.log.bytes < replica->settings.window;
 }
@@ -126,7 +126,7 @@ static inline bool rmc_replica_is_half_empty(const rmc_replica_t *replica)
 }
 
 /* Adds a message to the outbox. The caller writes the payload to the result, which is NULL if
- * memory runs out, and then calls rmc_replica_submit. Check rmc_replica_has_room first. */
+ * memory runs out, and then calls rmc_replica_submit. Check rmc_replica_has_window first. */
 uint8_t *rmc_replica_compose(rmc_replica_t *replica, rmc_tag_t tag, unsigned kind, size_t size);
 void rmc_replica_submit(rmc_replica_t *replica);
 

@@ -20,18 +20,18 @@ static rmc_map_t *map_of(rmc_receive_table_t *receives, const rmc_name_t *from)
 
 /* The receive was added or removed, so queued messages may now match another. */
 static void rematch(const rmc_posted_receive_t *posted,
-                    void (*tell)(rmc_channel_t *channel, rmc_tag_t tag))
+                    void (*visit)(rmc_channel_t *channel, rmc_tag_t tag))
 {
     rmc_channel_t *channel = posted->channel;
     rmc_dispatcher_t *dispatcher = channel->dispatcher;
 
     dispatcher->interrupted = true;
     if (channel != dispatcher->any) {
-        tell(channel, posted->tag);
+        visit(channel, posted->tag);
         return;
     }
     RMC_LIST_EACH (rmc_channel_t, queueing, &dispatcher->queueing, pending.in_queueing)
-        tell(queueing, posted->tag);
+        visit(queueing, posted->tag);
 }
 
 static void unblock(rmc_channel_t *channel)

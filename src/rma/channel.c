@@ -1,11 +1,12 @@
 /* An RMA channel: the operations that wait for one peer, and writing them to its stream. */
 #include "rma/internal.h"
+#include "rma/timing.h"
 
 #include <stdlib.h>
 
 #define LOG_SIZE (2 * RMC_MIB)
 
-/* A peer that keeps to its limits cannot cause more. */
+/* Only a peer that exceeds its limits on regions and accesses can cause more replies than this. */
 #define OWNED_OPERATIONS_MAX (2 * RMC_REGIONS_MAX + 4 * RMC_ACCESSES_MAX)
 
 void rmc_codec_rma_header(rmc_codec_t *codec, rmc_rma_header_t *header)
@@ -29,9 +30,8 @@ static int open_stream(rmc_rma_channel_t *channel)
     if (sender == NULL)
         return RMC_ENOMEM;
 
-    /* Nobody would hear of a stall on this stream. */
     sender->settings = (rmc_channel_settings_t){
-        .number = RMC_CHANNEL_RMA, .log_size = LOG_SIZE, .stall_after_ns = 3600 * RMC_SECOND};
+        .number = RMC_CHANNEL_RMA, .log_size = LOG_SIZE, .stall_after_ns = RMC_RMA_STALL_AFTER_NS};
     rmc_log_init(&sender->shared.log, LOG_SIZE, LOG_SIZE);
     return rmc_channel_open_stream(rmc_streams_of(rma->links), sender, &sender->settings,
                                    rmc_link_name(channel->link));
@@ -101,7 +101,7 @@ void rmc_rma_channel_post(rmc_rma_channel_t *channel, rmc_rma_kind_t kind,
     rmc_rma_channel_add(channel, operation);
 }
 
-/* Writes the operation's next message. Returns whether that was its last. */
+/* Writes the operation's next message. Returns whether the operation is complete. */
 static bool write_message(rmc_rma_channel_t *channel, rmc_rma_operation_t *operation)
 {
     rmc_log_t *log = &channel->sender->shared.log;

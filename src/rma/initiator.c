@@ -12,7 +12,7 @@ typedef struct remote_key {
     bool revoked;
 } remote_key_t;
 
-/* What the program hears of an access. A transport may keep the rest for longer. */
+/* An access's result for the program. Separate from access_t, which a transport may hold longer. */
 typedef struct outcome {
     rmc_queued_event_t queued_event;
     rmc_rma_t *rma;
@@ -30,7 +30,7 @@ typedef struct access {
     rmc_transfer_t transfer;
 } access_t;
 
-static void tell_program(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
+static void run_callback(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
 {
     outcome_t *outcome = RMC_OWNER(queued_event, outcome_t, queued_event);
 
@@ -96,7 +96,7 @@ static void on_transfer(rmc_transfer_t *transfer, int status)
         /* The fabric has failed, so the access goes by message instead. */
         rmc_rma_channel_add(channel, &access->operation);
     } else if (access->operation.header.flags & RMC_DOORBELL) {
-        /* A message whose bytes are all behind it only signals the doorbell. */
+        /* RDMA has moved the bytes, so the message carries none and only signals the doorbell. */
         access->operation.header.at = access->operation.header.size;
         rmc_rma_channel_add(channel, &access->operation);
     } else {
@@ -107,7 +107,8 @@ static void on_transfer(rmc_transfer_t *transfer, int status)
     start_next(channel);
 }
 
-/* Whatever cannot go by RDMA goes by message, and the target then gives the reason. */
+/* Returns false if the access cannot go by RDMA. It then goes by message, so that the target
+ * reports any error. */
 static bool start_transfer(access_t *access)
 {
     rmc_link_t *link = access->channel->link;
@@ -166,7 +167,7 @@ int rmc_rma_start(rmc_rma_t *rma, const rmc_access_request_t *request)
     }
 
     const rmc_access_t *wanted = &request->access;
-    *outcome = (outcome_t){{.run = tell_program}, rma, *wanted, request->done, request->arg};
+    *outcome = (outcome_t){{.run = run_callback}, rma, *wanted, request->done, request->arg};
     outcome->access.peer = *rmc_link_name(link);
     *access = (access_t){
         .channel = channel,
@@ -245,8 +246,8 @@ void rmc_initiator_abandon(rmc_rma_channel_t *channel, int status)
             finish(access, status);
             continue;
         }
-        /* The transport still has the caller's memory, and says when it lets go. At a close it is
-         * too late to wait for that, but it is done before the close returns. */
+        /* The transport still uses the caller's memory, so on_transfer reports the access later. A
+         * closing node reports it now; the transport ends the transfer before the close returns. */
         forget(access);
         if (status == RMC_ECLOSED)
             report(access, status);

@@ -1,4 +1,4 @@
-/* Reading and writing the RMA channels, as a program would its own. */
+/* Runs the RMA channels: dispatches their messages, and flushes their queued operations. */
 #include "rma/internal.h"
 
 static void on_message(const rmc_message_t *message, void *arg)
@@ -20,7 +20,7 @@ static void on_message(const rmc_message_t *message, void *arg)
         rmc_initiator_read(channel, message->tag, &header, codec.at, rmc_codec_left(&codec));
 }
 
-/* Accesses would wait for good on a message that never came. */
+/* Without the reset, an access would wait for ever for a message that was dropped. */
 static void on_event(const rmc_event_t *event, void *arg)
 {
     rmc_rma_t *rma = arg;

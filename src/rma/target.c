@@ -80,7 +80,7 @@ void rmc_target_abandon(rmc_rma_channel_t *channel)
     rmc_map_fini(&channel->keyed_regions, on_key_released);
 }
 
-/* If anything here fails, the peer's accesses simply go on by message. */
+/* If anything here fails, the peer's accesses still go by message. */
 static void give_remote_key(rmc_rma_channel_t *channel, rmc_region_t *region)
 {
     rmc_adapter_t *adapter = rmc_link_data_adapter(channel->link);
@@ -105,7 +105,7 @@ static void give_remote_key(rmc_rma_channel_t *channel, rmc_region_t *region)
                                              .remote = region->remote});
 }
 
-/* Each piece is checked afresh, since the region may be revoked between two. */
+/* Called for each piece of an access, since the region may be revoked between two pieces. */
 static int find(const rmc_rma_channel_t *channel, const rmc_rma_header_t *header, unsigned right,
                 rmc_region_t **out)
 {

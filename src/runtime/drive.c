@@ -2,7 +2,7 @@
 #include "runtime/internal.h"
 #include "runtime/standby.h"
 
-/* A program that sends this much in a millisecond is streaming. */
+/* A program that sends this much in RMC_VOLUME_PERIOD_NS is streaming. */
 #define STREAMING_BYTES (64 * RMC_KIB)
 
 /* What a fast link brings in a millisecond. */
@@ -128,8 +128,9 @@ void rmc_node_record_volume(rmc_node_t *node, uint64_t bytes)
     uint64_t span_ns = engine_time_ns(node) - node->locked.volume_since_ns;
 
     node->locked.volume_bytes += bytes;
-    if (span_ns >= RMC_MS) {
-        node->locked.streaming = node->locked.volume_bytes / (span_ns / RMC_MS) >= STREAMING_BYTES;
+    if (span_ns >= RMC_VOLUME_PERIOD_NS) {
+        node->locked.streaming =
+            node->locked.volume_bytes / (span_ns / RMC_VOLUME_PERIOD_NS) >= STREAMING_BYTES;
         node->locked.volume_bytes = 0;
         node->locked.volume_since_ns = engine_time_ns(node);
     }

@@ -155,7 +155,7 @@ static bool poll_once(rmc_platform_t *platform, rmc_poll_t how)
     system_t *system = system_of(platform);
     bool more = how != RMC_POLL_MEMORY && poll_descriptors(system, how == RMC_POLL_ACTIVE);
 
-    rmc_shm_poll_doorbells(system->shm);
+    rmc_shm_poll_notifications(system->shm);
     return more;
 }
 

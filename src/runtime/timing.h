@@ -14,6 +14,9 @@
 /* A message that follows another this closely is part of a burst: sending it alone would take about
  * as long as waiting for the next. */
 #define RMC_BURST_GAP_NS (10 * RMC_US)
+/* The period over which sent bytes are counted, to decide whether the program is streaming. It
+ * spans two flush intervals. */
+#define RMC_VOLUME_PERIOD_NS RMC_MS
 
 /* Polling. */
 

@@ -32,7 +32,7 @@ void rmc_stats_init(rmc_links_t *links, rmc_snapshot_source_t *source)
     rmc_links_add_layer(links, RMC_LAYER_STATS, source, sizeof(link_state_t));
 }
 
-static void tell_program(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
+static void run_callback(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
 {
     request_t *request = RMC_OWNER(queued_event, request_t, queued_event);
 
@@ -63,7 +63,7 @@ int rmc_stats_request_send(rmc_link_t *link, unsigned flags, rmc_snapshot_fn don
         return RMC_EAGAIN;
     if ((state->request = malloc(sizeof *state->request)) == NULL)
         return RMC_ENOMEM;
-    *state->request = (request_t){.queued_event.run = tell_program,
+    *state->request = (request_t){.queued_event.run = run_callback,
                                   .done = done,
                                   .arg = arg,
                                   .reply.limit = RMC_ENCODED_SNAPSHOT_MAX,

@@ -98,7 +98,7 @@ static int send_message(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, 
     if (length > status.max_length)
         return RMC_EMSGSIZE;
     /* Every send comes here, so the clock is read only by one that may have to wait. */
-    if (!status.has_room || channel->reserved)
+    if (!status.has_window || channel->reserved)
         wait.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms);
     int rc = rmc_node_wait_for_window(channel, 0, &wait);
     if (rc == 0 && outgoing->done != NULL)

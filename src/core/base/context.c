@@ -1,5 +1,7 @@
 #include "core/base/context.h"
 
+#include "core/base/timing.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,9 +12,6 @@
 
 /* Room for a transport's error message and a sentence around it. */
 #define TEXT_MAX 640U
-
-/* A misconfigured node says hello every second, for as long as it runs. */
-#define COMPLAINT_INTERVAL_NS (60 * RMC_SECOND)
 
 void rmc_context_init(rmc_context_t *ctx, const rmc_name_t *name, bool observer, uint64_t seed,
                       uint64_t now_ns)
@@ -89,7 +88,7 @@ void rmc_context_complain(rmc_context_t *ctx, const rmc_name_t *peer, int status
 
     va_start(arguments, format);
     if (rmc_context_may_complain(ctx) && post_formatted(ctx, &model, format, arguments))
-        ctx->quiet_until_ns = ctx->now_ns + COMPLAINT_INTERVAL_NS;
+        ctx->quiet_until_ns = ctx->now_ns + RMC_COMPLAINT_INTERVAL_NS;
     va_end(arguments);
 }
 

@@ -46,12 +46,12 @@ rmc_admission_t rmc_send_stream_admission(rmc_send_stream_t *stream, uint32_t ra
     bool owed = (flags & RMC_FLAG_OWED) || (!observer && is_expected(stream, rank));
     bool replay = !owed && (flags & RMC_FLAG_REPLAY);
     rmc_mark_t start = owed || replay ? rmc_send_stream_oldest(stream) : (rmc_mark_t){0};
-    rmc_mark_t head = rmc_log_end(stream->log);
+    rmc_mark_t log_end = rmc_log_end(stream->log);
 
     return (rmc_admission_t){
         .flags = (flags & RMC_FLAG_OBSERVER) | (owed ? RMC_FLAG_OWED : 0U),
-        .start = owed || replay ? start : head,
-        .live_seq = replay ? head.seq : 0,
+        .start = owed || replay ? start : log_end,
+        .live_seq = replay ? log_end.seq : 0,
     };
 }
 

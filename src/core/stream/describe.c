@@ -10,11 +10,11 @@ static void add_counters(rmc_counters_t *sum, const rmc_counters_t *part)
 
 static void add_sent(rmc_channel_stats_t *row, rmc_send_stream_t *stream)
 {
-    rmc_mark_t head = rmc_log_end(stream->log);
+    rmc_mark_t log_end = rmc_log_end(stream->log);
 
     row->sends = true;
-    row->messages_sent += head.seq;
-    row->bytes_sent += rmc_excess(head.position, RMC_LOG_ORIGIN);
+    row->messages_sent += log_end.seq;
+    row->bytes_sent += rmc_excess(log_end.position, RMC_LOG_ORIGIN);
     row->waited_ns += stream->stall.waited_ns;
     if (stream->stall.waiting_since_ns != 0)
         row->waited_ns +=
@@ -39,7 +39,8 @@ void rmc_describe_closing(rmc_send_stream_t *stream)
 }
 
 /* A mapped receiver's cursor is looked at, and not taken in: a snapshot changes nothing. */
-static rmc_receiver_stats_t describe_receiver(const rmc_receiver_state_t *receiver, rmc_mark_t head)
+static rmc_receiver_stats_t describe_receiver(const rmc_receiver_state_t *receiver,
+                                              rmc_mark_t log_end)
 {
     rmc_progress_t progress = receiver->progress;
     if (receiver->cursor != NULL) {
@@ -51,11 +52,11 @@ static rmc_receiver_stats_t describe_receiver(const rmc_receiver_state_t *receiv
         .peer = rmc_receiver_state_laggard(receiver),
         .observer = receiver->observer,
         .stalled = receiver->stall.reported && receiver->stream->stall.waiting_since_ns != 0,
-        .lag_messages = rmc_excess(head.seq, progress.consumed_seq),
-        .lag_bytes = rmc_excess(head.position, progress.released),
+        .lag_messages = rmc_excess(log_end.seq, progress.consumed_seq),
+        .lag_bytes = rmc_excess(log_end.position, progress.released),
     };
     if (receiver->flow != NULL) {
-        row.transit_bytes = rmc_excess(head.position, receiver->path.received);
+        row.transit_bytes = rmc_excess(log_end.position, receiver->path.received);
         row.round_trip_ns = receiver->path.rtt.smoothed_ns;
     }
     return row;
@@ -71,18 +72,19 @@ static uint64_t uncounted(const rmc_receiver_state_t *receiver)
 }
 
 /* The log is kept from its start for a rank that has yet to join, so nobody is further behind. */
-static void add_absentee(rmc_channel_stats_t *row, const rmc_send_stream_t *stream, rmc_mark_t head)
+static void add_absentee(rmc_channel_stats_t *row, const rmc_send_stream_t *stream,
+                         rmc_mark_t log_end)
 {
     bool awaits_target = stream->target_state == RMC_TARGET_AWAITED;
 
-    if ((stream->expected_count == 0 && !awaits_target) || head.seq == 0 ||
-        head.seq < row->lag_messages)
+    if ((stream->expected_count == 0 && !awaits_target) || log_end.seq == 0 ||
+        log_end.seq < row->lag_messages)
         return;
     row->laggard = rmc_rank_name(stream->streams->ctx,
                                  awaits_target ? stream->target.rank : stream->expected[0]);
     row->stalled |= stream->stall.absentees_reported && stream->stall.waiting_since_ns != 0;
-    row->lag_messages = head.seq;
-    row->lag_bytes = row->transit_bytes = head.position - RMC_LOG_ORIGIN;
+    row->lag_messages = log_end.seq;
+    row->lag_bytes = row->transit_bytes = log_end.position - RMC_LOG_ORIGIN;
 }
 
 static void add_send_stream(rmc_channel_stats_t *row, rmc_send_stream_t *stream)
@@ -91,11 +93,11 @@ static void add_send_stream(rmc_channel_stats_t *row, rmc_send_stream_t *stream)
     row->log_bytes = stream->log->ring.size;
     row->receivers += stream->receivers;
 
-    rmc_mark_t head = rmc_log_end(stream->log);
+    rmc_mark_t log_end = rmc_log_end(stream->log);
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
         if (!rmc_receiver_state_counts(receiver))
             continue;
-        rmc_receiver_stats_t own = describe_receiver(receiver, head);
+        rmc_receiver_stats_t own = describe_receiver(receiver, log_end);
         row->counters.messages_delivered += uncounted(receiver);
         row->stalled |= own.stalled;
         if (own.lag_messages > row->lag_messages) {
@@ -105,7 +107,7 @@ static void add_send_stream(rmc_channel_stats_t *row, rmc_send_stream_t *stream)
             row->transit_bytes = own.transit_bytes;
         }
     }
-    add_absentee(row, stream, head);
+    add_absentee(row, stream, log_end);
 }
 
 /* All direct streams under one number share a row, which is left out until they have had a use.

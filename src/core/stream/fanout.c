@@ -81,8 +81,8 @@ void rmc_fanout_on_orphan_query(rmc_link_t *link, const rmc_frame_t *query)
 }
 
 /* An END passes down the subtrees, but the last relay may die with it. A receiver that has had a
- * session then asks the sender; one that may never have had an offer is told now. */
-static void tell_those_without_offer(const rmc_fanout_t *fanout, uint64_t end_seq)
+ * session then asks the sender; one that may never have had an offer gets a MISSED frame now. */
+static void send_missed_frames(const rmc_fanout_t *fanout, uint64_t end_seq)
 {
     const rmc_send_stream_t *stream = fanout->stream;
 
@@ -108,7 +108,7 @@ static void destroy(rmc_send_stream_t *stream, const rmc_frame_t *end, int statu
         return;
 
     if (!(end->flags & (RMC_FLAG_REPARENT | RMC_FLAG_FAILED)))
-        tell_those_without_offer(fanout, end->mark.seq);
+        send_missed_frames(fanout, end->mark.seq);
     RMC_LIST_EACH (rmc_subtree_t, subtree, &fanout->subtrees, in_fanout)
         rmc_subtree_dissolve(subtree, end);
     RMC_LIST_EACH (rmc_fanout_receiver_t, receiver, &fanout->unassigned, in_list) {

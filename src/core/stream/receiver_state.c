@@ -181,12 +181,12 @@ static void stop_reading(rmc_receiver_state_t *receiver, rmc_session_status_t ne
                          bool unwilling)
 {
     rmc_send_stream_t *stream = receiver->stream;
-    uint64_t head_seq = rmc_log_end(stream->log).seq;
+    uint64_t log_end_seq = rmc_log_end(stream->log).seq;
 
     assert(receiver->status == RMC_SESSION_READING);
     if (!receiver->observer) {
         rmc_receiver_state_consumed_seq(receiver);
-        uint64_t end_seq = rmc_min(head_seq, receiver->replaced_seq);
+        uint64_t end_seq = rmc_min(log_end_seq, receiver->replaced_seq);
         record_undelivered(receiver, next == RMC_SESSION_EVICTED ? UINT64_MAX : end_seq, status,
                            unwilling);
         rmc_send_stream_uncount(stream);

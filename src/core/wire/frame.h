@@ -1,4 +1,4 @@
-/* Control frames: what one node tells another over their link, once and in order. */
+/* Control frames: what one node sends another over their link, once and in order. */
 #ifndef RMC_CORE_WIRE_FRAME_H
 #define RMC_CORE_WIRE_FRAME_H
 
@@ -54,8 +54,8 @@ typedef enum rmc_frame_kind {
     RMC_FRAME_MOVE,  /* session, handle: the mapped log goes on in another ring */
     RMC_FRAME_CLASH, /* subscription: its name and number belong to different channels here */
     /* About the link. */
-    RMC_FRAME_INTRODUCE,  /* address: another node on my host */
-    RMC_FRAME_SETUP_DONE, /* you now have all my subscriptions and introductions */
+    RMC_FRAME_INTRODUCE,  /* address: another node on the sender's host */
+    RMC_FRAME_SETUP_DONE, /* all subscriptions and introductions have been sent */
     RMC_FRAME_BYE,
     /* Snapshots. */
     RMC_FRAME_STATS_REQUEST, /* flags: those of rmc_snapshot_request */
@@ -66,25 +66,23 @@ typedef enum rmc_frame_kind {
     RMC_FRAME_MEMBER_SUBSCRIBE,   /* incarnation, and as SUBSCRIBE */
     RMC_FRAME_MEMBER_UNSUBSCRIBE, /* incarnation, subscription */
     /* About a link in a large job. */
-    RMC_FRAME_ATTACH, /* you are my parent */
+    RMC_FRAME_ATTACH, /* the addressee is the sender's parent */
     RMC_FRAME_DETACH,
-    RMC_FRAME_SYNC,       /* ticket: say when all beyond you have had my updates */
+    RMC_FRAME_SYNC,       /* ticket: answer once the nodes beyond have all earlier updates */
     RMC_FRAME_SYNCED,     /* ticket, id_sum */
-    RMC_FRAME_CLOSE_IDLE, /* I have no use for this link */
-    RMC_FRAME_KEEP_OPEN,  /* I still have a use for it */
+    RMC_FRAME_CLOSE_IDLE, /* the sender no longer needs this link */
+    RMC_FRAME_KEEP_OPEN,  /* the sender still needs this link */
     /* About a stream's tree. */
     RMC_FRAME_RELAY, /* as OFFER, with the sender's member and stream, and progress */
-    RMC_FRAME_GRAFT, /* session, flags, member, subscription, mark, live_seq, progress: serve it too
-                      */
-    RMC_FRAME_PRUNE, /* session, flags, member, subscription, progress: it has stopped reading */
-    RMC_FRAME_TRIM,  /* session, position: nobody will need the bytes before it */
+    /* session, flags, member, subscription, mark, live_seq, progress: serve this member too */
+    RMC_FRAME_GRAFT,
+    RMC_FRAME_PRUNE,  /* session, flags, member, subscription, progress: the member has stopped */
+    RMC_FRAME_TRIM,   /* session, position: nobody will need the bytes before it */
     RMC_FRAME_MISSED, /* as RELAY, and end_seq: the stream has ended, and there is no session */
-    RMC_FRAME_ORPHAN_QUERY,  /* subscription, stream: nobody has offered me your stream for a while
-                              */
-    RMC_FRAME_END_OF_STREAM, /* subscription, stream, end_seq: nobody will */
+    RMC_FRAME_ORPHAN_QUERY,  /* subscription, stream: no relay has offered the stream */
+    RMC_FRAME_END_OF_STREAM, /* subscription, stream, end_seq: no offer will follow */
     /* About the link again. */
-    RMC_FRAME_FABRIC, /* flags, and the cause in `name`: whether the fabric reaches you from here
-                       */
+    RMC_FRAME_FABRIC, /* flags, and the cause in `name`: whether the fabric path works */
 } rmc_frame_kind_t;
 
 enum {
@@ -96,22 +94,23 @@ enum {
     RMC_FLAG_OWED = 0x04,
     /* OFFER */
     RMC_FLAG_MAPPED = 0x08,
-    RMC_FLAG_OVERRUN = 0x40, /* it has lost messages since the sender heard of it */
+    RMC_FLAG_OVERRUN = 0x40, /* the receiver has lost messages since it subscribed */
     /* END and RELEASE: the stream goes on, and a new offer follows the release. */
     RMC_FLAG_REJOIN = 0x10,
     /* FABRIC */
     RMC_FLAG_DOWN = 0x01,
-    /* SHEET */
+    /* STATS_REPLY */
     RMC_FLAG_LAST = 0x01,
     /* END and RELEASE: the stream goes on, under another relay. */
     RMC_FLAG_REPARENT = 0x40,
     /* END: the sender is gone. PRUNE: the receiver has failed. */
     RMC_FLAG_FAILED = 0x80,
-    /* PRUNE: it reads on, but has refused a message between `consumed_seq` and `refused_seq`. */
+    /* PRUNE: the receiver reads on, but refused a message between `consumed_seq` and `refused_seq`.
+     */
     RMC_FLAG_REFUSED = 0x40,
 };
 
-/* Who a member is, and where. */
+/* A member's name and address. */
 typedef struct rmc_member_record {
     rmc_incarnation_t incarnation;
     uint32_t rank;
@@ -137,7 +136,7 @@ typedef struct rmc_frame {
     /* SUBSCRIBE */
     uint32_t number;
     char name[RMC_NAME_MAX + 1];
-    /* SHEET */
+    /* STATS_REPLY */
     uint8_t piece_size;
     /* INTRODUCE */
     rmc_address_t address;

@@ -58,7 +58,7 @@ typedef struct rmc_prefix {
     uint32_t job_tag; /* only in a hello: lets a node ignore other jobs without opening it */
 } rmc_prefix_t;
 
-#define RMC_PREFIX_SIZE 12U /* but in a hello */
+#define RMC_PREFIX_SIZE 12U /* without a hello's `job_tag` */
 
 enum {
     RMC_DATA_ACK_NOW = 0x01,
@@ -97,7 +97,7 @@ typedef struct rmc_gap {
 
 enum {
     RMC_ACK_MERGED = 0x01,    /* the progress is a whole subtree's; `edits` and `laggard` follow */
-    RMC_ACK_OVERHEARS = 0x02, /* the multicast of the stream's own sender reaches me */
+    RMC_ACK_OVERHEARS = 0x02, /* the multicast of the stream's own sender arrives here */
 };
 
 /* How many GRAFT and PRUNE frames a session has had. */
@@ -129,25 +129,26 @@ typedef struct rmc_ack {
 enum {
     RMC_LINK_ASK = 0x01,       /* answer at once */
     RMC_LINK_ECHO = 0x02,      /* `echo` is the stamp of such a packet */
-    RMC_LINK_MULTICAST = 0x04, /* your multicast reaches me */
+    RMC_LINK_MULTICAST = 0x04, /* the addressee's multicast reaches the sender */
 };
 
-/* Heads every control packet between two linked nodes. Frames follow. */
+/* Starts every control packet between two linked nodes. Frames follow. */
 typedef struct rmc_link_header {
     uint64_t token;   /* the addressee's */
     uint32_t receipt; /* the number of the next frame that the sender expects */
     uint32_t stamp;
     uint32_t echo;
-    uint16_t port; /* where the sender can be told that the link is no more */
+    uint16_t port; /* where the sender receives fences */
 } rmc_link_header_t;
 
 typedef enum rmc_frame_type { RMC_FRAME_TYPE_ACK = 1, RMC_FRAME_TYPE_CONTROL = 2 } rmc_frame_type_t;
 
 enum {
     RMC_HELLO_LINKED = 0x01,    /* the sender needs no answer */
-    RMC_HELLO_TREE = 0x02,      /* it keeps a view, and links with few */
+    RMC_HELLO_TREE = 0x02,      /* the sender keeps a view, and has few links */
     RMC_HELLO_MULTICAST = 0x04, /* it was sent to the job's group */
-    /* Our incarnations have parted. Unless `your_token` is 0, come back as that generation. */
+    /* These two incarnations may not link again. Unless `your_token` is 0, the addressee rejoins as
+     * that generation. */
     RMC_HELLO_PARTED = 0x08,
     RMC_HELLO_FULL = 0x10,         /* it has no room for the node whose id stands in `token` */
     RMC_HELLO_OBSERVER = 0x20,     /* it sends no messages, and nobody waits for it */
@@ -173,7 +174,7 @@ typedef struct rmc_hello {
     char job[RMC_NAME_MAX + 1];
 } rmc_hello_t;
 
-enum { RMC_FENCE_EVICTED = 0x01 }; /* and it has told the job that the addressee has failed */
+enum { RMC_FENCE_EVICTED = 0x01 }; /* the addressee was reported to the job as failed */
 
 /* "The node at this address holds no link under this token." */
 typedef struct rmc_fence {

@@ -12,8 +12,8 @@ typedef struct rmc_replay {
     uint64_t seen[RMC_REPLAY_WORDS];
 } rmc_replay_t;
 
-/* Returns true the first time for each counter. One that is too old to tell counts as seen, and is
- * repaired like any other loss. */
+/* Returns true the first time for each counter. A counter older than the bitmap counts as seen, and
+ * its packet is repaired like any other loss. */
 static inline bool rmc_replay_admit(rmc_replay_t *replay, uint64_t counter)
 {
     uint64_t word = counter / 64;

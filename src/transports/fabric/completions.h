@@ -1,4 +1,4 @@
-/* An operation's way from posted to completed. Completions are read apart from being handled, since
+/* Posted operations and their completions. Completions are read first and handled later, since
  * closing a connection has to empty the queue at times when the engine must not be called. */
 #ifndef RMC_TRANSPORTS_FABRIC_COMPLETIONS_H
 #define RMC_TRANSPORTS_FABRIC_COMPLETIONS_H

@@ -70,7 +70,7 @@ struct rmc_fabric_peer {
     unsigned posted[RMC_OP_TRANSFER + 1]; /* by kind, until the completion is handled */
 
     char cause[RMC_CAUSE_MAX]; /* why it is unreachable */
-    bool must_report;          /* that again, since the engine has located it anew */
+    bool must_report;          /* the engine has located it anew, and must hear `cause` again */
     unsigned silent_checks;    /* since it last acknowledged a message or served a transfer */
     uint64_t no_credit_ns;     /* since when; 0: it has credit */
     uint64_t refused_ns;       /* likewise, for the provider's refusals */
@@ -96,7 +96,7 @@ static inline rmc_fabric_peer_t *rmc_fabric_peer_at(const rmc_fabric_t *fabric,
     return rmc_map_get(&fabric->peers, id);
 }
 
-/* Has rmc_fabric_peer_post called at the end of this round of progress. */
+/* Schedules rmc_fabric_peer_post for the end of this round of progress. */
 static inline void rmc_fabric_peer_schedule(rmc_fabric_peer_t *peer)
 {
     if (peer->state != RMC_FABRIC_PEER_CLOSING)
@@ -123,14 +123,14 @@ void rmc_fabric_peer_release(rmc_fabric_peer_t *peer);
 /* Frees the closing peers that no operation names any more. */
 void rmc_fabric_peers_reap(rmc_fabric_t *fabric);
 
-/* Gives an idle peer a window, and has it asked for credit. */
+/* Gives an idle peer a window, and schedules a request for credit. */
 void rmc_fabric_peer_activate(rmc_fabric_peer_t *peer);
 
 /* Closes the connection. If anything is pending, another is opened, and messages that the peer has
  * not acknowledged are sent again. */
 void rmc_fabric_peer_reset(rmc_fabric_peer_t *peer);
 
-/* Closes the connection, fails what is pending, and tells the engine unless it knows. */
+/* Closes the connection, fails what is pending, and reports the peer as unreachable, once. */
 void rmc_fabric_peer_mark_unreachable(rmc_fabric_peer_t *peer, const char *cause);
 
 /* Takes in a header that has the right secret. Returns whether to deliver the packets behind it. */

@@ -60,7 +60,7 @@ static void release(rmc_transport_t *transport, const rmc_address_t *address)
         rmc_fabric_peer_release(peer);
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
+static size_t send_batch(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
     rmc_fabric_peer_t *peer =
         batch->to != NULL ? rmc_fabric_peer_at(rmc_fabric_of(transport), batch->to) : NULL;
@@ -107,7 +107,7 @@ static void destroy(rmc_transport_t *transport)
 
 static const rmc_transport_ops_t ops = {
     .destroy = destroy,
-    .send = send_parcel,
+    .send = send_batch,
     .connect = hold,
     .disconnect = release,
     .locate = locate,
@@ -239,9 +239,9 @@ static int create(const rmc_fabric_library_t *library, const rmc_fabric_opts_t *
             continue;
         }
         if (first_error != 0) {
-            snprintf(fabric->notice, sizeof fabric->notice, "the fabric uses %.32s, since %s",
+            snprintf(fabric->warning, sizeof fabric->warning, "the fabric uses %.32s, since %s",
                      fabric->transport.device, first_cause);
-            fabric->transport.warning = fabric->notice;
+            fabric->transport.warning = fabric->warning;
         }
         *out = &fabric->transport;
         return 0;

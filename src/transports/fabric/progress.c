@@ -153,7 +153,7 @@ bool rmc_fabric_progress(rmc_transport_t *transport, uint64_t now_ns)
     if (RMC_UNLIKELY(fabric->events_due)) {
         fabric->events_due = false;
         found |= rmc_connections_read_events(fabric);
-        /* Those of the connections that have just been closed. */
+        /* The completions of the connections that have just been closed. */
         rmc_fabric_handle_completions(fabric, now_ns);
     }
     found = found || clear_signals(fabric);

@@ -6,7 +6,7 @@
 
 /* Adds the timer and the provider's descriptors to the poller. Returns 0, or -1 with errno set. */
 int rmc_fabric_watch(rmc_fabric_t *fabric);
-/* Removes the provider's. */
+/* Removes the provider's descriptors from the poller. */
 void rmc_fabric_unwatch_queues(rmc_fabric_t *fabric);
 
 /* The transport's `progress` and `arm`. */

@@ -57,7 +57,7 @@ typedef struct rmc_fabric {
     uint64_t check_ns;  /* when peers are next checked, or RMC_NEVER */
     uint64_t active_ns; /* when a completion last came */
 
-    char notice[RMC_CAUSE_MAX + 64];
+    char warning[RMC_CAUSE_MAX + 64];
 } rmc_fabric_t;
 
 static inline rmc_fabric_t *rmc_fabric_of(rmc_transport_t *transport)

@@ -10,7 +10,7 @@ void rmc_fabric_set_timer(rmc_fabric_t *fabric, uint64_t at_ns);
 /* Makes the node's descriptor readable by then, even if the node is already asleep. */
 void rmc_fabric_wake_at(rmc_fabric_t *fabric, uint64_t at_ns);
 
-/* Has peers checked and pools trimmed within RMC_CHECK_INTERVAL_NS. */
+/* Schedules the check of peers and the trimming of pools, within RMC_CHECK_INTERVAL_NS. */
 void rmc_fabric_schedule_check(rmc_fabric_t *fabric);
 
 #endif

@@ -95,7 +95,7 @@ static void finish(rmc_op_t *op, int status)
     rmc_list_append(&fabric->finished, &op->in_queue);
 }
 
-/* No completion will come to have it reported. */
+/* No completion will follow, so nothing else would report the transfer. */
 static void finish_unposted(rmc_op_t *op, int status)
 {
     finish(op, status);

@@ -64,7 +64,7 @@ static void destroy(rmc_transport_t *transport)
     free(shm);
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
+static size_t send_batch(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
     rmc_connection_t *connection = connection_at(transport, batch->to);
     size_t taken = 0;
@@ -126,15 +126,15 @@ static bool notify(rmc_transport_t *transport, const rmc_address_t *peer, rmc_si
     /* The wake-up takes this node's own socket: a descriptor from the peer could be made to block,
      * or to raise SIGPIPE. If the socket is full, the peer is awake already. */
     return connection->setup != RMC_SETUP_DISCONNECTED &&
-           rmc_doorbell_ring(connection->peer_control_block, connection->peer_wake_flag, side,
-                             session) &&
+           rmc_control_block_notify(connection->peer_control_block, connection->peer_wake_flag,
+                                    side, session) &&
            send(connection->send_fd, "", RMC_SHM_WAKE_SIZE, MSG_NOSIGNAL) > 0;
 }
 
 static const rmc_transport_ops_t ops = {
     .start = start,
     .destroy = destroy,
-    .send = send_parcel,
+    .send = send_batch,
     .connect = add_reference,
     .disconnect = drop_reference,
 };
@@ -142,7 +142,7 @@ static const rmc_transport_ops_t ops = {
 static const rmc_map_ops_t map_ops = {
     .cursor = cursor, .map = map, .unmap = unmap, .notify = notify};
 
-void rmc_shm_poll_doorbells(rmc_shm_t *shm)
+void rmc_shm_poll_notifications(rmc_shm_t *shm)
 {
     if (atomic_load(&shm->wake_flag->raised) == 0 ||
         atomic_exchange(&shm->wake_flag->raised, 0) == 0)
@@ -150,8 +150,8 @@ void rmc_shm_poll_doorbells(rmc_shm_t *shm)
     for (uint32_t i = 0; i < shm->connection_count; i++) {
         rmc_connection_t *connection = shm->connections[i];
         if (connection != NULL && connection->control_block != NULL)
-            rmc_doorbells_poll(connection->control_block, shm->transport.adapter,
-                               &connection->address);
+            rmc_control_block_poll(connection->control_block, shm->transport.adapter,
+                                   &connection->address);
     }
 }
 

@@ -5,7 +5,7 @@
 
 #include "transports/poller.h"
 #include "transports/shm/arena.h"
-#include "transports/shm/doorbells.h"
+#include "transports/shm/control_block.h"
 #include "transports/shm/settings.h"
 
 /* The most nodes of one job on one host. */
@@ -56,7 +56,7 @@ typedef struct rmc_shm_opts {
 
 int rmc_shm_create(const rmc_shm_opts_t *opts, rmc_shm_t **out, rmc_error_t *error);
 
-/* Reports the doorbells that have been rung. Makes no system call. */
-void rmc_shm_poll_doorbells(rmc_shm_t *shm);
+/* Reports the sessions that peers have marked as changed. Makes no system call. */
+void rmc_shm_poll_notifications(rmc_shm_t *shm);
 
 #endif

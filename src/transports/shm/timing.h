@@ -6,7 +6,7 @@
 #include "core/base/base.h"
 
 /* The sweep. Every peer can write the wake flag, so a faulty peer can clear a wake-up that another
- * has set. This is the longest that such a doorbell goes unnoticed. */
+ * has set. This is the longest that such a notification goes unnoticed. */
 #define RMC_SHM_SWEEP_NS RMC_SECOND
 /* The least delay that arms a timerfd. */
 #define RMC_SHM_SWEEP_AT_ONCE_NS 1

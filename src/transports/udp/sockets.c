@@ -84,7 +84,7 @@ static int bind_shared(const rmc_udp_t *udp, rmc_error_t *error)
     return rmc_fail_errno(error, "cannot bind UDP port %u", udp->shared_port);
 }
 
-/* Binds a traffic_class's socket to the first free one of every second port from `first`. */
+/* Binds a traffic class's socket to the first free one of every second port from `first`. */
 static int bind_own(const rmc_udp_t *udp, rmc_traffic_class_t traffic_class, uint32_t first,
                     uint16_t *port, rmc_error_t *error)
 {

@@ -45,7 +45,7 @@ static void destroy(rmc_transport_t *transport)
     free(udp);
 }
 
-static size_t send_parcel(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
+static size_t send_batch(rmc_transport_t *transport, const rmc_packet_batch_t *batch)
 {
     return rmc_udp_send(udp_of(transport), batch);
 }
@@ -70,7 +70,7 @@ static const rmc_transport_ops_t ops = {
     .print = print,
     .start = start,
     .destroy = destroy,
-    .send = send_parcel,
+    .send = send_batch,
     .set_member = set_member,
     .path_mtu = path_mtu,
 };

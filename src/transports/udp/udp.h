@@ -6,9 +6,9 @@
 #include "transports/poller.h"
 #include "transports/udp/binding.h"
 
-/* Each traffic_class has a socket, so that none can fill another's buffers. The shared one is on
- * the port that all of a host's nodes have: multicast arrives there, and hellos from nodes that are
- * not peers yet. */
+/* Each traffic class has a socket, so that no class can fill another's buffers. The shared socket
+ * is on the port that all of a host's nodes bind. It receives multicast, and hellos from nodes that
+ * are not peers yet. */
 enum { RMC_SOCKET_SHARED = RMC_CLASS_SEARCH + 1, RMC_SOCKET_COUNT };
 
 typedef struct rmc_udp rmc_udp_t;
