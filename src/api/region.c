@@ -6,6 +6,8 @@
 typedef struct revocation {
     rmc_queued_event_t queued_event;
     rmc_region_t *region; /* with a reference */
+    void (*on_revoked)(void *arg);
+    void *arg;
 } revocation_t;
 
 int rmc_region_expose(rmc_node_t *node, void *data, size_t size, unsigned rights,
@@ -14,12 +16,10 @@ int rmc_region_expose(rmc_node_t *node, void *data, size_t size, unsigned rights
     if (node == NULL || data == NULL || out == NULL || rights == 0 ||
         (rights & ~(unsigned)(RMC_READ | RMC_WRITE)))
         return RMC_EINVAL;
-    rmc_region_t *region = malloc(sizeof *region);
+    rmc_region_t *region = rmc_region_create(data, size, rights, on_doorbell, arg);
     if (region == NULL)
         return RMC_ENOMEM;
 
-    *region = (rmc_region_t){
-        .bytes = data, .size = size, .rights = rights, .on_doorbell = on_doorbell, .arg = arg};
     int rc = rmc_call_begin(node, 0);
     if (rc == 0) {
         rmc_node_lock(node);
@@ -29,19 +29,19 @@ int rmc_region_expose(rmc_node_t *node, void *data, size_t size, unsigned rights
     if (rc == 0)
         *out = region;
     else
-        free(region);
+        rmc_region_unref(region);
     return rmc_call_end(node, rc);
 }
 
 rmc_handle_t rmc_region_handle(const rmc_region_t *region)
 {
-    return region != NULL ? region->handle : (rmc_handle_t){0};
+    return region != NULL ? rmc_region_get_handle(region) : (rmc_handle_t){0};
 }
 
 /* Frees the region if its memory is free. */
 static bool try_to_finish(rmc_region_t *region)
 {
-    rmc_node_t *node = region->node;
+    rmc_node_t *node = rmc_region_node(region);
 
     rmc_node_lock(node);
     bool finished = rmc_region_remove(region);
@@ -50,31 +50,31 @@ static bool try_to_finish(rmc_region_t *region)
 }
 
 /* Without a callback this only wakes whoever waits in rmc_region_revoke. */
-static void tell_revoked(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
+static void run_revocation(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
 {
-    rmc_region_t *region = RMC_OWNER(queued_event, revocation_t, queued_event)->region;
+    const revocation_t *revocation = RMC_OWNER(queued_event, revocation_t, queued_event);
+    rmc_region_t *region = revocation->region;
 
-    if (dispatcher != NULL && region->on_revoked != NULL && try_to_finish(region)) {
+    if (dispatcher != NULL && revocation->on_revoked != NULL && try_to_finish(region)) {
         rmc_dispatch_enter(dispatcher);
-        region->on_revoked(region->arg);
+        revocation->on_revoked(revocation->arg);
         rmc_dispatch_leave(dispatcher);
     }
     rmc_region_unref(region);
 }
 
-static int begin_revoking(rmc_region_t *region)
+static int begin_revoking(rmc_region_t *region, void (*on_revoked)(void *arg), void *arg)
 {
+    rmc_node_t *node = rmc_region_node(region);
     revocation_t *revocation = malloc(sizeof *revocation);
     if (revocation == NULL)
         return RMC_ENOMEM;
 
-    *revocation = (revocation_t){.queued_event.run = tell_revoked, .region = region};
-    region->references++;
-    region->on_doorbell = NULL;
-    rmc_engine_t *engine = rmc_node_lock(region->node);
+    *revocation = (revocation_t){{.run = run_revocation}, region, on_revoked, arg};
+    rmc_engine_t *engine = rmc_node_lock(node);
     rmc_region_begin_revoking(region, &revocation->queued_event);
     rmc_engine_run(engine);
-    rmc_node_unlock(region->node);
+    rmc_node_unlock(node);
     return 0;
 }
 
@@ -82,12 +82,12 @@ int rmc_region_revoke(rmc_region_t *region, int timeout_ms)
 {
     if (region == NULL)
         return RMC_EINVAL;
-    rmc_node_t *node = region->node;
+    rmc_node_t *node = rmc_region_node(region);
     int rc = rmc_call_begin(node, timeout_ms);
     rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(node, timeout_ms)};
 
-    if (rc == 0 && !region->revoking)
-        rc = begin_revoking(region);
+    if (rc == 0 && !rmc_region_is_revoking(region))
+        rc = begin_revoking(region, NULL, NULL);
     while (rc == 0 && !try_to_finish(region))
         rc = rmc_node_wait(node, &wait);
     if (rc == 0)
@@ -99,15 +99,11 @@ int rmc_region_revoke_notify(rmc_region_t *region, void (*revoked)(void *arg), v
 {
     if (region == NULL || revoked == NULL)
         return RMC_EINVAL;
-    rmc_node_t *node = region->node;
+    rmc_node_t *node = rmc_region_node(region);
     int rc = rmc_call_begin(node, 0);
 
     if (rc == 0)
-        rc = region->revoking ? RMC_EEXIST : begin_revoking(region);
-    if (rc == 0) {
-        region->on_revoked = revoked;
-        region->arg = arg;
-    }
+        rc = rmc_region_is_revoking(region) ? RMC_EEXIST : begin_revoking(region, revoked, arg);
     return rmc_call_end(node, rc);
 }
 

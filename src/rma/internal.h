@@ -22,6 +22,30 @@ struct rmc_rma {
     _Atomic uint32_t accesses; /* whose callbacks have yet to run */
 };
 
+struct rmc_region {
+    /* Fixed once added. */
+    rmc_rma_t *rma;
+    rmc_node_t *node;
+    uint64_t key;
+    uint8_t *bytes;
+    size_t size;
+    unsigned rights;
+    rmc_handle_t handle;
+
+    /* The program's. `on_doorbell` is NULL once it has begun to revoke. */
+    rmc_access_fn on_doorbell;
+    void *arg;
+
+    _Atomic unsigned references;
+
+    rmc_adapter_t *adapter; /* that the memory is registered with, or NULL */
+    rmc_exposure_t *exposure;
+    rmc_remote_t remote;
+    uint32_t keys_out; /* remote keys that peers have yet to release */
+    bool revoking;
+    rmc_queued_event_t *revoked; /* posted, and so NULL, once the last key is released */
+};
+
 /* A message's kind is its record's tag. */
 typedef enum rmc_rma_kind {
     /* To the target. */

@@ -42,35 +42,20 @@ void rmc_rma_move_channel(rmc_link_t *from, rmc_link_t *to);
 
 /* The target's side, in target.c. */
 
-struct rmc_region {
-    /* Fixed once added. */
-    rmc_rma_t *rma;
-    rmc_node_t *node;
-    uint64_t key;
-    uint8_t *bytes;
-    size_t size;
-    unsigned rights;
-    rmc_handle_t handle;
+/* Makes a region with one reference, or NULL if memory runs out. Needs no lock. */
+rmc_region_t *rmc_region_create(void *bytes, size_t size, unsigned rights,
+                                rmc_access_fn on_doorbell, void *arg);
 
-    /* The program's. `on_doorbell` is NULL once it has begun to revoke. */
-    rmc_access_fn on_doorbell;
-    void (*on_revoked)(void *arg);
-    void *arg;
-
-    _Atomic unsigned references;
-
-    rmc_adapter_t *adapter; /* that the memory is registered with, or NULL */
-    rmc_exposure_t *exposure;
-    rmc_remote_t remote;
-    uint32_t keys_out; /* remote keys that peers have yet to release */
-    bool revoking;
-    rmc_queued_event_t *revoked; /* posted, and so NULL, once the last key is released */
-};
-
-/* The caller has set `bytes`, `size`, `rights`, `on_doorbell` and `arg`. */
+/* On success, takes over the caller's reference. */
 int rmc_region_add(rmc_rma_t *rma, rmc_region_t *region);
 
-/* Refuses new accesses and revokes the remote keys. `revoked` is posted once the memory is free. */
+/* These three are for the program, once the region is added. They need no lock. */
+rmc_node_t *rmc_region_node(const rmc_region_t *region);
+rmc_handle_t rmc_region_get_handle(const rmc_region_t *region);
+bool rmc_region_is_revoking(const rmc_region_t *region);
+
+/* Refuses new accesses, silences the doorbell and revokes the remote keys. `revoked` is posted once
+ * the memory is free, and holds a reference that its `run` must drop. */
 void rmc_region_begin_revoking(rmc_region_t *region, rmc_queued_event_t *revoked);
 
 /* If the memory is free, forgets the region and returns true. */

@@ -12,6 +12,21 @@ typedef struct doorbell {
     rmc_access_t access;
 } doorbell_t;
 
+rmc_region_t *rmc_region_create(void *bytes, size_t size, unsigned rights,
+                                rmc_access_fn on_doorbell, void *arg)
+{
+    rmc_region_t *region = malloc(sizeof *region);
+
+    if (region != NULL)
+        *region = (rmc_region_t){.bytes = bytes,
+                                 .size = size,
+                                 .rights = rights,
+                                 .on_doorbell = on_doorbell,
+                                 .arg = arg,
+                                 .references = 1};
+    return region;
+}
+
 int rmc_region_add(rmc_rma_t *rma, rmc_region_t *region)
 {
     rmc_handle_fields_t fields = {*rmc_own_name(rma->ctx), rmc_context_random(rma->ctx),
@@ -22,9 +37,23 @@ int rmc_region_add(rmc_rma_t *rma, rmc_region_t *region)
     region->rma = rma;
     region->node = rma->node;
     region->key = fields.key;
-    region->references = 1;
     rmc_codec_handle(rmc_codec_writer(region->handle.bytes, sizeof region->handle.bytes), &fields);
     return rmc_map_put(&rma->regions, region->key, region);
+}
+
+rmc_node_t *rmc_region_node(const rmc_region_t *region)
+{
+    return region->node;
+}
+
+rmc_handle_t rmc_region_get_handle(const rmc_region_t *region)
+{
+    return region->handle;
+}
+
+bool rmc_region_is_revoking(const rmc_region_t *region)
+{
+    return region->revoking;
 }
 
 void rmc_region_unref(rmc_region_t *region)
@@ -58,6 +87,8 @@ bool rmc_region_remove(rmc_region_t *region)
 
 void rmc_region_begin_revoking(rmc_region_t *region, rmc_queued_event_t *revoked)
 {
+    region->references++;
+    region->on_doorbell = NULL;
     region->revoking = true;
     region->revoked = revoked;
     RMC_LIST_EACH (rmc_rma_channel_t, channel, &region->rma->channels, in_rma) {
