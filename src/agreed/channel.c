@@ -35,8 +35,7 @@ int rmc_agreed_create(rmc_channel_t *channel, const rmc_agreed_node_t *node,
                                            .stall_after_ns = settings->stall_after_ns,
                                            .evict_after_ns = settings->evict_after_ns,
                                            .flags = state != NULL ? RMC_ROLE_KEEPS_STATE : 0,
-                                           .tracing = dispatcher->on_log != NULL &&
-                                                      dispatcher->log_level >= RMC_LOG_DEBUG,
+                                           .tracing = rmc_dispatch_logs(dispatcher, RMC_LOG_DEBUG),
                                        });
     channel->delivery_source = &agreed->delivery_source;
     channel->unready = 1;
@@ -88,7 +87,7 @@ bool rmc_agreed_prepare_close(rmc_agreed_t *agreed)
     rmc_replica_t *replica = &agreed->replica;
     uint64_t now_ns = agreed->ops->now_ns(agreed->node);
 
-    if (agreed->dispatcher->disabled)
+    if (rmc_dispatch_is_disabled(agreed->dispatcher))
         return true;
     if (agreed->close_phase == RMC_AGREED_OPEN) {
         if (!is_done_sending(agreed))
@@ -154,7 +153,7 @@ uint8_t *rmc_agreed_compose(rmc_agreed_t *agreed, rmc_tag_t tag, rmc_payload_kin
 
 void rmc_agreed_submit(rmc_agreed_t *agreed)
 {
-    agreed->channel->shared.log.next_seq++;
+    rmc_channel_advance_seq(agreed->channel);
     rmc_replica_submit(&agreed->replica);
     rmc_agreed_schedule(agreed);
 }

@@ -83,7 +83,7 @@ static inline void rmc_agreed_schedule(rmc_agreed_t *agreed)
 /* Any callback may close the channel, or disable the node. */
 static inline bool rmc_agreed_may_call_back(const rmc_agreed_t *agreed)
 {
-    return agreed->channel != NULL && !agreed->dispatcher->disabled;
+    return agreed->channel != NULL && !rmc_dispatch_is_disabled(agreed->dispatcher);
 }
 
 /* transport.c */

@@ -108,13 +108,6 @@ static int deliver(rmc_agreed_t *agreed, rmc_delivery_kind_t kind, const rmc_del
     return rc;
 }
 
-/* Queued events, and queued messages that now have a receive, must precede the next delivery. */
-static bool must_yield(const rmc_dispatcher_t *dispatcher)
-{
-    return dispatcher->yielding || !rmc_list_empty(&dispatcher->events) ||
-           !rmc_list_empty(&dispatcher->due);
-}
-
 /* Returns whether the replica has something new to act on. */
 static bool deliver_batch(rmc_agreed_t *agreed)
 {
@@ -129,7 +122,7 @@ static bool deliver_batch(rmc_agreed_t *agreed)
     while (rc == 0 && rmc_agreed_may_call_back(agreed) &&
            rmc_replica_consumed(replica) < rmc_replica_committed(replica)) {
         rmc_delivery_t delivery = {0};
-        if (bytes > BATCH_BYTES || must_yield(dispatcher)) {
+        if (bytes > BATCH_BYTES || rmc_dispatch_must_yield(dispatcher)) {
             rmc_agreed_schedule(agreed);
             break;
         }
@@ -221,7 +214,7 @@ void rmc_agreed_run(rmc_delivery_source_t *source)
     }
     rmc_agreed_raise_changes(agreed);
     rmc_agreed_raise_writable(agreed);
-    if (agreed->channel != NULL && agreed->dispatcher->disabled)
+    if (agreed->channel != NULL && rmc_dispatch_is_disabled(agreed->dispatcher))
         rmc_agreed_schedule(agreed);
     agreed->running = false;
     if (agreed->channel == NULL)

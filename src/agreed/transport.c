@@ -143,7 +143,7 @@ bool rmc_agreed_transport_is_drained(rmc_agreed_t *agreed)
 {
     rmc_channel_t *broadcast = agreed->transport.broadcast;
 
-    return broadcast == NULL || agreed->ops->is_settled(broadcast, broadcast->shared.log.next_seq);
+    return broadcast == NULL || agreed->ops->is_settled(broadcast, rmc_channel_next_seq(broadcast));
 }
 
 static void on_channel_event(rmc_agreed_t *agreed, const rmc_event_t *event)

@@ -75,7 +75,7 @@ static int receive(rmc_channel_t *channel, rmc_waiter_t *waiter, int timeout_ms)
     rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(node, timeout_ms)};
     int rc = 0;
     while (rc == 0 && rmc_listed(&waiter->in_posted))
-        rc = dispatcher->disabled ? RMC_EDISABLED : rmc_node_wait(node, &wait);
+        rc = rmc_dispatch_is_disabled(dispatcher) ? RMC_EDISABLED : rmc_node_wait(node, &wait);
     if (!rmc_listed(&waiter->in_posted))
         return waiter->status;
     rmc_receive_table_remove_waiter(waiter);
@@ -91,7 +91,7 @@ RMC_FLATTEN int rmc_recv(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t
         return RMC_EINVAL;
     int rc = rmc_channel_call_begin(channel, RMC_RECV, timeout_ms);
     if (RMC_LIKELY(rc == 0))
-        rc = RMC_UNLIKELY(channel->dispatcher->disabled)
+        rc = RMC_UNLIKELY(rmc_dispatch_is_disabled(channel->dispatcher))
                  ? RMC_EDISABLED
                  : rmc_receive_table_add_waiter(channel, tag, from, &waiter);
     return rmc_channel_call_end(channel,

@@ -110,7 +110,7 @@ int rmc_region_revoke_notify(rmc_region_t *region, void (*revoked)(void *arg), v
 /* A new node may be given a handle before it has met the region's owner. */
 static int try_to_start(rmc_node_t *node, const rmc_access_request_t *request)
 {
-    if (rmc_node_is_closing(node) || rmc_node_dispatcher(node)->disabled)
+    if (rmc_node_is_closing(node) || rmc_dispatch_is_disabled(rmc_node_dispatcher(node)))
         return rmc_node_is_closing(node) ? RMC_ECLOSED : RMC_EDISABLED;
 
     rmc_node_lock(node);
@@ -159,7 +159,7 @@ int rmc_node_end_accesses(rmc_node_t *node, uint64_t deadline_ns)
     rmc_rma_t *rma = rmc_node_rma(node);
     rmc_wait_t wait = {.deadline_ns = deadline_ns};
 
-    while (rmc_rma_open_accesses(rma) > 0 && !rmc_node_dispatcher(node)->disabled &&
+    while (rmc_rma_open_accesses(rma) > 0 && !rmc_dispatch_is_disabled(rmc_node_dispatcher(node)) &&
            rmc_node_wait(node, &wait) == 0)
         continue;
     int status = rmc_rma_open_accesses(rma) > 0 ? RMC_EPARTIAL : 0;

@@ -69,6 +69,30 @@ rmc_channel_t *rmc_channel_create(struct rmc_dispatcher *dispatcher, const char 
 rmc_channel_t *rmc_channel_ref(rmc_channel_t *channel);
 void rmc_channel_unref(rmc_channel_t *channel);
 
+/* NULL unless the channel is open to send on a stream of its own, which an agreed channel is not.
+ */
+static inline rmc_send_stream_t *rmc_channel_send_stream(const rmc_channel_t *channel)
+{
+    return channel->shared.send_stream;
+}
+
+static inline bool rmc_channel_has_send_stream(const rmc_channel_t *channel)
+{
+    return channel->shared.send_stream != NULL;
+}
+
+/* The seq that the next message sent on the channel will have. */
+static inline uint64_t rmc_channel_next_seq(const rmc_channel_t *channel)
+{
+    return channel->shared.log.next_seq;
+}
+
+/* Counts a message that is sent without the channel's log, as on an agreed channel. */
+static inline void rmc_channel_advance_seq(rmc_channel_t *channel)
+{
+    channel->shared.log.next_seq++;
+}
+
 /* Makes the next send ask the engine for window, even if a reservation ends first. */
 static inline void rmc_channel_stop_fast_sends(rmc_channel_t *channel)
 {

@@ -100,6 +100,25 @@ int rmc_dispatch_to_callback(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t 
 int rmc_dispatch_defer(const rmc_message_t *message);
 void rmc_dispatch_resume(rmc_channel_t *channel);
 
+static inline bool rmc_dispatch_is_disabled(const rmc_dispatcher_t *dispatcher)
+{
+    return dispatcher->disabled;
+}
+
+/* Whether the program's log callback wants lines of this level. */
+static inline bool rmc_dispatch_logs(const rmc_dispatcher_t *dispatcher, rmc_log_level_t level)
+{
+    return dispatcher->on_log != NULL && level <= dispatcher->log_level;
+}
+
+/* Whether a delivery source must stop delivering: queued events, and queued messages that now have
+ * a receive, must precede its next message. */
+static inline bool rmc_dispatch_must_yield(const rmc_dispatcher_t *dispatcher)
+{
+    return dispatcher->yielding || !rmc_list_empty(&dispatcher->events) ||
+           !rmc_list_empty(&dispatcher->due);
+}
+
 /* Every callback runs between these two. */
 static inline void rmc_dispatch_enter(rmc_dispatcher_t *dispatcher)
 {

@@ -55,7 +55,7 @@ static bool announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
     if (!notify_extensions(dispatcher, event, next_handler))
         return false;
     rmc_log_level_t level = rmc_event_level(event);
-    bool logging = !logged && dispatcher->on_log != NULL && level <= dispatcher->log_level;
+    bool logging = !logged && rmc_dispatch_logs(dispatcher, level);
     if (is_hidden(event) || is_obsolete(event) || (!logging && dispatcher->on_event == NULL))
         return true;
 

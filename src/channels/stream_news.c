@@ -21,6 +21,12 @@ int rmc_channel_subscribe(rmc_streams_t *streams, rmc_channel_t *channel)
     return rc;
 }
 
+void rmc_channel_unsubscribe(rmc_channel_t *channel)
+{
+    if (channel->shared.subscription != NULL)
+        rmc_streams_unsubscribe(&channel->shared);
+}
+
 int rmc_channel_open_stream(rmc_streams_t *streams, rmc_channel_t *channel,
                             const rmc_channel_settings_t *settings, const rmc_name_t *target)
 {
@@ -244,6 +250,6 @@ static void log_trace(rmc_queued_event_t *line, rmc_dispatcher_t *dispatcher)
 
 void rmc_news_start_trace(rmc_context_t *ctx, const rmc_dispatcher_t *dispatcher)
 {
-    if (dispatcher->on_log != NULL && dispatcher->log_level >= RMC_LOG_DEBUG)
+    if (rmc_dispatch_logs(dispatcher, RMC_LOG_DEBUG))
         rmc_context_enable_trace(ctx, log_trace);
 }

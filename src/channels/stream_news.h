@@ -16,6 +16,8 @@ static inline const rmc_stream_news_t *rmc_news_of(const rmc_dispatcher_t *dispa
 
 /* Opening and closing a channel's two directions. `target` is NULL but for direct messages. */
 int rmc_channel_subscribe(rmc_streams_t *streams, rmc_channel_t *channel);
+/* Does nothing unless the channel is subscribed. */
+void rmc_channel_unsubscribe(rmc_channel_t *channel);
 int rmc_channel_open_stream(rmc_streams_t *streams, rmc_channel_t *channel,
                             const rmc_channel_settings_t *settings, const rmc_name_t *target);
 /* Ends the stream where it stands, and settles the channel's completions. */

@@ -51,9 +51,10 @@ rmc_rma_channel_t *rmc_rma_channel_for(rmc_rma_t *rma, rmc_link_t *link)
     rmc_list_init(&channel->running);
     rmc_list_append(&rma->channels, &channel->in_rma);
     *slot = channel;
-    if (open_stream(channel) != 0)
-        rmc_rma_channel_destroy(channel, RMC_ENOMEM);
-    return *slot;
+    if (open_stream(channel) == 0)
+        return channel;
+    rmc_rma_channel_destroy(channel, RMC_ENOMEM);
+    return NULL;
 }
 
 static void release_operation(rmc_list_t *entry, void *arg)
@@ -72,7 +73,7 @@ void rmc_rma_channel_destroy(rmc_rma_channel_t *channel, int status)
     rmc_window_queue_clear(&channel->operations, release_operation, channel);
     rmc_initiator_abandon(channel, status);
     rmc_target_abandon(channel);
-    if (channel->sender != NULL && channel->sender->shared.send_stream != NULL)
+    if (channel->sender != NULL && rmc_channel_has_send_stream(channel->sender))
         rmc_channel_close_stream(channel->sender);
     rmc_channel_unref(channel->sender);
     rmc_list_remove(&channel->in_rma);
@@ -125,7 +126,7 @@ static bool write_message(rmc_rma_channel_t *channel, rmc_rma_operation_t *opera
 static rmc_entry_progress_t write_operation(rmc_list_t *entry, void *arg)
 {
     rmc_rma_channel_t *channel = arg;
-    rmc_send_stream_t *stream = channel->sender->shared.send_stream;
+    rmc_send_stream_t *stream = rmc_channel_send_stream(channel->sender);
     rmc_log_t *log = &channel->sender->shared.log;
     size_t most = RMC_RMA_HEADER_SIZE + RMC_RMA_PIECE_MAX;
 
@@ -148,5 +149,5 @@ void rmc_rma_channel_run(rmc_rma_channel_t *channel)
 {
     channel->notified_position = rmc_log_tail(&channel->sender->shared.log);
     rmc_window_queue_flush(&channel->operations, write_operation, release_operation, channel);
-    rmc_send_stream_on_append(channel->sender->shared.send_stream, false);
+    rmc_send_stream_on_append(rmc_channel_send_stream(channel->sender), false);
 }

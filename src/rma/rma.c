@@ -89,7 +89,7 @@ void rmc_rma_run(rmc_rma_t *rma)
     }
     while ((channel = RMC_LIST_POP(&rma->busy, rmc_rma_channel_t, in_busy)) != NULL) {
         /* A peer that is closing lets go of the stream before it says goodbye. */
-        if (!rmc_send_stream_status(channel->sender->shared.send_stream).target_gone)
+        if (!rmc_send_stream_status(rmc_channel_send_stream(channel->sender)).target_gone)
             rmc_rma_channel_run(channel);
     }
 }
@@ -97,7 +97,8 @@ void rmc_rma_run(rmc_rma_t *rma)
 void rmc_rma_on_peer_up(rmc_link_t *link)
 {
     if (rmc_rma_has_channel(link))
-        rmc_send_stream_connect((*rmc_rma_channel_slot(link))->sender->shared.send_stream, link);
+        rmc_send_stream_connect(rmc_channel_send_stream((*rmc_rma_channel_slot(link))->sender),
+                                link);
 }
 
 void rmc_rma_on_peer_down(rmc_link_t *link)
@@ -128,8 +129,7 @@ void rmc_rma_close(rmc_rma_t *rma)
     RMC_LIST_EACH (rmc_rma_channel_t, channel, &rma->channels, in_rma)
         rmc_rma_channel_destroy(channel, RMC_ECLOSED);
     rmc_channel_shut(rma->inbox);
-    if (rma->inbox->shared.subscription != NULL)
-        rmc_streams_unsubscribe(&rma->inbox->shared);
+    rmc_channel_unsubscribe(rma->inbox);
 }
 
 static void withdraw(void *region)

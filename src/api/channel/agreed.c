@@ -81,7 +81,7 @@ static int shut(rmc_channel_t *channel)
     rmc_agreed_shut(rmc_agreed_of(channel));
     channel->ops = channel->dispatcher->default_ops;
     channel->reserved_outside_log = false;
-    return rmc_completion_queue_drain_status(&channel->completions, channel->shared.log.next_seq);
+    return rmc_completion_queue_drain_status(&channel->completions, rmc_channel_next_seq(channel));
 }
 
 static rmc_agreed_status_t status_of(const rmc_channel_t *channel)

@@ -42,7 +42,7 @@ rmc_agreed_census_t rmc_agreed_take_census(const rmc_agreed_t *agreed,
                             : rmc_membership_lacks_most_hosts(rmc_node_membership(node));
     census.result.incomplete |= minority < 0;
     census.result.in_minority = minority > 0;
-    census.result.others = rmc_send_stream_status(broadcast->shared.send_stream).receivers;
+    census.result.others = rmc_send_stream_status(rmc_channel_send_stream(broadcast)).receivers;
     rmc_node_unlock_passive(node);
     return census.result;
 }

@@ -5,10 +5,10 @@
 
 static bool has_observer_behind(rmc_channel_t *channel)
 {
-    if (channel->shared.send_stream == NULL)
+    if (!rmc_channel_has_send_stream(channel))
         return false;
     rmc_node_lock_passive(channel->node);
-    bool behind = rmc_send_stream_has_observer_behind(channel->shared.send_stream);
+    bool behind = rmc_send_stream_has_observer_behind(rmc_channel_send_stream(channel));
     rmc_node_unlock_passive(channel->node);
     return behind;
 }
@@ -18,7 +18,8 @@ static bool may_send_more(rmc_channel_t *channel)
 {
     const rmc_dispatcher_t *dispatcher = channel->dispatcher;
 
-    if (!channel->is_private || channel->shared.send_stream == NULL || dispatcher->disabled)
+    if (!channel->is_private || !rmc_channel_has_send_stream(channel) ||
+        rmc_dispatch_is_disabled(dispatcher))
         return false;
     return channel->owes_writable || dispatcher->running || !rmc_list_empty(&dispatcher->events);
 }
@@ -31,9 +32,10 @@ rmc_close_wait_t rmc_plain_prepare_close(rmc_channel_t *channel)
     if (channel->delivery_source != NULL)
         return RMC_CLOSE_READY;
     /* In a callback the program may still post a receive, and so may one that is due to run. */
-    if (!dispatcher->running && (dispatcher->disabled || rmc_list_empty(&dispatcher->due)))
+    if (!dispatcher->running &&
+        (rmc_dispatch_is_disabled(dispatcher) || rmc_list_empty(&dispatcher->due)))
         rmc_channel_abandon_stuck(channel);
-    if (!rmc_channel_is_settled(channel, channel->shared.log.next_seq) || may_send_more(channel))
+    if (!rmc_channel_is_settled(channel, rmc_channel_next_seq(channel)) || may_send_more(channel))
         return RMC_CLOSE_UNSETTLED;
     return has_observer_behind(channel) ? RMC_CLOSE_OBSERVERS : RMC_CLOSE_READY;
 }
@@ -93,16 +95,15 @@ int rmc_node_shut_channel(rmc_node_t *node, rmc_channel_t *channel)
     int status = channel->ops->shut(channel);
 
     rmc_engine_t *engine = rmc_node_lock(node);
-    if (channel->shared.send_stream != NULL) {
+    if (rmc_channel_has_send_stream(channel)) {
         /* Whatever can still go out does so ahead of the stream's end. */
-        rmc_send_stream_on_append(channel->shared.send_stream, false);
+        rmc_send_stream_on_append(rmc_channel_send_stream(channel), false);
         rmc_engine_run(engine);
         rmc_channel_close_stream(channel);
         status =
-            rmc_completion_queue_drain_status(&channel->completions, channel->shared.log.next_seq);
+            rmc_completion_queue_drain_status(&channel->completions, rmc_channel_next_seq(channel));
     }
-    if (channel->shared.subscription != NULL)
-        rmc_streams_unsubscribe(&channel->shared);
+    rmc_channel_unsubscribe(channel);
     rmc_news_collect(rmc_node_streams(node), rmc_node_dispatcher(node));
     rmc_news_report(rmc_node_dispatcher(node));
     rmc_engine_run(engine);
@@ -126,7 +127,7 @@ static int close_channel(rmc_channel_t *channel, int timeout_ms)
         return RMC_ECLOSED;
     /* The node keeps a direct channel for as long as its peer lives. */
     if (channel->opens > 1 || rmc_node_keeps_direct(node, channel)) {
-        int rc = channel->shared.send_stream != NULL || channel->delivery_source != NULL
+        int rc = rmc_channel_has_send_stream(channel) || channel->delivery_source != NULL
                      ? rmc_node_drain(channel, timeout_ms)
                      : 0;
         if (--channel->opens == 0 && !channel->closed && !rmc_node_keeps_direct(node, channel)) {
@@ -137,7 +138,7 @@ static int close_channel(rmc_channel_t *channel, int timeout_ms)
     }
 
     channel->opens = 0;
-    if (channel->shared.send_stream != NULL || channel->delivery_source != NULL)
+    if (rmc_channel_has_send_stream(channel) || channel->delivery_source != NULL)
         rmc_node_drain_for_close(node, channel, rmc_node_deadline_ns(node, timeout_ms));
     if (channel->closed)
         return RMC_ECLOSED;

@@ -29,7 +29,7 @@ static void retire(rmc_node_t *node, rmc_channel_t *channel)
     if (channel->opens > 0)
         return;
     /* rmc_node_close returns any failure that no drain has reported. */
-    bool reported = channel->completions.drained_seq == channel->shared.log.next_seq;
+    bool reported = channel->completions.drained_seq == rmc_channel_next_seq(channel);
     int status = rmc_node_shut_channel(node, channel);
     if (!reported)
         rmc_node_directs(node)->retired_status =
@@ -110,8 +110,8 @@ RMC_NOINLINE static int find_or_create(rmc_node_t *node, const rmc_channel_t *in
                                          rmc_target_key(inbox->settings.number, &target));
     bool stale = false;
     if (rc == 0 && channel != NULL) {
-        rmc_send_stream_check_target(channel->shared.send_stream, &target);
-        stale = rmc_send_stream_status(channel->shared.send_stream).target_gone;
+        rmc_send_stream_check_target(rmc_channel_send_stream(channel), &target);
+        stale = rmc_send_stream_status(rmc_channel_send_stream(channel)).target_gone;
     }
     rmc_node_unlock(node);
     if (rc != 0)

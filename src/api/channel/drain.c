@@ -3,10 +3,10 @@
 
 uint32_t rmc_plain_receivers(rmc_channel_t *channel)
 {
-    if (channel->shared.send_stream == NULL)
+    if (!rmc_channel_has_send_stream(channel))
         return 0;
     rmc_node_lock_passive(channel->node);
-    uint32_t receivers = rmc_send_stream_status(channel->shared.send_stream).receivers;
+    uint32_t receivers = rmc_send_stream_status(rmc_channel_send_stream(channel)).receivers;
     rmc_node_unlock_passive(channel->node);
     return receivers;
 }
@@ -47,7 +47,7 @@ int rmc_channel_wait(rmc_channel_t *channel, uint32_t receivers, int timeout_ms)
 
 void rmc_plain_await(rmc_channel_t *channel, uint64_t end_seq)
 {
-    rmc_send_stream_t *stream = channel->shared.send_stream;
+    rmc_send_stream_t *stream = rmc_channel_send_stream(channel);
 
     if (stream != NULL && channel->completions.acked.settled_seq < end_seq) {
         rmc_node_lock(channel->node);
@@ -72,7 +72,7 @@ static void add_name(const rmc_name_t *name, void *names)
  * behind. Reading a receiver's progress may reveal a refused message, so progress is read first. */
 int rmc_plain_status_on_timeout(rmc_channel_t *channel, uint64_t end_seq)
 {
-    rmc_send_stream_t *stream = channel->shared.send_stream;
+    rmc_send_stream_t *stream = rmc_channel_send_stream(channel);
 
     rmc_node_lock(channel->node);
     rmc_send_stream_poll_receivers(stream);
@@ -86,7 +86,7 @@ int rmc_plain_status_on_timeout(rmc_channel_t *channel, uint64_t end_seq)
 int rmc_node_drain(rmc_channel_t *channel, int timeout_ms)
 {
     rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
-    uint64_t end_seq = channel->shared.log.next_seq;
+    uint64_t end_seq = rmc_channel_next_seq(channel);
     int rc = 0;
 
     while (rc == 0 && !rmc_channel_is_settled(channel, end_seq))
@@ -115,9 +115,9 @@ int rmc_channel_drain_notify(rmc_channel_t *channel, rmc_completion_fn done, voi
     if (rc == 0)
         rc = rmc_completion_queue_reserve(&channel->completions);
     if (rc == 0) {
-        rmc_completion_queue_push(channel, (rmc_queued_completion_t){channel->shared.log.next_seq,
+        rmc_completion_queue_push(channel, (rmc_queued_completion_t){rmc_channel_next_seq(channel),
                                                                      RMC_TAG_WILDCARD, done, arg});
-        rmc_channel_is_settled(channel, channel->shared.log.next_seq);
+        rmc_channel_is_settled(channel, rmc_channel_next_seq(channel));
     }
     return rmc_channel_call_end(channel, rc);
 }
@@ -137,7 +137,7 @@ int rmc_channel_missed(rmc_channel_t *channel, rmc_name_t *names, size_t capacit
 int rmc_plain_evict(rmc_channel_t *channel, const rmc_name_t *receiver)
 {
     rmc_engine_t *engine = rmc_node_lock(channel->node);
-    int rc = rmc_send_stream_evict(channel->shared.send_stream, receiver);
+    int rc = rmc_send_stream_evict(rmc_channel_send_stream(channel), receiver);
     rmc_engine_run(engine);
     rmc_node_unlock(channel->node);
     return rc;

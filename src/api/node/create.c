@@ -43,8 +43,7 @@ static void close_inbox(rmc_node_t *node, rmc_channel_t *inbox)
     if (inbox == NULL)
         return;
     rmc_channel_shut(inbox);
-    if (inbox->shared.subscription != NULL)
-        rmc_streams_unsubscribe(&inbox->shared);
+    rmc_channel_unsubscribe(inbox);
     rmc_news_collect(rmc_node_streams(node), rmc_node_dispatcher(node));
     rmc_news_report(rmc_node_dispatcher(node));
 }
@@ -116,8 +115,7 @@ static void log_network(rmc_queued_event_t *queued_event, rmc_dispatcher_t *disp
 static void show_network(rmc_node_t *node)
 {
     const char *text = rmc_node_platform(node)->network;
-    if (*text == '\0' || rmc_node_dispatcher(node)->on_log == NULL ||
-        rmc_node_dispatcher(node)->log_level < RMC_LOG_INFO)
+    if (*text == '\0' || !rmc_dispatch_logs(rmc_node_dispatcher(node), RMC_LOG_INFO))
         return;
 
     rmc_queued_event_t *queued_event = rmc_queued_event_create(&(rmc_event_t){.text = text});

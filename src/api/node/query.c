@@ -86,7 +86,7 @@ int rmc_channel_query(rmc_channel_t *channel, rmc_channel_info_t *info)
         .paused = channel->paused,
         .receivers = channel->ops->receivers(channel),
         .senders = channel->ops->senders(channel),
-        .next_seq = channel->shared.log.next_seq,
+        .next_seq = rmc_channel_next_seq(channel),
     };
     return rmc_channel_call_end(channel, 0);
 }

@@ -59,7 +59,7 @@ static void release(rmc_channel_t *channel)
         return;
     channel->reservation_awaited = false;
     rmc_node_lock(node);
-    rmc_send_stream_make_news(channel->shared.send_stream);
+    rmc_send_stream_make_news(rmc_channel_send_stream(channel));
     rmc_node_unlock(node);
     rmc_node_wake_waiters(node);
 }

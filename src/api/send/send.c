@@ -11,12 +11,12 @@ RMC_NOINLINE void rmc_node_notify_append(rmc_channel_t *channel)
 
     rmc_node_lock(node);
     bool in_burst =
-        rmc_send_stream_is_in_burst(channel->shared.send_stream) || rmc_node_is_in_burst(node);
+        rmc_send_stream_is_in_burst(rmc_channel_send_stream(channel)) || rmc_node_is_in_burst(node);
 
     if (rmc_node_has_thread(node))
         rmc_node_record_volume(node, rmc_log_tail(&channel->shared.log) -
                                          channel->shared.log.checkpoint.position);
-    rmc_send_stream_on_append(channel->shared.send_stream, in_burst);
+    rmc_send_stream_on_append(rmc_channel_send_stream(channel), in_burst);
     do
         rmc_node_service(node);
     while (rmc_streams_can_transmit(rmc_node_streams(node)));
@@ -30,7 +30,7 @@ static int check_sendable(const rmc_channel_t *channel)
 
     if (channel->closed || rmc_node_fatal_error(node) != 0)
         return channel->closed ? RMC_ECLOSED : rmc_node_fatal_error(node);
-    if (rmc_node_dispatcher(node)->disabled)
+    if (rmc_dispatch_is_disabled(rmc_node_dispatcher(node)))
         return RMC_EDISABLED;
     if (!channel->reserved)
         return 0;
@@ -41,7 +41,7 @@ static int check_sendable(const rmc_channel_t *channel)
 int rmc_plain_try_for_window(rmc_channel_t *channel, uint64_t size, bool last_try)
 {
     rmc_node_t *node = channel->node;
-    rmc_send_stream_t *stream = channel->shared.send_stream;
+    rmc_send_stream_t *stream = rmc_channel_send_stream(channel);
 
     rmc_node_lock(node);
     int rc = channel->reserved ? RMC_EAGAIN : rmc_send_stream_open_window(stream, size);
@@ -112,7 +112,7 @@ void rmc_outgoing_add_completion(rmc_channel_t *channel, const rmc_outgoing_t *o
         return;
     /* When an earlier completion is settled, the engine is asked about the next. */
     bool asked = rmc_completion_queue_is_waiting(&channel->completions);
-    uint64_t end_seq = channel->shared.log.next_seq;
+    uint64_t end_seq = rmc_channel_next_seq(channel);
     rmc_completion_queue_push(
         channel, (rmc_queued_completion_t){end_seq, outgoing->tag, outgoing->done, outgoing->arg});
     if (!asked)
@@ -148,8 +148,8 @@ static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, siz
     rmc_node_lock(node);
     rmc_log_append_first_fragment(log, outgoing->tag, outgoing->kind, data, length);
     uint64_t end_seq = log->next_seq;
-    rmc_send_stream_on_append(channel->shared.send_stream, false);
-    rmc_send_stream_update(channel->shared.send_stream);
+    rmc_send_stream_on_append(rmc_channel_send_stream(channel), false);
+    rmc_send_stream_update(rmc_channel_send_stream(channel));
     rmc_node_service(node);
     rmc_node_unlock(node);
     rmc_outgoing_add_completion(channel, outgoing);
