@@ -5,10 +5,9 @@ static void send_packet(rmc_link_t *link)
 {
     uint64_t now_ns = rmc_now_ns(link->ctx);
     uint8_t bytes[RMC_CONTROL_MAX];
-    unsigned flags =
-        (link->must_ask || rmc_frame_queue_has_output(&link->frames) ? RMC_LINK_ASK : 0U) |
-        (link->must_echo ? RMC_LINK_ECHO : 0U) |
-        (rmc_link_hears_multicast(link) ? RMC_LINK_MULTICAST : 0U);
+    unsigned flags = (link->must_ask || rmc_link_may_send_frames(link) ? RMC_LINK_ASK : 0U) |
+                     (link->must_echo ? RMC_LINK_ECHO : 0U) |
+                     (rmc_link_hears_multicast(link) ? RMC_LINK_MULTICAST : 0U);
     rmc_link_header_t header = {
         .token = link->peer_token,
         .receipt = link->frames.expected,
@@ -26,7 +25,8 @@ static void send_packet(rmc_link_t *link)
     size_t size = rmc_clamp(link->mtu, RMC_PACKET_MIN, sizeof bytes);
     rmc_codec_t codec = rmc_adapter_begin_packet(adapter, bytes, size, RMC_PACKET_LINK, flags);
     rmc_codec_link_header(&codec, &header);
-    rmc_frame_queue_write(&link->frames, &codec, now_ns);
+    if (rmc_link_may_send_frames(link))
+        rmc_frame_queue_write(&link->frames, &codec, now_ns);
     link->links->ops->write_acks(link, &codec);
 
     bool taken = rmc_adapter_send(adapter, on_fabric ? &link->fabric.address : &link->address,
@@ -50,7 +50,7 @@ void rmc_links_send(rmc_links_t *links)
     while ((link = RMC_LIST_POP(&links->sending, rmc_link_t, in_sending)) != NULL) {
         do
             send_packet(link);
-        while (rmc_frame_queue_has_output(&link->frames) || !rmc_list_empty(&link->pending_acks));
+        while (rmc_link_may_send_frames(link) || !rmc_list_empty(&link->pending_acks));
         rmc_arm_at(links->ctx, &link->timer, link->frames.resend_ns);
     }
 }

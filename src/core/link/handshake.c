@@ -132,6 +132,7 @@ bool rmc_link_accept(rmc_link_t *link, const rmc_packet_t *packet, const rmc_hel
     link->frames.expected = (uint32_t)link->peer_token;
     link->status = RMC_LINK_UP;
     link->tries = 0;
+    link->answered_ns = rmc_now_ns(link->ctx);
     links->up_count++;
     rmc_link_update_mtu(link);
     if (rmc_map_put(&links->by_address, rmc_adapter_key(link->adapter, &link->address), link) !=

@@ -117,6 +117,7 @@ struct rmc_link {
 
     /* Liveness. */
     uint64_t heard_ns;
+    uint64_t answered_ns; /* when the peer last showed that it hears this node */
     uint64_t sent_ns;
     bool unreachable;
     rmc_suspicion_t suspicion;
@@ -150,6 +151,14 @@ struct rmc_links {
 static inline const rmc_address_t *rmc_link_data_address(const rmc_link_t *link)
 {
     return link->data_adapter == link->adapter ? &link->address : &link->fabric.address;
+}
+
+/* A node that cannot hear the peer may be the one at fault. If the peer still heard it, the peer
+ * would act on its reports that others have failed. So frames wait, but for a goodbye. */
+static inline bool rmc_link_may_send_frames(const rmc_link_t *link)
+{
+    return rmc_frame_queue_has_output(&link->frames) &&
+           (!link->unreachable || rmc_context_is_leaving(link->ctx));
 }
 
 /* Packets for a silent peer may pile up in the kernel, so they leave by a socket of their own. */

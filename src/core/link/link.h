@@ -159,18 +159,30 @@ uint32_t rmc_link_own_generation(const rmc_link_t *link);
 
 /* Liveness, in liveness.c. */
 
-/* Call every heartbeat interval on a network link that is up. `absent_ns` is how long this node
- * itself did not run, which is not held against the peer. Aborts the link after `dead_after` of
+/* Call every heartbeat interval on a network link that is up. Aborts the link after `dead_after` of
  * silence, and otherwise returns whether the peer is overdue. */
-bool rmc_link_heartbeat(rmc_link_t *link, uint64_t absent_ns);
+bool rmc_link_heartbeat(rmc_link_t *link);
 
 /* In place of that, for a link that carries no heartbeats just now. */
 void rmc_link_ignore_silence(rmc_link_t *link);
+
+/* This node did not run for `absent_ns`, which is not held against the peer. */
+void rmc_link_excuse_absence(rmc_link_t *link, uint64_t absent_ns);
+
+/* This node was out of touch with everyone. The peer's silence until now makes it unreachable at
+ * most. */
+void rmc_link_excuse_silence(rmc_link_t *link);
+
+/* A witness is a peer that has answered lately, and so shows that this node can hear and be heard.
+ * Heartbeats need no answer, so ask for one while it matters. */
+void rmc_link_ask_as_witness(rmc_link_t *link);
+bool rmc_link_is_witness(const rmc_link_t *link);
 
 /* The peer has sent something under the link's token. */
 void rmc_link_on_heard(rmc_link_t *link);
 
 uint64_t rmc_link_silence_ns(const rmc_link_t *link);
+bool rmc_link_is_overdue(const rmc_link_t *link); /* a heartbeat of the peer's is missing */
 bool rmc_link_is_unreachable(const rmc_link_t *link);
 bool rmc_link_is_suspect(const rmc_link_t *link);
 

@@ -18,13 +18,23 @@ static void set_unreachable(rmc_link_t *link, bool unreachable)
         rmc_context_raise(link->ctx, &event);
 }
 
-bool rmc_link_heartbeat(rmc_link_t *link, uint64_t absent_ns)
+bool rmc_link_is_overdue(const rmc_link_t *link)
+{
+    uint64_t interval_ns = rmc_links_heartbeat_interval_ns(link->links);
+    return rmc_link_silence_ns(link) > interval_ns + interval_ns / 2;
+}
+
+void rmc_link_excuse_absence(rmc_link_t *link, uint64_t absent_ns)
+{
+    link->heard_ns = rmc_min(link->heard_ns + absent_ns, rmc_now_ns(link->ctx));
+}
+
+bool rmc_link_heartbeat(rmc_link_t *link)
 {
     uint64_t now_ns = rmc_now_ns(link->ctx);
     uint64_t interval_ns = rmc_links_heartbeat_interval_ns(link->links);
 
     assert(link->status == RMC_LINK_UP && !rmc_link_is_local(link));
-    link->heard_ns = rmc_min(link->heard_ns + absent_ns, now_ns);
     uint64_t silence_ns = now_ns - link->heard_ns;
     if (silence_ns >= link->links->dead_after_ns) {
         RMC_TRACE(link->ctx, "%s has failed: this node has not heard it for %.0f ms",
@@ -35,7 +45,7 @@ bool rmc_link_heartbeat(rmc_link_t *link, uint64_t absent_ns)
     if (silence_ns >= unreachable_after_ns(link) && !link->unreachable)
         set_unreachable(link, true);
 
-    bool overdue = silence_ns > interval_ns + interval_ns / 2;
+    bool overdue = rmc_link_is_overdue(link);
     if (overdue)
         rmc_link_ask(link);
     else if (now_ns - link->sent_ns > interval_ns / 2)
@@ -56,8 +66,29 @@ void rmc_link_ignore_silence(rmc_link_t *link)
 void rmc_link_on_heard(rmc_link_t *link)
 {
     link->heard_ns = rmc_now_ns(link->ctx);
-    if (link->unreachable)
-        set_unreachable(link, false);
+    if (!link->unreachable)
+        return;
+    set_unreachable(link, false);
+    if (rmc_link_may_send_frames(link))
+        rmc_link_schedule_send(link);
+}
+
+void rmc_link_excuse_silence(rmc_link_t *link)
+{
+    link->heard_ns =
+        rmc_max(link->heard_ns, rmc_excess(rmc_now_ns(link->ctx), unreachable_after_ns(link)));
+}
+
+void rmc_link_ask_as_witness(rmc_link_t *link)
+{
+    if (rmc_now_ns(link->ctx) - link->answered_ns > rmc_links_heartbeat_interval_ns(link->links))
+        rmc_link_ask(link);
+}
+
+bool rmc_link_is_witness(const rmc_link_t *link)
+{
+    return rmc_now_ns(link->ctx) - link->answered_ns <
+           link->links->dead_after_ns / RMC_WITNESS_DIVISOR;
 }
 
 uint64_t rmc_link_silence_ns(const rmc_link_t *link)
@@ -78,6 +109,7 @@ bool rmc_link_is_suspect(const rmc_link_t *link)
 void rmc_link_on_echo(rmc_link_t *link, uint32_t stamp, uint64_t arrived_ns)
 {
     rmc_rtt_sample(&link->frames.rtt, rmc_min(rmc_stamp_age_ns(stamp, arrived_ns), RMC_SECOND));
+    link->answered_ns = rmc_now_ns(link->ctx);
     link->fabric.echoed = true;
     /* Only an answer to a later probe clears a suspect: earlier packets can outlive their sender.
      */

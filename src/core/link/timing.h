@@ -30,6 +30,9 @@
 #define RMC_HEARTBEAT_MAX_NS (500 * RMC_MS)
 /* The program hears that a peer is unreachable after this share of `dead_after`. */
 #define RMC_UNREACHABLE_DIVISOR 5U
+/* A peer that has answered within this share of `dead_after` is a witness that this node can both
+ * hear and be heard. It has been asked dozens of times by then, so loss cannot explain a lack. */
+#define RMC_WITNESS_DIVISOR 2U
 /* A peer says hello to the job's group every second, so this allows for two lost in a row. */
 #define RMC_MULTICAST_MEMORY_NS (3500 * RMC_MS)
 

@@ -33,6 +33,11 @@ static bool settle_parting(const rmc_packet_t *packet, const rmc_hello_t *hello,
 
     if (tombstone != NULL && rmc_serial_after(rmc_name_generation(&tombstone->name), generation))
         return false;
+    /* The peer is most likely answering a hello of the last generation, whose count of members had
+     * not been confirmed. If it means this one, it will say so again. */
+    if (peer_gives_way && membership->renewed_ns != 0 &&
+        rmc_now_ns(membership->ctx) - membership->renewed_ns < RMC_RENEWAL_GRACE_NS)
+        return false;
     if (!peer_gives_way &&
         (tombstone == NULL || tombstone->own_generation != rmc_name_generation(own) ||
          generation != rmc_name_generation(&tombstone->name)))

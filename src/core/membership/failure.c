@@ -1,6 +1,76 @@
 /* What makes this node look at a peer's liveness: the heartbeat timer, a refusal, or a fence.
- * core/link/liveness.c judges each link, and membership.c acts on one that has closed. */
+ * core/link/liveness.c judges each link, and membership.c acts on one that has closed.
+ *
+ * Silence may be this node's own fault: its host may be deaf, or mute. So while any peer is overdue
+ * the node asks the others to answer. If none does, it doubts itself, and accuses nobody. */
 #include "core/membership/internal.h"
+
+/* The kernel reports a neighbour's death, so its silence only means that it is busy. */
+static bool is_watched(const rmc_link_t *link)
+{
+    return rmc_link_is_up(link) && !rmc_link_is_local(link);
+}
+
+static bool is_connecting_to_member(const rmc_link_t *link)
+{
+    return !rmc_link_is_up(link) && !rmc_link_is_local(link) && rmc_peer_member(link) != NULL;
+}
+
+typedef struct survey {
+    uint32_t watched;
+    bool overdue; /* some peer is */
+    bool expired; /* some peer has been silent for `dead_after` */
+    bool witness; /* some peer is one */
+} survey_t;
+
+static survey_t survey_links(rmc_membership_t *membership, uint64_t absent_ns)
+{
+    survey_t survey = {0};
+
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        survey.overdue |= is_connecting_to_member(link) && rmc_link_is_overdue(link);
+        if (!is_watched(link))
+            continue;
+        if (rmc_peer_is_dormant(rmc_peer_of(link)))
+            rmc_link_ignore_silence(link);
+        rmc_link_excuse_absence(link, absent_ns);
+        survey.watched++;
+        survey.overdue |= rmc_link_is_overdue(link);
+        survey.expired |= rmc_link_silence_ns(link) >= rmc_links_dead_after_ns(membership->links);
+        survey.witness |= rmc_link_is_witness(link);
+    }
+    return survey;
+}
+
+/* Silence that the node could not tell from its own fault is not held against a peer once the node
+ * is back in touch. A handshake is given up by a timer of its own, so it is excused all along. */
+static void update_doubt(rmc_membership_t *membership, const survey_t *survey)
+{
+    const rmc_tree_t *tree = membership->tree;
+    uint32_t others = tree != NULL ? tree->view.by_id.count : survey->watched;
+    bool doubts = survey->overdue && survey->watched > 0 && others > 1 && !survey->witness;
+    bool recovered = membership->doubts_itself && survey->witness;
+
+    membership->doubts_itself = doubts;
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        if (is_watched(link) ? recovered : (doubts || recovered) && is_connecting_to_member(link))
+            rmc_link_excuse_silence(link);
+        if (is_watched(link) && survey->overdue)
+            rmc_link_ask_as_witness(link);
+    }
+}
+
+/* The links go all at once, so that none is left to carry the news of another's end. */
+static void drop_all_links(rmc_membership_t *membership)
+{
+    RMC_TRACE(membership->ctx, "closing every link to another host, and accusing nobody: no peer "
+                               "answers, so the fault may be this node's");
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        if (is_watched(link))
+            rmc_link_abort(link, RMC_DEPARTURE_SILENT);
+    }
+    membership->doubts_itself = false;
+}
 
 static void on_heartbeat(rmc_timer_t *timer)
 {
@@ -10,25 +80,25 @@ static void on_heartbeat(rmc_timer_t *timer)
     uint64_t elapsed_ns = rmc_now_ns(membership->ctx) - membership->heartbeat_ns;
     /* If this node was stopped, the silence meanwhile was its own. */
     uint64_t absent_ns = rmc_excess(elapsed_ns, 2 * interval_ns);
-    bool needed =
+    bool has_view =
         tree != NULL && (tree->view.by_id.count > 0 || !rmc_list_empty(&tree->view.departed));
     bool overdue = false;
 
-    if (needed)
+    if (has_view)
         rmc_view_links_on_heartbeat(tree, elapsed_ns - absent_ns);
     membership->heartbeat_ns = rmc_now_ns(membership->ctx);
+
+    survey_t survey = survey_links(membership, absent_ns);
+    update_doubt(membership, &survey);
+    if (membership->doubts_itself && survey.expired)
+        drop_all_links(membership);
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
-        /* The kernel reports a neighbour's death, so its silence only means that it is busy. */
-        if (!rmc_link_is_up(link) || rmc_link_is_local(link))
-            continue;
-        needed = true;
-        if (rmc_peer_is_dormant(rmc_peer_of(link)))
-            rmc_link_ignore_silence(link);
-        else
-            overdue |= rmc_link_heartbeat(link, absent_ns);
+        if (is_watched(link) && !rmc_peer_is_dormant(rmc_peer_of(link)))
+            overdue |= rmc_link_heartbeat(link);
     }
-    if (needed)
-        rmc_arm_in(membership->ctx, timer, interval_ns / (overdue ? RMC_OVERDUE_ASKS : 1));
+    if (has_view || survey.watched > 0)
+        rmc_arm_in(membership->ctx, timer,
+                   interval_ns / (overdue || survey.overdue ? RMC_OVERDUE_ASKS : 1));
 }
 
 void rmc_heartbeat_init(rmc_membership_t *membership)
@@ -48,12 +118,17 @@ bool rmc_membership_is_evicted(rmc_links_t *links, uint64_t id, const rmc_link_t
     const rmc_membership_t *membership = rmc_membership_of(links);
     const rmc_peer_t *peer = rmc_peer_of(link);
 
-    if (peer == NULL)
-        return rmc_map_get(&membership->tombstones.by_id, id) != NULL;
-    return peer->idle != RMC_IDLE_CLOSING && peer->member != NULL &&
-           !rmc_view_is_rejoining(membership);
+    if (peer == NULL) {
+        const rmc_tombstone_t *tombstone = rmc_map_get(&membership->tombstones.by_id, id);
+        return tombstone != NULL && !tombstone->unwitnessed;
+    }
+    if (membership->doubts_itself)
+        return false;
+    return !peer->in_view || (peer->idle != RMC_IDLE_CLOSING && peer->member != NULL &&
+                              !rmc_view_is_rejoining(membership));
 }
 
+/* Unless the peer blames this node, it doubts itself, has rejoined, or found the link idle. */
 static void on_fence_from_peer(rmc_link_t *link, bool evicted)
 {
     rmc_membership_t *membership = rmc_peer_of(link)->membership;
@@ -64,10 +139,10 @@ static void on_fence_from_peer(rmc_link_t *link, bool evicted)
               rmc_name_text(rmc_link_name(link)).text, evicted ? ", which it has given up" : "");
     if (!rmc_peer_is_in_view(link)) {
         rmc_link_close(link, how);
-        rmc_membership_on_evicted(membership, generation);
+        if (evicted)
+            rmc_membership_on_evicted(membership, generation);
         return;
     }
-    /* Unless the peer blames this node, it has rejoined itself, or the link was idle. */
     if (evicted && !rmc_link_peer(link)->observer)
         rmc_membership_on_evicted(membership, generation);
     rmc_link_is_aborting(link, &how);

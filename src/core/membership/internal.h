@@ -151,6 +151,7 @@ typedef struct rmc_tombstone {
     rmc_name_t name;
     uint32_t own_generation; /* by which it knew this node */
     rmc_departure_t how;
+    bool unwitnessed; /* this node gave it up while doubting itself */
 } rmc_tombstone_t;
 
 struct rmc_membership {
@@ -163,6 +164,8 @@ struct rmc_membership {
 
     rmc_timer_t heartbeat;
     uint64_t heartbeat_ns; /* when it last ran */
+    bool doubts_itself;    /* some peer is silent, and no other answers: see failure.c */
+    uint64_t renewed_ns;   /* when this node last took a new generation; 0: never */
 
     struct {
         rmc_list_t all; /* oldest first */

@@ -38,6 +38,11 @@
 #define RMC_CLAIM_SAME_AGE_NS (100 * RMC_MS)
 #define RMC_CLAIM_STALEMATE_HELLOS 20U
 
+/* Rejoining. */
+
+/* Answers to a node's last generation may still be on their way for this long. */
+#define RMC_RENEWAL_GRACE_NS (500 * RMC_MS)
+
 /* Heartbeats. */
 
 /* While a peer is overdue it is asked this many times per interval, so that loss alone does not

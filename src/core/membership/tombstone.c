@@ -45,7 +45,10 @@ void rmc_tombstone_add(rmc_membership_t *membership, const rmc_name_t *name,
         forget(membership, NULL);
         return;
     }
-    *tombstone = (rmc_tombstone_t){.name = *name, .own_generation = own_generation, .how = how};
+    *tombstone = (rmc_tombstone_t){.name = *name,
+                                   .own_generation = own_generation,
+                                   .how = how,
+                                   .unwitnessed = membership->doubts_itself};
     rmc_list_append(&membership->tombstones.all, &tombstone->in_membership);
     membership->tombstones.silent += how == RMC_DEPARTURE_SILENT;
     if (rmc_map_put(by_id, rmc_name_id(name), tombstone) != 0 ||

@@ -91,6 +91,7 @@ static void start_next_generation(rmc_membership_t *membership)
     rmc_context_t *ctx = membership->ctx;
 
     rmc_context_next_generation(ctx);
+    membership->renewed_ns = rmc_now_ns(ctx);
     rmc_context_raise(ctx, &(rmc_event_t){.kind = RMC_EVENT_EVICTED, .peer = *rmc_own_name(ctx)});
     rmc_seeds_hurry(membership);
 }

@@ -1,0 +1,114 @@
+/* A host that cannot hear, or is stopped, for longer than `dead_after` leaves the job and comes
+ * back. No other node is evicted or reported as failed, and none misses a message. */
+#include "fixture.h"
+
+#include <stdio.h>
+
+#define DEAD_AFTER_MS 10000U
+#define FAULT_NS (14 * RMC_SECOND)
+
+typedef void (*fault_fn)(sim_t *sim, unsigned host, uint64_t duration_ns);
+
+static void make_deaf(sim_t *sim, unsigned host, uint64_t duration_ns)
+{
+    for (unsigned other = 0; other < sim->opts.hosts; other++) {
+        if (other != host)
+            sim_cut(sim, other, host, duration_ns);
+    }
+}
+
+static void make_mute(sim_t *sim, unsigned host, uint64_t duration_ns)
+{
+    for (unsigned other = 0; other < sim->opts.hosts; other++) {
+        if (other != host)
+            sim_cut(sim, host, other, duration_ns);
+    }
+}
+
+static void stop(sim_t *sim, unsigned host, uint64_t duration_ns)
+{
+    sim_stop(sim->processes[host], duration_ns);
+}
+
+static void check_healthy(const sim_t *sim, unsigned victim, const char *job)
+{
+    const sim_stream_t *stream = fixture_stream(sim);
+
+    for (unsigned i = 0; i < sim->process_count; i++) {
+        const sim_process_t *process = sim->processes[i];
+        if (i == victim)
+            continue;
+        cr_assert_eq(fixture_events(process, RMC_EVENT_EVICTED), 0, "%s: p%u is evicted", job, i);
+        for (unsigned other = 0; other < sim->process_count; other++) {
+            const sim_known_peer_t *known = &process->app->known_peers[other];
+            cr_assert(other == i || (known->member && (other == victim || known->joins == 1)),
+                      "%s: p%u has given up p%u", job, i, other);
+        }
+        cr_assert(i == 0 || victim == 0 || fixture_received(process, stream) == 400,
+                  "%s: p%u lacks messages", job, i);
+    }
+}
+
+static void run(fault_fn fault, sim_opts_t opts, unsigned victim, uint64_t duration_ns)
+{
+    char job[96];
+    snprintf(job, sizeof job, "%u hosts, victim %u, %.1f s, seed %u", opts.hosts, victim,
+             (double)duration_ns / RMC_SECOND, (unsigned)opts.seed);
+    opts.dead_after_ms = DEAD_AFTER_MS;
+    sim_t *sim = fixture_start(&opts, opts.hosts);
+
+    sim_run_for(sim, 3 * RMC_SECOND + sim_random(sim, RMC_SECOND));
+    fault(sim, victim, duration_ns);
+    for (int i = 0; i < 400; i++) {
+        if (victim != 0 || fault != stop)
+            sim_send(fixture_stream(sim), 1, 0, 20);
+        sim_run_for(sim, 50 * RMC_MS);
+    }
+    fixture_settle(sim, 30 * RMC_SECOND);
+    sim_run_for(sim, 15 * RMC_SECOND);
+    check_healthy(sim, victim, job);
+    fixture_end(sim);
+}
+
+/* The victim is the sender and the overlay's root, a relay, or a leaf. The short faults end just as
+ * the first links are being given up. */
+static void run_all(fault_fn fault, unsigned hosts)
+{
+    const unsigned victims[] = {0, 1, hosts - 1};
+    const uint64_t durations_ns[] = {FAULT_NS, 9800 * RMC_MS, 10200 * RMC_MS};
+
+    for (unsigned i = 0; i < 18; i++) {
+        sim_opts_t opts = {.seed = i, .hosts = hosts, .tree = hosts > 16, .unicast_only = i % 2};
+        run(fault, opts, victims[i % 3], durations_ns[i / 6]);
+    }
+}
+
+Test(sick_hosts, a_deaf_host_of_a_mesh_hurts_no_other)
+{
+    run_all(make_deaf, 5);
+}
+
+Test(sick_hosts, a_deaf_host_of_a_tree_hurts_no_other)
+{
+    run_all(make_deaf, 20);
+}
+
+Test(sick_hosts, a_mute_host_of_a_mesh_hurts_no_other)
+{
+    run_all(make_mute, 5);
+}
+
+Test(sick_hosts, a_mute_host_of_a_tree_hurts_no_other)
+{
+    run_all(make_mute, 20);
+}
+
+Test(sick_hosts, a_stopped_node_of_a_mesh_hurts_no_other)
+{
+    run_all(stop, 5);
+}
+
+Test(sick_hosts, a_stopped_node_of_a_tree_hurts_no_other)
+{
+    run_all(stop, 20);
+}
