@@ -246,6 +246,7 @@ static void log_trace(rmc_queued_event_t *line, rmc_dispatcher_t *dispatcher)
     rmc_dispatch_enter(dispatcher);
     dispatcher->on_log(RMC_LOG_DEBUG, line->event.text, dispatcher->arg);
     rmc_dispatch_leave(dispatcher);
+    dispatcher->calls--; /* so that the trace changes neither what rmc_progress returns nor when */
 }
 
 void rmc_news_start_trace(rmc_context_t *ctx, const rmc_dispatcher_t *dispatcher)

@@ -94,7 +94,7 @@ void rmc_rma_channel_post(rmc_rma_channel_t *channel, rmc_rma_kind_t kind,
     rmc_rma_operation_t *operation =
         channel->owned_operations < OWNED_OPERATIONS_MAX ? malloc(sizeof *operation) : NULL;
     if (operation == NULL) {
-        rmc_link_reset(channel->link);
+        rmc_link_reset(channel->link, "an RMA message cannot be queued");
         return;
     }
     *operation = (rmc_rma_operation_t){.kind = kind, .header = *header, .owned = true};
@@ -133,7 +133,7 @@ static rmc_entry_progress_t write_operation(rmc_list_t *entry, void *arg)
     int rc =
         rmc_log_admits(log, most) ? 0 : rmc_send_stream_open_window(stream, rmc_record_size(most));
     if (rc != 0 && rc != RMC_EAGAIN)
-        rmc_link_reset(channel->link);
+        rmc_link_reset(channel->link, "the RMA stream cannot take a message");
     if (rc != 0)
         return RMC_ENTRY_BLOCKED;
 

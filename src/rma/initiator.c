@@ -102,6 +102,7 @@ static void on_transfer(rmc_transfer_t *transfer, int status)
     } else {
         finish(access, 0);
     }
+    assert(remote_key->transfers > 0);
     remote_key->transfers--;
     release_if_unused(channel, remote_key);
     start_next(channel);
@@ -232,7 +233,7 @@ void rmc_initiator_read(rmc_rma_channel_t *channel, rmc_rma_kind_t kind,
     } else {
         const rmc_access_t *wanted = &access->outcome->access;
         if (wanted->is_put || size == 0 || size > rmc_excess(wanted->size, header->at))
-            rmc_link_reset(channel->link);
+            rmc_link_reject(channel->link, "it sends data that no get asked for");
         else
             memcpy((uint8_t *)wanted->data + header->at, bytes, size);
     }

@@ -12,8 +12,10 @@ static void on_message(const rmc_message_t *message, void *arg)
     rmc_codec_t codec = rmc_codec_reader(message->data, message->size);
     rmc_rma_header_t header;
     rmc_codec_rma_header(&codec, &header);
-    if (channel == NULL || codec.failed || message->tag > RMC_RMA_REVOKE_KEY)
-        rmc_link_abort_later(link, RMC_DEPARTURE_RESET);
+    if (channel == NULL)
+        rmc_link_reset(link, "no memory for an RMA channel");
+    else if (codec.failed || message->tag > RMC_RMA_REVOKE_KEY)
+        rmc_link_reject(link, "its RMA message is malformed");
     else if (message->tag < RMC_RMA_DATA)
         rmc_target_read(channel, message->tag, &header, codec.at, rmc_codec_left(&codec));
     else
@@ -27,7 +29,7 @@ static void on_event(const rmc_event_t *event, void *arg)
     rmc_link_t *link = rmc_links_find(rma->links, &event->peer);
 
     if (link != NULL && (event->status == RMC_EPROTO || event->status == RMC_EMSGSIZE))
-        rmc_link_reset(link);
+        rmc_link_reject(link, "its RMA stream is malformed");
 }
 
 size_t rmc_rma_size(void)

@@ -102,6 +102,7 @@ void rmc_region_begin_revoking(rmc_region_t *region, rmc_queued_event_t *revoked
 static void on_key_released(void *value)
 {
     rmc_region_t *region = value;
+    assert(region->keys_out > 0);
     region->keys_out--;
     finish_if_free(region);
 }
@@ -192,7 +193,7 @@ static void on_put(rmc_rma_channel_t *channel, const rmc_rma_header_t *header, c
     int status = find(channel, header, RMC_WRITE, &region);
 
     if (header->at > header->size || size > header->size - header->at) {
-        rmc_link_reset(channel->link);
+        rmc_link_reject(channel->link, "its put has more bytes than it said");
         return;
     }
     if (status == 0 && size > 0)

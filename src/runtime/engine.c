@@ -160,7 +160,8 @@ void rmc_engine_destroy(rmc_engine_t *engine)
     rmc_streams_destroy_relays(engine->streams);
     rmc_membership_fini(engine->membership);
     rmc_rma_withdraw(engine->rma);
-    /* Destroying a transport ends its transfers, which hold rings and make events. */
+    /* Destroying a transport ends its transfers. Those return rings to the streams' pool, and make
+     * events, whose destruction in turn updates the RMA layer's counts. Hence this order. */
     rmc_links_fini(engine->links);
     rmc_streams_fini(engine->streams);
     rmc_context_fini(&engine->ctx);

@@ -73,7 +73,7 @@ void plain_reset_link(plain_t *plain, uint32_t rank)
 
     sim_enter(plain->process);
     rmc_node_lock(node);
-    rmc_link_reset(inspect_link(node, rank));
+    rmc_link_reset(inspect_link(node, rank), "the test says so");
     rmc_node_unlock(node);
     sim_leave(plain->process);
 }

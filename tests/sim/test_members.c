@@ -212,7 +212,7 @@ static void overrun_neighbour(bool by_eviction)
         stream->process->starved = true;
         sim_enter(stream->process);
         rmc_node_lock(stream->process->node);
-        rmc_link_reset(inspect_link(stream->process->node, 1));
+        rmc_link_reset(inspect_link(stream->process->node, 1), "the test says so");
         rmc_node_unlock(stream->process->node);
         sim_leave(stream->process);
     }

@@ -123,8 +123,8 @@ Test(repair, every_counter_crosses_its_wrap_under_loss)
     rmc_recv_stream_t *received = RMC_LIST_FIRST(&back->receiving, rmc_recv_stream_t, in_peer);
 
     /* These two start at 0, and would take hours to get here. */
-    state->path.gap_bytes = received->receiver.gap_bytes = UINT32_MAX - 5000;
-    state->path.arrivals = received->receiver.arrivals = RMC_SERIAL_FIRST;
+    state->path.gap_bytes = received->reassembly.gap_bytes = UINT32_MAX - 5000;
+    state->path.arrivals = received->reassembly.arrivals = RMC_SERIAL_FIRST;
     sim_run_for(sim, wrap_ns - RMC_MS - sim->now_ns);
     sim->faults.loss = 200;
     sim_send(fixture_stream(sim), 1000, 0, 2000);

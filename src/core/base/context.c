@@ -2,6 +2,7 @@
 
 #include "core/base/timing.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -92,12 +93,30 @@ void rmc_context_complain(rmc_context_t *ctx, const rmc_name_t *peer, int status
     va_end(arguments);
 }
 
-void rmc_context_add_trace(rmc_context_t *ctx, const char *format, ...)
+RMC_PRINTF(2, 3) static bool post_line(rmc_context_t *ctx, const char *format, ...)
 {
     va_list arguments;
 
     va_start(arguments, format);
-    if (ctx->event_count < EVENTS_MAX_FOR_TRACE)
+    bool posted =
         post_formatted(ctx, &(rmc_queued_event_t){.run = ctx->log_trace}, format, arguments);
+    va_end(arguments);
+    return posted;
+}
+
+void rmc_context_add_trace(rmc_context_t *ctx, const char *format, ...)
+{
+    va_list arguments;
+
+    if (ctx->event_count >= EVENTS_MAX_FOR_TRACE) {
+        ctx->trace_dropped++;
+        return;
+    }
+    if (ctx->trace_dropped > 0 &&
+        post_line(ctx, "%" PRIu64 " lines of the trace were dropped", ctx->trace_dropped))
+        ctx->trace_dropped = 0;
+    va_start(arguments, format);
+    ctx->trace_dropped +=
+        !post_formatted(ctx, &(rmc_queued_event_t){.run = ctx->log_trace}, format, arguments);
     va_end(arguments);
 }

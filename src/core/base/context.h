@@ -26,6 +26,7 @@ typedef struct rmc_context {
     uint32_t event_count;
     uint64_t quiet_until_ns; /* when rmc_context_complain may next raise an event */
     rmc_queued_event_fn log_trace;
+    uint64_t trace_dropped; /* lines, since the last one that was queued */
 } rmc_context_t;
 
 void rmc_context_init(rmc_context_t *ctx, const rmc_name_t *name, bool observer, uint64_t seed,

@@ -32,7 +32,7 @@ static void send_packet(rmc_link_t *link)
     bool taken = rmc_adapter_send(adapter, on_fabric ? &link->fabric.address : &link->address,
                                   rmc_link_class(link, RMC_CLASS_CONTROL), bytes,
                                   (size_t)(codec.at - bytes));
-    link->clogged = !taken || (link->clogged && !rmc_frame_queue_is_settled(&link->frames));
+    link->refused = !taken || (link->refused && !rmc_frame_queue_is_settled(&link->frames));
     link->must_ask = link->must_echo = false;
     if (!on_fabric)
         link->sent_ns = now_ns;
@@ -69,7 +69,7 @@ bool rmc_links_are_flushed(const rmc_links_t *links)
     RMC_LINKS_EACH (link, links, RMC_LINKS_OPEN) {
         /* A local transport delivers whatever it has taken. */
         bool flushed = rmc_link_is_local(link)
-                           ? link->frames.sent == link->frames.next_number && !link->clogged
+                           ? link->frames.sent == link->frames.next_number && !link->refused
                            : rmc_frame_queue_is_settled(&link->frames) || link->unreachable;
         if (link->status == RMC_LINK_UP && !rmc_link_is_self(link) && !flushed)
             return false;
@@ -104,11 +104,8 @@ static bool read_frame(rmc_link_t *link, rmc_codec_t *codec)
     if (!rmc_frame_queue_read(&link->frames, codec, &frame) || link->aborting)
         return false;
     int rc = handle_frame(link, &frame);
-    if (rc != 0 && rc != RMC_ENOMEM) {
-        RMC_TRACE(link->ctx, "resetting the link to %s: its frame of kind %u makes no sense",
-                  rmc_name_text(&link->peer.name).text, frame.kind);
-        rmc_link_abort_later(link, RMC_DEPARTURE_RESET);
-    }
+    if (rc != 0 && rc != RMC_ENOMEM)
+        rmc_link_reject(link, "its control frame makes no sense");
     /* A receipt tells the peer that the frame has taken effect. */
     if (rc == 0 && !link->aborting)
         link->frames.expected++;
@@ -136,7 +133,7 @@ static void read_frames(rmc_packet_t *packet)
 }
 
 /* Answers a packet for a link that this node does not hold. */
-static void fence_stranger(const rmc_packet_t *packet, const rmc_link_header_t *header)
+static void fence_unknown_link(const rmc_packet_t *packet, const rmc_link_header_t *header)
 {
     rmc_adapter_t *adapter = packet->adapter;
     rmc_address_t from = packet->meta->from;
@@ -158,7 +155,7 @@ void rmc_link_read_control(rmc_packet_t *packet)
     if (packet->codec.failed)
         return;
     if (link == NULL || link->own_token != header.token) {
-        fence_stranger(packet, &header);
+        fence_unknown_link(packet, &header);
         return;
     }
     if (link->status != RMC_LINK_UP)
@@ -175,7 +172,7 @@ void rmc_link_read_control(rmc_packet_t *packet)
     }
     if (rmc_frame_queue_on_receipt(&link->frames, header.receipt, rmc_now_ns(link->ctx))) {
         link->links->ops->on_change(link, RMC_LINK_CONFIRMED);
-        link->clogged &= !rmc_frame_queue_is_settled(&link->frames);
+        link->refused &= !rmc_frame_queue_is_settled(&link->frames);
         rmc_arm_at(link->ctx, &link->timer, link->frames.resend_ns);
         if (rmc_frame_queue_has_output(&link->frames))
             rmc_link_schedule_send(link);

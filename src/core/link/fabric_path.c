@@ -77,7 +77,7 @@ static void check_link(rmc_link_t *link)
     rmc_fabric_path_t *path = &link->fabric;
 
     path->answers = path->echoed ? path->answers + 1 : 0;
-    if (path->answers == RMC_FABRIC_CHECK_ANSWERS) {
+    if (path->answers >= RMC_FABRIC_CHECK_ANSWERS) {
         declare(link, RMC_FABRIC_DOWN);
         return;
     }
@@ -116,6 +116,7 @@ void rmc_adapter_on_unreachable(rmc_adapter_t *adapter, const rmc_address_t *add
                   rmc_name_text(&link->peer.name).text, cause);
         path->state = RMC_FABRIC_SUSPECT;
         path->echoed = false;
+        path->answers = 0;
         rmc_rearm_in(link->ctx, &path->timer, 0);
     }
 }
@@ -167,7 +168,7 @@ bool rmc_link_choose_data_path(rmc_link_t *link, const rmc_locator_t *locator, b
         path->can_fall_back = !control_only && !needs_fabric;
         path->timer.fire = on_timer;
         if (rmc_map_put(&link->links->by_address, rmc_adapter_key(fabric, &path->address), link))
-            rmc_link_reset(link);
+            rmc_link_reset(link, "no memory to index the link");
     }
     if (rc != RMC_ENOENT)
         return rc == 0;

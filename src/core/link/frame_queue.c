@@ -2,6 +2,7 @@
 
 #include "core/link/timing.h"
 
+#include <assert.h>
 #include <rmcast/error.h>
 #include <stdlib.h>
 
@@ -43,6 +44,7 @@ void rmc_encoded_frame_unref(rmc_encoded_frame_t *frame)
 
 static rmc_encoded_frame_t *frame_at(const rmc_frame_queue_t *queue, uint32_t number)
 {
+    assert(rmc_frame_queue_is_unconfirmed(queue, number));
     return queue->frames[number & (queue->capacity - 1)];
 }
 
@@ -152,6 +154,8 @@ bool rmc_frame_queue_on_receipt(rmc_frame_queue_t *queue, uint32_t receipt, uint
         queue->frames = NULL;
         queue->capacity = 0;
     }
+    assert(queue->sent - queue->confirmed <= queue->next_number - queue->confirmed);
+    assert((queue->flight_bytes == 0) == (queue->sent == queue->confirmed));
     queue->tries = 0;
     queue->resend_ns =
         queue->flight_bytes > 0 ? now_ns + rmc_frame_queue_patience_ns(queue, 0) : RMC_NEVER;

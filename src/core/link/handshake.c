@@ -138,7 +138,7 @@ bool rmc_link_accept(rmc_link_t *link, const rmc_packet_t *packet, const rmc_hel
     if (rmc_map_put(&links->by_address, rmc_adapter_key(link->adapter, &link->address), link) !=
             0 ||
         (rank != RMC_RANK_NONE && rmc_map_put(&links->by_rank, rank, link) != 0))
-        rmc_link_reset(link);
+        rmc_link_reset(link, "no memory to index the link");
     links->ops->on_up(link);
     return true;
 }

@@ -33,7 +33,7 @@ struct rmc_adapter {
     bool blocked;
 
     uint32_t group_users[RMC_GROUP_COUNT];
-    bool cannot_join; /* a group, so peers must not rely on multicast */
+    bool cannot_join; /* joining a group has failed, so peers must not rely on multicast */
 
     rmc_timer_t recovery_timer; /* armed while sends count as failing */
 
@@ -70,7 +70,7 @@ typedef struct rmc_fabric_path {
 typedef struct rmc_suspicion {
     uint64_t since_ns; /* 0: the peer is no suspect */
     uint64_t deadline_ns;
-    rmc_departure_t how; /* it departs if it does not answer */
+    rmc_departure_t how; /* the cause to give if the peer does not answer */
     uint64_t claimed_ns; /* when another node last claimed its rank */
 } rmc_suspicion_t;
 
@@ -109,7 +109,7 @@ struct rmc_link {
     rmc_frame_queue_t frames;
     rmc_list_t pending_acks;
     rmc_list_t in_sending;
-    bool clogged; /* the transport did not take the last packet */
+    bool refused; /* the transport did not take the last packet */
     bool must_ask;
     bool must_echo;
     /* The peer's stamp less this node's when it came, so that the echo leaves out the wait here. */
@@ -121,8 +121,8 @@ struct rmc_link {
     uint64_t sent_ns;
     bool unreachable;
     rmc_suspicion_t suspicion;
-    uint64_t multicast_heard_ns; /* the peer's multicast, here; 0: never */
-    bool multicast_reaches;      /* this node's, there */
+    uint64_t multicast_heard_ns; /* when the peer's multicast last came; 0: never */
+    bool multicast_reaches;      /* the peer hears this node's multicast */
 };
 
 struct rmc_links {

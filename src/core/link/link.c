@@ -80,12 +80,20 @@ void rmc_link_abort_later(rmc_link_t *link, rmc_departure_t how)
     rmc_arm_in(link->ctx, &link->timer, 0);
 }
 
-void rmc_link_reset(rmc_link_t *link)
+void rmc_link_reject(rmc_link_t *link, const char *reason)
+{
+    if (!is_ending(link))
+        RMC_TRACE(link->ctx, "resetting the link to %s, which is at fault: %s",
+                  rmc_name_text(&link->peer.name).text, reason);
+    rmc_link_abort_later(link, RMC_DEPARTURE_RESET);
+}
+
+void rmc_link_reset(rmc_link_t *link, const char *reason)
 {
     if (is_ending(link))
         return;
-    RMC_TRACE(link->ctx, "resetting the link to %s, since this node cannot keep it consistent",
-              rmc_name_text(&link->peer.name).text);
+    RMC_TRACE(link->ctx, "resetting the link to %s, for a fault of this node's: %s",
+              rmc_name_text(&link->peer.name).text, reason);
     link->links->ops->on_change(link, RMC_LINK_RESETTING);
     rmc_link_abort_later(link, RMC_DEPARTURE_RESET);
 }
@@ -171,7 +179,7 @@ void rmc_link_queue_encoded(rmc_link_t *link, rmc_encoded_frame_t *frame)
     if (rmc_frame_queue_add(&link->frames, frame) == 0)
         rmc_link_schedule_send(link);
     else
-        rmc_link_reset(link);
+        rmc_link_reset(link, "a control frame cannot be queued");
 }
 
 const rmc_frame_queue_t *rmc_link_frames(const rmc_link_t *link)

@@ -22,11 +22,16 @@ typedef enum rmc_link_status {
 typedef enum rmc_departure {
     RMC_DEPARTURE_LEFT,
     RMC_DEPARTURE_DIED,
-    /* After the rest, the peer may still be running and reading mapped logs, and may come back. */
     RMC_DEPARTURE_SILENT,
     RMC_DEPARTURE_RESET,
     RMC_DEPARTURE_IDLE, /* the peer stays a member, and only the link goes */
 } rmc_departure_t;
+
+/* Whether the peer may still be running and reading mapped logs, and may come back. */
+static inline bool rmc_departure_may_return(rmc_departure_t how)
+{
+    return how != RMC_DEPARTURE_LEFT && how != RMC_DEPARTURE_DIED;
+}
 
 /* The cause, as a phrase about the peer; NULL if the peer did not fail. */
 const char *rmc_departure_cause(rmc_departure_t how);
@@ -70,9 +75,13 @@ void rmc_link_abort_later(rmc_link_t *link, rmc_departure_t how);
 
 /* The same, for a fault of this node's own, such as a failed allocation. Both sides then report a
  * loss, where carrying on would let their states diverge. */
-void rmc_link_reset(rmc_link_t *link);
+void rmc_link_reset(rmc_link_t *link, const char *reason);
 
-/* Whether one of the last two is pending. If so, and `how` is not NULL, gives the cause. */
+/* The same for a fault of the peer's, such as a malformed message. Both reasons are for the trace.
+ */
+void rmc_link_reject(rmc_link_t *link, const char *reason);
+
+/* Whether one of the last three is pending. If so, and `how` is not NULL, gives the cause. */
 bool rmc_link_is_aborting(const rmc_link_t *link, rmc_departure_t *how);
 
 rmc_link_status_t rmc_link_status(const rmc_link_t *link);

@@ -1,6 +1,7 @@
 /* Failure detection on one link: telling a busy peer from an unreachable one, and that from a dead
- * one. A peer fails here in two ways: by `dead_after` of silence (rmc_link_heartbeat), or as a
- * suspect that answers no probe (confirm_suspicion). Membership then reports it to the program. */
+ * one. A peer fails here in three ways: by `dead_after` of silence (rmc_link_heartbeat), as a
+ * suspect that answers no probe (confirm_suspicion), or by a closed socket on this host
+ * (rmc_links_on_refused). Membership then reports it to the program. */
 #include "core/link/internal.h"
 
 static uint64_t unreachable_after_ns(const rmc_link_t *link)
@@ -108,7 +109,8 @@ bool rmc_link_is_suspect(const rmc_link_t *link)
 
 void rmc_link_on_echo(rmc_link_t *link, uint32_t stamp, uint64_t arrived_ns)
 {
-    rmc_rtt_sample(&link->frames.rtt, rmc_min(rmc_stamp_age_ns(stamp, arrived_ns), RMC_SECOND));
+    rmc_rtt_sample(&link->frames.rtt,
+                   rmc_min(rmc_stamp_age_ns(stamp, arrived_ns), RMC_LINK_RTT_MAX_NS));
     link->answered_ns = rmc_now_ns(link->ctx);
     link->fabric.echoed = true;
     /* Only an answer to a later probe clears a suspect: earlier packets can outlive their sender.
@@ -169,8 +171,11 @@ static void confirm_suspicion(rmc_link_t *link)
     bool lapsed = suspicion->how == RMC_DEPARTURE_SILENT && suspicion->claimed_ns < halfway_ns;
 
     suspicion->since_ns = 0;
-    if (link->heard_ns >= halfway_ns || lapsed)
+    if (link->heard_ns >= halfway_ns || lapsed) {
+        RMC_TRACE(link->ctx, "%s is no longer suspected: %s", rmc_name_text(&link->peer.name).text,
+                  lapsed ? "the claim to its rank has ceased" : "it is still being heard");
         return;
+    }
     RMC_TRACE(link->ctx, "%s has failed: as a suspect, it answered none of %u probes",
               rmc_name_text(&link->peer.name).text, link->tries);
     rmc_link_abort(link, suspicion->how);

@@ -22,6 +22,9 @@
 /* Keeps backoff well below the silence after which a peer counts as unreachable. */
 #define RMC_FRAME_RESEND_MAX_NS (250 * RMC_MS)
 
+/* An echo that took longer than this waited for a stopped process, and says nothing of the path. */
+#define RMC_LINK_RTT_MAX_NS RMC_SECOND
+
 /* Heartbeats. */
 
 /* Twenty heartbeats must all be lost before a peer fails. */

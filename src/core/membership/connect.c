@@ -21,7 +21,7 @@ rmc_link_t *rmc_view_connect(rmc_membership_t *membership, rmc_job_member_t *mem
         if (peer != NULL)
             rmc_link_start_handshake(peer->link);
         else
-            rmc_view_rejoin(membership);
+            rmc_view_rejoin(membership, "no memory for a link to a member");
     }
     if (peer != NULL && !rmc_link_is_up(peer->link) && peer->member == NULL) {
         peer->member = rmc_member_ref(member);

@@ -149,5 +149,5 @@ void rmc_discovery_on_introduction(rmc_peer_t *peer, const rmc_address_t *addres
         rmc_links_by_address(adapter, address) != NULL)
         return;
     if (rmc_seeds_add(adapter, RMC_SEED_NODE, address, RMC_INTRODUCTION_PATIENCE_NS) != 0)
-        rmc_link_reset(peer->link);
+        rmc_link_reset(peer->link, "no memory for a node that it has introduced");
 }

@@ -36,12 +36,12 @@ typedef enum rmc_idle_state {
 typedef struct rmc_peer {
     rmc_link_t *link;
     rmc_membership_t *membership;
-    bool relinked;
-    bool returned;
+    bool relinked;   /* an earlier link with the same node was reset */
+    bool returned;   /* the peer had departed */
     unsigned claims; /* the peer's hellos that claimed this node's rank */
 
     bool set_up;          /* the peer has sent all its subscriptions and introductions */
-    bool owed_set_up;     /* this node has yet to */
+    bool owed_set_up;     /* this node has yet to send its own */
     uint32_t sync_number; /* readiness waits until the peer has confirmed the frames before this */
 
     rmc_map_t subscriptions; /* the peer's, by id */
@@ -63,9 +63,10 @@ typedef struct rmc_peer {
 struct rmc_job_member {
     rmc_member_record_t record;
     rmc_list_t in_view;
-    uint64_t serial;      /* how many members had joined before it */
-    uint32_t references;  /* from links and streams */
-    bool second_claimant; /* of its rank; it stays one if it goes before the holder does */
+    uint64_t serial;     /* how many members had joined before it */
+    uint32_t references; /* from links and streams */
+    /* Another member holds its rank. This stays set if it goes before that member does. */
+    bool second_claimant;
     bool gone;
     uint8_t departure;
     bool returned;
@@ -263,7 +264,7 @@ void rmc_peer_on_unsubscribe(rmc_peer_t *peer, uint32_t id);
 void rmc_peer_forget_subscriptions(rmc_peer_t *peer);
 
 /* subscriptions.c */
-/* Tells a new peer of all this node's. */
+/* Tells a new peer of each of this node's subscriptions. */
 void rmc_subscriptions_send_all(rmc_peer_t *peer);
 /* Makes ready those that every peer has confirmed. */
 void rmc_subscriptions_check(rmc_membership_t *membership);

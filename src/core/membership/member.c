@@ -67,8 +67,10 @@ bool rmc_view_is_second_claimant(const rmc_membership_t *membership, const rmc_n
     return member != NULL && member->second_claimant;
 }
 
-void rmc_view_rejoin(rmc_membership_t *membership)
+void rmc_view_rejoin(rmc_membership_t *membership, const char *reason)
 {
+    if (!membership->tree->must_rejoin)
+        RMC_TRACE(membership->ctx, "rejoining the job as a new generation: %s", reason);
     membership->tree->must_rejoin = true;
 }
 

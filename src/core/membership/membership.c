@@ -115,7 +115,7 @@ void rmc_membership_on_link_down(rmc_link_t *link, rmc_departure_t how, bool was
     rmc_membership_t *membership = peer->membership;
 
     membership->recheck = true;
-    if (peer->idle == RMC_IDLE_CLOSING && how > RMC_DEPARTURE_DIED)
+    if (peer->idle == RMC_IDLE_CLOSING && rmc_departure_may_return(how))
         how = RMC_DEPARTURE_IDLE;
     if (peer->in_view)
         rmc_view_links_on_down(peer, how);
@@ -144,7 +144,7 @@ void rmc_membership_on_link_change(rmc_link_t *link, rmc_link_change_t change)
                            (change == RMC_LINK_HELLO_REPEATED && membership->discovery.under_way);
     /* The fault is this node's, so it must not tell a whole job that the peer has failed. */
     if (change == RMC_LINK_RESETTING && peer->in_view)
-        rmc_view_rejoin(membership);
+        rmc_view_rejoin(membership, "it has had to reset a link");
 }
 
 static int on_tree_frame(rmc_peer_t *peer, const rmc_frame_t *frame)

@@ -34,7 +34,7 @@ void rmc_tombstone_add(rmc_membership_t *membership, const rmc_name_t *name,
         rmc_tombstone_t *oldest =
             RMC_LIST_FIRST(&membership->tombstones.all, rmc_tombstone_t, in_membership);
         /* Only a node that may still be running can return. */
-        if (oldest->how >= RMC_DEPARTURE_SILENT)
+        if (rmc_departure_may_return(oldest->how))
             forget(membership, oldest);
         else
             destroy(membership, oldest);

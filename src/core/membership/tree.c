@@ -82,7 +82,7 @@ void rmc_tree_adopt(rmc_membership_t *membership, uint64_t member_id)
     /* A peer that has this node's token counts on a mesh, and must meet it anew. */
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         if (rmc_link_peer_token(link) != 0 && rmc_link_id(link) != member_id && has_network(link))
-            rmc_view_rejoin(membership);
+            rmc_view_rejoin(membership, "its peers have met it in a mesh");
     }
 }
 
@@ -102,7 +102,7 @@ void rmc_membership_on_evicted(rmc_membership_t *membership, uint32_t generation
         rmc_context_is_leaving(membership->ctx))
         return;
     if (membership->tree != NULL)
-        rmc_view_rejoin(membership);
+        rmc_view_rejoin(membership, "it has been given up");
     else
         start_next_generation(membership);
 }

@@ -215,11 +215,11 @@ int rmc_view_on_member(rmc_peer_t *peer, const rmc_frame_t *frame)
         return rc;
 
     /* Two parts of the job disagree. If they were cut off from each other, the smaller rejoins. */
-    if (tombstone->how >= RMC_DEPARTURE_SILENT &&
+    if (rmc_departure_may_return(tombstone->how) &&
         rmc_view_is_outnumbered(membership->tree, frame->member.host_id)) {
-        RMC_TRACE(membership->ctx, "rejoining: a larger part of the job still has %s as a member",
+        RMC_TRACE(membership->ctx, "a larger part of the job still has %s as a member",
                   rmc_name_text(&name).text);
-        rmc_view_rejoin(membership);
+        rmc_view_rejoin(membership, "it is on the smaller side of a partition");
     } else {
         rmc_frame_t gone = gone_frame(&frame->member, tombstone->how);
         rmc_link_queue_frame(peer->link, &gone);
@@ -244,9 +244,9 @@ int rmc_view_on_gone(rmc_peer_t *peer, const rmc_frame_t *frame)
     if (id == rmc_own_id(membership->ctx)) {
         if (rmc_name_generation(&name) != own_generation)
             return 0;
-        RMC_TRACE(membership->ctx, "rejoining: %s says that the job has removed this node",
+        RMC_TRACE(membership->ctx, "%s says that the job has removed this node",
                   rmc_name_text(rmc_link_name(peer->link)).text);
-        rmc_view_rejoin(membership);
+        rmc_view_rejoin(membership, "it has been given up");
     } else if (member != NULL) {
         rmc_view_remove(membership->tree, member, how, peer);
     } else if (rmc_map_get(&membership->tree->view.by_id, id) == NULL &&

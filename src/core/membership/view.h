@@ -43,7 +43,7 @@ void rmc_view_forward_departure(rmc_link_t *link, const rmc_member_record_t *rec
 
 /* Has this node forget the job at the next run, and join it again as a new generation. That is for
  * a fault of its own, after which it cannot keep its promises to the other members. */
-void rmc_view_rejoin(rmc_membership_t *membership);
+void rmc_view_rejoin(rmc_membership_t *membership, const char *reason);
 bool rmc_view_is_rejoining(const rmc_membership_t *membership);
 
 /* Links on demand, in connect.c. */

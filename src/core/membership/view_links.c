@@ -73,7 +73,7 @@ void rmc_view_links_on_up(rmc_peer_t *peer)
     peer->returned = member != NULL && member->returned;
     rmc_member_unref(peer->membership, sought);
     if (member == NULL)
-        rmc_link_abort_later(peer->link, RMC_DEPARTURE_RESET);
+        rmc_link_reject(peer->link, "the view does not take it as a member");
     else
         on_usable(peer);
 }

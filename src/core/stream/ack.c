@@ -23,7 +23,7 @@ void rmc_ack_plan(rmc_recv_stream_t *stream)
 {
     assert(stream->receiving);
     rmc_list_append(rmc_link_pending_acks(stream->link), &stream->in_acks);
-    rmc_arm_at(stream->streams->ctx, &stream->ack_timer, stream->receiver.ack_due_ns);
+    rmc_arm_at(stream->streams->ctx, &stream->ack_timer, stream->reassembly.ack_due_ns);
 }
 
 static void on_ack_timer(rmc_timer_t *timer)
@@ -43,7 +43,7 @@ void rmc_ack_set_active(rmc_recv_stream_t *stream, bool active)
 {
     budget_of(stream)->active_streams += (uint32_t)active - (uint32_t)stream->active;
     stream->active = active;
-    stream->arrivals_seen = stream->receiver.arrivals;
+    stream->arrivals_seen = stream->reassembly.arrivals;
     if (active)
         rmc_arm_in(stream->streams->ctx, &stream->idle_timer, RMC_CREDIT_KEPT_NS);
 }
@@ -51,7 +51,7 @@ void rmc_ack_set_active(rmc_recv_stream_t *stream, bool active)
 static void on_idle_timer(rmc_timer_t *timer)
 {
     rmc_recv_stream_t *stream = RMC_OWNER(timer, rmc_recv_stream_t, idle_timer);
-    rmc_ack_set_active(stream, stream->receiver.arrivals != stream->arrivals_seen);
+    rmc_ack_set_active(stream, stream->reassembly.arrivals != stream->arrivals_seen);
 }
 
 void rmc_ack_init(rmc_recv_stream_t *stream)
@@ -67,7 +67,7 @@ static uint64_t report_step(const rmc_recv_stream_t *stream)
 
 void rmc_ack_on_progress(rmc_recv_stream_t *stream)
 {
-    rmc_receiver_t *receiver = &stream->receiver;
+    rmc_reassembly_t *receiver = &stream->reassembly;
 
     if (!stream->receiving)
         return;
@@ -75,7 +75,7 @@ void rmc_ack_on_progress(rmc_recv_stream_t *stream)
         receiver->ack_due_ns = 0;
     else if (receiver->ack_due_ns == RMC_NEVER)
         receiver->ack_due_ns =
-            rmc_now_ns(stream->streams->ctx) + rmc_receiver_ack_delay_ns(receiver);
+            rmc_now_ns(stream->streams->ctx) + rmc_reassembly_ack_delay_ns(receiver);
     rmc_ack_plan(stream);
 }
 
@@ -89,8 +89,8 @@ void rmc_ack_write(rmc_recv_stream_t *stream, rmc_codec_t *codec)
     rmc_ack_t ack;
 
     assert(rmc_codec_left(codec) >= RMC_ACK_SIZE && users->active_streams <= users->streams);
-    rmc_receiver_ack(&stream->receiver, rmc_now_ns(ctx), rmc_min(most_gaps, RMC_ACK_GAPS_MAX),
-                     &ack);
+    rmc_reassembly_ack(&stream->reassembly, rmc_now_ns(ctx), rmc_min(most_gaps, RMC_ACK_GAPS_MAX),
+                       &ack);
     ack.session = stream->session;
     ack.window_after_idle = budget / (2 * users->streams);
     ack.window = stream->active ? budget / users->active_streams : ack.window_after_idle;
@@ -110,13 +110,13 @@ void rmc_ack_write(rmc_recv_stream_t *stream, rmc_codec_t *codec)
     RMC_COUNT_BOTH(stream->source.channel, stream->link, naks_sent, ack.gap_count > 0);
     rmc_list_remove(&stream->in_acks);
     rmc_disarm(ctx, &stream->ack_timer);
-    rmc_arm_at(ctx, &stream->ack_timer, stream->receiver.ack_due_ns);
+    rmc_arm_at(ctx, &stream->ack_timer, stream->reassembly.ack_due_ns);
 }
 
 void rmc_streams_write_acks(rmc_link_t *link, rmc_codec_t *codec)
 {
     RMC_LIST_EACH (rmc_recv_stream_t, stream, rmc_link_pending_acks(link), in_acks) {
-        size_t gaps = rmc_min(stream->receiver.gaps.count, GAPS_WORTH_A_PACKET);
+        size_t gaps = rmc_min(stream->reassembly.gaps.count, GAPS_WORTH_A_PACKET);
         if (rmc_codec_left(codec) < 1 + RMC_ACK_SIZE + gaps * RMC_ACK_GAP_SIZE)
             return;
         uint8_t type = RMC_FRAME_TYPE_ACK;

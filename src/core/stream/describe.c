@@ -72,7 +72,7 @@ static uint64_t uncounted(const rmc_receiver_state_t *receiver)
 }
 
 /* The log is kept from its start for a rank that has yet to join, so nobody is further behind. */
-static void add_absentee(rmc_channel_stats_t *row, const rmc_send_stream_t *stream,
+static void add_expected(rmc_channel_stats_t *row, const rmc_send_stream_t *stream,
                          rmc_mark_t log_end)
 {
     bool awaits_target = stream->target_state == RMC_TARGET_AWAITED;
@@ -82,7 +82,7 @@ static void add_absentee(rmc_channel_stats_t *row, const rmc_send_stream_t *stre
         return;
     row->laggard = rmc_rank_name(stream->streams->ctx,
                                  awaits_target ? stream->target.rank : stream->expected[0]);
-    row->stalled |= stream->stall.absentees_reported && stream->stall.waiting_since_ns != 0;
+    row->stalled |= stream->stall.expected_reported && stream->stall.waiting_since_ns != 0;
     row->lag_messages = log_end.seq;
     row->lag_bytes = row->transit_bytes = log_end.position - RMC_LOG_ORIGIN;
 }
@@ -107,7 +107,7 @@ static void add_send_stream(rmc_channel_stats_t *row, rmc_send_stream_t *stream)
             row->transit_bytes = own.transit_bytes;
         }
     }
-    add_absentee(row, stream, log_end);
+    add_expected(row, stream, log_end);
 }
 
 /* All direct streams under one number share a row, which is left out until they have had a use.

@@ -72,7 +72,7 @@ void rmc_fanout_admit(rmc_send_stream_t *stream, const rmc_job_member_t *member,
     if (rmc_fanout_find(stream->fanout, &record->incarnation, subscription) != NULL)
         return;
     if (add(stream, &receiver) != 0) {
-        rmc_view_rejoin(stream->streams->membership);
+        rmc_view_rejoin(stream->streams->membership, "no memory for a stream's receiver");
         return;
     }
     if (!(flags & RMC_FLAG_OBSERVER))

@@ -335,7 +335,7 @@ void rmc_fanout_on_orphan_query(rmc_link_t *link, const rmc_frame_t *query);
 
 /* late_offers.c */
 /* The relay's stream has ended for good, so a later offer of it makes no relay. */
-void rmc_relay_note_closed(const rmc_relay_t *relay);
+void rmc_relay_remember_ended(const rmc_relay_t *relay);
 bool rmc_offer_is_for_closed(const rmc_streams_t *streams, const rmc_frame_t *offer);
 /* Keeps a new relay's messages from the program if a later stream of its sender's has come first.
  */

@@ -6,7 +6,7 @@ static uint64_t closed_key(uint64_t sender, uint32_t stream, uint32_t subscripti
     return rmc_stream_key(sender, stream) + subscription;
 }
 
-void rmc_relay_note_closed(const rmc_relay_t *relay)
+void rmc_relay_remember_ended(const rmc_relay_t *relay)
 {
     const rmc_stream_source_t *source = &relay->in->source;
     rmc_streams_t *streams = relay->in->streams;
@@ -81,5 +81,5 @@ void rmc_relay_check_overtaken(rmc_relay_t *relay)
     }
     source->overtaken = true;
     if (same_sender)
-        rmc_relay_note_closed(relay);
+        rmc_relay_remember_ended(relay);
 }

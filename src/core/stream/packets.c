@@ -1,7 +1,7 @@
 /* Reading the packets that belong to streams: data at a receiver, and acknowledgements at a sender.
  *
- * A lost datagram is repaired thus. The receiver finds the gap (rmc_receiver_accept), and lists it
- * in each acknowledgement (rmc_ack_write). The sender reads that here, and books the range
+ * A lost datagram is repaired thus. The receiver finds the gap (rmc_reassembly_accept), and lists
+ * it in each acknowledgement (rmc_ack_write). The sender reads that here, and books the range
  * (rmc_sender_on_ack). Its next batch is then the repair (rmc_sender_next, in transmit.c). If the
  * last datagram is lost, a probe (flow.c) shows the receiver its gap. */
 #include "core/stream/internal.h"
@@ -84,7 +84,7 @@ RMC_FLATTEN static size_t copy_followers(rmc_recv_stream_t *stream, const rmc_pa
     const uint8_t *first = arrival->bytes - RMC_DATA_HEADER;
     size_t size = arrival->size;
     uint64_t room =
-        rmc_recv_stream_low_water(stream) + stream->ring.size - stream->receiver.highest;
+        rmc_recv_stream_low_water(stream) + stream->ring.size - stream->reassembly.highest;
     size_t most = rmc_min(packet->followers, room / size);
     rmc_data_t last = arrival->header;
     size_t count = 0;
@@ -101,7 +101,7 @@ RMC_FLATTEN static size_t copy_followers(rmc_recv_stream_t *stream, const rmc_pa
         memcpy(rmc_ring_at(&stream->ring, header.position), next + RMC_DATA_HEADER, size);
         last = header;
     }
-    last.position = stream->receiver.highest;
+    last.position = stream->reassembly.highest;
     arrival->header = last;
     arrival->bytes = NULL;
     arrival->size = count * size;
@@ -114,7 +114,7 @@ static bool take_with_followers(rmc_recv_stream_t *stream, rmc_packet_t *packet,
     if (!rmc_rebuild_take(stream, arrival))
         return false;
     if (packet->followers == 0 || arrival->size == 0 || (arrival->flags & RMC_DATA_ACKS) ||
-        arrival->header.position + arrival->size != stream->receiver.highest)
+        arrival->header.position + arrival->size != stream->reassembly.highest)
         return true;
 
     packet->followers_taken = copy_followers(stream, packet, arrival);

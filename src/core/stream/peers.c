@@ -114,7 +114,7 @@ void rmc_streams_on_link_change(rmc_link_t *link, rmc_link_change_t change)
             rmc_rebuild_enter_adapter(stream);
         RMC_LIST_EACH (rmc_receiver_state_t, receiver, &peer->receivers, in_peer) {
             if (receiver->flow != NULL && rmc_flow_rejoin(receiver) != 0)
-                rmc_link_reset(link);
+                rmc_link_reset(link, "no memory to move a stream to another transport");
         }
     }
 }

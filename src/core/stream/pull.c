@@ -86,7 +86,8 @@ static bool start_read(waiting_t *waiting, const rmc_remote_t *remote)
     rmc_recv_stream_t *stream = waiting->stream;
 
     /* A read must never land on bytes that may be in use. */
-    if (waiting->arrival.header.position < rmc_max(stream->receiver.highest, stream->pulled_end) ||
+    if (waiting->arrival.header.position <
+            rmc_max(stream->reassembly.highest, stream->pulled_end) ||
         rmc_backing_expose(stream->backing, rmc_link_data_adapter(stream->link), 0) != 0)
         return false;
     waiting->transfer =

@@ -12,7 +12,7 @@ void rmc_rebuild_enter_adapter(rmc_recv_stream_t *stream)
 {
     if (!stream->receiving)
         return;
-    rmc_receiver_restart(&stream->receiver);
+    rmc_reassembly_restart(&stream->reassembly);
     rmc_adapter_use_group(rmc_rebuild_group_adapter(stream), stream->group, true);
     rmc_stream_adapter(stream->streams, rmc_link_data_adapter(stream->link))->streams++;
 
@@ -26,7 +26,11 @@ void rmc_rebuild_leave_adapter(rmc_recv_stream_t *stream)
         return;
     rmc_ack_set_active(stream, false);
     rmc_adapter_use_group(rmc_rebuild_group_adapter(stream), stream->group, false);
-    rmc_stream_adapter(stream->streams, rmc_link_data_adapter(stream->link))->streams--;
+
+    rmc_stream_adapter_t *adapter =
+        rmc_stream_adapter(stream->streams, rmc_link_data_adapter(stream->link));
+    assert(adapter->streams > 0);
+    adapter->streams--;
 }
 
 int rmc_rebuild_start(rmc_recv_stream_t *stream, const rmc_frame_t *offer)
@@ -74,7 +78,7 @@ bool rmc_rebuild_make_ring(rmc_recv_stream_t *stream)
 /* The relay's log has grown, so its children have more to be sent. */
 static void pass_on(rmc_relay_t *relay)
 {
-    atomic_store_explicit(&relay->log.tail, relay->in->receiver.received, memory_order_relaxed);
+    atomic_store_explicit(&relay->log.tail, relay->in->reassembly.received, memory_order_relaxed);
     RMC_LIST_EACH (rmc_flow_t, flow, &relay->out.flows, in_stream)
         rmc_flow_wake(flow);
     rmc_relay_linger(relay, false);
@@ -83,11 +87,11 @@ static void pass_on(rmc_relay_t *relay)
 bool rmc_rebuild_take(rmc_recv_stream_t *stream, const rmc_arrival_t *arrival)
 {
     rmc_context_t *ctx = stream->streams->ctx;
-    rmc_receiver_t *receiver = &stream->receiver;
+    rmc_reassembly_t *receiver = &stream->reassembly;
     uint64_t received = receiver->received;
 
     int fresh =
-        rmc_receiver_accept(receiver, &stream->ring, rmc_recv_stream_low_water(stream), arrival);
+        rmc_reassembly_accept(receiver, &stream->ring, rmc_recv_stream_low_water(stream), arrival);
     if (fresh < 0)
         return false;
     if (fresh > 0) {

@@ -87,7 +87,7 @@ static rmc_receiver_state_t *create(rmc_send_stream_t *stream, rmc_link_t *link,
     rmc_receiver_state_t *receiver = try_to_create(stream, link, observer, start, subtree);
 
     if (receiver == NULL)
-        rmc_link_reset(link);
+        rmc_link_reset(link, "no session or memory for a new receiver");
     return receiver;
 }
 

@@ -112,7 +112,7 @@ rmc_ring_t rmc_recv_stream_on_progress(rmc_recv_stream_t *stream, const rmc_mark
     } else {
         /* An RDMA read that is under way counts on each byte staying where it is. */
         if (stream->receiving && stream->backing != NULL && rmc_list_empty(&stream->pulls))
-            rmc_receiver_rewind(&stream->receiver, &stream->ring, stream->cursor->released);
+            rmc_reassembly_rewind(&stream->reassembly, &stream->ring, stream->cursor->released);
         rmc_ack_on_progress(stream);
     }
     return stream->ring;
@@ -180,13 +180,13 @@ rmc_trim_result_t rmc_recv_stream_trim(rmc_recv_stream_t *stream, const uint64_t
         return RMC_TRIM_DONE;
     if (relay != NULL && !rmc_fanout_trim(relay->out.fanout, relay->trim_position))
         return RMC_TRIM_LATER;
-    if (stream->has_pages && stream->receiver.highest == position &&
+    if (stream->has_pages && stream->reassembly.highest == position &&
         stream->backing->references == 1) {
         /* rmc_log_end also moves the checkpoint past the bytes that are about to go. */
         if (relay != NULL)
             relay->ring_start = rmc_log_end(&relay->log).position;
         rmc_backing_clear(stream->backing);
-        rmc_ranges_fini(&stream->receiver.gaps);
+        rmc_ranges_fini(&stream->reassembly.gaps);
         stream->has_pages = false;
     }
     return stream->has_pages ? RMC_TRIM_LATER : RMC_TRIM_DONE;

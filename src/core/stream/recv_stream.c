@@ -62,7 +62,7 @@ rmc_recv_stream_t *rmc_recv_stream_create(rmc_streams_t *streams,
     };
     rmc_refcount_ref(&stream->source.channel->refcount);
     rmc_cursor_reset(stream->cursor, offer->mark);
-    rmc_receiver_init(&stream->receiver, offer->mark.position);
+    rmc_reassembly_init(&stream->reassembly, offer->mark.position);
     return stream;
 }
 
@@ -167,7 +167,7 @@ rmc_readable_t rmc_recv_stream_readable(rmc_recv_stream_t *stream)
     return (rmc_readable_t){
         .ring = stream->ring,
         .cursor = stream->cursor,
-        .available = stream->mapped ? stream->end_position : stream->receiver.received,
+        .available = stream->mapped ? stream->end_position : stream->reassembly.received,
         .end = stream->end,
     };
 }
@@ -181,7 +181,7 @@ void rmc_recv_stream_destroy(rmc_recv_stream_t *stream)
     unmap(stream, &stream->ring);
     unmap(stream, &stream->next_ring);
     rmc_recv_stream_unbind(stream);
-    rmc_receiver_fini(&stream->receiver);
+    rmc_reassembly_fini(&stream->reassembly);
     rmc_backing_unref(stream->backing);
     rmc_refcount_unref(&stream->source.channel->refcount);
     free(stream);

@@ -84,7 +84,7 @@ static void end_orphan(rmc_relay_t *relay)
 static void end_with(rmc_relay_t *relay, int status, uint64_t end_seq)
 {
     if (status == RMC_ECLOSED)
-        rmc_relay_note_closed(relay);
+        rmc_relay_remember_ended(relay);
     orphan(relay);
     relay->in->end = (rmc_end_of_stream_t){true, true, status, end_seq};
     end_orphan(relay);
@@ -253,7 +253,7 @@ int rmc_relay_on_graft(rmc_link_t *link, const rmc_frame_t *graft)
         return 0;
 
     /* Only a parent whose own place has been given away asks for bytes that are no longer here. */
-    uint64_t overwritten = rmc_excess(relay->in->receiver.highest, relay->log.ring.size);
+    uint64_t overwritten = rmc_excess(relay->in->reassembly.highest, relay->log.ring.size);
     if (graft->progress.released < rmc_max(relay->ring_start, overwritten)) {
         orphan(relay);
         return 0;
@@ -289,7 +289,7 @@ bool rmc_relay_on_end(rmc_relay_t *relay, const rmc_frame_t *end)
     }
     /* An END without a mark only confirms a RELEASE, and the stream goes on. */
     if (!(end->flags & RMC_FLAG_FAILED) && end->mark.position != 0)
-        rmc_relay_note_closed(relay);
+        rmc_relay_remember_ended(relay);
     rmc_fanout_close(&relay->out, end);
     unlist(relay);
     if (relay->in->reader != RMC_READER_FINISHED)

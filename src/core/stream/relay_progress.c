@@ -11,7 +11,7 @@ void rmc_relay_linger(rmc_relay_t *relay, bool restart)
         in->link == NULL)
         return;
     if (fanout == NULL || fanout->receivers.count == 0 ||
-        in->final_position < in->receiver.received)
+        in->final_position < in->reassembly.received)
         rmc_rearm_in(in->streams->ctx, &relay->timer, 0);
     else if (restart)
         rmc_rearm_in(in->streams->ctx, &relay->timer, RMC_RELAY_LINGER_NS);

@@ -15,7 +15,7 @@ static void destroy(rmc_send_stream_t *stream)
     rmc_map_remove(&streams->by_target, rmc_target_key(stream->number, &stream->target), stream);
     rmc_list_remove(&stream->in_streams);
     rmc_list_remove(&stream->in_bursting);
-    rmc_list_remove(&stream->in_second_look);
+    rmc_list_remove(&stream->in_recheck);
     rmc_list_remove(&stream->in_news);
     rmc_disarm(streams->ctx, &stream->stall.timer);
     rmc_log_drop_fragments(stream->log);
@@ -117,8 +117,8 @@ void rmc_send_stream_on_discovered(rmc_send_stream_t *stream)
 }
 
 /* Records that `receiver` never had the messages from `first_seq` on. */
-static void record_absentee(rmc_send_stream_t *stream, rmc_name_t receiver, uint64_t first_seq,
-                            int status)
+static void record_never_joined(rmc_send_stream_t *stream, rmc_name_t receiver, uint64_t first_seq,
+                                int status)
 {
     rmc_send_stream_undelivered(stream, &receiver, first_seq, stream->log->next_seq, status);
 }
@@ -133,13 +133,13 @@ void rmc_send_stream_end(rmc_send_stream_t *stream)
         rmc_receiver_state_end(receiver);
     assert(stream->receivers == 0);
     for (size_t i = 0; i < stream->expected_count; i++)
-        record_absentee(stream, rmc_rank_name(ctx, stream->expected[i]), 0, RMC_ENOENT);
+        record_never_joined(stream, rmc_rank_name(ctx, stream->expected[i]), 0, RMC_ENOENT);
     /* Receivers that have yet to be found cannot be named, but they rule out success. */
     if ((stream->ready != NULL || stream->awaits_self) && stream->acked.subscribed_until > 0)
-        record_absentee(stream, rmc_rank_name(ctx, RMC_RANK_NONE), 0, RMC_ETIMEDOUT);
+        record_never_joined(stream, rmc_rank_name(ctx, RMC_RANK_NONE), 0, RMC_ETIMEDOUT);
     if (rmc_send_stream_is_direct(stream))
-        record_absentee(stream, stream->target, stream->acked.subscribed_until,
-                        stream->target_state == RMC_TARGET_AWAITED ? RMC_ENOENT : RMC_EPEER);
+        record_never_joined(stream, stream->target, stream->acked.subscribed_until,
+                            stream->target_state == RMC_TARGET_AWAITED ? RMC_ENOENT : RMC_EPEER);
     stream->acked.settled_seq = stream->log->next_seq;
 }
 

@@ -36,11 +36,11 @@ static void report(rmc_send_stream_t *stream, rmc_name_t receiver, const char *c
                                      .text = cause});
 }
 
-static void report_absentees(rmc_send_stream_t *stream)
+static void report_expected(rmc_send_stream_t *stream)
 {
     static const char cause[] = "it is expected, and has yet to join";
 
-    stream->stall.absentees_reported = true;
+    stream->stall.expected_reported = true;
     if (stream->target_state == RMC_TARGET_AWAITED)
         report(stream, stream->target, cause);
     for (size_t i = 0; i < stream->expected_count; i++)
@@ -88,9 +88,9 @@ void rmc_stall_on_timer(rmc_timer_t *timer)
         if (rmc_receiver_state_counts(receiver))
             check_receiver(stream, receiver);
     }
-    if (!stream->stall.absentees_reported &&
+    if (!stream->stall.expected_reported &&
         rmc_now_ns(stream->streams->ctx) - stream->stall.waiting_since_ns >= stream->stall.after_ns)
-        report_absentees(stream);
+        report_expected(stream);
     look_again(stream);
     rmc_send_stream_update(stream);
 }

@@ -4,7 +4,7 @@
 
 #include "core/membership/view.h"
 #include "core/stream/backing.h"
-#include "core/stream/receiver.h"
+#include "core/stream/reassembly.h"
 #include "core/stream/recv_stream.h"
 #include "core/stream/send_stream.h"
 #include "core/stream/sender.h"
@@ -44,10 +44,10 @@ struct rmc_streams {
     rmc_map_t by_number;
     rmc_map_t by_target;
     uint32_t next_id;
-    rmc_list_t bursting;    /* streams whose latest appends have yet to be sent */
-    uint64_t flush_ns;      /* when those are due to be flushed; 0: at once */
-    rmc_list_t second_look; /* see rmc_streams_flush */
-    rmc_timer_t second_look_timer;
+    rmc_list_t bursting; /* streams whose latest appends have yet to be sent */
+    uint64_t flush_ns;   /* when those are due to be flushed; 0: at once */
+    rmc_list_t recheck;  /* see rmc_streams_flush */
+    rmc_timer_t recheck_timer;
     uint64_t transmitted_ns;
     rmc_channel_stats_t closed_directs, closed_lanes; /* what their streams had counted */
 
@@ -61,7 +61,7 @@ struct rmc_streams {
         uint64_t end_seq;
     } ended[RMC_ENDED_STREAMS_KEPT]; /* this node's latest streams, for orphans that ask */
     uint64_t ended_count;
-    uint64_t closed[RMC_ENDED_STREAMS_KEPT]; /* the latest of others', whose offers may lag */
+    uint64_t closed[RMC_ENDED_STREAMS_KEPT]; /* other nodes' streams that have just ended here */
     uint64_t closed_count;
 };
 
@@ -104,7 +104,7 @@ struct rmc_send_stream {
     uint64_t granted_end;  /* the program may have written up to here, beyond the tail too */
     uint64_t trimmed_tail; /* the tail at the last trim */
     rmc_list_t in_bursting;
-    rmc_list_t in_second_look;
+    rmc_list_t in_recheck;
 
     /* While any of these holds, the log is kept from its start. */
     rmc_queued_event_t *ready; /* the node has yet to find its peers */
@@ -129,7 +129,7 @@ struct rmc_send_stream {
         uint64_t evict_after_ns;
         uint64_t waiting_since_ns; /* 0: the program is not waiting */
         uint64_t waited_ns;        /* in all the waits that have ended */
-        bool absentees_reported;
+        bool expected_reported;
         rmc_timer_t timer;
     } stall;
 
@@ -172,7 +172,7 @@ typedef struct rmc_receiver_state {
     uint32_t subscription;
     bool observer;
     rmc_progress_t progress;
-    uint64_t replaced_seq; /* from here on the peer, which has reopened the channel, has another */
+    uint64_t replaced_seq; /* the peer has reopened the channel; a new session starts here */
     rmc_list_t in_peer;
     rmc_list_t in_stream;
 
@@ -204,7 +204,7 @@ typedef struct rmc_admission {
 typedef enum rmc_reader_status {
     RMC_READER_UNATTACHED, /* the program has yet to hear of the stream */
     RMC_READER_ATTACHED,
-    RMC_READER_FINISHED, /* or it never will */
+    RMC_READER_FINISHED, /* the reader has done, or there will be none */
 } rmc_reader_status_t;
 
 /* The receiver's half of a session. The reader's memory follows it. */
@@ -236,7 +236,7 @@ struct rmc_recv_stream {
     /* Unless mapped. */
     rmc_backing_t *backing;
     bool has_pages;
-    rmc_receiver_t receiver;
+    rmc_reassembly_t reassembly;
     bool receiving;
     uint8_t group;
     uint64_t bytes_ns; /* when new bytes last came */
@@ -262,7 +262,7 @@ typedef struct rmc_fanout_receiver {
     uint8_t flags;
     bool was_assigned;
     bool evicted;                  /* it no longer counts, and has yet to be told */
-    rmc_undelivered_t *open_range; /* the program's record, meanwhile */
+    rmc_undelivered_t *open_range; /* what it misses until it is told */
     rmc_mark_t start;
     uint64_t live_seq;
     rmc_progress_t known; /* it had come this far at least when it was last assigned */

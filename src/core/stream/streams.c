@@ -6,13 +6,12 @@ static void on_trim_timer(rmc_timer_t *timer)
     RMC_OWNER(timer, rmc_streams_t, trim_timer)->trim_due = true;
 }
 
-static void on_second_look(rmc_timer_t *timer)
+static void on_recheck(rmc_timer_t *timer)
 {
-    rmc_streams_t *streams = RMC_OWNER(timer, rmc_streams_t, second_look_timer);
+    rmc_streams_t *streams = RMC_OWNER(timer, rmc_streams_t, recheck_timer);
     rmc_send_stream_t *stream;
 
-    while ((stream = RMC_LIST_POP(&streams->second_look, rmc_send_stream_t, in_second_look)) !=
-           NULL)
+    while ((stream = RMC_LIST_POP(&streams->recheck, rmc_send_stream_t, in_recheck)) != NULL)
         rmc_send_stream_publish(stream);
 }
 
@@ -33,14 +32,14 @@ rmc_streams_t *rmc_streams_init(void *memory, rmc_membership_t *membership, rmc_
         .reader_ops = reader_ops,
         .next_id = RMC_SERIAL_FIRST,
         .trim_timer.fire = on_trim_timer,
-        .second_look_timer.fire = on_second_look,
+        .recheck_timer.fire = on_recheck,
     };
     rmc_ring_pool_init(&streams->rings, streams->ctx, rings);
     for (size_t role = 0; role < RMC_ADAPTER_ROLES; role++)
         rmc_list_init(&streams->adapters[role].ready_flows);
     rmc_list_init(&streams->sending);
     rmc_list_init(&streams->bursting);
-    rmc_list_init(&streams->second_look);
+    rmc_list_init(&streams->recheck);
     rmc_list_init(&streams->unassigned_fanouts);
     rmc_list_init(&streams->relays);
     rmc_links_add_layer(links, RMC_LAYER_STREAMS, streams, sizeof(rmc_peer_streams_t));
@@ -88,8 +87,8 @@ void rmc_streams_flush(rmc_streams_t *streams, bool by_program)
         /* The program appends with no fence. An append that crosses with this flush may have read
          * the old `notify_at` while its new tail was not yet visible here. */
         if (!by_program) {
-            rmc_list_append(&streams->second_look, &stream->in_second_look);
-            rmc_rearm_in(streams->ctx, &streams->second_look_timer, RMC_SECOND_LOOK_NS);
+            rmc_list_append(&streams->recheck, &stream->in_recheck);
+            rmc_rearm_in(streams->ctx, &streams->recheck_timer, RMC_FLUSH_RECHECK_NS);
         }
     }
 }

@@ -63,7 +63,7 @@
 /* Sending. */
 
 /* Long enough for any store to have left a processor's buffer: see rmc_streams_flush. */
-#define RMC_SECOND_LOOK_NS RMC_MS
+#define RMC_FLUSH_RECHECK_NS RMC_MS
 /* How often a waiting sender looks for stalled receivers within `stall_after`, which bounds how
  * late the event comes. */
 #define RMC_STALL_CHECKS 8

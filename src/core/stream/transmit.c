@@ -24,7 +24,7 @@ static uint8_t piggyback(const rmc_flow_t *flow, rmc_codec_t *codec)
         if (++looked > PIGGYBACK_RECEIVERS ||
             rmc_codec_left(codec) < sizeof(uint64_t) + RMC_ACK_SIZE)
             break;
-        if (owed == NULL || owed->receiver.gaps.count > 0)
+        if (owed == NULL || owed->reassembly.gaps.count > 0)
             continue;
         rmc_codec_u64(codec, &(uint64_t){rmc_link_peer_token(link)});
         rmc_ack_write(owed, codec);

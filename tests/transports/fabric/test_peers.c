@@ -32,10 +32,12 @@ Test(peers, a_node_that_is_not_yet_located_is_answered_later)
     RIG_UNTIL(sides[1].received == 1);
 }
 
+/* The message itself must arrive too, since a disconnect drops whatever is still on its way. */
 static void acknowledge_all(int from, int to)
 {
     rig_send(from, to, RMC_CLASS_CONTROL, 8);
-    RIG_UNTIL(rig_peer(to, from)->queues[RMC_QUEUE_UNACKED].count == 0);
+    RIG_UNTIL(sides[to].next[from][RMC_CLASS_CONTROL] == sides[from].sent[to][RMC_CLASS_CONTROL] &&
+              rig_peer(to, from)->queues[RMC_QUEUE_UNACKED].count == 0);
 }
 
 Test(peers, a_disconnect_is_announced_and_both_can_start_again)

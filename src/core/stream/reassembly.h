@@ -3,15 +3,15 @@
  *
  * The receiver keeps no repair timers. Each acknowledgement lists the gaps with the newest datagram
  * number, from which the sender can tell a lost repair from one that is under way. */
-#ifndef RMC_CORE_STREAM_RECEIVER_H
-#define RMC_CORE_STREAM_RECEIVER_H
+#ifndef RMC_CORE_STREAM_REASSEMBLY_H
+#define RMC_CORE_STREAM_REASSEMBLY_H
 
 #include "core/log/ring.h"
 #include "core/stream/ranges.h"
 #include "core/stream/timing.h"
 #include "core/wire/packet.h"
 
-typedef struct rmc_receiver {
+typedef struct rmc_reassembly {
     uint64_t received; /* every byte below this is in the ring */
     uint64_t highest;  /* the sender has sent this far */
     rmc_ranges_t gaps;
@@ -29,18 +29,18 @@ typedef struct rmc_receiver {
     bool bulk; /* the last datagram had RMC_DATA_BULK, and no RMC_DATA_ACK_NOW */
     uint64_t acked_ns;
     uint64_t ack_due_ns;
-} rmc_receiver_t;
+} rmc_reassembly_t;
 
-static inline uint64_t rmc_receiver_ack_delay_ns(const rmc_receiver_t *receiver)
+static inline uint64_t rmc_reassembly_ack_delay_ns(const rmc_reassembly_t *reassembly)
 {
-    return receiver->bulk ? RMC_ACK_DELAY_BULK_NS : RMC_ACK_DELAY_NS;
+    return reassembly->bulk ? RMC_ACK_DELAY_BULK_NS : RMC_ACK_DELAY_NS;
 }
 
-void rmc_receiver_init(rmc_receiver_t *receiver, uint64_t position);
-void rmc_receiver_fini(rmc_receiver_t *receiver);
+void rmc_reassembly_init(rmc_reassembly_t *reassembly, uint64_t position);
+void rmc_reassembly_fini(rmc_reassembly_t *reassembly);
 
 /* Another sender takes over, with datagram numbers of its own. */
-void rmc_receiver_restart(rmc_receiver_t *receiver);
+void rmc_reassembly_restart(rmc_reassembly_t *reassembly);
 
 typedef struct rmc_arrival {
     rmc_data_t header;
@@ -54,15 +54,16 @@ typedef struct rmc_arrival {
 
 /* Copies what is new into `ring`, whose bytes from `released` on are still in use. Returns how many
  * bytes were new, or RMC_EPROTO if the datagram lies beyond the ring. */
-int rmc_receiver_accept(rmc_receiver_t *receiver, const rmc_ring_t *ring, uint64_t released,
-                        const rmc_arrival_t *arrival);
+int rmc_reassembly_accept(rmc_reassembly_t *reassembly, const rmc_ring_t *ring, uint64_t released,
+                          const rmc_arrival_t *arrival);
 
 /* Moves the bytes from `released` on back to the start of the ring, if they are few. The caller
  * ensures that no callback is reading them. A receiver that keeps up then uses only as much of its
  * ring as fits in the cache. */
-void rmc_receiver_rewind(const rmc_receiver_t *receiver, rmc_ring_t *ring, uint64_t released);
+void rmc_reassembly_rewind(const rmc_reassembly_t *reassembly, rmc_ring_t *ring, uint64_t released);
 
 /* Fills in `ack`, except for its session, progress and credit. Lists at most `most_gaps` gaps. */
-void rmc_receiver_ack(rmc_receiver_t *receiver, uint64_t now_ns, size_t most_gaps, rmc_ack_t *ack);
+void rmc_reassembly_ack(rmc_reassembly_t *reassembly, uint64_t now_ns, size_t most_gaps,
+                        rmc_ack_t *ack);
 
 #endif
