@@ -13,7 +13,6 @@
 
 /* Long enough to be read by RDMA, on every provider. */
 #define LONG_SIZE 100000
-#define LOG_SIZE 262144
 
 /* The check's nodes must not take hellos meant for the job, so they use another shared port. That
  * port is inside the job's range, which firewalls pass, and so high that the job's own nodes use it
@@ -27,6 +26,9 @@ struct fabric_check {
     rmc_error_t error; /* the first fault */
     size_t departed;   /* receivers whose doctor ended before they had the data */
     _Atomic bool damaged;
+    /* The receiver's first fault, which its thread writes once before it sets the flag. */
+    rmc_error_t receiver_error;
+    _Atomic bool has_receiver_error;
     uint8_t pattern[LONG_SIZE];
 };
 
@@ -38,14 +40,18 @@ static void on_message(const rmc_message_t *message, void *arg)
         check->damaged = true;
 }
 
+static bool is_fault(const rmc_event_t *event)
+{
+    return event->kind == RMC_EVENT_ERROR ||
+           (event->kind == RMC_EVENT_NETWORK && event->status != 0);
+}
+
 static void on_sender_event(const rmc_event_t *event, void *arg)
 {
     fabric_check_t *check = arg;
-    bool is_fault =
-        event->kind == RMC_EVENT_ERROR || (event->kind == RMC_EVENT_NETWORK && event->status != 0);
 
     check->departed += event->kind == RMC_EVENT_UNDELIVERED && event->status == RMC_EPEER;
-    if (is_fault && *check->error.text == '\0')
+    if (is_fault(event) && *check->error.text == '\0')
         snprintf(check->error.text, sizeof(check->error.text), "%s", event->text);
 }
 
@@ -66,16 +72,19 @@ static char *make_config(const doctor_t *doctor)
     return text;
 }
 
-static void ignore_event(const rmc_event_t *event, void *arg)
+static void on_receiver_event(const rmc_event_t *event, void *arg)
 {
-    (void)event;
-    (void)arg;
+    fabric_check_t *check = arg;
+
+    if (!is_fault(event) || check->has_receiver_error)
+        return;
+    snprintf(check->receiver_error.text, sizeof(check->receiver_error.text), "%s", event->text);
+    check->has_receiver_error = true;
 }
 
 static int start_nodes(fabric_check_t *check, const char *config)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
-    rmc_channel_opts_t channel_opts = RMC_CHANNEL_OPTS_INIT;
     rmc_channel_t *in;
 
     opts.rank = RMC_RANK_NONE;
@@ -83,13 +92,11 @@ static int start_nodes(fabric_check_t *check, const char *config)
     opts.error = &check->error;
     opts.on_event = on_sender_event;
     opts.arg = check;
-    channel_opts.log_size = LOG_SIZE;
     int rc = rmc_node_create(&opts, &check->sender);
-    if (rc != 0 ||
-        (rc = rmc_channel_open(check->sender, CHANNEL, RMC_XMIT, &channel_opts, &check->channel)))
+    if (rc != 0 || (rc = rmc_channel_open(check->sender, CHANNEL, RMC_XMIT, NULL, &check->channel)))
         return rc;
 
-    opts.on_event = ignore_event;
+    opts.on_event = on_receiver_event;
     opts.thread = true;
     if ((rc = rmc_node_create(&opts, &check->receiver)) != 0 ||
         (rc = rmc_channel_open(check->receiver, CHANNEL, RMC_RECV, NULL, &in)) != 0)
@@ -144,6 +151,8 @@ void fabric_check_run(doctor_t *doctor, fabric_check_t *check, size_t other_doct
     size_t confirmed = check->channel != NULL ? exchange(check, other_doctors) : 0;
     rmc_stats_t stats = {0};
 
+    if (*check->error.text == '\0' && check->has_receiver_error)
+        check->error = check->receiver_error;
     if (confirmed == 0 || check->damaged) {
         report_finding(doctor, LEVEL_FAILURE, "fabric", fix, "%s",
                        check->damaged               ? "data arrives damaged"
@@ -153,6 +162,10 @@ void fabric_check_run(doctor_t *doctor, fabric_check_t *check, size_t other_doct
     }
     if (*check->error.text != '\0')
         report_finding(doctor, LEVEL_WARNING, "fabric", fix, "%s", check->error.text);
+    else if (confirmed + check->departed <= other_doctors)
+        report_finding(
+            doctor, LEVEL_WARNING, "fabric", "see what the other doctors say of their fabrics",
+            "only %zu of %zu other doctors took part in its check", confirmed - 1, other_doctors);
     rmc_node_stats(check->receiver, &stats, sizeof(stats));
     report_finding(
         doctor, LEVEL_OK, "fabric",
