@@ -112,3 +112,39 @@ Test(sick_hosts, a_stopped_node_of_a_tree_hurts_no_other)
 {
     run_all(stop, 20);
 }
+
+/* The log holds all that the victim misses, so the sender need not wait for it. */
+static void check_others_go_on(fault_fn fault, sim_opts_t opts)
+{
+    enum { COUNT = 250, LAG_MAX = 25 }; /* half a second's worth */
+    const uint64_t interval_ns = 20 * RMC_MS;
+    const unsigned victim = opts.hosts - 1;
+
+    opts.dead_after_ms = DEAD_AFTER_MS;
+    sim_t *sim = fixture_start(&opts, opts.hosts);
+    sim_stream_t *stream = fixture_stream(sim);
+
+    fault(sim, victim, COUNT * interval_ns / 2);
+    for (uint64_t sent = 1; sent <= COUNT; sent++) {
+        sim_send(stream, 1, 0, 200);
+        sim_run_for(sim, interval_ns);
+        for (unsigned i = 1; i < victim; i++)
+            cr_assert_geq(fixture_received(sim->processes[i], stream) + LAG_MAX, sent,
+                          "seed %u: p%u waits for the victim", (unsigned)opts.seed, i);
+    }
+    for (unsigned i = 1; i <= victim; i++)
+        cr_assert_geq(fixture_received(sim->processes[i], stream) + 5, COUNT);
+    fixture_settle(sim, 5 * RMC_SECOND);
+    cr_assert_eq(fixture_received(sim->processes[victim], stream), COUNT);
+    fixture_end(sim);
+}
+
+Test(sick_hosts, a_silent_receiver_holds_up_no_other_and_catches_up_without_loss)
+{
+    const fault_fn faults[] = {make_deaf, make_mute, stop};
+
+    for (unsigned i = 0; i < 12; i++)
+        check_others_go_on(
+            faults[i % 3],
+            (sim_opts_t){.seed = i, .hosts = 5, .unicast_only = i % 2, .faults.loss = i / 6 * 20});
+}

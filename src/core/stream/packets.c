@@ -1,7 +1,7 @@
 /* Reading the packets that belong to streams: data at a receiver, and acknowledgements at a sender.
  *
  * A lost datagram is repaired thus. The receiver finds the gap (rmc_reassembly_accept), and lists
- * it in each acknowledgement (rmc_ack_write). The sender reads that here, and books the range
+ * it in each acknowledgement (rmc_reassembly_ack). The sender reads that here, and books the range
  * (rmc_sender_on_ack). Its next batch is then the repair (rmc_sender_next, in transmit.c). If the
  * last datagram is lost, a probe (flow.c) shows the receiver its gap. */
 #include "core/stream/internal.h"

@@ -19,6 +19,10 @@
 /* A new sample has one part in this many of that average. */
 #define LATENESS_SMOOTHING 4U
 
+/* Fewer lost probes than this are no sign of silence, however long the round trip makes them take.
+ */
+#define SILENT_PROBES_MIN 4U
+
 /* The tightest limits among the paths that a batch goes to. */
 typedef struct send_limits {
     uint64_t max_position;
@@ -143,17 +147,18 @@ static void skip_to(rmc_path_t *path, uint32_t next_number)
 static send_limits_t limits_for(rmc_sender_t *sender, const rmc_batch_t *batch, uint32_t payload,
                                 uint64_t now_ns)
 {
-    const rmc_path_t *to = batch->to;
     bool is_new = !(batch->flags & RMC_DATA_REPAIR);
     send_limits_t limits = {.max_position = UINT64_MAX,
                             .datagrams = UINT32_MAX,
                             .window = UINT32_MAX,
                             .batch = UINT32_MAX};
     bool idle = now_ns - sender->sent_ns > RMC_CREDIT_IDLE_NS;
+    bool all_silent = true;
 
     RMC_LIST_EACH (rmc_path_t, path, &sender->paths, in_sender) {
-        if (to != NULL && to != path)
+        if (!rmc_batch_goes_to(batch, path))
             continue;
+        all_silent = false;
         if (idle)
             path->window = (uint32_t)rmc_min(path->window, path->window_after_idle);
         uint64_t window = path->window;
@@ -171,6 +176,8 @@ static send_limits_t limits_for(rmc_sender_t *sender, const rmc_batch_t *batch, 
         limits.window = (uint32_t)rmc_min(limits.window, window);
         limits.max_position = rmc_min(limits.max_position, path->max_position);
     }
+    if (all_silent)
+        limits.max_position = 0;
     return limits;
 }
 
@@ -205,7 +212,7 @@ static void on_batch_sent(rmc_sender_t *sender, rmc_batch_t *batch, uint64_t now
         sender->ack_requested_number = sender->number;
 
     RMC_LIST_EACH (rmc_path_t, path, &sender->paths, in_sender) {
-        if (batch->to != NULL && batch->to != path)
+        if (!rmc_batch_goes_to(batch, path))
             continue;
         /* Datagrams that went only to other paths are not in flight on this path. */
         if (path->number == path->acked_number)
@@ -315,9 +322,24 @@ static void measure_path(rmc_path_t *path, const rmc_ack_t *ack, uint32_t payloa
     rmc_congestion_on_ack(&path->congestion, &feedback);
 }
 
+/* Nothing is in flight on a path that was silent, and its gaps are no sign of congestion. A probe
+ * shows the receiver how much it has missed. */
+static void end_silence(const rmc_sender_t *sender, rmc_path_t *path, uint64_t now_ns)
+{
+    path->silent = path->data_in_flight = false;
+    path->join_position = sender->sent;
+    path->number = path->data_number = path->acked_number = sender->number;
+    path->skip_count = path->probes = 0;
+    path->probe_due_ns = now_ns;
+}
+
 void rmc_sender_on_ack(rmc_sender_t *sender, rmc_path_t *path, const rmc_ack_t *ack,
                        uint32_t payload, uint64_t arrived_ns, uint64_t now_ns)
 {
+    path->unanswered = 0;
+    if (path->silent)
+        end_silence(sender, path, now_ns);
+
     /* Any peer can send any ack. A number or a position that was never sent is ignored. */
     bool numbered = ack->echoes && !rmc_serial_after(ack->number, sender->number);
     bool stale = numbered && rmc_serial_after(path->acked_number, ack->number);
@@ -359,6 +381,26 @@ static uint64_t probe_wait_ns(const rmc_sender_t *sender, const rmc_path_t *path
                        rmc_backoff_ns(RMC_PROBE_BACKOFF_BASE_NS, path->probes, RMC_PROBE_MAX_NS));
 }
 
+static bool holds_others_up(const rmc_sender_t *sender, const rmc_path_t *path)
+{
+    RMC_LIST_EACH (rmc_path_t, other, &sender->paths, in_sender) {
+        if (other != path && !other->silent)
+            return true;
+    }
+    return false;
+}
+
+static void count_unanswered(rmc_sender_t *sender, rmc_path_t *path, uint64_t now_ns)
+{
+    if (path->unanswered++ == 0)
+        path->unanswered_ns = now_ns;
+    if (path->silent || path->unanswered <= SILENT_PROBES_MIN ||
+        now_ns - path->unanswered_ns < RMC_PATH_SILENT_NS || !holds_others_up(sender, path))
+        return;
+    path->silent = true;
+    rmc_repairs_drop_requester(&sender->repairs, path);
+}
+
 rmc_batch_t rmc_sender_probe(rmc_sender_t *sender, rmc_path_t *path, uint64_t now_ns)
 {
     assert(rmc_listed(&path->in_sender));
@@ -366,6 +408,7 @@ rmc_batch_t rmc_sender_probe(rmc_sender_t *sender, rmc_path_t *path, uint64_t no
         path->acked_number = sender->number;
     path->number = ++sender->number;
     path->probes++;
+    count_unanswered(sender, path, now_ns);
     path->ack_requested = true;
     path->probe_due_ns = now_ns + probe_wait_ns(sender, path);
     return (rmc_batch_t){

@@ -1,6 +1,6 @@
 /* The sending end of a stream that goes in datagrams. One sender serves a set of paths, one per
- * receiver, in step. It decides which range to transmit next, and to whom, and processes the
- * receivers' acknowledgements. */
+ * receiver, in step, but for those that have fallen silent. It decides which range to transmit
+ * next, and to whom, and processes the receivers' acknowledgements. */
 #ifndef RMC_CORE_STREAM_SENDER_H
 #define RMC_CORE_STREAM_SENDER_H
 
@@ -43,6 +43,12 @@ typedef struct rmc_path {
     /* How many times in a row a probe arrived, but none of the data before the probe. */
     unsigned probe_only_rounds;
 
+    /* A silent path is only probed, and limits no other. When it answers, it asks for what it has
+     * missed, as one that joins late does. */
+    bool silent;
+    unsigned unanswered;    /* probes since the last ack */
+    uint64_t unanswered_ns; /* when the first of them left */
+
     uint32_t skip_count;
     rmc_skip_t skips[RMC_PATH_SKIPS_MAX]; /* before `data_number`, oldest first */
 } rmc_path_t;
@@ -76,7 +82,7 @@ typedef struct rmc_batch {
     uint32_t number;
     uint32_t datagrams;
     unsigned flags;       /* RMC_DATA_*; ACK_NOW is for the last datagram */
-    const rmc_path_t *to; /* NULL: all */
+    const rmc_path_t *to; /* NULL: all that are not silent */
 } rmc_batch_t;
 
 void rmc_sender_init(rmc_sender_t *sender, uint64_t position);
@@ -94,6 +100,11 @@ bool rmc_sender_next(rmc_sender_t *sender, const rmc_send_params_t *params, uint
 /* The caller updates `path->max_position`. `arrived_ns` is when the ack reached this host. */
 void rmc_sender_on_ack(rmc_sender_t *sender, rmc_path_t *path, const rmc_ack_t *ack,
                        uint32_t payload, uint64_t arrived_ns, uint64_t now_ns);
+
+static inline bool rmc_batch_goes_to(const rmc_batch_t *batch, const rmc_path_t *path)
+{
+    return batch->to != NULL ? batch->to == path : !path->silent;
+}
 
 /* Whether the receiver has yet to acknowledge some datagram or byte. */
 bool rmc_path_is_behind(const rmc_sender_t *sender, const rmc_path_t *path);

@@ -29,6 +29,9 @@
  * process, and says nothing about the next acknowledgement. */
 #define RMC_ACK_LATENESS_MAX_NS (20 * RMC_MS)
 
+/* A receiver that has answered no probe for this long no longer holds the others up. It is longer
+ * than a busy host keeps a process waiting, and short of the delay that a job would notice. */
+#define RMC_PATH_SILENT_NS (150 * RMC_MS)
 /* While this host holds a batch back, a probe would only queue behind it, so it is put off. */
 #define RMC_PROBE_BLOCKED_NS RMC_MS
 /* A receiver that has every byte but has yet to consume them reports by itself. It is asked only in

@@ -128,7 +128,8 @@ static void on_sent(rmc_flow_t *flow, const rmc_batch_t *batch)
         if (batch->to != NULL && batch->to != path)
             continue;
         rmc_arm_at(ctx, &flow->timer, path->probe_due_ns);
-        count_batch(rmc_link_counters(rmc_path_receiver(path)->link), batch);
+        if (!path->silent)
+            count_batch(rmc_link_counters(rmc_path_receiver(path)->link), batch);
     }
 }
 
