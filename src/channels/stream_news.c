@@ -27,12 +27,14 @@ void rmc_channel_unsubscribe(rmc_channel_t *channel)
         rmc_streams_unsubscribe(&channel->shared);
 }
 
-int rmc_channel_open_stream(rmc_streams_t *streams, rmc_channel_t *channel,
-                            const rmc_channel_settings_t *settings, const rmc_name_t *target)
+static int open_stream(rmc_streams_t *streams, rmc_channel_t *channel,
+                       const rmc_channel_settings_t *settings, const rmc_name_t *target,
+                       bool receives)
 {
     rmc_send_stream_opts_t opts = {
         .number = settings->number,
         .self_delivery = settings->self_delivery,
+        .receives = receives,
         .unhurried = settings->unhurried,
         .history_size = settings->history_size,
         .stall_after_ns = settings->stall_after_ns,
@@ -44,6 +46,23 @@ int rmc_channel_open_stream(rmc_streams_t *streams, rmc_channel_t *channel,
     int rc = rmc_send_stream_open(streams, &channel->shared, &opts);
     channel->unready += rc == 0 && target == NULL;
     return rc;
+}
+
+int rmc_channel_open_direct_stream(rmc_streams_t *streams, rmc_channel_t *channel,
+                                   const rmc_name_t *target)
+{
+    return open_stream(streams, channel, &channel->settings, target, false);
+}
+
+/* The subscription comes last, because it cannot be taken back unnoticed: a sender that expects
+ * this rank would count it as having come and gone. */
+int rmc_channel_open_directions(rmc_streams_t *streams, rmc_channel_t *channel,
+                                const rmc_channel_settings_t *settings, unsigned direction)
+{
+    bool receives = (direction & RMC_RECV) || channel->shared.subscription != NULL;
+    int rc = (direction & RMC_XMIT) ? open_stream(streams, channel, settings, NULL, receives) : 0;
+
+    return rc == 0 && (direction & RMC_RECV) ? rmc_channel_subscribe(streams, channel) : rc;
 }
 
 void rmc_channel_close_stream(rmc_channel_t *channel)

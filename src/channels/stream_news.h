@@ -14,12 +14,19 @@ static inline const rmc_stream_news_t *rmc_news_of(const rmc_dispatcher_t *dispa
     return &dispatcher->stream_news;
 }
 
-/* Opening and closing a channel's two directions. `target` is NULL but for direct messages. */
+/* `direction` has RMC_XMIT, RMC_RECV or both. If one of two fails, the caller closes the channel.
+ */
+int rmc_channel_open_directions(rmc_streams_t *streams, rmc_channel_t *channel,
+                                const rmc_channel_settings_t *settings, unsigned direction);
+
+/* These two open one direction, with the channel's own settings. */
 int rmc_channel_subscribe(rmc_streams_t *streams, rmc_channel_t *channel);
-/* Does nothing unless the channel is subscribed. */
+int rmc_channel_open_direct_stream(rmc_streams_t *streams, rmc_channel_t *channel,
+                                   const rmc_name_t *target);
+
+/* Does nothing unless the channel has subscribed. */
 void rmc_channel_unsubscribe(rmc_channel_t *channel);
-int rmc_channel_open_stream(rmc_streams_t *streams, rmc_channel_t *channel,
-                            const rmc_channel_settings_t *settings, const rmc_name_t *target);
+
 /* Ends the stream where it stands, and settles the channel's completions. */
 void rmc_channel_close_stream(rmc_channel_t *channel);
 

@@ -33,8 +33,8 @@ static int open_stream(rmc_rma_channel_t *channel)
     sender->settings = (rmc_channel_settings_t){
         .number = RMC_CHANNEL_RMA, .log_size = LOG_SIZE, .stall_after_ns = RMC_RMA_STALL_AFTER_NS};
     rmc_log_init(&sender->shared.log, LOG_SIZE, LOG_SIZE);
-    return rmc_channel_open_stream(rmc_streams_of(rma->links), sender, &sender->settings,
-                                   rmc_link_name(channel->link));
+    return rmc_channel_open_direct_stream(rmc_streams_of(rma->links), sender,
+                                          rmc_link_name(channel->link));
 }
 
 rmc_rma_channel_t *rmc_rma_channel_for(rmc_rma_t *rma, rmc_link_t *link)

@@ -211,13 +211,28 @@ unsigned sim_rings_held(const sim_process_t *process)
     return count;
 }
 
+/* A node that rejoins a tree resets its links to its neighbours too. */
+static bool may_have_reset_neighbour(const sim_process_t *process)
+{
+    const sim_t *sim = process->sim;
+    bool may = sim->hosts[process->host].had_fault;
+
+    for (unsigned i = 0; sim->opts.tree && i < sim->process_count; i++) {
+        const sim_process_t *other = sim->processes[i];
+        may |= other->host == process->host && other->alive &&
+               rmc_name_generation(rmc_own_name(rmc_node_context(other->node))) !=
+                   rmc_incarnation_generation(&other->platform.incarnation);
+    }
+    return may;
+}
+
 /* A neighbour whose link was reset may read a ring for good, so the ring is destroyed without being
  * cleared. The pool puts that destruction off for a ring that has been exposed. */
 static bool is_left_to_neighbour(const sim_process_t *process, const ring_t *ring)
 {
     const rmc_adapter_t *adapter = process->fabric.transport.adapter;
 
-    if (adapter == NULL || !process->sim->hosts[process->host].had_fault)
+    if (adapter == NULL || !may_have_reset_neighbour(process))
         return false;
     const rmc_ring_pool_t *pool = &rmc_streams_of(rmc_adapter_links(adapter))->rings;
     for (size_t i = 0; i < RMC_RETIRED_RINGS; i++) {

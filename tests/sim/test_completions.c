@@ -81,3 +81,41 @@ Test(completions, a_receiver_that_returns_does_not_confirm_what_came_before_its_
         number++;
     cr_assert_gt(number, 5);
 }
+
+/* Returns whether the expected rank's open failed. */
+static bool open_expected_rank_short_of_memory(unsigned failing_allocation)
+{
+    sim_t *sim = sim_create(&(sim_opts_t){.hosts = 1});
+    rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
+
+    opts.expect = (const uint32_t[]){2};
+    opts.expect_count = 1;
+    plain_t *sender = plain_start(sim, 0, 0, RMC_XMIT, &opts);
+    plain_t *receiver = plain_start(sim, 0, 1, RMC_RECV, NULL);
+    plain_t *expected = plain_start(sim, 0, 2, RMC_XMIT, NULL);
+    const char *name = rmc_channel_name(sender->channel);
+    cr_assert_eq(plain_subscribe(receiver, PLAIN_TAG, 0), 0);
+    plain_close(expected);
+    sim_run_for(sim, 100 * RMC_MS);
+
+    sim_enter(expected->process);
+    expected->process->fail_countdown = failing_allocation;
+    int rc = rmc_channel_open(expected->process->node, name, RMC_BIDIR, NULL, &expected->channel);
+    expected->process->fail_countdown = 0;
+    sim_leave(expected->process);
+    sim_run_for(sim, 100 * RMC_MS);
+    cr_assert_eq(plain_send(sender, PLAIN_TAG, 8), 0);
+    sim_run_for(sim, 500 * RMC_MS);
+    cr_assert(rc == 0 || sender->successes == 0, "allocation %u", failing_allocation);
+    plain_end(sim);
+    return rc != 0;
+}
+
+Test(completions, an_open_that_fails_does_not_count_as_the_expected_rank_having_come)
+{
+    unsigned failures = 0;
+
+    for (unsigned allocation = 1; allocation <= 16; allocation++)
+        failures += open_expected_rank_short_of_memory(allocation);
+    cr_assert_geq(failures, 4);
+}

@@ -85,7 +85,7 @@ static int create(rmc_node_t *node, const rmc_channel_t *inbox, const rmc_name_t
     int rc = rmc_map_put(&rmc_node_directs(node)->by_target, key_of(channel), channel);
     if (rc == 0) {
         rmc_node_lock(node);
-        rc = rmc_channel_open_stream(rmc_node_streams(node), channel, &channel->settings, target);
+        rc = rmc_channel_open_direct_stream(rmc_node_streams(node), channel, target);
         rmc_node_unlock(node);
     }
     if (rc == 0)

@@ -139,7 +139,6 @@ int rmc_plain_open(rmc_channel_t *channel, unsigned direction, const rmc_channel
 {
     rmc_node_t *node = channel->node;
     rmc_channel_settings_t settings = *asked;
-    int rc = 0;
 
     (void)state;
     /* Only its agreed channel may use a transport channel. */
@@ -152,13 +151,10 @@ int rmc_plain_open(rmc_channel_t *channel, unsigned direction, const rmc_channel
         channel->settings.expect = NULL;
     }
     rmc_engine_t *engine = rmc_node_lock(node);
-    if (direction & RMC_RECV)
-        rc = rmc_channel_subscribe(rmc_node_streams(node), channel);
-    if (rc == 0 && (direction & RMC_XMIT)) {
+    if (direction & RMC_XMIT)
         rmc_log_init(&channel->shared.log, settings.log_size,
                      rmc_node_config(node)->max_message_size);
-        rc = rmc_channel_open_stream(rmc_node_streams(node), channel, &settings, NULL);
-    }
+    int rc = rmc_channel_open_directions(rmc_node_streams(node), channel, &settings, direction);
     rmc_engine_run(engine);
     rmc_node_unlock(node);
     return rc;

@@ -12,6 +12,7 @@
 typedef struct rmc_send_stream_opts {
     uint32_t number;
     bool self_delivery;
+    bool receives; /* this node has subscribed to the channel, or is about to */
     bool unhurried;
     uint64_t history_size;
     uint64_t stall_after_ns;
