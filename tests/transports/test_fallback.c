@@ -50,13 +50,19 @@ static void start_all(rmc_job_t *job)
 }
 
 /* The providers that tests use run over TCP. */
-static void block_fabric(rmc_job_t *job, int slot)
+static void drop_packets_longer_than(rmc_job_t *job, int slot, unsigned length)
 {
     cr_assert_eq(rmc_lab_shell(job->lab, slot + 1,
                                "nft 'add table inet fabric; add chain inet fabric in { type filter "
                                "hook input priority 0; }; add rule inet fabric in meta l4proto tcp "
-                               "drop'"),
+                               "meta length > %u drop'",
+                               length),
                  0);
+}
+
+static void block_fabric(rmc_job_t *job, int slot)
+{
+    drop_packets_longer_than(job, slot, 0);
 }
 
 static void unblock_fabric(rmc_job_t *job, int slot)
@@ -101,6 +107,26 @@ Test(fallback, blocked_peer_moves_to_udp_and_back_with_a_key, .timeout = 120)
 {
     rmc_job_run(&(rmc_job_transport_t){"fabric", true, BOTH_SEALED}, 3,
                 block_one_peer_in_mid_stream);
+}
+
+static void drop_long_packets(rmc_job_t *job)
+{
+    drop_packets_longer_than(job, 1, 1000);
+    start_all(job);
+    traffic_complete(job, &source, 1000);
+    cr_assert_eq(sinks[1].next[0], 1000);
+    cr_assert_str_eq(traffic_transport(job->nodes[0], 1), "udp");
+    cr_assert(heard[0].failures == 1 && heard[0].recoveries == 0);
+
+    unblock_fabric(job, 1);
+    RMC_JOB_UNTIL(job, heard[0].recoveries == 1 && heard[1].recoveries == 1);
+    traffic_complete(job, &source, 2000);
+    cr_assert_str_eq(traffic_transport(job->nodes[0], 1), "fabric");
+}
+
+Test(fallback, fabric_that_drops_only_long_packets_gives_way_to_udp, .timeout = 120)
+{
+    rmc_job_run(&(rmc_job_transport_t){"fabric", true, BOTH}, 2, drop_long_packets);
 }
 
 static void block_from_the_start_without_udp(rmc_job_t *job)

@@ -76,15 +76,36 @@ void rmc_messages_drop(rmc_fabric_peer_t *peer)
     }
 }
 
-void rmc_messages_free_acked(rmc_fabric_peer_t *peer)
+bool rmc_messages_queue_probe(rmc_fabric_peer_t *peer)
+{
+    for (size_t i = 0; i <= RMC_QUEUE_UNACKED; i++) {
+        RMC_LIST_EACH (rmc_op_t, op, &peer->queues[i].ops, in_queue) {
+            if (op->size == RMC_MESSAGE_MAX)
+                return true;
+        }
+    }
+    rmc_op_t *probe = begin_message(peer);
+    if (probe == NULL)
+        return false;
+    /* The padding reads as a length that overruns the message, so the receiver stops there. */
+    memset(probe->bytes + RMC_HEADER_SIZE, 0xff, RMC_MESSAGE_MAX - RMC_HEADER_SIZE);
+    probe->size = RMC_MESSAGE_MAX;
+    rmc_queue_append(&peer->queues[RMC_QUEUE_CONTROL], probe);
+    return true;
+}
+
+size_t rmc_messages_free_acked(rmc_fabric_peer_t *peer)
 {
     rmc_queue_t *unacked = &peer->queues[RMC_QUEUE_UNACKED];
+    size_t longest = 0;
 
     RMC_LIST_EACH (rmc_op_t, op, &unacked->ops, in_queue) {
         if (op->number > peer->credit.acked)
             break;
+        longest = rmc_max(longest, op->size);
         discard(unacked, op);
     }
+    return longest;
 }
 
 /* Some of these may have arrived, but the engine drops duplicates. */

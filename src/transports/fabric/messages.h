@@ -17,7 +17,11 @@
 /* Copies the packets. Those that find the queue full are dropped. */
 void rmc_messages_queue(rmc_fabric_peer_t *peer, const rmc_packet_batch_t *batch);
 void rmc_messages_drop(rmc_fabric_peer_t *peer);
-void rmc_messages_free_acked(rmc_fabric_peer_t *peer);
+/* Queues a probe: a message without packets, padded to RMC_MESSAGE_MAX. A pending message of that
+ * size serves instead. Returns false if there is no memory. */
+bool rmc_messages_queue_probe(rmc_fabric_peer_t *peer);
+/* Returns the size of the longest message that was freed, or 0. */
+size_t rmc_messages_free_acked(rmc_fabric_peer_t *peer);
 void rmc_messages_requeue_unacked(rmc_fabric_peer_t *peer);
 
 /* Posts queued messages, and one without packets if a header is still due after them. */

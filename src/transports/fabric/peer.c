@@ -229,22 +229,37 @@ void rmc_fabric_peer_check(rmc_fabric_peer_t *peer)
     }
 }
 
-static void take_credit(rmc_fabric_peer_t *peer, const rmc_header_t *header)
+/* A fabric with an MTU mismatch passes short messages, so only the longest shows that it works. */
+static void on_answer_while_unreachable(rmc_fabric_peer_t *peer, size_t longest_acked)
 {
     rmc_fabric_t *fabric = peer->fabric;
-    uint64_t limit = header->seen + 1 + header->window;
+    rmc_address_t address = rmc_fabric_peer_address(peer->id);
 
-    if (RMC_UNLIKELY(peer->state == RMC_FABRIC_PEER_UNREACHABLE)) {
-        rmc_address_t address = rmc_fabric_peer_address(peer->id);
-        fabric->library->on_reachable(fabric->transport.adapter, &address);
+    if (longest_acked < RMC_MESSAGE_MAX) {
+        peer->must_ask |= rmc_messages_queue_probe(peer);
+        return;
     }
+    fabric->library->on_reachable(fabric->transport.adapter, &address);
     peer->state = RMC_FABRIC_PEER_CONNECTED;
+}
+
+static void take_credit(rmc_fabric_peer_t *peer, const rmc_header_t *header)
+{
+    uint64_t limit = header->seen + 1 + header->window;
+    size_t longest_acked = 0;
+
     if (header->seen > peer->credit.acked) {
         peer->credit.acked = header->seen;
-        peer->silent_checks = peer->connection.failures = 0;
+        peer->connection.failures = 0;
         peer->connection.reconnect_ns = 0;
-        rmc_messages_free_acked(peer);
+        longest_acked = rmc_messages_free_acked(peer);
+        if (longest_acked > 0)
+            peer->silent_checks = 0;
     }
+    if (RMC_UNLIKELY(peer->state == RMC_FABRIC_PEER_UNREACHABLE))
+        on_answer_while_unreachable(peer, longest_acked);
+    else
+        peer->state = RMC_FABRIC_PEER_CONNECTED;
     if (limit > peer->credit.limit) {
         peer->credit.limit = limit;
         peer->no_credit_ns = 0;
@@ -267,7 +282,9 @@ bool rmc_fabric_peer_on_header(rmc_fabric_t *fabric, const rmc_header_t *header)
     if (answers)
         take_credit(peer, header);
     if (header->flags & RMC_HEADER_BYE) {
-        if (answers)
+        if (answers && peer->state == RMC_FABRIC_PEER_UNREACHABLE)
+            rmc_fabric_peer_reset(peer);
+        else if (answers)
             deactivate(peer, RMC_FABRIC_PEER_IDLE);
         return false;
     }
