@@ -128,6 +128,33 @@ Test(fabric, stream_moves_to_udp_for_one_peer_and_returns)
     }
 }
 
+/* Returns how long the stream stays on UDP after the repair. */
+static uint64_t fail_and_repair(sim_t *sim)
+{
+    sim_process_t *sender = sim->processes[0];
+
+    sender->fabric.mute_until_ns = sim->now_ns + 5 * RMC_SECOND;
+    send_and_check(sim, 1, 4 * RMC_SECOND);
+    cr_assert_str_eq(transport_to(sender, 1), "udp");
+    while (strcmp(transport_to(sender, 1), "udp") == 0) {
+        cr_assert_lt(sim->now_ns, sender->fabric.mute_until_ns + 70 * RMC_SECOND);
+        sim_run_for(sim, 100 * RMC_MS);
+    }
+    return sim->now_ns - sender->fabric.mute_until_ns;
+}
+
+Test(fabric, hold_down_grows_with_failures_and_starts_afresh_after_a_healthy_time)
+{
+    sim_t *sim = start((sim_opts_t){0}, 2);
+
+    for (unsigned i = 0; i < 9; i++)
+        fail_and_repair(sim);
+    cr_assert_gt(fail_and_repair(sim), 10 * RMC_SECOND);
+    sim_run_for(sim, 601 * RMC_SECOND);
+    cr_assert_lt(fail_and_repair(sim), 4 * RMC_SECOND);
+    fixture_end(sim);
+}
+
 Test(fabric, peers_that_fall_back_share_one_multicast)
 {
     sim_t *sim = start((sim_opts_t){0}, 4);

@@ -53,6 +53,9 @@ static void declare(rmc_link_t *link, rmc_fabric_state_t state)
     const char *cause = path->cause != NULL ? path->cause : "no answer";
     bool down = state == RMC_FABRIC_DOWN;
 
+    if (down && rmc_now_ns(link->ctx) - path->declared_ns >= RMC_FABRIC_HEALTHY_NS)
+        path->failures = 0;
+    path->declared_ns = rmc_now_ns(link->ctx);
     path->state = state;
     path->failures += down;
     if (path->can_fall_back) {

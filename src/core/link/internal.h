@@ -62,6 +62,7 @@ typedef struct rmc_fabric_path {
     bool echoed;        /* the link has answered since the last check */
     unsigned answers;   /* on the link, in a row, while the fabric is suspect */
     unsigned failures;
+    uint64_t declared_ns; /* when this node last declared the fabric up or down */
     rmc_timer_t timer;
     char *cause; /* as the transport gave it, or NULL */
 } rmc_fabric_path_t;

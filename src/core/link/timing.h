@@ -68,5 +68,8 @@
  * comes and goes does not keep stalling them. */
 #define RMC_FABRIC_HOLD_DOWN_MIN_NS (500 * RMC_MS)
 #define RMC_FABRIC_HOLD_DOWN_MAX_NS (60 * RMC_SECOND)
+/* A fabric that has worked for ten of the longest waits is not one that comes and goes, so its
+ * earlier failures are forgotten. */
+#define RMC_FABRIC_HEALTHY_NS (10 * RMC_FABRIC_HOLD_DOWN_MAX_NS)
 
 #endif

@@ -173,7 +173,8 @@ void rmc_adapter_on_failure(rmc_adapter_t *adapter, const char *cause);
 
 /* For a transport with a `locator`. The first says that a peer has stopped answering there, or
  * cannot be served; `cause` is copied, and names the cure too. Every transfer to that peer must end
- * soon afterwards. The second says that a message has made the round trip again. */
+ * soon afterwards. The second says that a message of the largest size has been acknowledged
+ * again. The transport then checks the peer for RMC_FABRIC_HOLD_DOWN_MAX_NS, even if it is idle. */
 void rmc_adapter_on_unreachable(rmc_adapter_t *adapter, const rmc_address_t *address,
                                 const char *cause);
 void rmc_adapter_on_reachable(rmc_adapter_t *adapter, const rmc_address_t *address);

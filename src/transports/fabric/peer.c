@@ -1,5 +1,6 @@
 #include "transports/fabric/peer.h"
 
+#include "core/link/timing.h"
 #include "transports/fabric/connection.h"
 #include "transports/fabric/messages.h"
 #include "transports/fabric/timer.h"
@@ -20,6 +21,7 @@
 static_assert(WINDOW_NARROW >= 2 * RMC_RESERVE_CONTROL, "data alone must make credit go back");
 
 #define CHECKS_PER_PROBE (RMC_PROBE_INTERVAL_NS / RMC_CHECK_INTERVAL_NS)
+#define CHECKS_AFTER_RECOVERY (RMC_FABRIC_HOLD_DOWN_MAX_NS / RMC_CHECK_INTERVAL_NS)
 
 static rmc_fabric_peer_t *create(rmc_fabric_t *fabric, uint64_t id, uint64_t secret,
                                  const rmc_device_name_t *name)
@@ -102,6 +104,11 @@ static bool owes_answer(const rmc_fabric_peer_t *peer)
     return peer->state == RMC_FABRIC_PEER_UNREACHABLE;
 }
 
+static bool needs_checks(const rmc_fabric_peer_t *peer)
+{
+    return owes_answer(peer) || peer->recovery_checks > 0;
+}
+
 static void deactivate(rmc_fabric_peer_t *peer, rmc_fabric_peer_state_t state)
 {
     rmc_connection_close(peer);
@@ -110,7 +117,7 @@ static void deactivate(rmc_fabric_peer_t *peer, rmc_fabric_peer_state_t state)
     peer->fabric->granted -= peer->credit.window;
     peer->credit = (rmc_credit_t){0};
     peer->must_ask = peer->must_answer = false;
-    peer->silent_checks = 0;
+    peer->silent_checks = peer->recovery_checks = 0;
     rmc_list_remove(&peer->in_due);
     rmc_list_remove(&peer->in_waiting);
     rmc_list_remove(&peer->in_checked);
@@ -165,7 +172,7 @@ static void delay_reconnect(rmc_fabric_peer_t *peer)
 void rmc_fabric_peer_reset(rmc_fabric_peer_t *peer)
 {
     assert(is_active(peer));
-    if (!owes_answer(peer)) {
+    if (!needs_checks(peer)) {
         deactivate(peer, RMC_FABRIC_PEER_IDLE);
         return;
     }
@@ -201,9 +208,16 @@ void rmc_fabric_peer_check(rmc_fabric_peer_t *peer)
 {
     char cause[RMC_CAUSE_MAX];
 
+    /* The engine sends nothing during its hold-down, so only probes can show a new failure. */
+    if (peer->recovery_checks > 0 && --peer->recovery_checks % CHECKS_PER_PROBE == 0 &&
+        !owes_answer(peer)) {
+        peer->silent_checks = 0;
+        peer->must_ask |= rmc_messages_queue_probe(peer);
+    }
     if (!owes_answer(peer)) {
         peer->silent_checks = 0;
-        rmc_list_remove(&peer->in_checked);
+        if (peer->recovery_checks == 0)
+            rmc_list_remove(&peer->in_checked);
         return;
     }
     if (peer->must_report && peer->state == RMC_FABRIC_PEER_UNREACHABLE)
@@ -241,6 +255,7 @@ static void on_answer_while_unreachable(rmc_fabric_peer_t *peer, size_t longest_
     }
     fabric->library->on_reachable(fabric->transport.adapter, &address);
     peer->state = RMC_FABRIC_PEER_CONNECTED;
+    peer->recovery_checks = CHECKS_AFTER_RECOVERY;
 }
 
 static void take_credit(rmc_fabric_peer_t *peer, const rmc_header_t *header)
@@ -282,7 +297,7 @@ bool rmc_fabric_peer_on_header(rmc_fabric_t *fabric, const rmc_header_t *header)
     if (answers)
         take_credit(peer, header);
     if (header->flags & RMC_HEADER_BYE) {
-        if (answers && peer->state == RMC_FABRIC_PEER_UNREACHABLE)
+        if (answers && (peer->state == RMC_FABRIC_PEER_UNREACHABLE || peer->recovery_checks > 0))
             rmc_fabric_peer_reset(peer);
         else if (answers)
             deactivate(peer, RMC_FABRIC_PEER_IDLE);

@@ -72,6 +72,7 @@ struct rmc_fabric_peer {
     char cause[RMC_CAUSE_MAX]; /* why it is unreachable */
     bool must_report;          /* the engine has located it anew, and must hear `cause` again */
     unsigned silent_checks;    /* since it acknowledged a queued message or served a transfer */
+    unsigned recovery_checks;  /* how many more checks probe it, since it was unreachable */
     uint64_t no_credit_ns;     /* since when; 0: it has credit */
     uint64_t refused_ns;       /* likewise, for the provider's refusals */
     uint64_t retry_ns;         /* when to ask, post or connect again */

@@ -24,6 +24,30 @@ Test(reachability, one_message_into_a_black_hole_is_noticed_and_so_is_the_repair
     rig_exchange(0, 1);
 }
 
+/* The engine sends nothing during its hold-down, and then declares that the fabric works. */
+Test(reachability, a_recovered_peer_that_fails_again_while_idle_is_reported)
+{
+    rig_open_linked(2, false);
+    rig_exchange(0, 1);
+    sides[1].stopped = true;
+    rig_send(0, 1, RMC_CLASS_DATA, 8);
+    RIG_UNTIL(sides[0].unreachable[1]);
+    sides[1].stopped = false;
+    RIG_UNTIL(!sides[0].unreachable[1]);
+
+    /* The probes outlast a connection, and deliver no packet. */
+    unsigned received = sides[1].received;
+    rmc_fabric_peer_t *peer = rig_peer(0, 1);
+    uint64_t acked = peer->credit.acked;
+    rig_disconnect(1, 0);
+    rig_locate(1, 0);
+    RIG_UNTIL(peer->credit.acked > acked + 2 && peer->queues[RMC_QUEUE_UNACKED].count == 0);
+    cr_assert(sides[0].reports == 1 && sides[1].received == received);
+
+    sides[1].stopped = true;
+    RIG_UNTIL(sides[0].reports == 2);
+}
+
 Test(reachability, an_idle_peer_is_not_reported_and_a_silent_one_disturbs_no_other)
 {
     rig_open_linked(4, false);
