@@ -124,6 +124,7 @@ static bool start_transfer(access_t *access)
         return false;
     access->transfer = (rmc_transfer_t){
         .write = wanted->is_put,
+        .region = true,
         .bytes = wanted->data,
         .size = wanted->size,
         .remote = {remote_key->remote.key, remote_key->remote.address + header->offset},

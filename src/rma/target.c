@@ -116,7 +116,7 @@ void rmc_target_abandon(rmc_rma_channel_t *channel)
 static void give_remote_key(rmc_rma_channel_t *channel, rmc_region_t *region)
 {
     rmc_adapter_t *adapter = rmc_link_data_adapter(channel->link);
-    unsigned rights = ((region->rights & RMC_READ) ? RMC_PEERS_READ : 0U) |
+    unsigned rights = RMC_EXPOSE_REGION | ((region->rights & RMC_READ) ? RMC_PEERS_READ : 0U) |
                       ((region->rights & RMC_WRITE) ? RMC_PEERS_WRITE : 0U);
 
     if (!rmc_adapter_allows_rma(adapter) || region->size == 0 ||

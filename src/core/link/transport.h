@@ -88,7 +88,12 @@ typedef struct rmc_map_ops {
 /* Memory that is registered with a transport. */
 typedef struct rmc_exposure rmc_exposure_t;
 
-enum { RMC_PEERS_READ = 1, RMC_PEERS_WRITE = 2 };
+enum {
+    RMC_PEERS_READ = 1,
+    RMC_PEERS_WRITE = 2,
+    /* The memory is the program's, so a revoke must also end the reads that have begun. */
+    RMC_EXPOSE_REGION = 4,
+};
 
 /* One read or write of a peer's memory. It is the transport's until `done` has run, which happens
  * exactly once: from `progress` or a descriptor's handler, or at the latest in `destroy`. */
@@ -96,6 +101,7 @@ typedef struct rmc_transfer rmc_transfer_t;
 struct rmc_transfer {
     bool write;
     bool ordered;   /* it starts only after the earlier ones to this peer are done */
+    bool region;    /* the peer exposed the memory with RMC_EXPOSE_REGION */
     uint8_t *bytes; /* this node's end */
     size_t size;
     rmc_exposure_t *exposure; /* which covers `bytes`; NULL has the transport register them */

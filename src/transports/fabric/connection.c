@@ -72,8 +72,8 @@ void rmc_connection_close(rmc_fabric_peer_t *peer)
 
     connection->state = RMC_CONNECTION_CLOSED;
     connection->generation++;
-    connection->writes_number = 0;
-    rmc_list_remove(&peer->in_writers);
+    connection->accesses_number = 0;
+    rmc_list_remove(&peer->in_initiators);
     if (connection->own.ep == NULL)
         return;
 

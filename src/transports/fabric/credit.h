@@ -14,9 +14,9 @@
 #define RMC_LENGTH_SIZE 2U
 
 enum {
-    RMC_HEADER_ASK = 0x01,    /* answer at once */
-    RMC_HEADER_BYE = 0x02,    /* the sender has disconnected */
-    RMC_HEADER_WRITES = 0x04, /* the sender may write to memory over this connection */
+    RMC_HEADER_ASK = 0x01,      /* answer at once */
+    RMC_HEADER_BYE = 0x02,      /* the sender has disconnected */
+    RMC_HEADER_ACCESSES = 0x04, /* the sender may write, or read regions, on this connection */
 };
 
 typedef struct rmc_header {

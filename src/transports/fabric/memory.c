@@ -100,12 +100,7 @@ int rmc_memory_register(rmc_device_t *device, void *bytes, size_t size, uint64_t
 int rmc_memory_register_exactly(rmc_device_t *device, void *bytes, size_t size, uint64_t access,
                                 rmc_exposure_t **out)
 {
-    /* Only closing its connection stops a write that is past the check of its key. */
-    bool can_stop_writes = !rmc_device_has_quirk(device, RMC_QUIRK_KEY_CHECKED_ONCE) ||
-                           rmc_device_has_connections(device);
-
-    if (rmc_device_has_quirk(device, RMC_QUIRK_UNSAFE_KEYS) ||
-        (access & FI_REMOTE_WRITE && !can_stop_writes))
+    if (rmc_device_has_quirk(device, RMC_QUIRK_UNSAFE_KEYS))
         return -FI_EOPNOTSUPP;
     return create(device, bytes, size, access, access, out);
 }

@@ -130,7 +130,7 @@ static void write_header(const rmc_fabric_peer_t *peer, rmc_op_t *op, unsigned f
         .seen = peer->credit.seen,
         .window = peer->credit.window,
         .flags = (uint8_t)(flags | (peer->must_ask ? RMC_HEADER_ASK : 0U) |
-                           (peer->connection.writes_number != 0 ? RMC_HEADER_WRITES : 0U)),
+                           (peer->connection.accesses_number != 0 ? RMC_HEADER_ACCESSES : 0U)),
     };
     rmc_codec_header(&codec, &header);
 }

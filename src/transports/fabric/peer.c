@@ -303,8 +303,8 @@ bool rmc_fabric_peer_on_header(rmc_fabric_t *fabric, const rmc_header_t *header)
             deactivate(peer, RMC_FABRIC_PEER_IDLE);
         return false;
     }
-    if (header->flags & RMC_HEADER_WRITES)
-        rmc_list_append(&fabric->writers, &peer->in_writers);
+    if (header->flags & RMC_HEADER_ACCESSES)
+        rmc_list_append(&fabric->initiators, &peer->in_initiators);
     peer->credit.seen = rmc_max(peer->credit.seen, header->number);
     peer->must_answer |= asks;
     /* The peer got through, so the provider is likely to take a post by now. */

@@ -23,13 +23,13 @@ typedef enum rmc_connection_state {
 /* With FI_EP_RDM, a connection is an entry in the address vector, and buffers for the window. */
 typedef struct rmc_connection {
     rmc_connection_state_t state;
-    rmc_endpoint_t own;     /* with FI_EP_MSG */
-    fi_addr_t address;      /* with FI_EP_RDM; FI_ADDR_NOTAVAIL until first use */
-    uint64_t generation;    /* how often it has been closed */
-    uint64_t last_request;  /* the peer's requests up to this number are out of date */
-    unsigned failures;      /* since the peer last answered */
-    uint64_t reconnect_ns;  /* no new attempt before this */
-    uint64_t writes_number; /* of the first message with RMC_HEADER_WRITES, or 0 */
+    rmc_endpoint_t own;       /* with FI_EP_MSG */
+    fi_addr_t address;        /* with FI_EP_RDM; FI_ADDR_NOTAVAIL until first use */
+    uint64_t generation;      /* how often it has been closed */
+    uint64_t last_request;    /* the peer's requests up to this number are out of date */
+    unsigned failures;        /* since the peer last answered */
+    uint64_t reconnect_ns;    /* no new attempt before this */
+    uint64_t accesses_number; /* of the first message with RMC_HEADER_ACCESSES, or 0 */
 } rmc_connection_t;
 
 /* Those before RMC_QUEUE_UNACKED wait to be sent, and are served in this order. */
@@ -79,7 +79,7 @@ struct rmc_fabric_peer {
     rmc_list_t in_due;
     rmc_list_t in_waiting; /* or in `closing` */
     rmc_list_t in_checked;
-    rmc_list_t in_writers;
+    rmc_list_t in_initiators;
 };
 
 static inline rmc_address_t rmc_fabric_peer_address(uint64_t id)

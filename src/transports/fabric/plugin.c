@@ -207,7 +207,7 @@ static rmc_fabric_t *allocate(const rmc_fabric_library_t *library, const rmc_fab
     };
     rmc_list_t *lists[] = {&fabric->shared.posted, &fabric->completed, &fabric->finished,
                            &fabric->due,           &fabric->waiting,   &fabric->checked,
-                           &fabric->writers,       &fabric->closing};
+                           &fabric->initiators,    &fabric->closing};
     for (size_t i = 0; i < RMC_COUNT(lists); i++)
         rmc_list_init(lists[i]);
     for (rmc_pool_kind_t kind = 0; kind < RMC_POOL_COUNT; kind++)

@@ -20,7 +20,7 @@ enum {
     RMC_QUIRK_KEEP_ADDRESSES = 1 << 7,
     RMC_QUIRK_TCP = 1 << 8, /* each connection is a socket: see tcp.c */
 
-    /* It checks the key of a write only as the write begins. */
+    /* It checks the key of a read or write only as that access begins. */
     RMC_QUIRK_KEY_CHECKED_ONCE = 1 << 9,
     /* It caches registrations, and gives peers every right to each: see verbs.c. */
     RMC_QUIRK_VERBS_CACHE = 1 << 10,

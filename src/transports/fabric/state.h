@@ -39,11 +39,11 @@ typedef struct rmc_fabric {
     size_t transmits;      /* sends and transfers that are posted */
     size_t granted;        /* the windows of all peers */
 
-    rmc_map_t peers;    /* by id, but for those that are closing */
-    rmc_list_t due;     /* peers that may be able to post something */
-    rmc_list_t waiting; /* peers that try again at their `retry_ns` */
-    rmc_list_t checked; /* peers that may owe an answer */
-    rmc_list_t writers; /* peers that have sent RMC_HEADER_WRITES on their present connection */
+    rmc_map_t peers;       /* by id, but for those that are closing */
+    rmc_list_t due;        /* peers that may be able to post something */
+    rmc_list_t waiting;    /* peers that try again at their `retry_ns` */
+    rmc_list_t checked;    /* peers that may owe an answer */
+    rmc_list_t initiators; /* peers that have sent RMC_HEADER_ACCESSES on this connection */
     rmc_list_t closing;
     rmc_early_request_t early_requests[64]; /* the oldest is overwritten, and asks again */
     size_t early_request_count;

@@ -27,31 +27,39 @@ static int expose(rmc_transport_t *transport, void *bytes, size_t size, unsigned
     rmc_device_t *device = &rmc_fabric_of(transport)->device;
     uint64_t access = FI_WRITE | (rights & RMC_PEERS_READ ? FI_REMOTE_READ : 0) |
                       (rights & RMC_PEERS_WRITE ? FI_REMOTE_WRITE : 0);
+    bool ends_accesses = rights & (RMC_PEERS_WRITE | RMC_EXPOSE_REGION);
 
+    /* Only closing its connection stops an access that is past the check of its key. */
+    if (ends_accesses && rmc_device_has_quirk(device, RMC_QUIRK_KEY_CHECKED_ONCE) &&
+        !rmc_device_has_connections(device))
+        return RMC_ESYSTEM;
     int rc = rmc_memory_register_exactly(device, bytes, size, access | FI_READ, exposure);
     /* Hardware does not take read-only pages as the destination of reads. */
-    if (status_of(rc) == RMC_ESYSTEM && rights == RMC_PEERS_READ)
+    if (status_of(rc) == RMC_ESYSTEM && (access & RMC_REMOTE_ACCESS) == FI_REMOTE_READ)
         rc = rmc_memory_register_exactly(device, bytes, size, access, exposure);
-    if (rc == 0 && remote != NULL)
+    if (rc != 0)
+        return status_of(rc);
+    (*exposure)->ends_accesses = ends_accesses;
+    if (remote != NULL)
         *remote = (rmc_remote_t){
             .key = (*exposure)->mr != NULL ? fi_mr_key((*exposure)->mr) : 0,
             .address = device->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)bytes : 0,
         };
-    return status_of(rc);
+    return 0;
 }
 
-/* With RMC_QUIRK_KEY_CHECKED_ONCE, the rest of a write that has begun would land whenever it came.
+/* With RMC_QUIRK_KEY_CHECKED_ONCE, a read or write that has begun would go on after the revoke.
  * So the connections that may carry one are replaced. Closing one lets the provider read from the
  * others, which is why the key goes first. */
 static void revoke_exposure(rmc_transport_t *transport, rmc_exposure_t *exposure)
 {
     rmc_fabric_t *fabric = rmc_fabric_of(transport);
-    bool writable = exposure->remote_access & FI_REMOTE_WRITE;
+    bool ends_accesses = exposure->ends_accesses;
 
     rmc_memory_deregister(exposure);
-    if (!writable)
+    if (!ends_accesses)
         return;
-    RMC_LIST_EACH (rmc_fabric_peer_t, peer, &fabric->writers, in_writers)
+    RMC_LIST_EACH (rmc_fabric_peer_t, peer, &fabric->initiators, in_initiators)
         rmc_fabric_peer_reset(peer);
 }
 
@@ -159,27 +167,29 @@ static bool post_piece(rmc_op_t *op)
     return true;
 }
 
-/* The peer has to know of writes before the first can begin: see revoke_exposure. */
-static rmc_outcome_t announce_writes(rmc_fabric_peer_t *peer)
+/* The peer has to know of writes, and of reads of regions, before the first can begin: see
+ * revoke_exposure. */
+static rmc_outcome_t announce_accesses(rmc_fabric_peer_t *peer)
 {
     rmc_connection_t *connection = &peer->connection;
 
     if (!rmc_device_has_quirk(&peer->fabric->device, RMC_QUIRK_KEY_CHECKED_ONCE))
         return RMC_OUTCOME_DONE;
-    if (connection->writes_number == 0) {
-        connection->writes_number = peer->credit.next;
+    if (connection->accesses_number == 0) {
+        connection->accesses_number = peer->credit.next;
         peer->must_ask = true;
         if (!rmc_messages_post_empty(peer, 0))
             return RMC_OUTCOME_REFUSED;
     }
-    return peer->credit.acked >= connection->writes_number ? RMC_OUTCOME_DONE
-                                                           : RMC_OUTCOME_NO_CREDIT;
+    return peer->credit.acked >= connection->accesses_number ? RMC_OUTCOME_DONE
+                                                             : RMC_OUTCOME_NO_CREDIT;
 }
 
 static rmc_outcome_t post_transfer(rmc_op_t *op)
 {
     rmc_fabric_peer_t *peer = op->peer;
-    rmc_outcome_t outcome = op->transfer->write ? announce_writes(peer) : RMC_OUTCOME_DONE;
+    rmc_outcome_t outcome =
+        op->transfer->write || op->transfer->region ? announce_accesses(peer) : RMC_OUTCOME_DONE;
 
     if (outcome != RMC_OUTCOME_DONE)
         return outcome;

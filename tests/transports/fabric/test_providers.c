@@ -77,6 +77,18 @@ Test(providers, a_peer_whose_buffers_cannot_be_pinned_is_unreachable_at_once)
     rig_exchange(0, 2);
 }
 
+Test(providers, psm3_exposes_no_region_since_it_cannot_end_an_access)
+{
+    static uint8_t bytes[4096];
+    rmc_exposure_t *exposure;
+
+    use_shim("psm3");
+    rig_open(1, false);
+    cr_assert_eq(
+        rig_expose(0, bytes, sizeof bytes, RMC_PEERS_READ | RMC_EXPOSE_REGION, &exposure, NULL),
+        RMC_ESYSTEM);
+}
+
 Test(providers, psm3_is_polled_since_nothing_signals_its_descriptor)
 {
     use_shim("psm3");

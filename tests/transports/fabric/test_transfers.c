@@ -193,6 +193,36 @@ Test(transfers, a_failed_peer_cannot_finish_a_write_after_a_revoke)
     revoke_during_writes(true);
 }
 
+Test(transfers, a_read_of_a_region_that_is_halfway_ends_at_a_revoke)
+{
+    static rig_access_t accesses[8];
+    rmc_remote_t remote;
+
+    rig_open_linked(2, false);
+    /* As for writes, a model on top of TCP cannot imitate an RDMA device. */
+    if (rig_shim(0)->model != SHIM_REAL)
+        return;
+    rmc_exposure_t *ring = expose(1, far, RMC_PEERS_READ, &remote);
+    rmc_exposure_t *region = expose(1, far, RMC_PEERS_READ | RMC_EXPOSE_REGION, &remote);
+    memset(far, 1, SIZE);
+    for (size_t i = 0; i < RMC_COUNT(accesses); i++)
+        start(&accesses[i], 1, (rmc_transfer_t){.region = true, .size = SIZE, .remote = remote}, 0);
+    RIG_UNTIL(near[0] == 1);
+    sides[0].stopped = true;
+    rig_run_for(50 * RMC_MS);
+
+    uint64_t generation = rig_peer(1, 0)->connection.generation;
+    rig_revoke(1, ring);
+    cr_assert_eq(rig_peer(1, 0)->connection.generation, generation);
+
+    rig_revoke(1, region);
+    memset(far, 2, SIZE);
+    sides[0].stopped = false;
+    RIG_UNTIL(rig_completed == RMC_COUNT(accesses));
+    cr_assert(memchr(near, 2, SIZE) == NULL);
+    rig_exchange(0, 1);
+}
+
 /* An RDMA device serves reads while its program is stopped, so there the first may have succeeded.
  */
 static void expect_status(const rig_access_t *accesses, size_t count, int status, bool on_hardware)
