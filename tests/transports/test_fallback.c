@@ -2,6 +2,7 @@
 #include "traffic.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #ifdef RMC_HAVE_FABRIC
@@ -107,6 +108,30 @@ Test(fallback, blocked_peer_moves_to_udp_and_back_with_a_key, .timeout = 120)
 {
     rmc_job_run(&(rmc_job_transport_t){"fabric", true, BOTH_SEALED}, 3,
                 block_one_peer_in_mid_stream);
+}
+
+static void block_a_provider_without_connections(rmc_job_t *job)
+{
+    start_all(job);
+    traffic_complete(job, &source, 1000);
+    cr_assert_str_eq(traffic_transport(job->nodes[0], 1), "fabric");
+    cr_assert_eq(bytes_pulled(job->nodes[1]), 0);
+    traffic_offer(&source, 4000);
+    block_fabric(job, 1);
+    traffic_complete(job, &source, 4000);
+    cr_assert_eq(sinks[1].next[0], 4000);
+    cr_assert_str_eq(traffic_transport(job->nodes[0], 1), "udp");
+}
+
+Test(fallback, provider_without_connections_posts_no_read_that_could_stick, .timeout = 120)
+{
+    const char *json = "{\"transports\": [\"udp\", \"fabric\"], \"security\": \"none\", "
+                       "\"fabric\": {\"provider\": \"psm3\"}}";
+
+    unsetenv("FI_PROVIDER");
+    setenv("RMC_TEST_FABRIC", "psm3", 1);
+    rmc_job_run(&(rmc_job_transport_t){"fabric", true, json}, 2,
+                block_a_provider_without_connections);
 }
 
 static void drop_long_packets(rmc_job_t *job)

@@ -137,10 +137,10 @@ struct rmc_transport {
     uint32_t batch_packets;   /* in a batch */
     uint32_t receive_packets; /* how many can wait to be read without loss */
     rmc_locator_t locator;    /* empty unless it has `locate` */
-    uint32_t pull_least;      /* with `pull`: ranges of a log from this long are pulled, */
-    uint32_t pull_most;       /* in pieces of at most this */
-    bool reliable;            /* it paces itself, and loses packets only when something breaks */
-    bool control_only;        /* it links peers, but their data must take another transport */
+    uint32_t pull_least; /* with `pull`: ranges of a log from this long are pulled (0: none), */
+    uint32_t pull_most;  /* in pieces of at most this */
+    bool reliable;       /* it paces itself, and loses packets only when something breaks */
+    bool control_only;   /* it links peers, but their data must take another transport */
     bool multicast;
     bool local; /* it reaches this host alone, and reports every death, so silence means nothing */
     bool meets_neighbours; /* a local transport that looks for the job's other nodes */

@@ -131,7 +131,8 @@ static rmc_flow_t *find_or_create(rmc_receiver_state_t *receiver, uint64_t posit
         .exclusive = exclusive,
         .to_children = is_child,
         /* An observer's bytes may be overwritten at any time, so it is only ever sent copies. */
-        .pulled = transport->pull != NULL && !receiver->observer && !is_child,
+        .pulled = transport->pull != NULL && transport->pull_least != 0 && !receiver->observer &&
+                  !is_child,
         .group = rmc_flow_group_for(receiver, adapter),
         .timer.fire = on_timer,
     };

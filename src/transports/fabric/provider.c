@@ -9,6 +9,9 @@
 
 #define HARDWARE_PULL (32 * RMC_KIB)
 #define SOFTWARE_PULL (64 * RMC_KIB)
+/* With FI_EP_RDM a posted read cannot be ended, and a stuck one would hold its stream up even after
+ * a move to UDP. */
+#define NO_PULL 0
 
 #define TCP_QUIRKS (RMC_QUIRK_IP | RMC_QUIRK_KEY_CHECKED_ONCE | RMC_QUIRK_TCP)
 #define SLOW_QUIRKS (RMC_QUIRK_ON_REQUEST | RMC_QUIRK_IP | RMC_QUIRK_KEY_CHECKED_ONCE)
@@ -17,26 +20,25 @@
  * never replaces a failed queue pair, and cannot close one peer's connection. */
 static const rmc_provider_t providers[] = {
     /* Its registration cache does not notice a hole punched in a file, and cannot be bypassed. */
-    {"cxi", FI_EP_RDM, RMC_QUIRK_UNSAFE_KEYS, HARDWARE_PULL},
+    {"cxi", FI_EP_RDM, RMC_QUIRK_UNSAFE_KEYS, NO_PULL},
     {"efa", FI_EP_RDM, RMC_QUIRK_EVENT_QUEUE | RMC_QUIRK_KEEP_ADDRESSES | RMC_QUIRK_ALWAYS_READABLE,
-     HARDWARE_PULL},
+     NO_PULL},
     {"verbs", FI_EP_MSG, RMC_QUIRK_MAYBE_IP | RMC_QUIRK_VERBS_CACHE, HARDWARE_PULL},
     {"tcp", FI_EP_MSG, TCP_QUIRKS, SOFTWARE_PULL},
     {"net", FI_EP_MSG, TCP_QUIRKS | RMC_QUIRK_WAIT_SET, SOFTWARE_PULL},
     /* It also offers itself on plain Ethernet, where tcp is the better choice. */
     {"psm3", FI_EP_RDM, RMC_QUIRK_ON_REQUEST | RMC_QUIRK_SILENT_FD | RMC_QUIRK_KEY_CHECKED_ONCE,
-     HARDWARE_PULL},
+     NO_PULL},
     /* In libfabric 1, a sender that is killed can leave the receiver's lock held. Peers copy with
      * process_vm_readv, which knows no keys. */
-    {"shm", FI_EP_RDM, RMC_QUIRK_ON_REQUEST | RMC_QUIRK_ONE_HOST | RMC_QUIRK_UNSAFE_KEYS,
-     HARDWARE_PULL},
+    {"shm", FI_EP_RDM, RMC_QUIRK_ON_REQUEST | RMC_QUIRK_ONE_HOST | RMC_QUIRK_UNSAFE_KEYS, NO_PULL},
     /* Slow, and deprecated. */
-    {"sockets", FI_EP_RDM, SLOW_QUIRKS, SOFTWARE_PULL},
+    {"sockets", FI_EP_RDM, SLOW_QUIRKS, NO_PULL},
     /* It reports no failure of any kind. */
-    {"udp;ofi_rxd", FI_EP_RDM, SLOW_QUIRKS, SOFTWARE_PULL},
+    {"udp;ofi_rxd", FI_EP_RDM, SLOW_QUIRKS, NO_PULL},
 };
 
-static const rmc_provider_t unlisted = {NULL, FI_EP_RDM, RMC_QUIRK_UNSAFE_KEYS, SOFTWARE_PULL};
+static const rmc_provider_t unlisted = {NULL, FI_EP_RDM, RMC_QUIRK_UNSAFE_KEYS, NO_PULL};
 
 /* Every provider that has what the transport needs, or those called `name`. The modes are all that
  * the transport can obey. */

@@ -35,7 +35,7 @@ typedef struct rmc_provider {
     /* FI_EP_MSG: an endpoint for each peer. FI_EP_RDM: one for all. */
     enum fi_ep_type endpoint_type;
     unsigned quirks;
-    uint32_t pull_least; /* from this length, a read is cheaper than messages */
+    uint32_t pull_least; /* from this length, streams use reads, not messages; 0: never */
 } rmc_provider_t;
 
 /* Finds the next provider that the settings allow and libfabric offers. `*cursor` starts at 0.

@@ -77,6 +77,18 @@ Test(providers, a_peer_whose_buffers_cannot_be_pinned_is_unreachable_at_once)
     rig_exchange(0, 2);
 }
 
+Test(providers, streams_are_read_only_where_a_connection_can_be_closed)
+{
+    const char *const models[] = {"verbs", "efa", "psm3"};
+
+    for (size_t i = 0; i < RMC_COUNT(models); i++) {
+        use_shim(models[i]);
+        cr_assert_eq(rig_create(0, models[i], &error), 0, "%s", error.text);
+        cr_assert_eq(sides[0].transport->pull_least != 0, rig_has_connections(), "%s", models[i]);
+        rig_destroy(0);
+    }
+}
+
 Test(providers, psm3_exposes_no_region_since_it_cannot_end_an_access)
 {
     static uint8_t bytes[4096];
