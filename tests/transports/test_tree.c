@@ -41,7 +41,7 @@ static bool send_next(rmc_channel_t *channel, uint32_t *sent)
 
     cr_assert(rc == 0 || rc == RMC_EAGAIN, "%s", rmc_strerror(rc));
     *sent += rc == 0;
-    return *sent % (MESSAGES / 3) == 0 && rc == 0;
+    return rc == 0;
 }
 
 static void start_all(rmc_job_t *job)
@@ -90,7 +90,8 @@ RMC_JOB_TEST_OVER(NETWORKS, tree, relays_leave_mid_stream_and_nothing_is_lost, R
     RMC_JOB_UNTIL(job, rmc_channel_wait(channels[0], RANKS - 1, 0) == 0);
 
     for (int third = 0; third < 3; third++) {
-        RMC_JOB_UNTIL(job, send_next(channels[0], &sent));
+        for (unsigned i = 0; i < MESSAGES / 3; i++)
+            RMC_JOB_UNTIL(job, send_next(channels[0], &sent));
         if (third < 2)
             rmc_job_close(job, find_relay(job), 0);
     }
