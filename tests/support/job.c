@@ -111,6 +111,16 @@ int rmc_job_host(const rmc_job_t *job, int slot)
     return job->rdma_host != NULL ? RMC_LAB_HOME : slot + 1;
 }
 
+static int create_node(rmc_job_t *job, int slot, const rmc_node_opts_t *opts)
+{
+    if (job->lab != NULL)
+        rmc_lab_enter(job->lab, rmc_job_host(job, slot));
+    int rc = rmc_node_create(opts, &job->nodes[slot]);
+    if (job->lab != NULL)
+        rmc_lab_leave(job->lab);
+    return rc;
+}
+
 rmc_node_t *rmc_job_start(rmc_job_t *job, int slot, const rmc_node_opts_t *opts)
 {
     rmc_node_opts_t own = opts != NULL ? *opts : (rmc_node_opts_t)RMC_NODE_OPTS_INIT;
@@ -121,11 +131,10 @@ rmc_node_t *rmc_job_start(rmc_job_t *job, int slot, const rmc_node_opts_t *opts)
     own.rank = own.rank == RMC_RANK_AUTO ? (uint32_t)slot : own.rank;
     own.config_json = config;
     own.error = &error;
-    if (job->lab != NULL)
-        rmc_lab_enter(job->lab, rmc_job_host(job, slot));
-    int rc = rmc_node_create(&own, &job->nodes[slot]);
-    if (job->lab != NULL)
-        rmc_lab_leave(job->lab);
+    /* A node that was closed from a callback on its own thread holds its rank until that has ended.
+     */
+    int rc;
+    RMC_JOB_UNTIL(job, (rc = create_node(job, slot, &own)) != RMC_ERANK);
     free(config);
     cr_assert_eq(rc, 0, "%s", error.text);
     if (job->rdma_host != NULL)
