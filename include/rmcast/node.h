@@ -121,7 +121,7 @@ typedef struct rmc_stats {
     uint64_t wakeups_sent;        /* system calls made to wake a sleeper on this host */
     uint64_t packets_unauthentic; /* not sealed with this job's key, or sealed when it has none */
     uint64_t packets_replayed;    /* sealed, but seen before */
-    uint64_t bytes_pulled;        /* read straight from a sender's log */
+    uint64_t bytes_pulled;        /* read from senders by RDMA */
     uint64_t accesses_by_rdma;    /* puts and gets that the transport made itself */
 } rmc_stats_t;
 

@@ -49,7 +49,7 @@ static const rmc_field_t node_fields[] = {
     STAT(wakeups_sent, "System calls made to wake a sleeper on this host."),
     STAT(packets_unauthentic, "Packets that were not sealed with this job's key."),
     STAT(packets_replayed, "Sealed packets that had been seen before."),
-    STAT(bytes_pulled, "Bytes read straight from a sender's log."),
+    STAT(bytes_pulled, "Bytes read from senders by RDMA."),
     STAT(accesses_by_rdma, "Puts and gets that the transport made itself."),
     {0},
 };
