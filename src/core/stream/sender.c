@@ -381,10 +381,12 @@ static uint64_t probe_wait_ns(const rmc_sender_t *sender, const rmc_path_t *path
                        rmc_backoff_ns(RMC_PROBE_BACKOFF_BASE_NS, path->probes, RMC_PROBE_MAX_NS));
 }
 
+/* Whether another path has nothing in flight. If none has, the delay may be in a queue that all of
+ * them share, and sending more would make it worse. */
 static bool holds_others_up(const rmc_sender_t *sender, const rmc_path_t *path)
 {
     RMC_LIST_EACH (rmc_path_t, other, &sender->paths, in_sender) {
-        if (other != path && !other->silent)
+        if (other != path && !other->silent && in_window(other) == 0)
             return true;
     }
     return false;
