@@ -65,11 +65,12 @@ static void drop_all_links(rmc_membership_t *membership)
 {
     RMC_TRACE(membership->ctx, "closing every link to another host, and accusing nobody: no peer "
                                "answers, so the fault may be this node's");
+    membership->dropping_links = true;
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         if (is_watched(link))
             rmc_link_abort(link, RMC_DEPARTURE_SILENT);
     }
-    membership->doubts_itself = false;
+    membership->dropping_links = membership->doubts_itself = false;
 }
 
 static void on_heartbeat(rmc_timer_t *timer)
@@ -122,7 +123,7 @@ bool rmc_membership_is_evicted(rmc_links_t *links, uint64_t id, const rmc_link_t
         const rmc_tombstone_t *tombstone = rmc_map_get(&membership->tombstones.by_id, id);
         return tombstone != NULL && !tombstone->unwitnessed;
     }
-    if (membership->doubts_itself)
+    if (membership->dropping_links)
         return false;
     return !peer->in_view || (peer->idle != RMC_IDLE_CLOSING && peer->member != NULL &&
                               !rmc_view_is_rejoining(membership));

@@ -166,6 +166,7 @@ struct rmc_membership {
     rmc_timer_t heartbeat;
     uint64_t heartbeat_ns; /* when it last ran */
     bool doubts_itself;    /* some peer is silent, and no other answers: see failure.c */
+    bool dropping_links;   /* all at once, for that reason */
     uint64_t renewed_ns;   /* when this node last took a new generation; 0: never */
 
     struct {

@@ -48,7 +48,7 @@ void rmc_tombstone_add(rmc_membership_t *membership, const rmc_name_t *name,
     *tombstone = (rmc_tombstone_t){.name = *name,
                                    .own_generation = own_generation,
                                    .how = how,
-                                   .unwitnessed = membership->doubts_itself};
+                                   .unwitnessed = membership->dropping_links};
     rmc_list_append(&membership->tombstones.all, &tombstone->in_membership);
     membership->tombstones.silent += how == RMC_DEPARTURE_SILENT;
     if (rmc_map_put(by_id, rmc_name_id(name), tombstone) != 0 ||
