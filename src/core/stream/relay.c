@@ -193,6 +193,12 @@ int rmc_relay_on_offer(rmc_link_t *link, const rmc_frame_t *offer)
                     session_key(sender, offer->origin_stream, offer->subscription));
     const rmc_subscription_t *subscription =
         rmc_subscriptions_find(streams->membership, offer->subscription);
+    /* This node was pruned and has been admitted anew, further on. The bytes in between will never
+     * come, so the old stream ends, and the next one reports the loss. */
+    if (relay != NULL && offer->mark.position > relay->in->reassembly.received) {
+        end_with(relay, RMC_EPEER, RMC_SEQ_OPEN);
+        relay = NULL;
+    }
     /* An offer from past the start is for a relay that has been here and ended. */
     bool lost_place = subscription != NULL && offer->progress.released > offer->mark.position;
     if (relay == NULL && (sender == NULL || subscription == NULL || lost_place ||
