@@ -155,6 +155,10 @@ static void update_reader(rmc_recv_stream_t *stream)
     rmc_readable_t readable = rmc_recv_stream_readable(stream);
     const rmc_stream_source_t *source = rmc_recv_stream_attach(stream);
 
+    /* A relay may go on for those below it after its reader has finished, or without ever having
+     * one. */
+    if (!rmc_recv_stream_is_being_read(stream))
+        return;
     if (source != NULL)
         *reader = (rmc_stream_reader_t){
             .message = {.channel = rmc_shared_handle(source->channel), .sender = source->sender},

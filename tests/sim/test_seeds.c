@@ -94,8 +94,9 @@ static void replay(uint64_t seed, bool tree)
 
 Test(seeds, that_once_failed)
 {
-    static const uint64_t in_trees[] = {219,   1666,  5766,  10010, 10761,  14574,  20004,  23057,
-                                        24573, 27258, 27657, 42973, 206611, 212923, 221697, 411523};
+    static const uint64_t in_trees[] = {219,    1666,   5766,   10010,  10761,  14574,
+                                        20004,  23057,  24573,  27258,  27657,  42973,
+                                        206611, 212923, 221697, 303459, 400057, 411523};
 
     replay(205302, false);
     for (size_t i = 0; i < RMC_COUNT(in_trees); i++)
