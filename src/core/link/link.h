@@ -169,8 +169,8 @@ uint32_t rmc_link_own_generation(const rmc_link_t *link);
 /* Liveness, in liveness.c. */
 
 /* Call every heartbeat interval on a network link that is up. Aborts the link after `dead_after` of
- * silence, and otherwise returns whether the peer is overdue. */
-bool rmc_link_heartbeat(rmc_link_t *link);
+ * silence. */
+void rmc_link_heartbeat(rmc_link_t *link);
 
 /* In place of that, for a link that carries no heartbeats just now. */
 void rmc_link_ignore_silence(rmc_link_t *link);

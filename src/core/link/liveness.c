@@ -30,7 +30,7 @@ void rmc_link_excuse_absence(rmc_link_t *link, uint64_t absent_ns)
     link->heard_ns = rmc_min(link->heard_ns + absent_ns, rmc_now_ns(link->ctx));
 }
 
-bool rmc_link_heartbeat(rmc_link_t *link)
+void rmc_link_heartbeat(rmc_link_t *link)
 {
     uint64_t now_ns = rmc_now_ns(link->ctx);
     uint64_t interval_ns = rmc_links_heartbeat_interval_ns(link->links);
@@ -41,13 +41,12 @@ bool rmc_link_heartbeat(rmc_link_t *link)
         RMC_TRACE(link->ctx, "%s has failed: this node has not heard it for %.0f ms",
                   rmc_name_text(&link->peer.name).text, (double)silence_ns / RMC_MS);
         rmc_link_abort(link, RMC_DEPARTURE_SILENT);
-        return false;
+        return;
     }
     if (silence_ns >= unreachable_after_ns(link) && !link->unreachable)
         set_unreachable(link, true);
 
-    bool overdue = rmc_link_is_overdue(link);
-    if (overdue)
+    if (rmc_link_is_overdue(link))
         rmc_link_ask(link);
     else if (now_ns - link->sent_ns > interval_ns / 2)
         rmc_link_schedule_send(link);
@@ -56,7 +55,6 @@ bool rmc_link_heartbeat(rmc_link_t *link)
         link->black_hole_ns = 0;
         rmc_link_update_mtu(link);
     }
-    return overdue;
 }
 
 void rmc_link_ignore_silence(rmc_link_t *link)

@@ -83,7 +83,6 @@ static void on_heartbeat(rmc_timer_t *timer)
     uint64_t absent_ns = rmc_excess(elapsed_ns, 2 * interval_ns);
     bool has_view =
         tree != NULL && (tree->view.by_id.count > 0 || !rmc_list_empty(&tree->view.departed));
-    bool overdue = false;
 
     if (has_view)
         rmc_view_links_on_heartbeat(tree, elapsed_ns - absent_ns);
@@ -95,11 +94,10 @@ static void on_heartbeat(rmc_timer_t *timer)
         drop_all_links(membership);
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         if (is_watched(link) && !rmc_peer_is_dormant(rmc_peer_of(link)))
-            overdue |= rmc_link_heartbeat(link);
+            rmc_link_heartbeat(link);
     }
     if (has_view || survey.watched > 0)
-        rmc_arm_in(membership->ctx, timer,
-                   interval_ns / (overdue || survey.overdue ? RMC_OVERDUE_ASKS : 1));
+        rmc_arm_in(membership->ctx, timer, interval_ns / (survey.overdue ? RMC_OVERDUE_ASKS : 1));
 }
 
 void rmc_heartbeat_init(rmc_membership_t *membership)
