@@ -14,7 +14,9 @@
 #define RANKS 3U
 #define TREE_RANKS 7U /* enough for a stream to have relays */
 
-enum { IN_A_TREE = 1, WITHOUT_MULTICAST = 2, START_SHIFT = 2 };
+/* The input's first byte. */
+enum { JOB_MESH, JOB_TREE, JOB_DETOUR, JOB_VIEW, JOB_MASK = 3 };
+enum { WITHOUT_MULTICAST = 4, START_SHIFT = 3 };
 
 enum { KEEP_ORIGINAL = 1, CUT_SHORT = 2, FROM_THE_END = 4, AS_MULTICAST = 8, FOLLOWED = 16 };
 
@@ -89,8 +91,8 @@ static void open_both_ways(sim_process_t *process, unsigned channel)
         sim_receive(process->app->subscribers[channel]);
 }
 
-/* Makes every kind of packet and frame cross the network. */
-static void run_job(sim_t *sim)
+/* Streams go both ways, with an observer, an eviction and a close. */
+static void run_mesh(sim_t *sim)
 {
     sim_process_t **ranks = sim->processes;
 
@@ -129,28 +131,65 @@ static void run_tree(sim_t *sim)
     sim_run_for(sim, 2 * RMC_MS);
 }
 
+/* The route between a sender and a receiver is cut, so their packets go by way of the third node.
+ */
+static void run_detour(sim_t *sim)
+{
+    for (unsigned rank = 0; rank < RANKS; rank++)
+        open_both_ways(sim_start(sim, rank, rank, 0), 0);
+    sim_run_for(sim, 3 * RMC_MS);
+    sim_cut(sim, 0, 1, RMC_SECOND);
+    sim_cut(sim, 1, 0, RMC_SECOND);
+    sim_send(sim->processes[0]->app->streams[0], 2, 0, 4000);
+    open_both_ways(sim->processes[1], 1);
+    sim_run_for(sim, 400 * RMC_MS);
+}
+
+/* The job's size changes, and then the root dies and another node takes its place. */
+static void run_view(sim_t *sim)
+{
+    sim_process_t **ranks = sim->processes;
+
+    for (unsigned rank = 0; rank < RANKS; rank++)
+        open_both_ways(sim_start(sim, rank, rank, 0), 0);
+    sim_run_for(sim, 3 * RMC_MS);
+    sim_enter(ranks[1]);
+    rmc_node_grow(ranks[1]->node, RANKS + 1);
+    rmc_node_retire(ranks[1]->node, RANKS);
+    sim_leave(ranks[1]);
+    sim_close(ranks[2], 0, 0);
+    sim_run_for(sim, 3 * RMC_MS);
+    sim_crash(ranks[0]);
+    sim_run_for(sim, 2 * RMC_SECOND);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    static void (*const runs[])(sim_t * sim) = {[JOB_MESH] = run_mesh,
+                                                [JOB_TREE] = run_tree,
+                                                [JOB_DETOUR] = run_detour,
+                                                [JOB_VIEW] = run_view};
     forger_t forger = {.edits = rmc_codec_reader(data, size)};
     uint8_t job = 0;
 
     rmc_codec_u8(&forger.edits, &job);
-    bool tree = job & IN_A_TREE;
+    bool tree = (job & JOB_MASK) == JOB_TREE;
     sim_t *sim = sim_create(&(sim_opts_t){
         .hosts = tree ? TREE_RANKS : RANKS,
+        .size = (job & JOB_MASK) == JOB_VIEW ? RANKS : 0,
         .tree = tree,
         .ignore_failures = true,
         .faults = {.loss = 50, .no_multicast = job & WITHOUT_MULTICAST},
     });
-    forger.untouched = tree ? 16U * (job >> START_SHIFT) : 0;
+    forger.untouched = (tree ? 32U : 8U) * (job >> START_SHIFT);
     rmc_codec_u8(&forger.edits, &forger.passing);
     sim->script = forge;
     sim->script_arg = &forger;
-    (tree ? run_tree : run_job)(sim);
+    runs[job & JOB_MASK](sim);
 
     for (unsigned rank = 0; rank < sim->process_count; rank++) {
         sim_process_t *process = sim->processes[rank];
-        if (tree && rank == 1)
+        if (!process->alive)
             continue;
         sim_quit(process, 1);
         if (process->heap_bytes > 0 || sim_rings_held(process) > 0)

@@ -68,7 +68,7 @@ int LLVMFuzzerInitialize(void)
         abort();
     /* Now each rmc_progress looks at every descriptor. */
     rmc_node_fd(node);
-    while (rmc_links_up_count(rmc_node_links(node)) == 0)
+    while (rmc_membership_is_discovering(rmc_node_membership(node)))
         rmc_progress(node, 0);
     shm =
         RMC_OWNER(rmc_adapter_transport(rmc_links_adapter(rmc_node_links(node), RMC_ADAPTER_LOCAL)),
@@ -104,11 +104,14 @@ static void send_hello(int fd, rmc_codec_t *input)
 {
     uint8_t bytes[RMC_PACKET_MIN];
     rmc_codec_t codec = rmc_codec_writer(bytes, sizeof bytes);
-    rmc_hello_t hello = {.incarnation = {{take(input)}}, .rank = take(input), .token = take(input)};
+    rmc_hello_t hello = {.incarnation = {{take(input)}},
+                         .rank = take(input),
+                         .token = take(input),
+                         .newest_version = take(input)};
+    uint64_t id = rmc_name_id(&(rmc_name_t){.incarnation = hello.incarnation});
 
     snprintf(hello.job, sizeof hello.job, "%s", rmc_node_config(node)->job);
-    rmc_codec_prefix(&codec, &(rmc_prefix_t){RMC_WIRE_VERSION, RMC_PACKET_HELLO, take(input),
-                                             hello.incarnation.bytes[0],
+    rmc_codec_prefix(&codec, &(rmc_prefix_t){RMC_WIRE_VERSION, RMC_PACKET_HELLO, take(input), id,
                                              (uint32_t)rmc_hash_text(hello.job)});
     rmc_codec_hello(&codec, &hello);
     send(fd, bytes, (size_t)(codec.at - bytes), MSG_NOSIGNAL);

@@ -3,7 +3,7 @@
 
 local rmcast = Proto("rmcast", "rmcast reliable multicast")
 
-local MAGIC, VERSION, SEALED, PREFIX_SIZE, SEAL_SIZE = 0xb7, 1, 0x80, 12, 24
+local MAGIC, VERSION, SEALED, PREFIX_SIZE, SEAL_SIZE = 0xb7, 2, 0x80, 12, 24
 
 -- A layout is a list of field names, of other layouts, and of functions that take the reader.
 
@@ -24,50 +24,59 @@ local function counted(name)
 end
 
 local ADDRESS = { "host", "port", "data_port" }
-local MEMBER = { "incarnation", "rank", "host_index", "host_id", ADDRESS, "observer" }
+local MEMBER = { "incarnation", "rank", "host_id", ADDRESS, "observer", "newest_version" }
 local MARK = { "position", "seq" }
 local PROGRESS = { "released", "consumed_seq", "refused_seq" }
-local SUBSCRIBE = { "subscription", "channel_number", counted("channel") }
+local VIEW = { "view", "term" }
 local OFFER = { "session", "subscription", "stream", MARK, "live_seq", "log_size", "group", "handle" }
 local RELAY = { OFFER, MEMBER, "origin_stream", PROGRESS }
 local RECEIVER = { "session", MEMBER, "subscription", PROGRESS }
 
-local SUBSCRIBE_FLAGS = { observer = 0x01, replay = 0x02, owed = 0x04, self = 0x20 }
 local OFFER_FLAGS = { owed = 0x04, mapped = 0x08, overrun = 0x40 }
 
--- In the order of their kinds, from 1.
+local function view_frame(name, layout, flags)
+    flags = flags or {}
+    flags.contested = 0x80
+    return { name, { VIEW, layout }, flags }
+end
+
+-- By kind.
 local CONTROL_FRAMES = {
-    { "SUBSCRIBE", SUBSCRIBE, SUBSCRIBE_FLAGS },
-    { "UNSUBSCRIBE", { "subscription" } },
-    { "RELEASE", { "session", PROGRESS }, { rejoin = 0x10, reparent = 0x40 } },
-    { "MOVED", { "session", "handle" } },
-    { "OFFER", OFFER, OFFER_FLAGS },
-    { "END", { "session", MARK }, { rejoin = 0x10, reparent = 0x40, failed = 0x80 } },
-    { "MOVE", { "session", "handle" } },
-    { "CLASH", { "subscription" } },
-    { "INTRODUCE", ADDRESS },
-    { "SETUP_DONE", {} },
-    { "BYE", {} },
-    { "STATS_REQUEST", {}, { peers = 0x01 } },
-    { "STATS_REPLY", { counted("piece") }, { last = 0x01 } },
-    { "MEMBER", MEMBER },
-    { "GONE", MEMBER },
-    { "MEMBER_SUBSCRIBE", { "incarnation", SUBSCRIBE }, SUBSCRIBE_FLAGS },
-    { "MEMBER_UNSUBSCRIBE", { "incarnation", "subscription" } },
-    { "ATTACH", {} },
-    { "DETACH", {} },
-    { "SYNC", { "ticket" } },
-    { "SYNCED", { "ticket", "id_sum" } },
-    { "CLOSE_IDLE", {} },
-    { "KEEP_OPEN", {} },
-    { "RELAY", RELAY, OFFER_FLAGS },
-    { "GRAFT", { RECEIVER, MARK, "live_seq" }, { owed = 0x04, overrun = 0x40 } },
-    { "PRUNE", RECEIVER, { rejoin = 0x10, refused = 0x40, failed = 0x80 } },
-    { "TRIM", { "session", "position" } },
-    { "MISSED", { RELAY, "end_seq" }, OFFER_FLAGS },
-    { "ORPHAN_QUERY", { "subscription", "stream" } },
-    { "END_OF_STREAM", { "subscription", "stream", "end_seq" } },
-    { "FABRIC", { counted("cause") }, { down = 0x01 } },
+    [1] = { "BYE", {} },
+    [2] = { "CLOSE_IDLE", {} },
+    [3] = { "KEEP_OPEN", {} },
+    [4] = { "FABRIC", { counted("cause") }, { down = 0x01 } },
+    [5] = { "STATS_REQUEST", {}, { peers = 0x01 } },
+    [6] = { "STATS_REPLY", { counted("piece") }, { last = 0x01 } },
+
+    [16] = view_frame("JOIN", { MEMBER, "size", counted("host_name") }, { down = 0x01 }),
+    [17] = view_frame("GONE", { MEMBER, "how" }),
+    [18] = view_frame("SUBSCRIBE",
+                      { "incarnation", "subscription", "channel_number", counted("channel") },
+                      { observer = 0x01, replay = 0x02, owed = 0x04, self = 0x20, overrun = 0x40 }),
+    [19] = view_frame("UNSUBSCRIBE", { "incarnation", "subscription" }),
+    [20] = view_frame("UNREACHABLE", { "incarnation", "silence_us" }, { down = 0x01 }),
+    [21] = view_frame("REACHABLE", { "incarnation", "silence_us" }),
+    [22] = view_frame("GROW", { "size" }),
+    [23] = view_frame("RETIRE", { "rank" }),
+    [24] = view_frame("ROOT", { "incarnation", "new_term" }),
+    [25] = view_frame("RIVAL", MEMBER),
+    [26] = view_frame("COPY_BEGIN", { "attachment" }),
+    [27] = view_frame("COPY_END", { "incarnation", "size" }),
+
+    [48] = { "RELEASE", { "session", PROGRESS }, { rejoin = 0x10, reparent = 0x40 } },
+    [49] = { "MOVED", { "session", "handle" } },
+    [50] = { "OFFER", OFFER, OFFER_FLAGS },
+    [51] = { "END", { "session", MARK }, { rejoin = 0x10, reparent = 0x40, failed = 0x80 } },
+    [52] = { "MOVE", { "session", "handle" } },
+    [53] = { "CLASH", { "subscription" } },
+    [54] = { "RELAY", RELAY, OFFER_FLAGS },
+    [55] = { "GRAFT", { RECEIVER, MARK, "live_seq" }, { owed = 0x04, overrun = 0x40 } },
+    [56] = { "PRUNE", RECEIVER, { rejoin = 0x10, refused = 0x40, failed = 0x80 } },
+    [57] = { "TRIM", { "session", "position" } },
+    [58] = { "MISSED", { RELAY, "end_seq" }, OFFER_FLAGS },
+    [59] = { "ORPHAN_QUERY", { "subscription", "stream" } },
+    [60] = { "END_OF_STREAM", { "subscription", "stream", "end_seq" } },
 }
 
 local ACK_FLAGS = { merged = 0x01, overhears = 0x02 }
@@ -80,23 +89,51 @@ local ACK = {
     function(reader) reader:note(reader.last.gap_count:le_uint() > 0 and "NAK" or "ACK") end,
 }
 
+local STATUS_FLAGS = {
+    child = 0x0001, ahead = 0x0002, waiting = 0x0004, placed = 0x0008, parent = 0x0010,
+    crowded = 0x0020, majority = 0x0040, partial = 0x0080, roll_call = 0x0100, doubt = 0x0200,
+    contested = 0x0400, lists_you = 0x0800,
+}
+local STATUS = {
+    function(reader) reader:read_flags("status.flags", STATUS_FLAGS) end,
+    "root_role", "root", "weight", "lease_us", "term", "view", "attachment", "below", "stable",
+    function(reader) reader:note("STATUS") end,
+}
+
 local function read_control_frame(reader)
     reader:field("frame.number")
     local kind = reader:field("frame.kind"):uint()
-    local frame = CONTROL_FRAMES[kind] or error("unknown frame", 0)
+    local frame = CONTROL_FRAMES[kind] or { "[unknown kind " .. kind .. "]", {} }
     reader.tree:set_text(frame[1])
     reader:note(frame[1])
     reader:read_flags("frame.flags", frame[3] or {})
     reader:walk(frame[2])
 end
 
-local FRAME_TYPES = { { "Acknowledgement", ACK }, { "Control frame", { read_control_frame } } }
+-- In the order of their types, from 1.
+local FRAME_TYPES = { { "ACK", ACK }, { "CONTROL", { read_control_frame } }, { "STATUS", STATUS } }
+
+local function read_frame(reader)
+    local number = reader:field("frame.type"):uint()
+    local length = reader:field("frame.length"):le_uint()
+    local frame = FRAME_TYPES[number] or { "[unknown type " .. number .. "]", {} }
+    reader.tree:set_text(frame[1])
+    reader:note(not FRAME_TYPES[number] and frame[1] or nil)
+    reader:within(length, frame[2])
+end
 
 local function read_frames(reader)
     while reader:left() > 0 do
-        local frame = FRAME_TYPES[reader:take(1):uint()] or error("unknown frame", 0)
-        reader:section(frame[1], frame[2])
+        reader:section("Frame", { read_frame })
     end
+end
+
+local function read_inner_packet(reader)
+    if reader.detoured then
+        error("detour inside a detour", 0)
+    end
+    reader.detoured = true
+    reader:section("Packet inside", { reader.read_packet })
 end
 
 local function read_log_bytes(reader)
@@ -118,19 +155,19 @@ local PACKETS = {
       { ack_now = 0x01, bulk = 0x02, repair = 0x04, acks = 0x08, sample = 0x20 } },
     { "LINK",
       { "token", "receipt", "stamp", "echo", "port", read_frames },
-      { ask = 0x01, echo = 0x02, multicast = 0x04 } },
+      { ask = 0x01, echo = 0x02, multicast = 0x04, trial = 0x08 } },
     { "HELLO",
-      { "incarnation", "rank", "token", "your_token", "age_ns", "members", "mtu", "host_id",
-        "host_index", ADDRESS, counted("locator"), counted("job") },
-      { linked = 0x01, tree = 0x02, multicast = 0x04, parted = 0x08, full = 0x10, observer = 0x20,
-        control_only = 0x40 } },
-    { "FENCE", { "token", ADDRESS }, { evicted = 0x01 } },
+      { "incarnation", "rank", "token", "your_token", "age_ns", "newest_version", "mtu", "host_id",
+        ADDRESS, counted("locator"), counted("job") },
+      { linked = 0x01, multicast = 0x04, full = 0x10, observer = 0x20, control_only = 0x40 } },
+    { "FENCE", { "token", ADDRESS }, {} },
+    { "DETOUR", { "target", ADDRESS, read_inner_packet }, { forwarded = 0x01, data = 0x02 } },
 }
 
 -- Fields
 
 -- Filters may use these words as well. A field under such an alias is not shown.
-local ALIASES = { frame = "notice", session = "lease", host_index = "berth", host_id = "place",
+local ALIASES = { frame = "notice", session = "lease", host_id = "place",
                   reparent = "handover", failed = "bereft" }
 
 local fields, aliases, sizes, declared = {}, {}, {}, {}
@@ -153,47 +190,52 @@ end
 
 local function names_of(list)
     local names = {}
-    for number, item in ipairs(list) do
+    for number, item in pairs(list) do
         names[number] = item[1]
     end
     return names
 end
 
-local function declare_flags(field, lists)
-    declare_integers(1, base.HEX, field)
-    for _, item in ipairs(lists) do
+local function declare_flags(field, size, lists)
+    declare_integers(size, base.HEX, field)
+    for _, item in pairs(lists) do
         for name in pairs(item[3] or {}) do
             if not fields[field .. "." .. name] then
-                declare(field .. "." .. name, 1, "bool")
+                declare(field .. "." .. name, size, "bool")
             end
         end
     end
 end
 
-declare_integers(1, base.DEC, "version group observer echoes ack_count")
-declare_integers(2, base.DEC, "port data_port grafts prunes gap_count")
-declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt session rank host_index
-    members mtu subscription channel_number arrivals delay_us window window_after_idle gap_bytes
-    gap.offset gap.length frame.number]])
+declare_integers(1, base.DEC, "version newest_version group observer echoes ack_count root_role")
+declare_integers(2, base.DEC, "port data_port grafts prunes gap_count frame.length")
+declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt session rank
+    mtu subscription channel_number arrivals delay_us window window_after_idle gap_bytes gap.offset
+    gap.length frame.number size silence_us attachment weight lease_us below]])
 declare_integers(8, base.DEC, [[position seq live_seq end_seq log_size received released
-    consumed_seq refused_seq age_ns ticket]])
+    consumed_seq refused_seq age_ns view stable]])
 declare_integers(4, base.HEX, "job_tag")
-declare_integers(8, base.HEX, "source token your_token host_id handle laggard id_sum counter")
+declare_integers(8, base.HEX, [[source target token your_token host_id handle laggard counter root
+    term new_term]])
 declare("type", 1, "uint8", base.DEC, names_of(PACKETS), SEALED - 1)
 declare("sealed", 1, "bool", 8, nil, SEALED)
+declare("how", 1, "uint8", base.DEC, { [0] = "left", "died", "silent", "reset" })
+declare("frame.type", 1, "uint8", base.DEC, names_of(FRAME_TYPES))
 declare("frame.kind", 1, "uint8", base.DEC, names_of(CONTROL_FRAMES))
 declare("host", 16, "ipv6")
 declare("incarnation", 16, "bytes")
 declare("tag", 16, "bytes")
-for _, name in ipairs({ "bytes", "encrypted", "locator", "piece" }) do
+for _, name in ipairs({ "bytes", "encrypted", "locator", "piece", "skipped" }) do
     declare(name, nil, "bytes")
 end
-declare("job", nil, "string", base.UNICODE)
-declare("channel", nil, "string", base.UNICODE)
-declare("cause", nil, "string", base.UNICODE)
-declare_flags("flags", PACKETS)
-declare_flags("frame.flags", CONTROL_FRAMES)
-declare_flags("ack.flags", { { nil, nil, ACK_FLAGS } })
+local TEXTS = { job = true, channel = true, cause = true, host_name = true }
+for name in pairs(TEXTS) do
+    declare(name, nil, "string", base.UNICODE)
+end
+declare_flags("flags", 1, PACKETS)
+declare_flags("frame.flags", 1, CONTROL_FRAMES)
+declare_flags("ack.flags", 1, { { nil, nil, ACK_FLAGS } })
+declare_flags("status.flags", 2, { { nil, nil, STATUS_FLAGS } })
 rmcast.fields = declared
 
 local malformed = ProtoExpert.new("rmcast.malformed", "Malformed packet", expert.group.MALFORMED,
@@ -213,7 +255,7 @@ local Reader = {}
 Reader.__index = Reader
 
 function Reader:left()
-    return self.buffer:len() - self.at
+    return self.limit - self.at
 end
 
 function Reader:take(size)
@@ -226,7 +268,7 @@ end
 
 function Reader:field(name, size)
     local range = self:take(size or sizes[name])
-    if name == "job" or name == "channel" or name == "cause" then
+    if TEXTS[name] then
         self.tree:add(fields[name], range or self.buffer(0, 0), range and range:string(ENC_UTF_8) or "")
     elseif range then
         self.item = add_field(self.tree, name, range)
@@ -239,7 +281,7 @@ function Reader:read_flags(field, masks)
     local range, names = self:field(field), {}
     self.flags = {}
     for name, mask in pairs(masks) do
-        if math.floor(range:uint() / mask) % 2 == 1 then
+        if math.floor(range:le_uint() / mask) % 2 == 1 then
             self.flags[name] = true
             table.insert(names, name)
         end
@@ -264,10 +306,23 @@ end
 
 function Reader:section(title, layout)
     local outer, start = self.tree, self.at
-    self.tree = outer:add(self.buffer(start - 1, 1), title)
+    self.tree = outer:add(self:take(1), title)
+    self.at = start
     self:walk(layout)
-    self.tree:set_len(self.at - start + 1)
+    self.tree:set_len(self.at - start)
     self.tree = outer
+end
+
+-- Reads the next `size` bytes, and skips those that the layout does not cover.
+function Reader:within(size, layout)
+    local outer = self.limit
+    if size > self:left() then
+        error("cut short", 0)
+    end
+    self.limit = self.at + size
+    self:walk(layout)
+    self:field("skipped", self:left())
+    self.limit = outer
 end
 
 function Reader:note(text)
@@ -275,11 +330,11 @@ function Reader:note(text)
 end
 
 function Reader:read_packet()
-    self:take(1)
+    local magic = self:take(1):uint()
     local version = self:field("version"):uint()
     local type_byte = self:field("type")
     self.tree:add(fields.sealed, type_byte)
-    local packet = PACKETS[type_byte:uint() % SEALED]
+    local packet = magic == MAGIC and PACKETS[type_byte:uint() % SEALED] or error("unknown packet", 0)
     self:note(packet[1])
     self:read_flags("flags", packet[3])
     self:note(self.flags.repair and "repair" or nil)
@@ -302,7 +357,8 @@ local function dissect(buffer, info, root)
         return false
     end
     local tree = root:add(rmcast, buffer())
-    local reader = setmetatable({ buffer = buffer, at = 0, tree = tree, last = {}, notes = {} }, Reader)
+    local reader = setmetatable(
+        { buffer = buffer, at = 0, limit = buffer:len(), tree = tree, last = {}, notes = {} }, Reader)
     local whole, fault = pcall(reader.read_packet, reader)
     if not whole then
         tree:add_proto_expert_info(malformed, fault)

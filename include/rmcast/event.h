@@ -18,11 +18,11 @@ typedef enum rmc_event_kind {
     RMC_EVENT_READY,       /* channel: this node gets all that is sent from now on */
     RMC_EVENT_WRITABLE,    /* channel, and peer if direct: try again what gave RMC_EAGAIN */
     RMC_EVENT_RECEIVERS,   /* channel, receivers: the number of receivers has changed */
-    RMC_EVENT_JOINED,      /* peer */
-    RMC_EVENT_LEFT,        /* peer: it closed its node. Comes after its last message */
-    RMC_EVENT_FAILED,      /* peer: it died, or was silent for dead_after. Likewise */
-    RMC_EVENT_UNREACHABLE, /* peer: it is silent, and its data is being kept */
-    RMC_EVENT_REACHABLE,   /* peer: it is heard again, and nothing was lost */
+    RMC_EVENT_JOINED,      /* peer, view */
+    RMC_EVENT_LEFT,        /* peer, view: it closed its node. Comes after its last message */
+    RMC_EVENT_FAILED,      /* peer, view: it died, or was silent for dead_after. Likewise */
+    RMC_EVENT_UNREACHABLE, /* peer, view: it is silent, and its data is being kept */
+    RMC_EVENT_REACHABLE,   /* peer, view: it is heard again, and nothing was lost */
     RMC_EVENT_STALLED,     /* channel, peer: this receiver holds the sender up */
     /* channel, peer, first_seq, last_seq, tag, status: this node will not get these messages of
      * `peer`. `tag` is RMC_TAG_WILDCARD unless only one tag's messages in the range are meant. An
@@ -44,6 +44,8 @@ typedef enum rmc_event_kind {
     RMC_EVENT_VIEW,
     /* channel, status: an agreed channel has stopped here (RMC_ENOQUORUM), or goes on (0) */
     RMC_EVENT_QUORUM,
+    /* view, receivers: the whole job now has this many ranks. See rmc_node_grow */
+    RMC_EVENT_RESIZED,
 } rmc_event_kind_t;
 
 /* Valid during the callback. */
@@ -56,6 +58,9 @@ typedef struct rmc_event {
     rmc_tag_t tag;
     uint32_t receivers;
     const char *text; /* the event as one line, safe to print on a terminal */
+    /* The number of the job's view that made the change. Members that are in touch with most of the
+     * job agree on it. 0: this node has forgotten the job, and will get RMC_EVENT_EVICTED. */
+    uint64_t view;
 } rmc_event_t;
 
 typedef void (*rmc_event_fn)(const rmc_event_t *event, void *arg);

@@ -25,7 +25,7 @@ typedef struct rmc_error {
 typedef struct rmc_node_opts {
     uint32_t version;
     uint32_t rank;           /* or RMC_RANK_NONE for a guest */
-    uint32_t size;           /* how many ranks the job has; 0: RMCAST_SIZE, or unknown */
+    uint32_t size;           /* how many ranks the job starts with; 0: RMCAST_SIZE, or unknown */
     const char *job;         /* NULL: RMCAST_JOB, then the file, then "default" */
     const char *config_file; /* NULL: RMCAST_CONFIG, or none */
     const char *config_json; /* settings in the file's format, laid over everything else */
@@ -81,8 +81,20 @@ RMC_API int rmc_node_enable(rmc_node_t *node);
 /* `job` in any name that a node gives out lives as long as the node. */
 RMC_API rmc_name_t rmc_node_name(rmc_node_t *node);
 
-/* How many ranks the job has, or 0 if nobody said. */
+/* The job's size: its ranks are below this. 0 if nobody said. Once the node has joined, this is the
+ * same at every member, and a node that was given another size has had an RMC_EVENT_ERROR. */
 RMC_API uint32_t rmc_node_size(const rmc_node_t *node);
+
+/* "The whole job", for a barrier or an ask, is the ranks below the size that are not retired. These
+ * two change that without waiting. Each member gets RMC_EVENT_RESIZED when the change reaches it.
+ * The size never shrinks. A retired rank's node goes on, and the next join with the rank undoes it.
+ *   RMC_EINVAL      the size is 0 or less than the present one, or the rank is not below the size
+ *   RMC_EDIRECTION  the node is an observer */
+RMC_API int rmc_node_grow(rmc_node_t *node, uint32_t size);
+RMC_API int rmc_node_retire(rmc_node_t *node, uint32_t rank);
+
+/* Lists the retired ranks in ascending order. Fills at most `capacity`; returns how many exist. */
+RMC_API int rmc_node_retired(rmc_node_t *node, uint32_t *ranks, size_t capacity);
 
 /* The config's max_message_size. */
 RMC_API uint64_t rmc_node_max_message_size(const rmc_node_t *node);
@@ -91,10 +103,13 @@ typedef struct rmc_member {
     rmc_name_t name;
     bool reachable;
     const char *transport; /* "self", "shm", "udp" or "fabric" */
+    uint64_t view; /* the number of the view in which it joined; 0 if this node has yet to */
+    char host[RMC_HOST_NAME_MAX + 1];   /* as uname gives it there */
+    char address[RMC_ADDRESS_TEXT_MAX]; /* its IP address; empty if it has no network */
 } rmc_member_t;
 
-/* Lists this node and its live peers, but for observers. Fills at most `capacity` entries; returns
- * how many exist. */
+/* Lists this node, and then the other members in the order of joining, but for observers. Fills at
+ * most `capacity` entries; returns how many exist. */
 RMC_API int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity);
 
 /* Gives the name of the live node that `pattern` means: by incarnation or, if that is all zero, by

@@ -14,6 +14,10 @@ typedef struct rmc_channel rmc_channel_t;
 /* The most bytes in the name of a job or a channel. */
 #define RMC_NAME_MAX 255
 
+/* The longest name of a host, and room for an IPv6 address as text. */
+#define RMC_HOST_NAME_MAX 64
+#define RMC_ADDRESS_TEXT_MAX 64
+
 /* The bytes in a job's key. */
 #define RMC_KEY_SIZE 32U
 

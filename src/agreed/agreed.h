@@ -16,7 +16,7 @@ typedef struct rmc_agreed_census {
     uint64_t fingerprint; /* changes whenever a peer comes or goes */
     uint32_t others;      /* nodes that have the channel open */
     bool in_minority;     /* most of the job's ranks, or hosts, are out of reach */
-    bool incomplete;      /* a peer has yet to say which channels it has open */
+    bool incomplete;      /* the node may not know of every peer that has the channel open */
     bool hello_missing;   /* a peer has the channel open, and the replica has no hello from it */
 } rmc_agreed_census_t;
 

@@ -31,6 +31,7 @@ static const struct {
     [RMC_EVENT_ERROR] = {"error", RMC_LOG_ERROR, "", true},
     [RMC_EVENT_VIEW] = {"view", RMC_LOG_INFO, "view", false},
     [RMC_EVENT_QUORUM] = {"quorum", RMC_LOG_WARNING, "quorum", false},
+    [RMC_EVENT_RESIZED] = {"resized", RMC_LOG_INFO, "the job's ranks are now", false},
 };
 
 const char *rmc_event_name(rmc_event_kind_t kind)
@@ -92,7 +93,7 @@ void rmc_event_describe(const rmc_event_t *event, char text[RMC_EVENT_TEXT_MAX])
         append(text, " to ");
         append(text, "%s", rmc_name_text(&event->peer).text);
     }
-    if (event->kind == RMC_EVENT_RECEIVERS)
+    if (event->kind == RMC_EVENT_RECEIVERS || event->kind == RMC_EVENT_RESIZED)
         append(text, " %" PRIu32, event->receivers);
     if (event->kind == RMC_EVENT_VIEW)
         append(text, " %" PRIu64 ", members: %" PRIu32, event->first_seq, event->receivers);

@@ -141,6 +141,7 @@ static bool collect_sent(rmc_send_stream_t *stream, rmc_dispatcher_t *dispatcher
             return false;
         channel->reported_receivers = status.receivers;
     }
+    channel->reservation_awaited |= channel->owes_writable && channel->reserved;
     if (channel->owes_writable && status.window_open && !channel->reserved) {
         event.kind = RMC_EVENT_WRITABLE;
         channel->owes_writable = !queue(dispatcher, &event);

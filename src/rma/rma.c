@@ -1,10 +1,19 @@
 /* Runs the RMA channels: dispatches their messages, and flushes their queued operations. */
 #include "rma/internal.h"
 
+/* The link that is up with that generation of the node, or NULL. */
+static rmc_link_t *find_link(const rmc_rma_t *rma, const rmc_name_t *name)
+{
+    rmc_link_t *link = rmc_links_by_id(rma->links, rmc_name_id(name));
+    bool current = link != NULL && rmc_link_is_up(link) &&
+                   rmc_name_generation(rmc_link_name(link)) == rmc_name_generation(name);
+    return current ? link : NULL;
+}
+
 static void on_message(const rmc_message_t *message, void *arg)
 {
     rmc_rma_t *rma = arg;
-    rmc_link_t *link = rmc_links_find(rma->links, &message->sender);
+    rmc_link_t *link = find_link(rma, &message->sender);
     if (link == NULL || rmc_link_is_aborting(link, NULL))
         return;
 
@@ -26,7 +35,7 @@ static void on_message(const rmc_message_t *message, void *arg)
 static void on_event(const rmc_event_t *event, void *arg)
 {
     rmc_rma_t *rma = arg;
-    rmc_link_t *link = rmc_links_find(rma->links, &event->peer);
+    rmc_link_t *link = find_link(rma, &event->peer);
 
     if (link != NULL && (event->status == RMC_EPROTO || event->status == RMC_EMSGSIZE))
         rmc_link_reject(link, "its RMA stream is malformed");
@@ -85,7 +94,7 @@ void rmc_rma_run(rmc_rma_t *rma)
 
     while ((stream = rmc_send_stream_take_news(&rma->dispatcher.stream_news)) != NULL) {
         rmc_send_status_t status = rmc_send_stream_status(stream);
-        rmc_link_t *link = rmc_links_find(rma->links, &status.target);
+        rmc_link_t *link = find_link(rma, &status.target);
         if (link != NULL && (channel = *rmc_rma_channel_slot(link)) != NULL)
             rmc_list_append(&rma->busy, &channel->in_busy);
     }

@@ -26,27 +26,11 @@ static void on_link_change(rmc_link_t *link, rmc_link_change_t change)
 
 static int on_frame(rmc_link_t *link, const rmc_frame_t *frame)
 {
-    switch (frame->kind) {
-    case RMC_FRAME_OFFER:
-    case RMC_FRAME_END:
-    case RMC_FRAME_RELEASE:
-    case RMC_FRAME_MOVE:
-    case RMC_FRAME_MOVED:
-    case RMC_FRAME_CLASH:
-    case RMC_FRAME_RELAY:
-    case RMC_FRAME_GRAFT:
-    case RMC_FRAME_PRUNE:
-    case RMC_FRAME_TRIM:
-    case RMC_FRAME_MISSED:
-    case RMC_FRAME_ORPHAN_QUERY:
-    case RMC_FRAME_END_OF_STREAM:
+    if (rmc_frame_is_about_stream(frame->kind))
         return rmc_streams_on_frame(link, frame);
-    case RMC_FRAME_STATS_REQUEST:
-    case RMC_FRAME_STATS_REPLY:
+    if (frame->kind == RMC_FRAME_STATS_REQUEST || frame->kind == RMC_FRAME_STATS_REPLY)
         return rmc_stats_request_on_frame(link, frame);
-    default:
-        return rmc_membership_on_frame(link, frame);
-    }
+    return rmc_membership_on_frame(link, frame);
 }
 
 static void on_packet(rmc_packet_t *packet)
@@ -67,7 +51,10 @@ static const rmc_link_ops_t link_ops = {
     .on_packet = on_packet,
     .read_ack = rmc_streams_read_ack,
     .write_acks = rmc_streams_write_acks,
-    .is_evicted = rmc_membership_is_evicted,
+    .write_status = rmc_membership_write_status,
+    .on_status = rmc_membership_on_status,
+    .find_witness = rmc_membership_find_witness,
+    .find_address = rmc_membership_find_address,
     .find_opener = rmc_membership_find_opener,
 };
 
@@ -76,10 +63,10 @@ static const rmc_link_ops_t link_ops = {
 static void on_peer(rmc_link_t *link, rmc_peer_change_t change)
 {
     rmc_streams_on_peer(link, change);
-    if (change == RMC_PEER_USABLE)
+    if (change == RMC_PEER_USABLE) {
         rmc_stats_request_on_usable(link);
-    else if (change == RMC_PEER_UP)
         rmc_rma_on_peer_up(link);
+    }
 }
 
 static void on_peer_down(rmc_link_t *link, rmc_departure_t how)
@@ -114,8 +101,8 @@ static const rmc_membership_ops_t membership_ops = {
     .on_peer_down = on_peer_down,
     .on_peer_replaced = on_peer_replaced,
     .uses_peer = uses_peer,
+    .on_joined = rmc_streams_on_joined,
     .on_left = rmc_streams_on_left,
-    .on_claim_settled = rmc_streams_on_claim_settled,
     .awaits_member = rmc_streams_await_member,
     .on_subscribed = rmc_streams_on_subscribed,
     .on_unsubscribed = rmc_streams_on_unsubscribed,
@@ -228,11 +215,21 @@ bool rmc_engine_has_handed_over(const rmc_engine_t *engine)
             !rmc_view_has_pending_frames(engine->membership));
 }
 
+void rmc_engine_withdraw(rmc_engine_t *engine)
+{
+    rmc_streams_abandon_relays(engine->streams);
+    rmc_membership_withdraw(engine->membership);
+}
+
+bool rmc_engine_has_withdrawn(const rmc_engine_t *engine)
+{
+    return rmc_membership_has_withdrawn(engine->membership);
+}
+
 void rmc_engine_leave(rmc_engine_t *engine)
 {
     if (rmc_context_is_leaving(&engine->ctx))
         return;
-    rmc_streams_abandon_relays(engine->streams);
     rmc_membership_leave(engine->membership);
 }
 

@@ -49,6 +49,10 @@ bool rmc_engine_has_news(const rmc_engine_t *engine);
 /* False while other nodes count on this one to pass a stream on, or to say how far it came. */
 bool rmc_engine_has_handed_over(const rmc_engine_t *engine);
 
+/* Gives up what the node relays, and asks for its departure to be numbered. */
+void rmc_engine_withdraw(rmc_engine_t *engine);
+bool rmc_engine_has_withdrawn(const rmc_engine_t *engine);
+
 /* Says goodbye to every peer, unless the node has already. */
 void rmc_engine_leave(rmc_engine_t *engine);
 

@@ -119,6 +119,9 @@ void rmc_node_say_goodbye(rmc_node_t *node, uint64_t deadline_ns)
     node->platform->ops->set_signal(node->platform, false);
     if (!rmc_engine_has_handed_over(engine))
         run_until(node, rmc_engine_has_handed_over, deadline_ns);
+    rmc_engine_withdraw(engine);
+    if (!rmc_engine_has_withdrawn(engine))
+        run_until(node, rmc_engine_has_withdrawn, deadline_ns);
     rmc_engine_leave(engine);
     run_until(node, rmc_engine_has_left, deadline_ns);
     for (int i = 0; i < GOODBYE_REPEATS; i++)

@@ -9,14 +9,48 @@ static int compare(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-int rmc_ranks_init(rmc_ranks_t *ranks, const rmc_node_t *node, const uint32_t *list, size_t count)
+/* The ranks 0 to count - 1 are always stored without a list, so that equal sets hash alike. */
+static int simplify(rmc_ranks_t *ranks)
+{
+    if (ranks->list[ranks->count - 1] == ranks->count - 1)
+        rmc_ranks_fini(ranks);
+    return 0;
+}
+
+static int init_whole_job(rmc_ranks_t *ranks, rmc_node_t *node, uint32_t size)
+{
+    uint32_t capacity = (uint32_t)rmc_node_retired(node, NULL, 0);
+
+    *ranks = (rmc_ranks_t){.count = size};
+    if (capacity == 0)
+        return 0;
+    uint32_t *retired = malloc(capacity * sizeof *retired);
+    ranks->list = malloc(size * sizeof *ranks->list);
+    if (retired == NULL || ranks->list == NULL) {
+        free(retired);
+        return RMC_ENOMEM;
+    }
+    uint32_t count = (uint32_t)rmc_node_retired(node, retired, capacity);
+    uint32_t next = 0;
+    ranks->count = 0;
+    for (uint32_t rank = 0; rank < size; rank++) {
+        if (next < count && next < capacity && retired[next] == rank)
+            next++;
+        else
+            ranks->list[ranks->count++] = rank;
+    }
+    free(retired);
+    return ranks->count > 0 ? simplify(ranks) : RMC_EINVAL;
+}
+
+int rmc_ranks_init(rmc_ranks_t *ranks, rmc_node_t *node, const uint32_t *list, size_t count)
 {
     uint32_t size = rmc_node_size(node);
     uint32_t end = size != 0 ? size : RMC_RANK_AUTO;
 
     *ranks = (rmc_ranks_t){.count = size};
     if (list == NULL)
-        return size > 0 && count == 0 ? 0 : RMC_EINVAL;
+        return size > 0 && count == 0 ? init_whole_job(ranks, node, size) : RMC_EINVAL;
     if (count == 0 || count > end)
         return RMC_EINVAL;
     ranks->list = malloc(count * sizeof *list);
@@ -29,10 +63,7 @@ int rmc_ranks_init(rmc_ranks_t *ranks, const rmc_node_t *node, const uint32_t *l
         if (ranks->list[i] >= end || (i > 0 && ranks->list[i] == ranks->list[i - 1]))
             return RMC_EINVAL;
     }
-    /* The ranks 0 to count - 1 are always stored without a list, so that equal sets hash alike. */
-    if (ranks->list[count - 1] == count - 1)
-        rmc_ranks_fini(ranks);
-    return 0;
+    return simplify(ranks);
 }
 
 void rmc_ranks_fini(rmc_ranks_t *ranks)

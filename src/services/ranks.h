@@ -15,7 +15,7 @@ typedef struct rmc_ranks {
 
 /* With `list` NULL, the whole job. RMC_EINVAL: the set is empty, or a rank is there twice or cannot
  * exist. */
-int rmc_ranks_init(rmc_ranks_t *ranks, const rmc_node_t *node, const uint32_t *list, size_t count);
+int rmc_ranks_init(rmc_ranks_t *ranks, rmc_node_t *node, const uint32_t *list, size_t count);
 void rmc_ranks_fini(rmc_ranks_t *ranks);
 
 static inline uint32_t rmc_ranks_at(const rmc_ranks_t *ranks, uint32_t index)

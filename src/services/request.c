@@ -158,23 +158,26 @@ static int send_copy(client_t *client)
 /* The other ranks of the job, or of its members. The caller frees `*list`. */
 static int list_others(rmc_services_t *services, uint32_t **list, size_t *count)
 {
-    uint32_t size = rmc_node_size(services->node);
-    size_t most = size != 0 ? size : (size_t)rmc_node_members(services->node, NULL, 0);
-    rmc_member_t *members = size != 0 ? NULL : calloc(most, sizeof *members);
+    rmc_ranks_t job = {0};
+    bool has_size = rmc_node_size(services->node) != 0;
+    int rc = has_size ? rmc_ranks_init(&job, services->node, NULL, 0) : 0;
+    size_t most = has_size ? job.count : (size_t)rmc_node_members(services->node, NULL, 0);
+    rmc_member_t *members = has_size ? NULL : calloc(most, sizeof *members);
 
     *count = 0;
-    *list = size != 0 || members != NULL ? malloc(most * sizeof **list) : NULL;
+    *list = rc == 0 && (has_size || members != NULL) ? malloc(most * sizeof **list) : NULL;
     if (*list != NULL && members != NULL) {
         size_t now = (size_t)rmc_node_members(services->node, members, most);
         most = now < most ? now : most;
     }
     for (uint32_t i = 0; *list != NULL && i < most; i++) {
-        uint32_t rank = members != NULL ? members[i].name.rank : i;
+        uint32_t rank = members != NULL ? members[i].name.rank : rmc_ranks_at(&job, i);
         if (rank != services->self.rank && rank != RMC_RANK_NONE)
             (*list)[(*count)++] = rank;
     }
     free(members);
-    return *list != NULL ? 0 : RMC_ENOMEM;
+    rmc_ranks_fini(&job);
+    return rc != 0 || *list != NULL ? rc : RMC_ENOMEM;
 }
 
 static int choose_ranks(client_t *client, const rmc_request_args_t *arguments)

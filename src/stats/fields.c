@@ -32,7 +32,7 @@ static const rmc_field_t node_fields[] = {
     OWN(FLAG, truncated, "Whether rows were left out of the snapshot."),
     OWN(GAUGE, pid, "Its process ID."),
     OWN(GAUGE, uptime_ns, "Time since the node was created."),
-    OWN(GAUGE, members, "The node and its peers, without observers."),
+    OWN(GAUGE, members, "The job's members, with this node and without observers."),
     STAT(datagrams_sent, "Datagrams sent for the first time; a multicast counts once."),
     STAT(repairs_sent, "Datagrams sent again."),
     STAT(probes_sent, "Empty datagrams that asked for an acknowledgement."),

@@ -76,8 +76,7 @@ void rmc_stats_request_on_usable(rmc_link_t *link)
 {
     request_t *request = state_of(link)->request;
 
-    if (request == NULL || request->sent ||
-        (rmc_peer_is_in_view(link) && !rmc_peer_is_usable(link)))
+    if (request == NULL || request->sent || !rmc_peer_is_usable(link))
         return;
     request->sent = true;
     rmc_link_queue_frame(

@@ -46,7 +46,7 @@ void rmc_snapshot_take(rmc_links_t *links, unsigned flags, rmc_encoded_snapshot_
         .provider = device_of(rmc_links_adapter(links, RMC_ADAPTER_FABRIC)),
         .pid = source->process.pid,
         .uptime_ns = rmc_context_age_ns(ctx),
-        .members = 1 + rmc_membership_visit(rmc_membership_of(links), NULL, NULL),
+        .members = 1 + rmc_membership_count(rmc_membership_of(links)),
         .stats = *rmc_context_stats(ctx),
     };
     row.stats.lookback_dropped = source->dispatcher->lookback_dropped;

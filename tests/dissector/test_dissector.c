@@ -117,6 +117,9 @@ Test(dissector, reads_every_packet_of_real_jobs)
     cr_assert_eq(count(" sealed|"), sealed);
     EXPECT("|HELLO|caf\xc3\xa9||::ffff:10.77.0.2|");
     EXPECT("|news");
+    EXPECT(" STATUS");
+    EXPECT(" JOIN");
+    EXPECT(" COPY_END");
     EXPECT(" OFFER");
     EXPECT(" RELAY");
     EXPECT(" BYE");
@@ -145,28 +148,86 @@ static void finish(const rmc_codec_t *codec, size_t cut)
 
 static void add_frame(rmc_codec_t *codec, uint32_t number, uint8_t kind)
 {
-    rmc_codec_u8(codec, &(uint8_t){RMC_FRAME_TYPE_CONTROL});
+    uint8_t *body = rmc_codec_begin_frame(codec, RMC_FRAME_TYPE_CONTROL);
+
     rmc_codec_u32(codec, &number);
     rmc_codec_frame(codec, &(rmc_frame_t){.kind = kind, .name = "name", .piece_size = 3});
+    rmc_codec_end_frame(codec, body);
 }
 
-/* The goodbye after each is found only if the script has its length right. */
+/* A layout that is too long in the script is malformed, and one that is too short skips bytes. */
 Test(dissector, knows_every_frame_that_the_codec_does)
 {
     static char expected[8192];
+    size_t unknown = 0;
 
     for (unsigned kind = 1; kind <= UINT8_MAX; kind++) {
         rmc_codec_t codec = begin(RMC_PACKET_LINK, 0);
         add_frame(&codec, 7, kind);
         add_frame(&codec, 8, RMC_FRAME_BYE);
-        if (codec.failed)
-            continue;
         finish(&codec, 0);
-        sprintf(expected + strlen(expected), "%u,%u|7,8|\n", kind, RMC_FRAME_BYE);
+        sprintf(expected + strlen(expected), "%u,%u|7,8||\n", kind, RMC_FRAME_BYE);
+        unknown += kind > RMC_FRAME_STATS_REPLY && !rmc_frame_is_about_view(kind) &&
+                   !rmc_frame_is_about_stream(kind);
     }
-    dissect("-e rmcast.frame.kind -e rmcast.frame.number -e rmcast.malformed");
-    cr_assert_gt(count("\n"), RMC_FRAME_BYE);
+    dissect("-e rmcast.frame.kind -e rmcast.frame.number -e rmcast.malformed -e rmcast.skipped");
     cr_assert_str_eq(output, expected, "%s", output);
+    dissect("-e _ws.col.Info");
+    cr_assert_eq(count("[unknown kind "), unknown);
+}
+
+Test(dissector, skips_unknown_frames_and_extra_bytes)
+{
+    rmc_codec_t codec = begin(RMC_PACKET_LINK, 0);
+    uint8_t *body = rmc_codec_begin_frame(&codec, 200);
+
+    rmc_codec_u16(&codec, &(uint16_t){0xbbaa});
+    rmc_codec_end_frame(&codec, body);
+    body = rmc_codec_begin_frame(&codec, RMC_FRAME_TYPE_ACK);
+    rmc_codec_ack(&codec, &(rmc_ack_t){0});
+    rmc_codec_u8(&codec, &(uint8_t){0xcc});
+    rmc_codec_end_frame(&codec, body);
+    add_frame(&codec, 7, UINT8_MAX);
+    add_frame(&codec, 8, RMC_FRAME_BYE);
+    finish(&codec, 0);
+    finish(&codec, 1);
+
+    dissect("-e _ws.col.Info -e rmcast.skipped");
+    EXPECT("LINK [unknown type 200] ACK [unknown kind 255] BYE|aabb,cc\n");
+    EXPECT("LINK [unknown type 200] ACK [unknown kind 255] [cut short]|aabb,cc\n");
+}
+
+static void add_detour(rmc_codec_t *codec, rmc_packet_type_t inside)
+{
+    rmc_codec_detour(codec, &(rmc_detour_t){.target = 0x33});
+    rmc_codec_prefix(codec, &(rmc_prefix_t){RMC_WIRE_VERSION, inside, 0, 0x44, 0});
+}
+
+Test(dissector, shows_a_status_inside_a_detour)
+{
+    rmc_status_t status = {.flags = RMC_STATUS_DOUBT, .weight = 5, .view = 12, .stable = 11};
+    rmc_codec_t codec = begin(RMC_PACKET_DETOUR, RMC_DETOUR_FORWARDED);
+
+    add_detour(&codec, RMC_PACKET_LINK);
+    rmc_codec_link_header(&codec, &(rmc_link_header_t){0});
+    uint8_t *body = rmc_codec_begin_frame(&codec, RMC_FRAME_TYPE_STATUS);
+    rmc_codec_status(&codec, &status);
+    rmc_codec_end_frame(&codec, body);
+    finish(&codec, 0);
+    codec = begin(RMC_PACKET_DETOUR, 0);
+    add_detour(&codec, RMC_PACKET_DETOUR);
+    add_detour(&codec, RMC_PACKET_LINK);
+    finish(&codec, 0);
+    codec = begin(RMC_PACKET_DETOUR, 0);
+    add_detour(&codec, 99);
+    finish(&codec, 0);
+
+    dissect("-Y 'rmcast.flags.forwarded && rmcast.status.flags.doubt && rmcast.target == 0x33'"
+            " -e _ws.col.Info -e rmcast.weight -e rmcast.view -e rmcast.stable -e rmcast.skipped");
+    cr_assert_str_eq(output, "DETOUR LINK STATUS|5|12|11|\n", "%s", output);
+    dissect("-Y rmcast.malformed -e _ws.col.Info");
+    cr_assert_str_eq(output, "DETOUR DETOUR [detour inside a detour]\nDETOUR [unknown packet]\n",
+                     "%s", output);
 }
 
 Test(dissector, shows_repairs_gaps_and_faults)
@@ -182,21 +243,17 @@ Test(dissector, shows_repairs_gaps_and_faults)
     rmc_codec_u16(&codec, &(uint16_t){0});
     finish(&codec, 0);
     finish(&codec, 3);
-    codec = begin(RMC_PACKET_FENCE, RMC_FENCE_EVICTED);
+    codec = begin(RMC_PACKET_FENCE, 0);
     rmc_codec_fence(&codec, &(rmc_fence_t){.address.data_port = 7472});
     finish(&codec, 0);
     built.bytes[1] = RMC_WIRE_VERSION + 1;
     finish(&codec, 0);
-    codec = begin(RMC_PACKET_LINK, 0);
-    add_frame(&codec, 0, UINT8_MAX);
-    finish(&codec, 0);
 
-    dissect("-e _ws.col.Info -e rmcast.gap.length -e rmcast.data_port -e rmcast.flags.evicted");
-    EXPECT("DATA repair NAK stream=3 position=1152921504606846976 size=2|0,1400||\n");
-    EXPECT("DATA repair [cut short]|0||\n");
-    EXPECT("FENCE||7472|");
-    EXPECT("FENCE of version 2|||");
-    EXPECT("LINK [unknown frame]");
+    dissect("-e _ws.col.Info -e rmcast.gap.length -e rmcast.data_port");
+    EXPECT("DATA repair NAK stream=3 position=1152921504606846976 size=2|0,1400|\n");
+    EXPECT("DATA repair [cut short]|0|\n");
+    EXPECT("FENCE||7472\n");
+    EXPECT("FENCE of version 3||\n");
 }
 
 Test(dissector, filters_may_use_a_fields_alias)

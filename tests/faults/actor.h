@@ -11,7 +11,7 @@
 #define ACTOR_VARIABLE "RMC_ACTOR"
 #define ENDLESS UINT64_MAX
 
-enum { RANKS = 64, EVENT_KINDS = RMC_EVENT_ERROR + 1 };
+enum { RANKS = 64, EVENT_KINDS = RMC_EVENT_RESIZED + 1 };
 
 typedef struct actor actor_t;
 

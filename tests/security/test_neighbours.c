@@ -183,7 +183,8 @@ static void assert_record_ends_stream(unsigned flags, size_t length, uint64_t pa
     memcpy(record + RMC_RECORD_HEADER, &payload, sizeof payload);
     rmc_record_store(record, rmc_record_header(RMC_TAG_FIRST, flags, length));
     rmc_node_lock(rogue.node);
-    rmc_link_notify(rmc_links_by_rank(rmc_node_links(rogue.node), 1), RMC_SIDE_RECEIVER, 0);
+    uint64_t id = rmc_own_id(rmc_node_context(bob.node));
+    rmc_link_notify(rmc_links_by_id(rmc_node_links(rogue.node), id), RMC_SIDE_RECEIVER, 0);
     rmc_node_unlock(rogue.node);
 
     RMC_JOB_UNTIL(job, bob.troubles > 0);

@@ -11,6 +11,34 @@ static const char *const channel_names[SIM_CHANNELS] = {"a", "b", "c"};
 
 static void on_message(const rmc_message_t *message, void *arg);
 
+static void note_holding(sim_process_t *process)
+{
+    const sim_app_t *app = process->app;
+    bool holding = app->disabled;
+
+    for (size_t i = 0; i < RMC_COUNT(app->subscribers); i++) {
+        const sim_subscriber_t *subscriber = app->subscribers[i];
+        holding |= subscriber != NULL && (subscriber->paused || !subscriber->posted);
+    }
+    sim_hold(process, holding);
+}
+
+/* rmc_recv may run callbacks after it has taken its message, which then counts as earlier. */
+static void judge_received(sim_app_t *app)
+{
+    if (app->receiving != NULL && app->received != NULL) {
+        sim_judge_message(app->receiving, app->received);
+        app->receiving = NULL;
+    }
+}
+
+void sim_begin_callback(sim_process_t *process)
+{
+    if (process->app->disabled)
+        sim_fail(process->sim, "p%u runs a callback while it is disabled", process->index);
+    judge_received(process->app);
+}
+
 static void post(sim_subscriber_t *subscriber)
 {
     if (!subscriber->posted)
@@ -25,9 +53,12 @@ static void on_message(const rmc_message_t *message, void *arg)
     sim_process_t *process = subscriber->process;
     sim_t *sim = process->sim;
 
+    sim_begin_callback(process);
     if (sim_chance(sim, subscriber->delay_chance / 8)) {
         sim_trace(process, "defers a message on %u", subscriber->channel);
         rmc_message_defer(message);
+        subscriber->paused = true;
+        note_holding(process);
         return;
     }
     /* The message is judged afterwards, so it must have stayed intact all the while. */
@@ -38,6 +69,7 @@ static void on_message(const rmc_message_t *message, void *arg)
     subscriber->posted = !subscriber->one_shot;
     if (!sim_chance(sim, subscriber->delay_chance))
         post(subscriber);
+    note_holding(process);
 }
 
 static sim_stream_t *stream_on(const sim_app_t *app, const rmc_channel_t *handle)
@@ -64,12 +96,14 @@ static void on_event(const rmc_event_t *event, void *arg)
     sim_stream_t *stream = stream_on(process->app, event->channel);
     sim_subscriber_t *subscriber = subscriber_on(process->app, event->channel);
 
+    sim_begin_callback(process);
     sim_trace(process, "event: %s", event->text);
     process->app->events[event->kind]++;
     process->app->last_peer[event->kind] = event->peer.rank;
     sim_judge_event(process, event, stream, subscriber);
     if (event->kind == RMC_EVENT_WRITABLE && stream != NULL) {
         stream->blocked = false;
+        stream->last_full_ns = process->sim->now_ns;
         sim_send_backlog(stream);
     }
 }
@@ -81,6 +115,7 @@ static sim_subscriber_t *add_subscriber(sim_process_t *process, unsigned channel
     subscriber->process = process;
     subscriber->channel = channel;
     subscriber->handle = handle;
+    subscriber->opened_ns = process->sim->now_ns;
     subscriber->ready_tick = subscriber->end_tick = SIM_NOT_YET;
     rmc_list_append(&process->sim->subscribers, &subscriber->in_sim);
     return process->app->subscribers[channel] = subscriber;
@@ -93,6 +128,7 @@ static sim_stream_t *add_stream(sim_process_t *process, unsigned slot, rmc_chann
     stream->process = process;
     stream->channel = rmc_min(slot, SIM_DIRECT);
     stream->handle = handle;
+    stream->opened_ns = process->sim->now_ns;
     stream->expected = RMC_RANK_NONE;
     stream->ready_tick = SIM_NOT_YET;
     rmc_list_append(&process->sim->streams, &stream->in_sim);
@@ -118,6 +154,7 @@ static void begin_to_close(sim_stream_t *stream, sim_subscriber_t *subscriber)
     if (stream != NULL) {
         stream->closing = true;
         stream->backlog = 0;
+        stream->reservation = NULL;
     }
     if (subscriber != NULL)
         subscriber->end_tick = ++subscriber->process->sim->tick;
@@ -170,6 +207,7 @@ void sim_open(sim_process_t *process, unsigned channel, unsigned direction,
 
     if (direction & RMC_RECV)
         add_subscriber(process, channel, handle)->opts = *opts;
+    note_holding(process);
     if (direction & RMC_XMIT) {
         sim_stream_t *stream = add_stream(process, channel, handle);
         stream->opts = *opts;
@@ -200,6 +238,7 @@ int sim_close(sim_process_t *process, unsigned channel, int timeout_ms)
     app->streams[channel] = NULL;
     if (subscriber != NULL)
         app->subscribers[channel] = NULL;
+    note_holding(process);
     return result;
 }
 
@@ -230,6 +269,8 @@ void sim_receive(sim_subscriber_t *subscriber)
     post(subscriber);
     rmc_channel_resume(subscriber->handle);
     sim_leave(subscriber->process);
+    subscriber->paused = false;
+    note_holding(subscriber->process);
 }
 
 void sim_pause(sim_subscriber_t *subscriber)
@@ -238,4 +279,44 @@ void sim_pause(sim_subscriber_t *subscriber)
     sim_enter(subscriber->process);
     rmc_channel_pause(subscriber->handle);
     sim_leave(subscriber->process);
+    subscriber->paused = true;
+    note_holding(subscriber->process);
+}
+
+void sim_receive_one(sim_subscriber_t *subscriber, int timeout_ms)
+{
+    sim_process_t *process = subscriber->process;
+    sim_app_t *app = process->app;
+
+    sim_trace(process, "receives on %u within %d ms", subscriber->channel, timeout_ms);
+    app->receiving = subscriber;
+    sim_enter(process);
+    int rc = rmc_recv(subscriber->handle, RMC_TAG_WILDCARD, NULL, &app->received, timeout_ms);
+    if (rc != RMC_ETIMEDOUT && sim_judge_call(process, "recv", rc))
+        judge_received(app);
+    rmc_message_free(app->received);
+    sim_leave(process);
+    app->receiving = NULL;
+    app->received = NULL;
+}
+
+static void set_disabled(sim_process_t *process, bool disabled)
+{
+    sim_trace(process, "%s its node", disabled ? "disables" : "enables");
+    process->app->disabled = disabled;
+    note_holding(process);
+    sim_enter(process);
+    int rc = disabled ? rmc_node_disable(process->node) : rmc_node_enable(process->node);
+    sim_leave(process);
+    sim_judge_call(process, disabled ? "disable" : "enable", rc);
+}
+
+void sim_disable(sim_process_t *process)
+{
+    set_disabled(process, true);
+}
+
+void sim_enable(sim_process_t *process)
+{
+    set_disabled(process, false);
 }

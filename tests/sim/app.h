@@ -14,6 +14,7 @@
 
 typedef struct sim_message {
     uint64_t tick;
+    uint64_t sent_ns;
     uint32_t size;
 } sim_message_t;
 
@@ -30,6 +31,7 @@ typedef struct sim_stream {
     uint32_t target_rank;
     bool target_unknown; /* it names an incarnation that its node has not met, and may never wait
                             for */
+    uint64_t opened_ns;
     uint64_t ready_tick;
     bool closing;
     bool evicts;
@@ -37,6 +39,7 @@ typedef struct sim_stream {
     sim_message_t *messages;
     uint64_t count;
     uint64_t capacity;
+    uint64_t bytes;
     uint64_t judged; /* messages that drains have covered */
     int result;      /* of the last drain */
     uint64_t completed;
@@ -48,6 +51,9 @@ typedef struct sim_stream {
     size_t least_size, most_size;
     bool varied; /* by any of the calls that send */
     bool blocked;
+    uint64_t last_full_ns; /* when it last stopped being blocked */
+    void *reservation;     /* one that is kept open, or NULL */
+    size_t reserved_size;
 } sim_stream_t;
 
 /* What one subscriber has received of one stream. */
@@ -72,6 +78,7 @@ typedef struct sim_subscriber {
     unsigned channel;
     rmc_channel_t *handle;
     rmc_channel_opts_t opts;
+    uint64_t opened_ns;
     uint64_t ready_tick;
     uint64_t end_tick;
     sim_progress_t *progress[SIM_STREAMS_MAX];
@@ -79,6 +86,7 @@ typedef struct sim_subscriber {
 
     bool one_shot;
     bool posted;
+    bool paused;
     unsigned
         delay_chance; /* the chance that a callback defers, computes or posts no next receive */
 } sim_subscriber_t;
@@ -90,14 +98,30 @@ typedef struct sim_known_peer {
     uint32_t generation;
     bool member;
     bool met_cleanly; /* nothing had kept the two from finding each other */
+    bool overtaken;   /* its departure came after a later change */
 } sim_known_peer_t;
+
+/* The view numbers that a process has been told since `since_ns`. */
+typedef struct sim_views_seen {
+    uint64_t first_event_ns; /* of its whole life */
+    uint64_t since_ns;
+    uint64_t highest;
+    uint64_t first_live; /* the first that was surely after its own join */
+} sim_views_seen_t;
 
 typedef struct sim_app {
     sim_stream_t *streams[SIM_CHANNELS + SIM_TARGETS];
     sim_subscriber_t *subscribers[SIM_CHANNELS + 1];
     sim_known_peer_t known_peers[SIM_PROCESSES_MAX];
-    unsigned events[RMC_EVENT_ERROR + 1];
-    uint32_t last_peer[RMC_EVENT_ERROR + 1]; /* its rank */
+    unsigned events[RMC_EVENT_RESIZED + 1];
+    uint32_t last_peer[RMC_EVENT_RESIZED + 1]; /* its rank */
+    sim_views_seen_t views;
+    unsigned requests; /* puts, gets and snapshot requests that have yet to end */
+    bool disabled;
+
+    /* During rmc_recv. */
+    sim_subscriber_t *receiving;
+    rmc_message_t *received;
 } sim_app_t;
 
 /* The calls below are for a process that sim_is_free. Where an allocation fails they do nothing,
@@ -116,6 +140,9 @@ sim_stream_t *sim_open_direct(sim_process_t *process, const rmc_name_t *to);
 
 /* Sends as the log has room, and goes on when told that it is writable. */
 void sim_send(sim_stream_t *stream, uint64_t count, size_t least_size, size_t most_size);
+/* Opens a reservation, which holds the stream's other sends up until sim_end_reservation. */
+void sim_reserve(sim_stream_t *stream, size_t size);
+void sim_end_reservation(sim_stream_t *stream, bool commit);
 /* Tries again after a failed allocation. */
 void sim_retry_send(sim_stream_t *stream);
 void sim_drain_later(sim_stream_t *stream);
@@ -125,11 +152,25 @@ void sim_evict(sim_stream_t *stream, uint32_t rank);
 /* Posts a receive if there is none, and resumes the channel. */
 void sim_receive(sim_subscriber_t *subscriber);
 void sim_pause(sim_subscriber_t *subscriber);
+/* Takes one message with rmc_recv, if one comes in time. */
+void sim_receive_one(sim_subscriber_t *subscriber, int timeout_ms);
+
+/* A disabled process makes no other call of this file but sim_crash. */
+void sim_disable(sim_process_t *process);
+void sim_enable(sim_process_t *process);
+
+/* A put to, or a get from, a new region of `target`, which must be free too. */
+void sim_access(sim_process_t *process, sim_process_t *target, size_t size, bool is_put);
+/* Takes the process's own snapshot, or asks another live process for one. */
+void sim_snapshot(sim_process_t *process, const sim_process_t *target, unsigned flags);
+
+size_t sim_log_size(const sim_stream_t *stream);
 
 /* The bytes of a message. */
 const uint8_t *sim_payload(const sim_stream_t *stream, uint64_t seq);
 
-/* For app.c. */
+/* For the application's own files. */
+void sim_begin_callback(sim_process_t *process);
 void sim_send_backlog(sim_stream_t *stream);
 
 #endif

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define OFFSETS 65521U
+#define DEFAULT_LOG_SIZE (16 * RMC_KIB) /* as process.c configures it */
 
 /* A message is a slice of one long random text, which makes it cheap to produce and to check. */
 const uint8_t *sim_payload(const sim_stream_t *stream, uint64_t seq)
@@ -20,9 +21,16 @@ const uint8_t *sim_payload(const sim_stream_t *stream, uint64_t seq)
     return (const uint8_t *)text + rmc_random(&state) % OFFSETS;
 }
 
+size_t sim_log_size(const sim_stream_t *stream)
+{
+    return stream->opts.log_size != 0 ? stream->opts.log_size : DEFAULT_LOG_SIZE;
+}
+
 static void on_completion(const rmc_completion_t *completion, void *arg)
 {
-    sim_judge_completion(arg, completion);
+    sim_stream_t *stream = arg;
+    sim_begin_callback(stream->process);
+    sim_judge_completion(stream, completion);
 }
 
 static int send_in_place(rmc_channel_t *handle, rmc_tag_t tag, const uint8_t *data, size_t size)
@@ -71,15 +79,15 @@ static void record(sim_stream_t *stream, size_t size)
     }
     sim_trace(stream->process, "sends %u:%" PRIu64 ", %zu bytes", stream->index, stream->count,
               size);
-    stream->messages[stream->count++] = (sim_message_t){++sim->tick, (uint32_t)size};
-    stream->backlog--;
+    stream->messages[stream->count++] = (sim_message_t){++sim->tick, sim->now_ns, (uint32_t)size};
+    stream->bytes += size;
 }
 
 void sim_send_backlog(sim_stream_t *stream)
 {
     sim_process_t *process = stream->process;
 
-    while (stream->backlog > 0 && !stream->blocked) {
+    while (stream->backlog > 0 && !stream->blocked && stream->reservation == NULL) {
         size_t size = stream->least_size +
                       sim_random(process->sim, stream->most_size - stream->least_size + 1);
         int rc = send_one(stream, size);
@@ -92,6 +100,7 @@ void sim_send_backlog(sim_stream_t *stream)
             return;
         } else {
             record(stream, size);
+            stream->backlog--;
         }
     }
 }
@@ -109,6 +118,42 @@ void sim_send(sim_stream_t *stream, uint64_t count, size_t least_size, size_t mo
     stream->most_size = rmc_min(most_size, stream->process->max_message_size);
     stream->least_size = rmc_min(least_size, stream->most_size);
     sim_retry_send(stream);
+}
+
+void sim_reserve(sim_stream_t *stream, size_t size)
+{
+    sim_process_t *process = stream->process;
+    void *buffer;
+
+    sim_enter(process);
+    int rc = rmc_reserve(stream->handle, size, &buffer, 0);
+    sim_trace(process, "reserves %zu bytes of stream %u: %d", size, stream->index, rc);
+    stream->blocked |= rc == RMC_EAGAIN;
+    if (rc != RMC_EAGAIN && sim_judge_call(process, "reserve", rc)) {
+        stream->reservation = buffer;
+        stream->reserved_size = size;
+        if (rmc_send(stream->handle, RMC_TAG_FIRST + stream->index, "", 0, 0) == 0)
+            sim_fail(process->sim, "stream %u sends past an open reservation", stream->index);
+    }
+    sim_leave(process);
+}
+
+/* The bytes are written only now, so the memory must have stayed valid through every fault. */
+void sim_end_reservation(sim_stream_t *stream, bool commit)
+{
+    sim_process_t *process = stream->process;
+    size_t size = stream->reserved_size;
+
+    commit &= stream->count + stream->backlog < SIM_MESSAGES_MAX;
+    memcpy(stream->reservation, sim_payload(stream, stream->count), size);
+    stream->reservation = NULL;
+    sim_enter(process);
+    int rc = commit ? rmc_commit(stream->handle, RMC_TAG_FIRST + stream->index, size)
+                    : rmc_unreserve(stream->handle);
+    if (sim_judge_call(process, "the end of a reservation", rc) && commit)
+        record(stream, size);
+    sim_send_backlog(stream);
+    sim_leave(process);
 }
 
 void sim_drain_later(sim_stream_t *stream)

@@ -50,6 +50,7 @@ bool sim_heap_refuses(sim_process_t *process)
             process->fail_countdown = 1;
         sim_trace(process, "fails an allocation");
         process->starved = sim->hosts[process->host].had_fault = true;
+        process->health.last.starved_ns = sim->now_ns;
     }
     return refused;
 }

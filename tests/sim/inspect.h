@@ -11,7 +11,11 @@
 
 static inline rmc_link_t *inspect_link(const rmc_node_t *node, uint32_t rank)
 {
-    return rmc_links_by_rank(rmc_node_links(node), rank);
+    RMC_LINKS_EACH (link, rmc_node_links(node), RMC_LINKS_OPEN) {
+        if (rmc_link_is_up(link) && rmc_link_name(link)->rank == rank)
+            return link;
+    }
+    return NULL;
 }
 
 /* NULL if the node has none. */

@@ -1,6 +1,6 @@
 /* The transport between hosts: datagrams, with the faults in `sim->faults`. As with UDP, a host's
  * processes share one port, at which a unicast reaches one of them, and each has two more. */
-#include "world.h"
+#include "health.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +8,9 @@
 #define SHARED_PORT 7470
 #define HOST_PATIENCE_NS (500 * RMC_MS)
 #define BLOCKAGE_NS (300 * RMC_US)
+#define CRAWL_LOSS 950
+/* A packet that a script holds for this long is as good as lost. */
+#define SCRIPT_DELAY_MAX_NS (400 * RMC_MS)
 
 static sim_process_t *process_of(rmc_transport_t *transport)
 {
@@ -34,14 +37,32 @@ static bool is_cut(const sim_t *sim, unsigned from, unsigned to)
     return sim->now_ns < sim_route(sim, from, to).cut_until_ns;
 }
 
-void sim_cut(sim_t *sim, unsigned from, unsigned to, uint64_t duration_ns)
+static sim_route_t *change_route(sim_t *sim, unsigned from, unsigned to)
 {
+    sim_health_will_change(sim);
     if (sim->hosts[from].routes == NULL)
         sim->hosts[from].routes = sim_allocate(sim, sim->opts.hosts * sizeof(sim_route_t));
+    return &sim->hosts[from].routes[to];
+}
 
-    sim_route_t *route = &sim->hosts[from].routes[to];
+void sim_cut(sim_t *sim, unsigned from, unsigned to, uint64_t duration_ns)
+{
+    sim_route_t *route = change_route(sim, from, to);
     route->cut_until_ns = rmc_max(route->cut_until_ns, sim->now_ns + duration_ns);
-    route->outage_ns += duration_ns;
+}
+
+void sim_reject(sim_t *sim, unsigned host, bool both_ways, uint64_t duration_ns)
+{
+    sim_health_will_change(sim);
+    sim->hosts[host].rejecting_until_ns = sim->now_ns + duration_ns;
+    sim->hosts[host].rejects_both_ways = both_ways;
+}
+
+void sim_crawl(sim_t *sim, unsigned host, uint64_t crawl_ns, uint64_t duration_ns)
+{
+    sim_health_will_change(sim);
+    sim->hosts[host].crawling_until_ns = sim->now_ns + duration_ns;
+    sim->hosts[host].crawl_ns = crawl_ns;
 }
 
 static void launch(sim_t *sim, sim_packet_t *packet, void (*arrive)(rmc_timer_t *), uint64_t at_ns)
@@ -82,10 +103,11 @@ static void on_notification(rmc_timer_t *timer)
     const rmc_address_t *about = &packet->meta.from;
 
     if (packet->kind == SIM_REFUSAL) {
-        const sim_host_t *host = &packet->from->sim->hosts[sim_host_at(about)];
-        RMC_LIST_EACH (sim_process_t, process, &host->processes, in_host) {
+        sim_t *sim = packet->from->sim;
+        RMC_LIST_EACH (sim_process_t, process, &sim->hosts[sim_host_at(about)].processes, in_host) {
             const rmc_address_t *own = &process->network.address;
-            process->falsely_refused |= own->port == about->port || own->data_port == about->port;
+            if (own->port == about->port || own->data_port == about->port)
+                process->health.last.refused_ns = sim->now_ns;
         }
     }
     sim_post(packet->from, packet);
@@ -127,21 +149,50 @@ static void on_arrival(rmc_timer_t *timer)
 {
     sim_packet_t *packet = land(timer);
     sim_t *sim = packet->from->sim;
+    bool rejected = packet->host != packet->from->host &&
+                    sim->now_ns < sim->hosts[packet->host].rejecting_until_ns;
     bool wanted = true;
 
     const rmc_list_t *processes = &sim->hosts[packet->host].processes;
-    for (rmc_list_t *at = processes->prev; at != processes && wanted; at = at->prev) {
+    for (rmc_list_t *at = processes->prev; at != processes && wanted && !rejected; at = at->prev) {
         sim_process_t *process = RMC_OWNER(at, sim_process_t, in_host);
         if (is_listening(process, packet)) {
             hand_over(process, packet);
             wanted = packet->port == 0;
         }
     }
-    if (wanted && packet->port != 0 && !sim->faults.no_refusals &&
+    if (wanted && packet->port != 0 && (rejected || !sim->faults.no_refusals) &&
         !is_cut(sim, packet->host, packet->from->host) && !sim_chance(sim, sim->faults.loss))
         notify(packet->from, SIM_REFUSAL, draw_delay_ns(sim))->meta.from =
             sim_address(packet->host, packet->port);
     free(packet);
+}
+
+/* What the host's link adds to a packet's time, or RMC_NEVER if it loses the packet. */
+static uint64_t draw_crawl_ns(sim_t *sim, const sim_host_t *host)
+{
+    if (sim->now_ns >= host->crawling_until_ns)
+        return 0;
+    if (host->crawl_ns == 0)
+        return sim_chance(sim, CRAWL_LOSS) ? RMC_NEVER : 0;
+    return host->crawl_ns / 2 + sim_random(sim, host->crawl_ns / 2 + 1);
+}
+
+/* A route on which the script loses a packet counts as cut until it lets one pass, or for a few
+ * heartbeats. */
+static uint64_t run_script(sim_t *sim, const sim_packet_t *packet)
+{
+    unsigned from = packet->from->host;
+    uint64_t extra_ns = sim->script != NULL ? sim->script(packet, sim->script_arg) : 0;
+
+    if (extra_ns != 0)
+        sim->last_rough_ns = sim->now_ns;
+    if (extra_ns >= SCRIPT_DELAY_MAX_NS)
+        change_route(sim, from, packet->host)->scripted_until_ns =
+            sim->now_ns + sim->opts.dead_after_ms * RMC_MS / 5;
+    else if (sim_route(sim, from, packet->host).scripted_until_ns > sim->now_ns)
+        change_route(sim, from, packet->host)->scripted_until_ns = 0;
+    return extra_ns;
 }
 
 /* Sends one copy of a packet that leaves its host at `left_ns`. */
@@ -152,6 +203,18 @@ static void fly(sim_process_t *process, const rmc_packet_batch_t *batch, unsigne
     if (is_cut(sim, process->host, host) || sim_chance(sim, sim->faults.loss))
         return;
 
+    uint64_t crawl_ns = 0;
+    if (host != process->host) {
+        const sim_host_t *own = &sim->hosts[process->host];
+        if (own->rejects_both_ways && sim->now_ns < own->rejecting_until_ns)
+            return;
+        crawl_ns = draw_crawl_ns(sim, own);
+        uint64_t far_ns = draw_crawl_ns(sim, &sim->hosts[host]);
+        crawl_ns = rmc_max(crawl_ns, far_ns);
+    }
+    if (crawl_ns == RMC_NEVER)
+        return;
+
     sim_packet_t *packet = sim_packet_create(SIM_BYTES, process, batch->bytes, batch->size);
     packet->host = host;
     packet->group = batch->group;
@@ -159,11 +222,11 @@ static void fly(sim_process_t *process, const rmc_packet_batch_t *batch, unsigne
         packet->port =
             batch->traffic_class == RMC_CLASS_DATA ? batch->to->data_port : batch->to->port;
 
-    uint64_t extra_ns = sim->script != NULL ? sim->script(packet, sim->script_arg) : 0;
+    uint64_t extra_ns = run_script(sim, packet);
     if (extra_ns == RMC_NEVER)
         free(packet);
     else
-        launch(sim, packet, on_arrival, left_ns + draw_delay_ns(sim) + extra_ns);
+        launch(sim, packet, on_arrival, left_ns + draw_delay_ns(sim) + crawl_ns + extra_ns);
 }
 
 static bool fits_path(sim_process_t *process, size_t size)
@@ -178,6 +241,13 @@ static bool fits_path(sim_process_t *process, size_t size)
     return false;
 }
 
+static bool is_rough(const sim_faults_t *faults)
+{
+    return faults->loss > 0 || faults->delay_ns > RMC_MS || faults->byte_ns > 8 ||
+           (faults->lateness > 0 && faults->late_ns > 2 * RMC_MS) ||
+           (faults->path_mtu != 0 && faults->black_hole);
+}
+
 static void send_packet(sim_process_t *process, const rmc_packet_batch_t *batch)
 {
     sim_t *sim = process->sim;
@@ -185,6 +255,8 @@ static void send_packet(sim_process_t *process, const rmc_packet_batch_t *batch)
     sim_host_t *own = &sim->hosts[process->host];
     uint64_t now_ns = sim_spend(process, sim->opts.packet_ns);
 
+    if (is_rough(faults))
+        sim->last_rough_ns = rmc_max(sim->last_rough_ns, sim->now_ns);
     process->usage.packets_out++;
     process->usage.bytes_out += batch->size;
     if (!fits_path(process, batch->size) ||

@@ -4,6 +4,7 @@
 
 #include "api/node/create.h"
 #include "core/base/identity.h"
+#include "health.h"
 #include "inspect.h"
 #include "runtime/node.h"
 #include "runtime/standby.h"
@@ -150,6 +151,22 @@ static uint64_t now_ns(rmc_platform_t *platform)
     return process->sim->now_ns += CLOCK_READ_NS;
 }
 
+static void pass_time(sim_process_t *process, sim_activity_t activity, uint64_t until_ns);
+
+/* From here on, other processes can reach this one. */
+static void come_alive(sim_process_t *process)
+{
+    sim_t *sim = process->sim;
+
+    if (sim->create_ns != 0)
+        pass_time(process, SIM_COMPUTING, sim->now_ns + sim->create_ns);
+    sim_health_will_change(sim);
+    process->alive = true;
+    process->health.born_ns = sim->now_ns;
+    process->health.ended_ns = RMC_NEVER;
+    rmc_list_append(&sim->hosts[process->host].processes, &process->in_host);
+}
+
 static int start(rmc_platform_t *platform, rmc_links_t *links, const rmc_config_t *config,
                  rmc_error_t *error)
 {
@@ -157,6 +174,7 @@ static int start(rmc_platform_t *platform, rmc_links_t *links, const rmc_config_
     (void)config;
     (void)error;
 
+    come_alive(process);
     int rc = process->sim->opts.sealed ? rmc_links_set_key(links, (uint8_t[RMC_KEY_SIZE]){1}) : 0;
     if (rc == 0)
         rc = rmc_links_add_transport(links, &process->local);
@@ -291,6 +309,7 @@ static void on_turn(rmc_timer_t *timer)
 void sim_keep_away(sim_process_t *process, uint64_t duration_ns)
 {
     sim_trace(process, "computes for %.3f ms", (double)duration_ns / RMC_MS);
+    sim_hold_for(process, duration_ns);
     process->away_until_ns = process->sim->now_ns + duration_ns;
     process->standby_from_ns = process->sim->now_ns + STANDBY_PATIENCE_NS;
     sim_wake(process);
@@ -305,24 +324,17 @@ void sim_compute(sim_process_t *process, uint64_t duration_ns)
 void sim_stop(sim_process_t *process, uint64_t duration_ns)
 {
     sim_trace(process, "is stopped for %.3f ms", (double)duration_ns / RMC_MS);
+    sim_health_will_change(process->sim);
+    sim_hold_for(process, duration_ns);
     process->stopped_until_ns = process->sim->now_ns + duration_ns;
-    process->stopped_ns += duration_ns;
     process->sim->hosts[process->host].had_fault = true;
-}
-
-static void release_member_keys(const rmc_list_t *members)
-{
-    RMC_LIST_EACH (rmc_job_member_t, member, members, in_view) {
-        if (member->opener != NULL)
-            rmc_opener_fini(member->opener);
-    }
 }
 
 /* What libcrypto allocates is not charged to the process. */
 static void release_keys(sim_process_t *process)
 {
     rmc_links_t *links = rmc_node_links(process->node);
-    const rmc_tree_t *tree = rmc_node_membership(process->node)->tree;
+    const rmc_map_t *openers = &rmc_node_membership(process->node)->view.openers;
 
     sim_heap_switch(process);
     rmc_sealer_destroy(links->sealer);
@@ -330,9 +342,9 @@ static void release_keys(sim_process_t *process)
         rmc_opener_fini(&link->opener);
     RMC_LINKS_EACH (link, links, RMC_LINKS_CLOSED)
         rmc_opener_fini(&link->opener);
-    if (tree != NULL) {
-        release_member_keys(&tree->view.members);
-        release_member_keys(&tree->view.departed);
+    for (uint32_t i = 0; i < openers->capacity; i++) {
+        if (openers->entries[i].value != NULL)
+            rmc_opener_fini(openers->entries[i].value);
     }
     sim_heap_switch(NULL);
 }
@@ -345,7 +357,9 @@ void sim_kill(sim_process_t *process)
     sim_trace(process, "ends");
     if (process->node != NULL)
         release_keys(process);
+    sim_health_will_change(process->sim);
     process->alive = false;
+    process->health.ended_ns = process->sim->now_ns;
     rmc_list_remove(&process->in_host);
     process->node = NULL;
     rmc_timer_cancel(&process->sim->timers, &process->turn);
@@ -364,7 +378,11 @@ static void end_cleanly(sim_process_t *process)
         sim_fail(process->sim, "p%u leaks %u blocks of %zu bytes in all, and %u rings",
                  process->index, process->blocks.count, process->heap_bytes,
                  sim_rings_held(process));
-    sim_kill(process);
+    /* A node may fail to be created before its process has come alive. */
+    if (process->alive)
+        sim_kill(process);
+    else
+        sim_heap_release(process);
 }
 
 int sim_exit(sim_process_t *process, int timeout_ms)
@@ -441,7 +459,6 @@ sim_process_t *sim_spawn(sim_t *sim, unsigned host, uint32_t rank, rmc_event_fn 
     process->index = sim->process_count++;
     process->host = host;
     process->rank = rank;
-    process->alive = true;
     process->max_message_size = sim->max_message_size;
     process->turn.fire = on_turn;
     process->fail_countdown = fail_countdown;
@@ -465,7 +482,6 @@ sim_process_t *sim_spawn(sim_t *sim, unsigned host, uint32_t rank, rmc_event_fn 
     if (sim->opts.fabric != SIM_FABRIC_NONE)
         sim_fabric_init(process);
     sim->processes[process->index] = process;
-    rmc_list_append(&sim->hosts[host].processes, &process->in_host);
 
     sim_trace(process, "starts on host %u as rank %d", host, (int)rank);
     if (create_node(process, on_event) == 0)

@@ -30,31 +30,36 @@ static bool was_counted(const sim_subscriber_t *subscriber, const sim_stream_t *
     if (subscriber->opts.observer || !sim_is_addressed(subscriber, stream) ||
         tick > subscriber->end_tick)
         return false;
+    /* A node that loses its rank leaves the job before its program hears of that. */
+    if (sim_may_lose_rank(subscriber->process))
+        return false;
     if (progress != NULL && progress->first_live_seq <= seq)
         return true;
     /* A receiver that ends before a new sender has found it never counted as that sender's
      * receiver. */
     return subscriber->ready_tick < tick &&
-           sim_are_undisturbed(subscriber->process, stream->process) &&
+           sim_stayed_together(subscriber->process, stream->process,
+                               stream->messages[seq].sent_ns) &&
            (subscriber->end_tick == SIM_NOT_YET || stream->ready_tick < tick);
 }
 
 static const char *fault_about_subscriber(const sim_stream_t *stream,
                                           const rmc_completion_t *result,
-                                          const sim_subscriber_t *subscriber)
+                                          const sim_subscriber_t *subscriber, uint64_t seq)
 {
     const sim_process_t *receiver = subscriber->process;
+    uint64_t since_ns = stream->messages[seq].sent_ns;
 
     /* A receiver that was declared failed is reported once, and does not count until it rejoins. */
-    if (stream->named[receiver->index] && sim_may_part(receiver, stream->process))
+    if (stream->named[receiver->index] &&
+        sim_either_was_removable(receiver, stream->process, since_ns))
         return NULL;
     if (result->status == 0)
         return "the result is success";
     /* A sender that is removed from the job loses all its receivers at once, and is told who they
      * were later.
      */
-    if (result->status == RMC_ENORECEIVERS && stream->process->sim->opts.tree &&
-        sim_may_part(stream->process, stream->process))
+    if (result->status == RMC_ENORECEIVERS && sim_was_removable(stream->process, since_ns))
         return NULL;
     /* A close gives no list, and a stream that is not ready has yet to learn whom to name. */
     bool listed =
@@ -75,7 +80,7 @@ static void judge_message(sim_stream_t *stream, const rmc_completion_t *result, 
     RMC_LIST_EACH (sim_subscriber_t, subscriber, &sim->subscribers, in_sim) {
         bool delivered = sim_was_delivered(subscriber, stream, seq);
         const char *fault = !delivered && was_counted(subscriber, stream, seq)
-                                ? fault_about_subscriber(stream, result, subscriber)
+                                ? fault_about_subscriber(stream, result, subscriber, seq)
                                 : NULL;
         if (fault != NULL)
             sim_fail(sim, "p%u has not consumed %u:%" PRIu64 ", but %s", subscriber->process->index,
@@ -90,11 +95,12 @@ static void judge_message(sim_stream_t *stream, const rmc_completion_t *result, 
                  heard ? "the expected rank" : "any receiver");
 }
 
-static bool may_be_short(const sim_stream_t *stream, const sim_process_t *receiver)
+static bool may_be_short(const sim_stream_t *stream, const sim_process_t *receiver,
+                         uint64_t since_ns)
 {
     if (stream->closing || stream->evicts ||
         receiver->max_message_size < stream->process->max_message_size ||
-        sim_may_part(stream->process, receiver))
+        sim_either_was_removable(stream->process, receiver, since_ns))
         return true;
     RMC_LIST_EACH (sim_subscriber_t, subscriber, &stream->process->sim->subscribers, in_sim) {
         if (subscriber->process == receiver && subscriber->channel == stream->channel &&
@@ -104,12 +110,14 @@ static bool may_be_short(const sim_stream_t *stream, const sim_process_t *receiv
     return false;
 }
 
-static void judge_blame(sim_stream_t *stream, const rmc_name_t *name)
+/* The blame is for messages from `seq` on. */
+static void judge_blame(sim_stream_t *stream, const rmc_name_t *name, uint64_t seq)
 {
+    uint64_t since_ns = sim_sent_by_ns(stream, seq, sim_raised_since_ns(stream->process));
     sim_t *sim = stream->process->sim;
     const sim_process_t *receiver = sim_process_named(sim, name);
 
-    if (receiver != NULL && !may_be_short(stream, receiver))
+    if (receiver != NULL && !may_be_short(stream, receiver, since_ns))
         sim_fail(sim, "stream %u blames p%u without cause", stream->index, receiver->index);
     note_named(stream, name);
 }
@@ -119,7 +127,7 @@ void sim_judge_undelivered(sim_stream_t *stream, const rmc_event_t *event)
     /* A sender without memory can say only that someone has missed out. */
     if (event->status == RMC_ENOMEM && stream->process->starved)
         memset(stream->named, true, sizeof stream->named);
-    judge_blame(stream, &event->peer);
+    judge_blame(stream, &event->peer, event->first_seq);
 }
 
 static void judge_range(sim_stream_t *stream, const rmc_completion_t *result, uint64_t first_seq,
@@ -134,8 +142,12 @@ static void judge_range(sim_stream_t *stream, const rmc_completion_t *result, ui
 void sim_judge_drain(sim_stream_t *stream, const rmc_completion_t *result, bool timed)
 {
     judge_range(stream, result, stream->judged, result->seq);
-    for (size_t i = 0; i < result->missed_count; i++)
-        (timed ? note_named : judge_blame)(stream, &result->missed[i]);
+    for (size_t i = 0; i < result->missed_count; i++) {
+        if (timed)
+            note_named(stream, &result->missed[i]);
+        else
+            judge_blame(stream, &result->missed[i], rmc_excess(stream->judged, 1));
+    }
     stream->judged = rmc_max(stream->judged, result->seq);
     stream->result = result->status;
 }
@@ -158,7 +170,7 @@ void sim_judge_completion(sim_stream_t *stream, const rmc_completion_t *completi
     }
     judge_range(stream, completion, completion->seq, end_seq);
     for (size_t i = 0; i < completion->missed_count; i++)
-        judge_blame(stream, &completion->missed[i]);
+        judge_blame(stream, &completion->missed[i], completion->seq);
 }
 
 void sim_judge_close(sim_stream_t *stream, int result)

@@ -11,6 +11,11 @@ bool sim_was_delivered(const sim_subscriber_t *subscriber, const sim_stream_t *s
     return progress != NULL && (progress->delivered[seq / 64] >> seq % 64 & 1);
 }
 
+uint64_t sim_sent_by_ns(const sim_stream_t *stream, uint64_t seq, uint64_t latest_ns)
+{
+    return seq < stream->count ? rmc_min(stream->messages[seq].sent_ns, latest_ns) : latest_ns;
+}
+
 bool sim_is_addressed(const sim_subscriber_t *subscriber, const sim_stream_t *stream)
 {
     if (subscriber->channel != stream->channel)
@@ -64,11 +69,13 @@ static bool has_lost_a_link(const sim_process_t *process)
 /* A failed allocation is no excuse in itself: it must have delayed the link between the two nodes,
  * or broken it.
  */
-static bool were_kept_apart(const sim_process_t *a, const sim_process_t *b)
+static bool were_kept_apart(const sim_process_t *a, const sim_stream_t *stream)
 {
+    const sim_process_t *b = stream->process;
     bool met_cleanly =
         a->app->known_peers[b->index].met_cleanly && b->app->known_peers[a->index].met_cleanly;
-    return !sim_are_undisturbed(a, b) && (!met_cleanly || has_lost_a_link(a) || has_lost_a_link(b));
+    return !sim_stayed_together(a, b, stream->opened_ns) &&
+           (!met_cleanly || has_lost_a_link(a) || has_lost_a_link(b));
 }
 
 /* A stream that ended before the two were linked, or whose offer died with its sender, is unknown
@@ -78,10 +85,10 @@ static bool may_be_unknown(const sim_subscriber_t *subscriber, const sim_stream_
     if (subscriber->progress[stream->index] != NULL)
         return false;
     if (stream->target_unknown ||
-        (stream->channel == SIM_DIRECT && were_kept_apart(subscriber->process, stream->process)))
+        (stream->channel == SIM_DIRECT && were_kept_apart(subscriber->process, stream)))
         return true;
     return stream->closing && (!stream->process->alive || stream->ready_tick == SIM_NOT_YET ||
-                               were_kept_apart(subscriber->process, stream->process));
+                               were_kept_apart(subscriber->process, stream));
 }
 
 uint64_t sim_first_unaccounted(const sim_subscriber_t *subscriber, const sim_stream_t *stream)
@@ -190,17 +197,21 @@ void sim_judge_message(sim_subscriber_t *subscriber, const rmc_message_t *messag
     if (fault == NULL)
         fault = fault_in_order(subscriber, stream, message);
 
-    if (fault == NULL)
-        record(subscriber, stream, message);
-    else
+    if (fault != NULL) {
         sim_fail(process->sim, "p%u gets %u:%" PRIu64 ", but %s", process->index,
                  message->tag - RMC_TAG_FIRST, message->seq, fault);
+        return;
+    }
+    record(subscriber, stream, message);
+    sim_judge_delay(subscriber, stream, message->seq);
 }
 
 static bool explains(const sim_stream_t *stream, const sim_subscriber_t *subscriber,
                      const rmc_event_t *loss)
 {
     const sim_process_t *sender = stream->process;
+    const sim_process_t *receiver = subscriber->process;
+    uint64_t since_ns = sim_sent_by_ns(stream, loss->first_seq, sim_raised_since_ns(receiver));
     bool unawaited = subscriber->opts.observer || subscriber->opts.replay;
 
     if (loss->last_seq != RMC_SEQ_OPEN && loss->last_seq >= stream->count)
@@ -216,14 +227,15 @@ static bool explains(const sim_stream_t *stream, const sim_subscriber_t *subscri
     case RMC_ECLOSED:
         return stream->closing && (stream->handle != NULL || stream->result != 0 || unawaited);
     case RMC_EPEER:
-        return !sender->alive || sender->closing || sim_may_part(subscriber->process, sender);
+        return !sender->alive || sender->closing ||
+               sim_either_was_removable(receiver, sender, since_ns);
     case RMC_EMSGSIZE:
         return loss->first_seq == loss->last_seq &&
                stream->messages[loss->first_seq].size > subscriber->process->max_message_size;
     case RMC_ELOST:
-        /* In a tree, the log may overtake an observer while the link to it is being made. */
-        return !sim_are_undisturbed(subscriber->process, sender) ||
-               (subscriber->opts.observer && sender->sim->opts.tree);
+        /* The log may overtake an observer before the stream has reached it. */
+        return sim_was_disturbed(receiver, since_ns) || sim_was_disturbed(sender, since_ns) ||
+               (subscriber->opts.observer && stream->bytes > sim_log_size(stream) / 2);
     default:
         return false;
     }

@@ -2,6 +2,11 @@
 
 #include "core/base/identity.h"
 
+/* Of two claims to a rank that are closer than this, either may reach the job first. */
+#define SAME_AGE_NS RMC_SECOND
+/* The answer to a claim may arrive this long after the other holder has ended. */
+#define CLAIM_LASTS_NS (3 * RMC_SECOND)
+
 sim_process_t *sim_process_named(const sim_t *sim, const rmc_name_t *name)
 {
     for (unsigned i = 0; i < sim->process_count && rmc_name_id(name) != 0; i++) {
@@ -11,52 +16,58 @@ sim_process_t *sim_process_named(const sim_t *sim, const rmc_name_t *name)
     return NULL;
 }
 
-static uint64_t outage_ns(const sim_process_t *a, const sim_process_t *b)
+bool sim_either_was_removable(const sim_process_t *a, const sim_process_t *b, uint64_t since_ns)
 {
-    return rmc_max(sim_route(a->sim, a->host, b->host).outage_ns,
-                   sim_route(a->sim, b->host, a->host).outage_ns);
+    return sim_was_removable(a, since_ns) || sim_was_removable(b, since_ns);
 }
 
-static bool may_lose_touch(const sim_process_t *a, const sim_process_t *b)
+static bool met_cleanly(const sim_process_t *a, const sim_process_t *b)
 {
-    uint64_t silence_ns = outage_ns(a, b) + a->stopped_ns + b->stopped_ns;
-    uint64_t dead_after_ns = a->sim->opts.dead_after_ms * RMC_MS;
-
-    /* Lost heartbeats on either side of an outage add to it. A node that seems to have refused a
-     * packet gets only a moment to contradict that. */
-    uint64_t bearable_ns = a->falsely_refused || b->falsely_refused ? 0 : dead_after_ns / 10 * 7;
-    return a->starved || b->starved || (a->host != b->host && silence_ns > bearable_ns);
+    return a == b ||
+           (a->app->known_peers[b->index].met_cleanly && b->app->known_peers[a->index].met_cleanly);
 }
 
-/* In a tree, any member may tell the job that another has failed. */
-static bool may_be_given_up(const sim_process_t *process)
+bool sim_stayed_together(const sim_process_t *a, const sim_process_t *b, uint64_t since_ns)
 {
-    for (unsigned i = 0; i < process->sim->process_count; i++) {
-        if (may_lose_touch(process, process->sim->processes[i]))
+    if (met_cleanly(a, b))
+        return !sim_either_was_removable(a, b, since_ns);
+    return !sim_was_disturbed(a, since_ns) && !sim_was_disturbed(b, since_ns);
+}
+
+bool sim_may_lose_rank(const sim_process_t *process)
+{
+    const sim_t *sim = process->sim;
+    uint64_t since_ns = sim_raised_since_ns(process);
+
+    if (process->lost_rank || process->rank == RMC_RANK_NONE)
+        return process->lost_rank;
+    for (unsigned i = 0; i < sim->process_count; i++) {
+        const sim_process_t *other = sim->processes[i];
+        if (other == process || other->rank != process->rank ||
+            other->health.ended_ns <= process->health.born_ns ||
+            rmc_excess(since_ns, CLAIM_LASTS_NS) > other->health.ended_ns)
+            continue;
+        if (other->health.born_ns < process->health.born_ns + SAME_AGE_NS ||
+            sim_was_disturbed(process, since_ns))
             return true;
     }
     return false;
 }
 
-bool sim_may_part(const sim_process_t *a, const sim_process_t *b)
+/* Returns whether the process had cause. */
+static bool lose_rank(sim_process_t *process)
 {
-    return a->sim->opts.tree ? may_be_given_up(a) || may_be_given_up(b) : may_lose_touch(a, b);
-}
-
-bool sim_are_undisturbed(const sim_process_t *a, const sim_process_t *b)
-{
-    const sim_host_t *hosts = a->sim->hosts;
-    if (sim_may_part(a, b))
-        return false;
-    return a == b ||
-           (a->app->known_peers[b->index].met_cleanly &&
-            b->app->known_peers[a->index].met_cleanly) ||
-           (outage_ns(a, b) == 0 && !hosts[a->host].had_fault && !hosts[b->host].had_fault);
+    if (!process->lost_rank && sim_may_lose_rank(process)) {
+        sim_health_will_change(process->sim);
+        process->lost_rank = true;
+    }
+    return process->lost_rank;
 }
 
 bool sim_judge_call(sim_process_t *process, const char *call, int rc)
 {
-    if (rc != 0 && !(rc == RMC_ENOMEM && process->starved))
+    if (rc != 0 && !(rc == RMC_ENOMEM && process->starved) &&
+        !(rc == RMC_ERANK && lose_rank(process)))
         sim_fail(process->sim, "p%u: %s fails: %s", process->index, call, rmc_strerror(rc));
     return rc == 0;
 }
@@ -70,10 +81,12 @@ static const char *fault_in_join(sim_process_t *process, const sim_process_t *pe
 
     if (known->member)
         return "it is a member already";
-    /* In a tree, a removed node forgets the job, and may then receive stale member records. */
-    bool forgetful = process->sim->opts.tree && sim_may_part(process, process);
+    /* A removed node forgets the job, and may then receive stale member records. */
+    bool forgetful = sim_was_removable(process, sim_raised_since_ns(process));
+    uint64_t both_ns = rmc_max(process->health.born_ns, peer->health.born_ns);
     if (known->joins++ == 0)
-        known->met_cleanly = sim_are_undisturbed(process, peer);
+        known->met_cleanly =
+            !sim_was_disturbed(process, both_ns) && !sim_was_disturbed(peer, both_ns);
     else if (rmc_serial_after(known->generation, generation) && !forgetful)
         return "a later generation has departed";
     else if (known->generation == generation && ++known->repeats > renewals && !process->starved)
@@ -93,8 +106,10 @@ static const char *fault_in_departure(sim_process_t *process, const sim_process_
         return "it is no member";
     known->member = false;
     if (event->kind == RMC_EVENT_LEFT)
-        return peer->closing ? NULL : "it has not closed its node";
-    return !peer->alive || sim_may_part(process, peer) ? NULL : "it is alive and within reach";
+        return peer->closing || sim_may_lose_rank(peer) ? NULL : "it has not closed its node";
+    return !peer->alive || sim_either_was_removable(process, peer, sim_raised_since_ns(process))
+               ? NULL
+               : "both nodes are healthy";
 }
 
 static bool is_true_of_fabric(const sim_process_t *process, const sim_process_t *peer,
@@ -119,8 +134,12 @@ static const char *fault_in(sim_process_t *process, const rmc_event_t *event)
     case RMC_EVENT_LEFT:
     case RMC_EVENT_FAILED:
         return peer == NULL ? "there is no such node" : fault_in_departure(process, peer, event);
+    case RMC_EVENT_EVICTED:
+        return sim_was_removable(process, sim_raised_since_ns(process)) ? NULL : "it is healthy";
     case RMC_EVENT_ERROR:
     case RMC_EVENT_NETWORK:
+        if (event->status == RMC_ERANK)
+            return lose_rank(process) ? NULL : "it has the better claim";
         return is_true_of_fabric(process, peer, event) ? NULL : "nothing is wrong";
     default:
         return NULL;
@@ -135,6 +154,14 @@ void sim_judge_event(sim_process_t *process, const rmc_event_t *event, sim_strea
 
     if (fault != NULL)
         sim_fail(sim, "p%u gets the event \"%s\", but %s", process->index, event->text, fault);
+    else if (event->kind == RMC_EVENT_JOINED || event->kind == RMC_EVENT_LEFT ||
+             event->kind == RMC_EVENT_FAILED)
+        sim_judge_view(process, sim_process_named(sim, &event->peer), event);
+    if (event->kind == RMC_EVENT_STALLED && stream != NULL)
+        sim_judge_stall(stream, event);
+    if (event->kind == RMC_EVENT_READY && (stream != NULL || subscriber != NULL))
+        sim_judge_readiness(process, rmc_max(stream != NULL ? stream->opened_ns : 0,
+                                             subscriber != NULL ? subscriber->opened_ns : 0));
     if (event->kind == RMC_EVENT_READY && stream != NULL)
         stream->ready_tick = ++sim->tick;
     if (event->kind == RMC_EVENT_READY && subscriber != NULL)

@@ -12,7 +12,8 @@ static inline uint64_t sim_one_of(sim_t *sim, const uint64_t *choices, size_t co
 #define ONE_OF(sim, ...)                                                                           \
     sim_one_of(sim, (uint64_t[]){__VA_ARGS__}, RMC_COUNT(((uint64_t[]){__VA_ARGS__})))
 
-/* Returns the world as it ended, for the caller to ask about and destroy. */
+/* Returns the world as it ended, for the caller to ask about and destroy. With `tree`, streams use
+ * relays and the job is larger. */
 sim_t *sim_random_run(uint64_t seed, bool tree);
 /* The same with a fabric beside UDP, which has faults of its own. */
 sim_t *sim_random_run_on_fabric(uint64_t seed, bool tree);

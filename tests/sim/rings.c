@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define RUBBISH 0xa5
-#define RING_MAX_BYTES RMC_MIB
+#define RING_MAX_BYTES (2 * RMC_MIB) /* the log of an RMA channel */
 
 typedef struct ring {
     rmc_list_t in_list, in_owner;

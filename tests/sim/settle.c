@@ -28,6 +28,13 @@ static bool knows_everyone(const sim_process_t *process, complaint_t *complaint)
                             other->alive ? "joined" : "gone");
     }
 
+    uint64_t skipped = sim_skipped_view(process);
+    if (skipped != 0)
+        return COMPLAIN(complaint, "p%u has skipped view %" PRIu64, process->index, skipped);
+    if (process->app->requests > 0)
+        return COMPLAIN(complaint, "p%u has a put, a get or a snapshot request open",
+                        process->index);
+
     int count = rmc_node_members(process->node, members, RMC_COUNT(members));
     for (int i = 0; i < count; i++) {
         if (!members[i].reachable || !sim_process_named(sim, &members[i].name)->alive)
@@ -115,7 +122,7 @@ void sim_idle(sim_t *sim)
     unsigned histories[SIM_PROCESSES_MAX] = {0};
 
     /* A relay frees its pages only after the sender has. */
-    sim_run_for(sim, sim->opts.tree ? 2 * IDLE_NS : IDLE_NS);
+    sim_run_for(sim, 2 * IDLE_NS);
     RMC_LIST_EACH (sim_stream_t, stream, &sim->streams, in_sim)
         histories[stream->process->index] += !stream->closing && stream->opts.history_size > 0;
     for (unsigned i = 0; i < sim->process_count; i++) {

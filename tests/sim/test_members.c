@@ -231,22 +231,6 @@ Test(members, a_neighbour_that_was_dropped_still_reads_what_it_had_mapped)
     overrun_neighbour(false);
 }
 
-/* In a tree, both the view and a link that predates it may report one node's end. */
-Test(members, a_node_that_departs_twice_has_one_tombstone)
-{
-    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 1}, 1);
-    sim_process_t *process = sim->processes[0];
-    rmc_membership_t *membership = rmc_node_membership(process->node);
-    const rmc_name_t name = {.rank = 5, .incarnation.bytes[7] = 0x80};
-
-    sim_enter(process);
-    rmc_tombstone_add(membership, &name, 0, RMC_DEPARTURE_SILENT);
-    rmc_tombstone_add(membership, &name, 0, RMC_DEPARTURE_SILENT);
-    sim_leave(process);
-    cr_assert_eq(membership->tombstones.silent, 1);
-    fixture_end(sim);
-}
-
 /* Returns whether the newcomer made that many allocations. */
 static bool fail_allocation(unsigned number)
 {

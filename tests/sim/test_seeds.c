@@ -83,26 +83,6 @@ Test(seeds, keep_every_promise_in_a_tree)
     sim_run_seeds(sim_random_run, true, 100);
 }
 
-/* Each of these seeds has failed once. A change to the protocol gives a seed another course, so
- * most causes have scripted tests too. */
-static void replay(uint64_t seed, bool tree)
-{
-    sim_t *sim = sim_random_run(seed, tree);
-    cr_assert_not(sim_failed(sim), "%s", sim->failure);
-    sim_destroy(sim);
-}
-
-Test(seeds, that_once_failed)
-{
-    static const uint64_t in_trees[] = {219,    1666,   5766,   10010,  10761,  14574,
-                                        20004,  23057,  24573,  27258,  27657,  42973,
-                                        206611, 212923, 221697, 303459, 400057, 411523};
-
-    replay(205302, false);
-    for (size_t i = 0; i < RMC_COUNT(in_trees); i++)
-        replay(in_trees[i], true);
-}
-
 Test(seeds, replay_exactly)
 {
     for (uint64_t seed = 1; seed <= 10; seed++) {

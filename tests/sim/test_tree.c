@@ -286,7 +286,7 @@ static void join_a_guest_through_one_member(unsigned hosts)
     fixture_settle(sim, 100 * RMC_MS);
     flow(sim, 10);
     cr_assert_eq(fixture_received(guest, fixture_stream(sim)), 10);
-    cr_assert_eq(rmc_node_membership(guest->node)->tree != NULL, hosts == HOSTS);
+    cr_assert_eq(rmc_membership_is_large(rmc_node_membership(guest->node)), hosts == HOSTS);
     fixture_end(sim);
 }
 
@@ -372,7 +372,7 @@ Test(tree, links_that_nobody_needs_are_closed_unnoticed)
     sim_run_for(sim, 10 * RMC_SECOND);
     for (unsigned i = 0; i < HOSTS; i++) {
         /* Itself, a parent, eight children, and its two neighbours by id. */
-        cr_assert_leq(rmc_links_up_count(rmc_node_links(sim->processes[i]->node)), 12);
+        cr_assert_leq(rmc_links_open_count(rmc_node_links(sim->processes[i]->node)), 12);
         cr_assert_eq(fixture_events(sim->processes[i], RMC_EVENT_JOINED), HOSTS - 1);
         cr_assert_eq(fixture_events(sim->processes[i], RMC_EVENT_FAILED), 0);
     }
@@ -444,7 +444,6 @@ Test(tree, a_restarted_rank_that_dies_before_it_has_joined_is_never_heard)
 {
     sim_t *sim = start_tree((sim_opts_t){0});
     const sim_process_t *receiver = sim->processes[7];
-    const rmc_tree_t *tree = rmc_node_membership(receiver->node)->tree;
 
     /* The first holder's host is silent, while the second's refuses. */
     sim_crash(sim->processes[20]);
@@ -452,12 +451,10 @@ Test(tree, a_restarted_rank_that_dies_before_it_has_joined_is_never_heard)
         sim_cut(sim, 20, host, 15 * RMC_SECOND);
     sim_stream_t *stream = write_to(fixture_join(sim, 30, 20, RMC_RECV), receiver->rank);
     sim_run_for(sim, 100 * RMC_MS);
-    cr_assert_eq(tree->view.second_claimants, 1);
-    cr_assert_eq(sim_rings_held(receiver), 1, "the message has come");
+    cr_assert_eq(sim_rings_held(receiver), 0);
 
     sim_crash(stream->process);
     sim_run_for(sim, 5 * RMC_SECOND);
-    cr_assert(tree->view.second_claimants == 0 && rmc_list_empty(&tree->view.departed));
     cr_assert_eq(sim_rings_held(receiver), 0);
     fixture_settle(sim, 30 * RMC_SECOND);
     cr_assert_eq(fixture_received(receiver, stream), 0);

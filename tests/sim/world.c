@@ -37,6 +37,7 @@ sim_t *sim_create(const sim_opts_t *opts)
         .tracing = getenv("RMC_SIM_TRACE") != NULL,
     };
     sim->now_ns = sim->opts.start_ns = or_default(opts->start_ns, 100 * RMC_SECOND);
+    sim->assessed_ns = sim->now_ns;
     sim->opts.dead_after_ms = or_default(opts->dead_after_ms, 10000);
     sim->opts.mtu = or_default(opts->mtu, 1472);
     sim->opts.receive_packets = or_default(opts->receive_packets, 92);

@@ -54,6 +54,9 @@ typedef struct sim_opts {
     bool sealed;
     bool tree;            /* whatever the job's size */
     bool ignore_failures; /* a broken promise does not stop the world */
+    bool judge_stalls;    /* STALLED must name a receiver that holds the stream up */
+    bool bound_delay; /* on a good network, messages between healthy nodes take 500 ms at most */
+    bool bound_readiness; /* and a healthy node's channel is ready within 2.5 s */
     sim_fabric_use_t fabric;
     sim_faults_t faults;
     rmc_log_fn on_log; /* for every node; its `arg` is the process */
@@ -101,7 +104,7 @@ typedef struct sim_packet {
 
 typedef struct sim_route {
     uint64_t cut_until_ns;
-    uint64_t outage_ns; /* the length of all its cuts */
+    uint64_t scripted_until_ns; /* the script has lost its last packet, or held it for long */
 } sim_route_t;
 
 typedef struct sim_host {
@@ -109,6 +112,10 @@ typedef struct sim_host {
     rmc_list_t processes; /* the living, oldest first */
     uint64_t free_ns;     /* when all that it has sent will have left */
     bool had_fault;       /* one of its processes has been stopped or starved */
+    uint64_t rejecting_until_ns;
+    bool rejects_both_ways;
+    uint64_t crawling_until_ns;
+    uint64_t crawl_ns; /* the most that a packet then takes; 0: most packets are lost instead */
 } sim_host_t;
 
 /* What a process shares with one other process on its host. */
@@ -150,6 +157,35 @@ typedef struct sim_fabric {
     unsigned reads_to_damage;
 } sim_fabric_t;
 
+/* What holds of a process at one moment. See health.h. */
+typedef struct sim_condition {
+    bool unhealthy;
+    bool stopped;
+    bool unheard;    /* unhealthy, and not merely deaf */
+    bool apart;      /* it has had no way to find an older process */
+    bool unlisted;   /* not even a working network would give it one */
+    bool claimant;   /* an older live process has its rank, or it has lost its rank */
+    bool challenged; /* a younger live process has its rank */
+} sim_condition_t;
+
+typedef struct sim_health {
+    uint64_t born_ns, ended_ns; /* both 0 before it can be reached; then `ended_ns` is RMC_NEVER */
+    sim_condition_t is;
+    /* The lengths of the present outages. A process is split off while it runs and is unhealthy. */
+    struct {
+        uint64_t unhealthy_ns, unheard_ns, apart_ns, split_ns;
+    } sum;
+    /* When each last held; 0: never. */
+    struct {
+        uint64_t unhealthy_ns, disturbed_ns, removable_ns;
+        uint64_t apart_ns, split_ns; /* for long enough to have a view of its own */
+        uint64_t refused_ns;         /* a refusal for its port reached someone */
+        uint64_t starved_ns;
+    } last;
+    bool holding;
+    uint64_t held_from_ns, held_until_ns;
+} sim_health_t;
+
 typedef enum sim_activity { SIM_IDLE, SIM_CALLING, SIM_COMPUTING, SIM_WAITING } sim_activity_t;
 
 struct sim_process {
@@ -161,6 +197,8 @@ struct sim_process {
     rmc_node_t *node; /* NULL once it has ended */
     bool alive;
     bool closing;
+    bool lost_rank;
+    sim_health_t health;
     size_t max_message_size;
     struct sim_app *app;
     void *arg; /* for a test that has no `app` */
@@ -174,7 +212,6 @@ struct sim_process {
     uint64_t away_until_ns;
     uint64_t standby_from_ns; /* 0 once the standby thread has taken over */
     uint64_t stopped_until_ns;
-    uint64_t stopped_ns; /* in all */
     bool signalled;
     bool sleeping;
     bool woken;
@@ -191,7 +228,6 @@ struct sim_process {
     uint32_t queued_data;
     uint32_t known_mtu;
     sim_fabric_t fabric;
-    bool falsely_refused; /* a refusal from before its start reached someone afterwards */
 
     rmc_memory_t memory;
     rmc_map_t blocks;
@@ -224,7 +260,13 @@ struct sim {
     size_t max_message_size;
     const unsigned *seed_hosts;
     unsigned seed_host_count;
-    uint8_t provider; /* of the fabric */
+    uint8_t provider;   /* of the fabric */
+    uint64_t create_ns; /* how long their transports take to start; 0 while `nested` */
+
+    /* For health.h. */
+    uint64_t assessed_ns; /* the record is complete up to here */
+    uint64_t reassess_ns; /* until then, each process's condition stays as it is */
+    uint64_t last_apart_ns, last_rough_ns;
 
     bool nested; /* the simulation is stepping inside one process's call */
 
@@ -243,6 +285,7 @@ struct sim {
     rmc_list_t streams;
     rmc_list_t subscribers;
     unsigned stream_count;
+    struct sim_change *changes;
     uint64_t tick; /* orders what the applications do */
 };
 
@@ -351,5 +394,10 @@ unsigned sim_host_at(const rmc_address_t *address);
 sim_route_t sim_route(const sim_t *sim, unsigned from, unsigned to);
 /* Loses all that one host sends to another. */
 void sim_cut(sim_t *sim, unsigned from, unsigned to, uint64_t duration_ns);
+/* A firewall answers every unicast to the host with a refusal, and drops every multicast. With
+ * `both_ways` it also drops all that the host sends. */
+void sim_reject(sim_t *sim, unsigned host, bool both_ways, uint64_t duration_ns);
+/* Packets to and from the host take up to `crawl_ns`. If that is 0, 95% of them are lost. */
+void sim_crawl(sim_t *sim, unsigned host, uint64_t crawl_ns, uint64_t duration_ns);
 
 #endif

@@ -93,13 +93,14 @@ static rmc_engine_t *create_engine(rmc_node_t *node)
         .observer = config->observer,
         .seed = platform->seed,
         .dead_after_ns = config->dead_after_ns,
-        .membership = {config->max_peers, config->size, config->topology},
+        .membership = {config->max_peers, config->size, config->topology, ""},
         .memory = platform->memory,
         .node = node,
         .dispatcher = rmc_node_dispatcher(node),
     };
     settings.name.incarnation.bytes[7] |= 0x80; /* keeps the id apart from 0 and from any rank */
     describe_process(&settings.process);
+    memcpy(settings.membership.host, settings.process.host, sizeof settings.membership.host);
     return rmc_engine_create(&settings, rmc_node_now_ns(node));
 }
 

@@ -1,5 +1,6 @@
 /* Queries about a node and its channels. */
 #include "api/channel/channel.h"
+#include "core/membership/view.h"
 
 const char *rmc_version(void)
 {
@@ -16,29 +17,9 @@ rmc_name_t rmc_node_name(rmc_node_t *node)
     return name;
 }
 
-uint32_t rmc_node_size(const rmc_node_t *node)
-{
-    return node != NULL ? rmc_node_config(node)->size : 0;
-}
-
 uint64_t rmc_node_max_message_size(const rmc_node_t *node)
 {
     return node != NULL ? rmc_node_config(node)->max_message_size : 0;
-}
-
-typedef struct member_list {
-    rmc_member_t *members;
-    size_t capacity;
-    size_t count;
-} member_list_t;
-
-static void add_member(const rmc_member_info_t *info, void *arg)
-{
-    member_list_t *list = arg;
-
-    if (list->count < list->capacity)
-        list->members[list->count] = info->member;
-    list->count++;
 }
 
 int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
@@ -46,13 +27,16 @@ int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
     if (node == NULL || (members == NULL && capacity > 0))
         return RMC_EINVAL;
 
-    member_list_t list = {members, capacity, 1};
+    const rmc_membership_t *membership = rmc_node_membership(node);
+    const rmc_job_member_t *member = NULL;
     rmc_node_lock_passive(node);
-    if (capacity > 0)
-        members[0] = (rmc_member_t){*rmc_own_name(rmc_node_context(node)), true, "self"};
-    rmc_membership_visit(rmc_node_membership(node), add_member, &list);
+    size_t count = 1 + rmc_membership_count(membership);
+    for (size_t i = 0; i < rmc_min(count, capacity); i++) {
+        rmc_membership_describe(membership, member, &members[i]);
+        member = rmc_view_next(membership, member);
+    }
     rmc_node_unlock_passive(node);
-    return (int)list.count;
+    return (int)count;
 }
 
 int rmc_node_stats(rmc_node_t *node, rmc_stats_t *stats, size_t size)

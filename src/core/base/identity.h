@@ -34,12 +34,6 @@ static inline uint32_t rmc_name_generation(const rmc_name_t *name)
     return rmc_incarnation_generation(&name->incarnation);
 }
 
-/* What a node adds to a sum over members. Its next generation adds something else. */
-static inline uint64_t rmc_name_summand(const rmc_name_t *name)
-{
-    return rmc_name_id(name) + rmc_name_generation(name);
-}
-
 static inline void rmc_name_set_generation(rmc_name_t *name, uint32_t generation)
 {
     generation = htole32(generation);

@@ -25,7 +25,10 @@ int rmc_adapter_init(rmc_adapter_t *adapter, rmc_links_t *links, rmc_adapter_rol
     size_t lines = (size_t)transport->mtu * transport->batch_packets / RMC_LINE + 1;
     adapter->batch = aligned_alloc(RMC_LINE, lines * RMC_LINE);
     adapter->plain = adapter->sealed ? malloc(transport->mtu) : NULL;
-    return adapter->batch != NULL && (adapter->plain != NULL || !adapter->sealed) ? 0 : RMC_ENOMEM;
+    adapter->detoured = role == RMC_ADAPTER_NETWORK ? malloc(2 * (size_t)transport->mtu) : NULL;
+    bool complete = adapter->batch != NULL && (adapter->plain != NULL || !adapter->sealed) &&
+                    (adapter->detoured != NULL || role != RMC_ADAPTER_NETWORK);
+    return complete ? 0 : RMC_ENOMEM;
 }
 
 void rmc_adapter_fini(rmc_adapter_t *adapter)
@@ -34,6 +37,7 @@ void rmc_adapter_fini(rmc_adapter_t *adapter)
         adapter->transport->ops->destroy(adapter->transport);
     free(adapter->batch);
     free(adapter->plain);
+    free(adapter->detoured);
     free(adapter->targets);
 }
 
@@ -135,30 +139,74 @@ void rmc_adapter_seal_range(rmc_adapter_t *adapter, const uint8_t *bytes, size_t
                    trailer);
 }
 
-bool rmc_adapter_send(rmc_adapter_t *adapter, const rmc_address_t *to,
-                      rmc_traffic_class_t traffic_class, const uint8_t *bytes, size_t size)
+static size_t send_directly(rmc_adapter_t *adapter, const rmc_target_t *to, const uint8_t *bytes,
+                            size_t size, size_t segment)
+{
+    rmc_packet_batch_t batch = {
+        .to = to->is_group ? NULL : &to->address,
+        .group = to->group,
+        .traffic_class = to->traffic_class,
+        .bytes = bytes,
+        .size = size,
+        .segment = segment,
+    };
+    return adapter->transport->ops->send(adapter->transport, &batch);
+}
+
+bool rmc_adapter_send_leg(rmc_adapter_t *adapter, const rmc_target_t *to, unsigned flags,
+                          const uint8_t *bytes, size_t size)
+{
+    uint8_t *packet = adapter->detoured;
+
+    /* A packet that is too large is lost, as it would be on any path. */
+    if (RMC_DETOUR_HEADER + size + (adapter->sealed ? RMC_SEAL_OVERHEAD : 0) >
+        adapter->transport->mtu)
+        return true;
+    flags |= to->traffic_class == RMC_CLASS_DATA ? RMC_DETOUR_DATA : 0U;
+    rmc_codec_t codec =
+        rmc_adapter_begin_packet(adapter, packet, RMC_DETOUR_HEADER, RMC_PACKET_DETOUR, flags);
+    rmc_codec_detour(&codec, &(rmc_detour_t){to->beyond, adapter->transport->address});
+    memcpy(codec.at, bytes, size);
+    size += RMC_DETOUR_HEADER;
+    if (adapter->sealed)
+        size = seal(adapter, to->traffic_class, packet, size);
+    return send_directly(adapter, to, packet, size, size) == size;
+}
+
+/* Returns how many bytes the transport took. */
+static size_t transmit(rmc_adapter_t *adapter, const rmc_target_t *to, const uint8_t *bytes,
+                       size_t size, size_t segment)
+{
+    size_t taken = 0;
+
+    if (to->beyond == 0)
+        return send_directly(adapter, to, bytes, size, segment);
+    while (taken < size &&
+           rmc_adapter_send_leg(adapter, to, 0, bytes + taken, rmc_min(segment, size - taken)))
+        taken += rmc_min(segment, size - taken);
+    return taken;
+}
+
+bool rmc_adapter_send(rmc_adapter_t *adapter, const rmc_target_t *to, const uint8_t *bytes,
+                      size_t size)
 {
     uint8_t sealed[RMC_CONTROL_MAX + RMC_SEAL_OVERHEAD];
 
     assert(size <= RMC_CONTROL_MAX);
     if (adapter->sealed) {
         bytes = memcpy(sealed, bytes, size);
-        size = seal(adapter, traffic_class, sealed, size);
+        size = seal(adapter, to->traffic_class, sealed, size);
     }
-    rmc_packet_batch_t batch = {
-        .to = to, .traffic_class = traffic_class, .bytes = bytes, .size = size, .segment = size};
-    return adapter->transport->ops->send(adapter->transport, &batch) == size;
+    return transmit(adapter, to, bytes, size, size) == size;
 }
 
-void rmc_adapter_send_fence(rmc_adapter_t *adapter, const rmc_address_t *to, uint64_t token,
-                            unsigned flags)
+void rmc_adapter_send_fence(rmc_adapter_t *adapter, const rmc_target_t *to, uint64_t token)
 {
     uint8_t bytes[64];
-    rmc_codec_t codec =
-        rmc_adapter_begin_packet(adapter, bytes, sizeof bytes, RMC_PACKET_FENCE, flags);
+    rmc_codec_t codec = rmc_adapter_begin_packet(adapter, bytes, sizeof bytes, RMC_PACKET_FENCE, 0);
 
     rmc_codec_fence(&codec, &(rmc_fence_t){token, adapter->transport->address});
-    rmc_adapter_send(adapter, to, RMC_CLASS_SEARCH, bytes, (size_t)(codec.at - bytes));
+    rmc_adapter_send(adapter, to, bytes, (size_t)(codec.at - bytes));
 }
 
 uint8_t *rmc_adapter_batch_buffer(const rmc_adapter_t *adapter)
@@ -194,8 +242,7 @@ static void add_target(rmc_adapter_t *adapter, rmc_target_t target)
 
 void rmc_adapter_add_target(rmc_adapter_t *adapter, const rmc_link_t *link)
 {
-    add_target(adapter, (rmc_target_t){.address = *rmc_link_data_address(link),
-                                       .traffic_class = rmc_link_class(link, RMC_CLASS_DATA)});
+    add_target(adapter, rmc_link_data_target(link, RMC_CLASS_DATA));
 }
 
 void rmc_adapter_add_group_target(rmc_adapter_t *adapter, uint8_t group)
@@ -209,17 +256,11 @@ bool rmc_adapter_flush(rmc_adapter_t *adapter)
 
     while (adapter->target_count > 0 && !adapter->blocked) {
         const rmc_target_t *target = &adapter->targets[adapter->target_count - 1];
-        rmc_packet_batch_t batch = {
-            .to = target->is_group ? NULL : &target->address,
-            .group = target->group,
-            .traffic_class = target->traffic_class,
-            .bytes = adapter->batch + adapter->taken,
-            .size = adapter->batch_size - adapter->taken,
-            .segment = adapter->segment,
-        };
-        size_t taken = transport->ops->send(transport, &batch);
+        size_t left = adapter->batch_size - adapter->taken;
+        size_t taken =
+            transmit(adapter, target, adapter->batch + adapter->taken, left, adapter->segment);
         /* One stuck peer of a local transport must not hold up the rest, so it loses the batch. */
-        if (taken < batch.size && target->traffic_class == RMC_CLASS_DATA && !transport->local) {
+        if (taken < left && target->traffic_class == RMC_CLASS_DATA && !transport->local) {
             adapter->taken += taken;
             adapter->blocked = true;
         } else {

@@ -32,16 +32,9 @@ uint64_t rmc_adapter_key(const rmc_adapter_t *adapter, const rmc_address_t *addr
 /* Counts the users of a multicast group. The node is in the group while there are any. */
 void rmc_adapter_use_group(rmc_adapter_t *adapter, unsigned group, bool using);
 
-/* Single packets. */
-
 /* Starts a packet from this node. */
 rmc_codec_t rmc_adapter_begin_packet(const rmc_adapter_t *adapter, uint8_t *bytes, size_t size,
                                      rmc_packet_type_t type, unsigned flags);
-
-/* Seals and sends one packet of at most RMC_CONTROL_MAX bytes, to the job's group if `to` is NULL.
- * Returns whether the transport took it. */
-bool rmc_adapter_send(rmc_adapter_t *adapter, const rmc_address_t *to,
-                      rmc_traffic_class_t traffic_class, const uint8_t *bytes, size_t size);
 
 /* Batches of data. One is encoded at a time, and stays until the transport has taken it for every
  * target. So nothing that counts as sent is dropped for lack of room on this host. */

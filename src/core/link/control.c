@@ -1,12 +1,22 @@
-/* LINK packets, which carry control frames, their receipts, heartbeats and acknowledgements. */
+/* LINK packets, which carry control frames, their receipts, statuses and acknowledgements. */
 #include "core/link/internal.h"
+
+static void write_status(rmc_link_t *link, rmc_codec_t *codec)
+{
+    uint8_t *body = rmc_codec_begin_frame(codec, RMC_FRAME_TYPE_STATUS);
+    rmc_status_t status = link->links->ops->write_status(link);
+
+    rmc_codec_status(codec, &status);
+    rmc_codec_end_frame(codec, body);
+    link->status_ns = rmc_now_ns(link->ctx);
+}
 
 static void send_packet(rmc_link_t *link)
 {
     uint64_t now_ns = rmc_now_ns(link->ctx);
     uint8_t bytes[RMC_CONTROL_MAX];
-    unsigned flags = (link->must_ask || rmc_link_may_send_frames(link) ? RMC_LINK_ASK : 0U) |
-                     (link->must_echo ? RMC_LINK_ECHO : 0U) |
+    bool asks = link->must_ask || rmc_frame_queue_has_output(&link->frames);
+    unsigned flags = (asks ? RMC_LINK_ASK : 0U) | (link->must_echo ? RMC_LINK_ECHO : 0U) |
                      (rmc_link_hears_multicast(link) ? RMC_LINK_MULTICAST : 0U);
     rmc_link_header_t header = {
         .token = link->peer_token,
@@ -16,26 +26,27 @@ static void send_packet(rmc_link_t *link)
         .port = link->adapter->transport->address.port,
     };
 
-    /* A packet of acknowledgements alone follows the data onto the fabric. All else stays on the
-     * link's own transport, where deaths are noticed. */
-    bool on_fabric = !(flags & (RMC_LINK_ASK | RMC_LINK_ECHO)) &&
-                     !rmc_list_empty(&link->pending_acks) && !link->unreachable &&
-                     link->data_adapter != link->adapter;
-    rmc_adapter_t *adapter = on_fabric ? link->data_adapter : link->adapter;
-    size_t size = rmc_clamp(link->mtu, RMC_PACKET_MIN, sizeof bytes);
+    /* A packet of acknowledgements alone follows the data, onto the fabric if there is one. All
+     * else stays on the link's own transport, where deaths are noticed. */
+    bool only_acks =
+        !asks && !link->must_echo && !link->owes_status && !rmc_list_empty(&link->pending_acks);
+    rmc_adapter_t *adapter = only_acks ? link->data_adapter : link->adapter;
+    rmc_target_t to = only_acks ? rmc_link_data_target(link, RMC_CLASS_CONTROL)
+                                : rmc_link_target(link, &link->route.via, RMC_CLASS_CONTROL);
+    size_t size = rmc_min(rmc_link_mtu(link), sizeof bytes);
     rmc_codec_t codec = rmc_adapter_begin_packet(adapter, bytes, size, RMC_PACKET_LINK, flags);
+
     rmc_codec_link_header(&codec, &header);
-    if (rmc_link_may_send_frames(link))
-        rmc_frame_queue_write(&link->frames, &codec, now_ns);
+    if (!only_acks)
+        write_status(link, &codec);
+    rmc_frame_queue_write(&link->frames, &codec, now_ns);
     link->links->ops->write_acks(link, &codec);
 
-    bool taken = rmc_adapter_send(adapter, on_fabric ? &link->fabric.address : &link->address,
-                                  rmc_link_class(link, RMC_CLASS_CONTROL), bytes,
-                                  (size_t)(codec.at - bytes));
+    bool taken = rmc_adapter_send(adapter, &to, bytes, (size_t)(codec.at - bytes));
     link->refused = !taken || (link->refused && !rmc_frame_queue_is_settled(&link->frames));
-    link->must_ask = link->must_echo = false;
-    if (!on_fabric)
-        link->sent_ns = now_ns;
+    link->must_ask = link->must_echo = link->owes_status = false;
+    if (asks || (!taken && !only_acks))
+        rmc_question_open(link);
 }
 
 bool rmc_links_have_output(const rmc_links_t *links)
@@ -50,7 +61,7 @@ void rmc_links_send(rmc_links_t *links)
     while ((link = RMC_LIST_POP(&links->sending, rmc_link_t, in_sending)) != NULL) {
         do
             send_packet(link);
-        while (rmc_link_may_send_frames(link) || !rmc_list_empty(&link->pending_acks));
+        while (rmc_frame_queue_has_output(&link->frames) || !rmc_list_empty(&link->pending_acks));
         rmc_arm_at(links->ctx, &link->timer, link->frames.resend_ns);
     }
 }
@@ -70,7 +81,8 @@ bool rmc_links_are_flushed(const rmc_links_t *links)
         /* A local transport delivers whatever it has taken. */
         bool flushed = rmc_link_is_local(link)
                            ? link->frames.sent == link->frames.next_number && !link->refused
-                           : rmc_frame_queue_is_settled(&link->frames) || link->unreachable;
+                           : rmc_frame_queue_is_settled(&link->frames) || link->was_refused ||
+                                 link->question.waited_ns > RMC_ASK_SLOW_AFTER_NS;
         if (link->status == RMC_LINK_UP && !rmc_link_is_self(link) && !flushed)
             return false;
     }
@@ -112,37 +124,60 @@ static bool read_frame(rmc_link_t *link, rmc_codec_t *codec)
     return frame.kind == RMC_FRAME_BYE;
 }
 
-static void read_frames(rmc_packet_t *packet)
+/* The status is taken in last, since it describes the view after the packet's changes. */
+static void read_frames(rmc_packet_t *packet, bool is_newest)
 {
     rmc_link_t *link = packet->link;
-    rmc_codec_t *codec = &packet->codec;
+    rmc_codec_t frames = packet->codec;
+    rmc_status_t status;
+    bool has_status = false;
 
-    while (rmc_codec_left(codec) > 0 && !codec->failed) {
+    while (rmc_codec_left(&frames) > 0 && !packet->codec.failed) {
         uint8_t type = 0;
-        rmc_codec_u8(codec, &type);
+        packet->codec = rmc_codec_read_frame(&frames, &type);
         if (type == RMC_FRAME_TYPE_ACK) {
             link->links->ops->read_ack(packet);
-        } else if (type != RMC_FRAME_TYPE_CONTROL) {
-            codec->failed = true;
-        } else if (read_frame(link, codec)) {
+        } else if (type == RMC_FRAME_TYPE_STATUS) {
+            rmc_codec_status(&packet->codec, &status);
+            has_status = !packet->codec.failed;
+        } else if (type == RMC_FRAME_TYPE_CONTROL && read_frame(link, &packet->codec)) {
             send_packet(link);
             rmc_link_close(link, RMC_DEPARTURE_LEFT);
             return;
         }
     }
+    if (has_status && is_newest && !link->aborting)
+        link->links->ops->on_status(link, &status, packet->meta->arrived_ns);
 }
 
 /* Answers a packet for a link that this node does not hold. */
 static void fence_unknown_link(const rmc_packet_t *packet, const rmc_link_header_t *header)
 {
     rmc_adapter_t *adapter = packet->adapter;
-    rmc_address_t from = packet->meta->from;
-    bool evicted = adapter->links->ops->is_evicted(adapter->links, packet->prefix.source, NULL);
+    rmc_target_t to = {.address = packet->meta->from, .traffic_class = RMC_CLASS_SEARCH};
 
-    if (adapter->role == RMC_ADAPTER_NETWORK)
-        from.port = header->port;
+    if (packet->meta->via.port != 0) {
+        to.address = packet->meta->via;
+        to.beyond = packet->prefix.source;
+    } else if (adapter->role == RMC_ADAPTER_NETWORK) {
+        to.address.port = header->port;
+    }
     if (adapter->role != RMC_ADAPTER_FABRIC)
-        rmc_adapter_send_fence(adapter, &from, header->token, evicted ? RMC_FENCE_EVICTED : 0);
+        rmc_adapter_send_fence(adapter, &to, header->token);
+}
+
+/* Whether no later packet of the peer's has overtaken this one. Stamps wrap, so after a long pause
+ * any packet counts as the newest. */
+static bool take_stamp(rmc_link_t *link, uint32_t stamp)
+{
+    bool overtaken = link->stamp_ns != 0 && rmc_serial_after(link->newest_stamp, stamp) &&
+                     rmc_now_ns(link->ctx) - link->stamp_ns < RMC_STAMP_MEMORY_NS;
+
+    if (!overtaken) {
+        link->newest_stamp = stamp;
+        link->stamp_ns = rmc_now_ns(link->ctx);
+    }
+    return !overtaken;
 }
 
 void rmc_link_read_control(rmc_packet_t *packet)
@@ -162,6 +197,14 @@ void rmc_link_read_control(rmc_packet_t *packet)
         return;
 
     rmc_link_on_heard(link);
+    if (flags & RMC_LINK_TRIAL) {
+        rmc_route_on_trial(link, packet);
+        return;
+    }
+    /* Acknowledgements on the fabric may overtake everything else. */
+    bool is_newest = packet->adapter == link->adapter && take_stamp(link, header.stamp);
+    if (is_newest)
+        rmc_route_follow(link, &packet->meta->via);
     link->multicast_reaches = flags & RMC_LINK_MULTICAST;
     if (flags & RMC_LINK_ECHO)
         rmc_link_on_echo(link, header.echo, packet->meta->arrived_ns);
@@ -171,11 +214,10 @@ void rmc_link_read_control(rmc_packet_t *packet)
         rmc_link_schedule_send(link);
     }
     if (rmc_frame_queue_on_receipt(&link->frames, header.receipt, rmc_now_ns(link->ctx))) {
-        link->links->ops->on_change(link, RMC_LINK_CONFIRMED);
         link->refused &= !rmc_frame_queue_is_settled(&link->frames);
         rmc_arm_at(link->ctx, &link->timer, link->frames.resend_ns);
         if (rmc_frame_queue_has_output(&link->frames))
             rmc_link_schedule_send(link);
     }
-    read_frames(packet);
+    read_frames(packet, is_newest);
 }

@@ -3,6 +3,16 @@
 
 #include <stdlib.h>
 
+static void repeat_question(rmc_link_t *link)
+{
+    rmc_address_t via;
+
+    if (rmc_route_find_other(link, &via))
+        rmc_route_send_trial(link, &via, RMC_LINK_ASK);
+    link->must_ask = true;
+    rmc_link_schedule_send(link);
+}
+
 static void on_timer(rmc_timer_t *timer)
 {
     rmc_link_t *link = RMC_OWNER(timer, rmc_link_t, timer);
@@ -17,7 +27,8 @@ static void on_timer(rmc_timer_t *timer)
             rmc_link_schedule_send(link);
         }
         rmc_arm_at(link->ctx, timer, link->frames.resend_ns);
-        rmc_link_probe_suspect(link);
+        if (rmc_question_is_due(link))
+            repeat_question(link);
     }
 }
 
@@ -39,7 +50,7 @@ rmc_link_t *rmc_link_create(rmc_adapter_t *adapter, const rmc_name_t *name,
         .address = *address,
         .data_adapter = adapter,
         .own_token = rmc_context_random(links->ctx) | 1,
-        .own_generation = rmc_name_generation(rmc_own_name(links->ctx)),
+        .created_ns = rmc_now_ns(links->ctx),
         .heard_ns = rmc_now_ns(links->ctx),
     };
     rmc_frame_queue_init(&link->frames, (uint32_t)link->own_token);

@@ -12,8 +12,8 @@
 
 #define CAPACITY_MIN 8U
 
-/* A frame's type and number. */
-#define FRAME_HEADER 5U
+/* A frame's type, length and number. */
+#define FRAME_HEADER (RMC_FRAME_HEADER + 4U)
 
 struct rmc_encoded_frame {
     uint32_t references;
@@ -21,12 +21,13 @@ struct rmc_encoded_frame {
     uint8_t bytes[];
 };
 
-rmc_encoded_frame_t *rmc_encoded_frame_create(rmc_frame_t *decoded)
+rmc_encoded_frame_t *rmc_encoded_frame_create(const rmc_frame_t *decoded)
 {
     uint8_t bytes[RMC_FRAME_MAX - FRAME_HEADER];
     rmc_codec_t codec = rmc_codec_writer(bytes, sizeof bytes);
+    rmc_frame_t fields = *decoded; /* the codec stores each field that it writes */
 
-    rmc_codec_frame(&codec, decoded);
+    rmc_codec_frame(&codec, &fields);
     uint32_t size = (uint32_t)(codec.at - bytes);
     rmc_encoded_frame_t *frame = malloc(sizeof *frame + size);
     if (frame != NULL) {
@@ -34,6 +35,14 @@ rmc_encoded_frame_t *rmc_encoded_frame_create(rmc_frame_t *decoded)
         memcpy(frame->bytes, bytes, size);
     }
     return frame;
+}
+
+void rmc_encoded_frame_decode(const rmc_encoded_frame_t *frame, rmc_frame_t *decoded)
+{
+    rmc_codec_t codec = rmc_codec_reader(frame->bytes, frame->size);
+
+    *decoded = (rmc_frame_t){0};
+    rmc_codec_frame(&codec, decoded);
 }
 
 void rmc_encoded_frame_unref(rmc_encoded_frame_t *frame)
@@ -108,12 +117,12 @@ void rmc_frame_queue_write(rmc_frame_queue_t *queue, rmc_codec_t *codec, uint64_
 {
     while (rmc_frame_queue_has_output(queue)) {
         rmc_encoded_frame_t *frame = frame_at(queue, queue->sent);
-        uint8_t type = RMC_FRAME_TYPE_CONTROL;
         if (FRAME_HEADER + frame->size > rmc_codec_left(codec))
             return;
-        rmc_codec_u8(codec, &type);
+        uint8_t *body = rmc_codec_begin_frame(codec, RMC_FRAME_TYPE_CONTROL);
         rmc_codec_u32(codec, &queue->sent);
         rmc_codec_bytes(codec, frame->bytes, frame->size);
+        rmc_codec_end_frame(codec, body);
         queue->sent++;
         queue->flight_bytes += FRAME_HEADER + frame->size;
         if (queue->resend_ns == RMC_NEVER)

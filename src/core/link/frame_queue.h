@@ -15,7 +15,9 @@
 typedef struct rmc_encoded_frame rmc_encoded_frame_t;
 
 /* NULL if there is no memory. */
-rmc_encoded_frame_t *rmc_encoded_frame_create(rmc_frame_t *decoded);
+rmc_encoded_frame_t *rmc_encoded_frame_create(const rmc_frame_t *decoded);
+
+void rmc_encoded_frame_decode(const rmc_encoded_frame_t *frame, rmc_frame_t *decoded);
 
 /* Accepts NULL. */
 void rmc_encoded_frame_unref(rmc_encoded_frame_t *frame);
@@ -75,7 +77,7 @@ bool rmc_frame_queue_has_output(const rmc_frame_queue_t *queue);
 /* Writes as many control frames as fit. */
 void rmc_frame_queue_write(rmc_frame_queue_t *queue, rmc_codec_t *codec, uint64_t now_ns);
 
-/* Reads the rest of a control frame. Returns whether it is the next in order; once it has been
+/* Reads the body of a control frame. Returns whether it is the next in order; once it has been
  * handled, the caller advances `expected`. */
 bool rmc_frame_queue_read(const rmc_frame_queue_t *queue, rmc_codec_t *codec, rmc_frame_t *decoded);
 

@@ -2,8 +2,6 @@
  * has proved authentic it changes nothing but a counter, and draws no answer. */
 #include "core/link/internal.h"
 
-#include <stdlib.h>
-
 static void report_stranger(rmc_context_t *ctx, const char *host, int status, const char *fault)
 {
     rmc_name_t nobody = rmc_rank_name(ctx, RMC_RANK_NONE);
@@ -46,10 +44,7 @@ static rmc_opener_t *opener_for(const rmc_packet_t *packet)
     if (packet->link != NULL && packet->link->status == RMC_LINK_UP)
         return &packet->link->opener;
 
-    rmc_opener_t **opener = packet->adapter->links->ops->find_opener(packet);
-    if (opener != NULL && *opener == NULL)
-        *opener = calloc(1, sizeof **opener);
-    return opener != NULL ? *opener : NULL;
+    return packet->adapter->links->ops->find_opener(packet, &(bool){false});
 }
 
 static bool unseal(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
@@ -92,7 +87,9 @@ static bool admit(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
     /* Jobs may share a port or a multicast group, so a packet for another job is no fault. */
     if (type == RMC_PACKET_HELLO && prefix->job_tag != links->job_tag)
         return false;
-    if (prefix->version != RMC_WIRE_VERSION) {
+    if (prefix->version < RMC_WIRE_VERSION ||
+        prefix->version > (packet->link != NULL ? rmc_max(packet->link->version, RMC_WIRE_VERSION)
+                                                : RMC_WIRE_VERSION)) {
         rmc_context_stats(links->ctx)->packets_invalid++;
         complain(packet, RMC_EVERSION, "speaks another version of the protocol");
         return false;
@@ -102,14 +99,60 @@ static bool admit(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
         return false;
     if (type != RMC_PACKET_HELLO && is_on_wrong_transport(packet))
         packet->link = NULL;
-    if (type == RMC_PACKET_DATA && packet->link == NULL && links->ops->find_opener(packet) == NULL)
-        return false;
+    if (type == RMC_PACKET_DATA && packet->link == NULL) {
+        bool known = false;
+        links->ops->find_opener(packet, &known);
+        if (!known)
+            return false;
+    }
     if (sealed != adapter->sealed) {
         rmc_context_stats(links->ctx)->packets_unauthentic++;
         complain(packet, RMC_EAUTH, sealed ? "has a key while this node has none" : "has no key");
         return false;
     }
     return !sealed || unseal(packet, bytes, size);
+}
+
+/* This node is the middle of a detour, which is only for nodes that it knows. */
+static void forward(const rmc_packet_t *packet, const rmc_detour_t *detour)
+{
+    rmc_links_t *links = packet->adapter->links;
+    const rmc_address_t *address = links->ops->find_address(links, detour->target);
+    bool is_data = packet->prefix.flags & RMC_DETOUR_DATA;
+
+    if (address == NULL || links->ops->find_address(links, packet->prefix.source) == NULL)
+        return;
+    /* The node beyond may well be down, and its packets must not clog the others. */
+    rmc_adapter_send_leg(
+        packet->adapter,
+        &(rmc_target_t){.address = *address,
+                        .beyond = detour->target,
+                        .traffic_class = is_data ? RMC_CLASS_DATA : RMC_CLASS_SEARCH},
+        RMC_DETOUR_FORWARDED, packet->codec.at, rmc_codec_left(&packet->codec));
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): a packet that has come by a detour holds no other
+static void read_detour(rmc_packet_t *packet)
+{
+    rmc_adapter_t *adapter = packet->adapter;
+    rmc_packet_meta_t meta = {.from = packet->meta->from, .arrived_ns = packet->meta->arrived_ns};
+    rmc_detour_t detour;
+
+    rmc_codec_detour(&packet->codec, &detour);
+    size_t size = rmc_codec_left(&packet->codec);
+    rmc_codec_require(&packet->codec, adapter->role == RMC_ADAPTER_NETWORK &&
+                                          packet->meta->via.port == 0 && detour.address.port != 0 &&
+                                          size <= adapter->transport->mtu);
+    if (packet->codec.failed)
+        return;
+    if (!(packet->prefix.flags & RMC_DETOUR_FORWARDED)) {
+        forward(packet, &detour);
+        return;
+    }
+    /* Opening the inner packet overwrites the outer one. */
+    uint8_t *inner = memcpy(adapter->detoured + adapter->transport->mtu, packet->codec.at, size);
+    meta.via = detour.address;
+    rmc_adapter_on_packet(adapter, &meta, inner, size);
 }
 
 static void route(rmc_packet_t *packet)
@@ -123,6 +166,8 @@ static void route(rmc_packet_t *packet)
         packet->adapter->links->ops->on_packet(packet);
     else if (type == RMC_PACKET_LINK)
         rmc_link_read_control(packet);
+    else if (type == RMC_PACKET_DETOUR)
+        read_detour(packet);
     else
         packet->codec.failed = true;
 }

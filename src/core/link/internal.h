@@ -7,9 +7,10 @@
 
 #include <assert.h>
 
-/* Where a batch of data goes: to a node, or to a multicast group. */
+/* Where packets go: to a node, or to a multicast group. */
 typedef struct rmc_target {
     rmc_address_t address;
+    uint64_t beyond; /* if not 0, the node at `address` passes them on to the node with this id */
     bool is_group;
     uint8_t group;
     rmc_traffic_class_t traffic_class;
@@ -22,6 +23,8 @@ struct rmc_adapter {
     bool sealed;
     uint32_t mtu;
     uint8_t *plain; /* for a packet that has been opened */
+    uint8_t
+        *detoured; /* on the network: for a packet that enters a detour, and one that leaves it */
 
     uint8_t *batch;
     size_t batch_size;
@@ -67,13 +70,24 @@ typedef struct rmc_fabric_path {
     char *cause; /* as the transport gave it, or NULL */
 } rmc_fabric_path_t;
 
-/* A peer that has to prove that it lives. */
-typedef struct rmc_suspicion {
-    uint64_t since_ns; /* 0: the peer is no suspect */
-    uint64_t deadline_ns;
-    rmc_departure_t how; /* the cause to give if the peer does not answer */
-    uint64_t claimed_ns; /* when another node last claimed its rank */
-} rmc_suspicion_t;
+/* A question to the peer that is repeated until it is answered. */
+typedef struct rmc_question {
+    bool open;
+    uint64_t renewed_ns; /* an answer to an earlier packet does not settle it */
+    uint64_t last_ns, due_ns;
+    unsigned tries;
+    uint64_t waited_ns; /* since the last answer, less the time for which this node did not run */
+    uint64_t credit_ns; /* how long the peer had been silent before that */
+} rmc_question_t;
+
+/* The way to the peer. An address whose port is 0 stands for the direct route. */
+typedef struct rmc_route {
+    rmc_address_t via;
+    uint64_t changed_ns;
+    bool has_candidate; /* a trial by way of `candidate` has been answered */
+    rmc_address_t candidate;
+    unsigned direct_trials, direct_answers; /* in a row */
+} rmc_route_t;
 
 struct rmc_link {
     rmc_links_t *links;
@@ -82,8 +96,7 @@ struct rmc_link {
     rmc_link_status_t status;
     bool aborting;
     rmc_departure_t abort_cause;
-    rmc_timer_t timer; /* for the handshake, retransmission, suspicion and aborting alike */
-    unsigned tries;    /* hellos sent, or probes of a suspect */
+    rmc_timer_t timer; /* for the handshake, retransmission, questions and aborting alike */
 
     rmc_link_peer_t peer;
     uint64_t id;
@@ -93,6 +106,7 @@ struct rmc_link {
     /* Paths. */
     rmc_adapter_t *adapter;
     rmc_address_t address;
+    rmc_route_t route;
     rmc_adapter_t *data_adapter;
     rmc_fabric_path_t fabric;
     uint32_t mtu;
@@ -102,7 +116,8 @@ struct rmc_link {
     /* Handshake. */
     uint64_t own_token;
     uint64_t peer_token;
-    uint32_t own_generation;
+    uint8_t version; /* of the protocol */
+    uint64_t created_ns;
     uint64_t hello_sent_ns;
     bool answer_expected;
 
@@ -113,15 +128,18 @@ struct rmc_link {
     bool refused; /* the transport did not take the last packet */
     bool must_ask;
     bool must_echo;
+    bool owes_status;
+    uint32_t newest_stamp; /* of the peer's packets, */
+    uint64_t stamp_ns;     /* and when that came */
     /* The peer's stamp less this node's when it came, so that the echo leaves out the wait here. */
     uint32_t echo_offset;
 
     /* Liveness. */
     uint64_t heard_ns;
     uint64_t answered_ns; /* when the peer last showed that it hears this node */
-    uint64_t sent_ns;
-    bool unreachable;
-    rmc_suspicion_t suspicion;
+    uint64_t status_ns;   /* when this node last sent its status */
+    rmc_question_t question;
+    bool was_refused;            /* by the peer's host, since the peer was last heard */
     uint64_t multicast_heard_ns; /* when the peer's multicast last came; 0: never */
     bool multicast_reaches;      /* the peer hears this node's multicast */
 };
@@ -137,43 +155,37 @@ struct rmc_links {
     rmc_list_t sets[RMC_LINKS_CLOSED + 1];
     rmc_list_t sending; /* links with a control packet to send */
     rmc_map_t by_id;
-    rmc_map_t by_rank;    /* those that are up */
-    rmc_map_t by_address; /* the same, also by their addresses on the fabric */
-    uint32_t up_count;
-
-    bool in_tree; /* these two go in hellos */
-    uint32_t host_index;
+    rmc_map_t by_address; /* those that are up, also by their addresses on the fabric */
 
     void *layers[RMC_LAYERS];
     size_t state_offsets[RMC_LAYERS];
     size_t link_size;
 };
 
-static inline const rmc_address_t *rmc_link_data_address(const rmc_link_t *link)
+static inline bool rmc_link_is_detoured(const rmc_link_t *link)
 {
-    return link->data_adapter == link->adapter ? &link->address : &link->fabric.address;
+    return link->route.via.port != 0;
 }
 
-/* A node that cannot hear the peer may be the one at fault. If the peer still heard it, the peer
- * would act on its reports that others have failed. So frames wait, but for a goodbye. */
-static inline bool rmc_link_may_send_frames(const rmc_link_t *link)
+/* The peer on the link's own transport, by way of the node at `via` unless its port is 0. Packets
+ * for a silent peer may pile up in the kernel, so they leave by a socket of their own. */
+static inline rmc_target_t rmc_link_target(const rmc_link_t *link, const rmc_address_t *via,
+                                           rmc_traffic_class_t usual)
 {
-    return rmc_frame_queue_has_output(&link->frames) &&
-           (!link->unreachable || rmc_context_is_leaving(link->ctx));
+    return (rmc_target_t){
+        .address = via->port != 0 ? *via : link->address,
+        .beyond = via->port != 0 ? link->id : 0,
+        .traffic_class =
+            link->question.waited_ns > RMC_ASK_SLOW_AFTER_NS ? RMC_CLASS_SEARCH : usual,
+    };
 }
 
-/* Packets for a silent peer may pile up in the kernel, so they leave by a socket of their own. */
-static inline rmc_traffic_class_t rmc_link_class(const rmc_link_t *link, rmc_traffic_class_t usual)
+/* The peer on the link's data adapter. */
+static inline rmc_target_t rmc_link_data_target(const rmc_link_t *link, rmc_traffic_class_t usual)
 {
-    bool on_fabric = usual == RMC_CLASS_DATA && link->data_adapter != link->adapter;
-    return link->unreachable && !on_fabric ? RMC_CLASS_SEARCH : usual;
-}
-
-/* Has the peer answer at once. */
-static inline void rmc_link_ask(rmc_link_t *link)
-{
-    link->must_ask = true;
-    rmc_link_schedule_send(link);
+    return link->data_adapter == link->adapter
+               ? rmc_link_target(link, &link->route.via, usual)
+               : (rmc_target_t){.address = link->fabric.address, .traffic_class = usual};
 }
 
 /* adapter.c */
@@ -182,20 +194,45 @@ int rmc_adapter_init(rmc_adapter_t *adapter, rmc_links_t *links, rmc_adapter_rol
 void rmc_adapter_fini(rmc_adapter_t *adapter);
 /* The most that a packet may hold, before sealing, on a path that carries `mtu` bytes. */
 uint32_t rmc_adapter_fit(const rmc_adapter_t *adapter, uint64_t mtu);
-void rmc_adapter_send_fence(rmc_adapter_t *adapter, const rmc_address_t *to, uint64_t token,
-                            unsigned flags);
+/* Seals and sends one packet of at most RMC_CONTROL_MAX bytes. Returns whether the transport took
+ * it. */
+bool rmc_adapter_send(rmc_adapter_t *adapter, const rmc_target_t *to, const uint8_t *bytes,
+                      size_t size);
+/* Sends a sealed packet on one leg of a detour. `flags` are RMC_DETOUR_*. */
+bool rmc_adapter_send_leg(rmc_adapter_t *adapter, const rmc_target_t *to, unsigned flags,
+                          const uint8_t *bytes, size_t size);
+void rmc_adapter_send_fence(rmc_adapter_t *adapter, const rmc_target_t *to, uint64_t token);
 
 /* link.c */
 void rmc_link_update_mtu(rmc_link_t *link);
 /* Lets go of the peer on the fabric. May be called twice. */
 void rmc_link_release_fabric(rmc_link_t *link);
 
+/* question.c */
+/* A packet that needs an answer has gone to the peer. */
+void rmc_question_open(rmc_link_t *link);
+/* Returns whether the question is to be repeated now. */
+bool rmc_question_is_due(rmc_link_t *link);
+/* The peer has answered something that was sent at `sent_ns`. */
+void rmc_question_on_answer(rmc_link_t *link, uint64_t sent_ns);
+
+/* route.c */
+void rmc_route_set(rmc_link_t *link, const rmc_address_t *via);
+/* For a question that is being repeated: takes a route that has answered, and returns whether
+ * `*via` is another to try. */
+bool rmc_route_find_other(rmc_link_t *link, rmc_address_t *via);
+/* Sends a packet that tests the route by way of `via`, or answers such a test. */
+void rmc_route_send_trial(rmc_link_t *link, const rmc_address_t *via, unsigned flags);
+void rmc_route_on_trial(rmc_link_t *link, const rmc_packet_t *packet);
+/* The peer's newest packet has come by way of `via`. */
+void rmc_route_follow(rmc_link_t *link, const rmc_address_t *via);
+void rmc_route_on_heartbeat(rmc_link_t *link);
+
 /* handshake.c */
 void rmc_link_retry_handshake(rmc_link_t *link);
 
 /* liveness.c */
 void rmc_link_on_echo(rmc_link_t *link, uint32_t stamp, uint64_t arrived_ns);
-void rmc_link_probe_suspect(rmc_link_t *link);
 bool rmc_link_hears_multicast(const rmc_link_t *link);
 
 /* fabric_path.c */

@@ -38,9 +38,7 @@ void rmc_link_close(rmc_link_t *link, rmc_departure_t how)
 
     assert(link->status != RMC_LINK_CLOSED);
     link->status = RMC_LINK_CLOSED;
-    links->up_count -= was_up;
     rmc_map_remove(&links->by_id, link->id, link);
-    rmc_map_remove(&links->by_rank, link->peer.name.rank, link);
     rmc_map_remove(&links->by_address, rmc_adapter_key(link->adapter, &link->address), link);
     rmc_disarm(link->ctx, &link->timer);
     rmc_list_remove(&link->in_sending);
@@ -52,17 +50,11 @@ void rmc_link_close(rmc_link_t *link, rmc_departure_t how)
     links->ops->on_down(link, how, was_up);
 }
 
-void rmc_link_send_fence(rmc_link_t *link, unsigned flags)
-{
-    rmc_adapter_send_fence(link->adapter, &link->address, link->own_token, flags);
-}
-
 void rmc_link_abort(rmc_link_t *link, rmc_departure_t how)
 {
-    bool evicts =
-        how != RMC_DEPARTURE_IDLE && link->links->ops->is_evicted(link->links, link->id, link);
+    rmc_target_t to = rmc_link_target(link, &link->route.via, RMC_CLASS_SEARCH);
 
-    rmc_link_send_fence(link, evicts ? RMC_FENCE_EVICTED : 0);
+    rmc_adapter_send_fence(link->adapter, &to, link->own_token);
     rmc_link_close(link, how);
 }
 
@@ -82,9 +74,11 @@ void rmc_link_abort_later(rmc_link_t *link, rmc_departure_t how)
 
 void rmc_link_reject(rmc_link_t *link, const char *reason)
 {
-    if (!is_ending(link))
-        RMC_TRACE(link->ctx, "resetting the link to %s, which is at fault: %s",
-                  rmc_name_text(&link->peer.name).text, reason);
+    if (is_ending(link))
+        return;
+    RMC_TRACE(link->ctx, "resetting the link to %s, which is at fault: %s",
+              rmc_name_text(&link->peer.name).text, reason);
+    link->links->ops->on_change(link, RMC_LINK_REJECTING);
     rmc_link_abort_later(link, RMC_DEPARTURE_RESET);
 }
 
@@ -164,7 +158,7 @@ rmc_counters_t *rmc_link_counters(rmc_link_t *link)
     return &link->counters;
 }
 
-void rmc_link_queue_frame(rmc_link_t *link, rmc_frame_t *frame)
+void rmc_link_queue_frame(rmc_link_t *link, const rmc_frame_t *frame)
 {
     rmc_encoded_frame_t *encoded = rmc_encoded_frame_create(frame);
 
@@ -193,6 +187,12 @@ void rmc_link_schedule_send(rmc_link_t *link)
     rmc_list_append(&link->links->sending, &link->in_sending);
 }
 
+void rmc_link_send_status(rmc_link_t *link)
+{
+    link->owes_status = true;
+    rmc_link_schedule_send(link);
+}
+
 rmc_list_t *rmc_link_pending_acks(rmc_link_t *link)
 {
     return &link->pending_acks;
@@ -215,8 +215,9 @@ rmc_adapter_t *rmc_link_data_adapter(const rmc_link_t *link)
 
 void rmc_link_send_data(rmc_link_t *link, const uint8_t *bytes, size_t size)
 {
-    rmc_adapter_send(link->data_adapter, rmc_link_data_address(link),
-                     rmc_link_class(link, RMC_CLASS_DATA), bytes, size);
+    rmc_target_t to = rmc_link_data_target(link, RMC_CLASS_DATA);
+
+    rmc_adapter_send(link->data_adapter, &to, bytes, size);
 }
 
 int rmc_link_transfer(rmc_link_t *link, rmc_transfer_t *transfer)
@@ -237,7 +238,10 @@ bool rmc_link_open_range(rmc_link_t *link, uint8_t *bytes, size_t size, const ui
 
 uint32_t rmc_link_mtu(const rmc_link_t *link)
 {
-    return link->mtu;
+    uint32_t overhead = RMC_DETOUR_HEADER + (link->adapter->sealed ? RMC_SEAL_OVERHEAD : 0);
+
+    return (uint32_t)rmc_max(link->mtu, RMC_PACKET_MIN) -
+           (rmc_link_is_detoured(link) ? overhead : 0);
 }
 
 void rmc_link_update_mtu(rmc_link_t *link)

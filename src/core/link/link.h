@@ -1,6 +1,7 @@
 /* A link is the control connection to one other node, or to this node itself through its local
- * transport. It does the handshake, delivers control frames once and in order, watches the peer for
- * silence, and says which transport carries the peer's streams.
+ * transport. It does the handshake, delivers control frames once and in order, measures the peer's
+ * silence, finds a detour if the direct route fails, and says which transport carries the peer's
+ * streams.
  *
  * Membership creates and destroys links. Each layer above keeps its own state for a peer in the
  * link's allocation: see rmc_link_state. */
@@ -103,8 +104,8 @@ rmc_context_t *rmc_link_context(const rmc_link_t *link);
 typedef struct rmc_link_peer {
     rmc_name_t name;
     rmc_address_t network_address; /* differs from the link's address for a peer on this host */
-    uint32_t host_index;
     uint64_t host_id;
+    uint8_t newest_version;
     bool observer; /* the program hears nothing of it, and no channel waits for it */
 } rmc_link_peer_t;
 
@@ -125,7 +126,7 @@ void rmc_link_describe(const rmc_link_t *link, rmc_peer_stats_t *row, char *addr
 /* Control frames. */
 
 /* A frame that cannot be queued resets the link. */
-void rmc_link_queue_frame(rmc_link_t *link, rmc_frame_t *frame);
+void rmc_link_queue_frame(rmc_link_t *link, const rmc_frame_t *frame);
 
 /* The same for a frame that goes to many. `frame` is NULL if there was no memory to encode it. */
 void rmc_link_queue_encoded(rmc_link_t *link, rmc_encoded_frame_t *frame);
@@ -135,16 +136,19 @@ const rmc_frame_queue_t *rmc_link_frames(const rmc_link_t *link);
 /* Sends the peer a control packet at the next run. */
 void rmc_link_schedule_send(rmc_link_t *link);
 
+/* The same, and the packet has this node's status even if it also has acknowledgements. */
+void rmc_link_send_status(rmc_link_t *link);
+
 /* The streams that owe the peer an acknowledgement. Each control packet has `write_acks` take as
  * many off this list as fit. */
 rmc_list_t *rmc_link_pending_acks(rmc_link_t *link);
 
 /* Handshake, in handshake.c. */
 
-/* The peer is known to be a member, so its first answer is worth waiting `dead_after` for. */
-void rmc_link_expect_answer(rmc_link_t *link);
+/* While an answer is expected, the handshake is never given up. */
+void rmc_link_expect_answer(rmc_link_t *link, bool expected);
 
-/* Sends a first hello at the next run. */
+/* Sends a first hello. */
 void rmc_link_start_handshake(rmc_link_t *link);
 
 /* Takes in a hello on a connecting link. Returns whether it has brought this node's token back,
@@ -157,55 +161,51 @@ bool rmc_link_read_hello(rmc_link_t *link, const rmc_packet_t *packet, const rmc
 bool rmc_link_accept(rmc_link_t *link, const rmc_packet_t *packet, const rmc_hello_t *hello);
 
 /* Ends the handling of a hello: sends one back if `answer`, and sees that retries are running. */
-void rmc_link_continue_handshake(rmc_link_t *link, bool answer);
+void rmc_link_continue_handshake(rmc_link_t *link, const rmc_packet_t *packet, bool answer);
+
+uint64_t rmc_link_created_ns(const rmc_link_t *link);
 
 /* Each side of a link picks a token, which the other puts in every packet. 0: not yet known. */
 uint64_t rmc_link_own_token(const rmc_link_t *link);
 uint64_t rmc_link_peer_token(const rmc_link_t *link);
 
-/* The generation of this node by which the peer knows it. */
-uint32_t rmc_link_own_generation(const rmc_link_t *link);
+/* Questions, in question.c. A control frame and a hello need an answer too. */
+
+/* Sends this node's status, again and again and by other routes, until the peer answers. Does
+ * nothing unless the link is up. */
+void rmc_link_ask(rmc_link_t *link);
+bool rmc_link_is_asking(const rmc_link_t *link);
+
+/* For how long this node has been asking in vain; and that plus how long the peer had been unheard.
+ */
+uint64_t rmc_link_unanswered_ns(const rmc_link_t *link);
+uint64_t rmc_link_silent_ns(const rmc_link_t *link);
+
+/* The latest time at which packets are known to have passed both ways. */
+uint64_t rmc_link_answered_ns(const rmc_link_t *link);
+
+/* Another node has found the peer silent for this long. That counts if this one has not heard it.
+ */
+void rmc_link_backdate(rmc_link_t *link, uint64_t silence_ns);
 
 /* Liveness, in liveness.c. */
 
-/* Call every heartbeat interval on a network link that is up. Aborts the link after `dead_after` of
- * silence. */
-void rmc_link_heartbeat(rmc_link_t *link);
+/* Call every heartbeat interval on a link that is up. Unless `must_send`, the caller is expected to
+ * send a status about as often by itself. */
+void rmc_link_heartbeat(rmc_link_t *link, bool must_send);
 
-/* In place of that, for a link that carries no heartbeats just now. */
-void rmc_link_ignore_silence(rmc_link_t *link);
-
-/* This node did not run for `absent_ns`, which is not held against the peer. */
-void rmc_link_excuse_absence(rmc_link_t *link, uint64_t absent_ns);
-
-/* This node was out of touch with everyone. The peer's silence until now makes it unreachable at
- * most. */
-void rmc_link_excuse_silence(rmc_link_t *link);
-
-/* A witness is a peer that has answered lately, and so shows that this node can hear and be heard.
- * Heartbeats need no answer, so ask for one while it matters. */
-void rmc_link_ask_as_witness(rmc_link_t *link);
-bool rmc_link_is_witness(const rmc_link_t *link);
-
-/* The peer has sent something under the link's token. */
+/* The peer has sent something under the link's token, or is not expected to. */
 void rmc_link_on_heard(rmc_link_t *link);
+uint64_t rmc_link_unheard_ns(const rmc_link_t *link);
 
-uint64_t rmc_link_silence_ns(const rmc_link_t *link);
-bool rmc_link_is_overdue(const rmc_link_t *link); /* a heartbeat of the peer's is missing */
-bool rmc_link_is_unreachable(const rmc_link_t *link);
-bool rmc_link_is_suspect(const rmc_link_t *link);
-
-/* Another node claims the peer's rank: the peer must answer soon, or count as replaced. */
-void rmc_link_challenge(rmc_link_t *link);
+/* Whether the peer's host has refused a packet since the peer was last heard. */
+bool rmc_link_was_refused(const rmc_link_t *link);
 
 /* A multicast of the peer's has arrived. */
 void rmc_link_on_multicast(rmc_link_t *link);
 
 /* Whether the peer reports hearing this node's multicast. */
 bool rmc_link_multicast_reaches(const rmc_link_t *link);
-
-/* Tells the peer that this node holds the link no more. `flags` are RMC_FENCE_*. */
-void rmc_link_send_fence(rmc_link_t *link, unsigned flags);
 
 /* Paths to the peer. */
 

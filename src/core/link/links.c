@@ -16,7 +16,6 @@ rmc_links_t *rmc_links_init(void *memory, rmc_context_t *ctx, const rmc_link_ops
         .ops = ops,
         .dead_after_ns = dead_after_ns,
         .job_tag = (uint32_t)rmc_hash_text(rmc_own_name(ctx)->job),
-        .host_index = RMC_HOST_INDEX_NONE,
         .link_size = rmc_align_size(sizeof(rmc_link_t)),
     };
     rmc_list_init(&links->sets[RMC_LINKS_OPEN]);
@@ -27,13 +26,12 @@ rmc_links_t *rmc_links_init(void *memory, rmc_context_t *ctx, const rmc_link_ops
 
 void rmc_links_fini(rmc_links_t *links)
 {
-    assert(rmc_list_empty(&links->sets[RMC_LINKS_OPEN]) && links->up_count == 0);
+    assert(rmc_list_empty(&links->sets[RMC_LINKS_OPEN]));
     assert(rmc_list_empty(&links->sets[RMC_LINKS_CLOSED]));
     for (size_t role = 0; role < RMC_ADAPTER_ROLES; role++)
         rmc_adapter_fini(&links->adapters[role]);
     rmc_sealer_destroy(links->sealer);
     rmc_map_fini(&links->by_id, NULL);
-    rmc_map_fini(&links->by_rank, NULL);
     rmc_map_fini(&links->by_address, NULL);
 }
 
@@ -89,6 +87,11 @@ uint64_t rmc_links_dead_after_ns(const rmc_links_t *links)
     return links->dead_after_ns;
 }
 
+uint64_t rmc_links_unreachable_after_ns(const rmc_links_t *links)
+{
+    return links->dead_after_ns / RMC_UNREACHABLE_DIVISOR;
+}
+
 uint64_t rmc_links_heartbeat_interval_ns(const rmc_links_t *links)
 {
     return rmc_min(links->dead_after_ns / RMC_HEARTBEATS_PER_DEAD_AFTER, RMC_HEARTBEAT_MAX_NS);
@@ -113,36 +116,14 @@ rmc_link_t *rmc_links_by_id(const rmc_links_t *links, uint64_t id)
     return rmc_map_get(&links->by_id, id);
 }
 
-rmc_link_t *rmc_links_by_rank(const rmc_links_t *links, uint32_t rank)
-{
-    return rmc_map_get(&links->by_rank, rank);
-}
-
 rmc_link_t *rmc_links_by_address(const rmc_adapter_t *adapter, const rmc_address_t *address)
 {
     return rmc_map_get(&adapter->links->by_address, rmc_adapter_key(adapter, address));
 }
 
-rmc_link_t *rmc_links_find(const rmc_links_t *links, const rmc_name_t *pattern)
-{
-    if (rmc_name_id(pattern) == 0)
-        return rmc_links_by_rank(links, pattern->rank);
-
-    rmc_link_t *link = rmc_links_by_id(links, rmc_name_id(pattern));
-    bool current =
-        link != NULL && link->status == RMC_LINK_UP &&
-        !rmc_serial_after(rmc_name_generation(&link->peer.name), rmc_name_generation(pattern));
-    return current ? link : NULL;
-}
-
 uint32_t rmc_links_open_count(const rmc_links_t *links)
 {
     return links->by_id.count;
-}
-
-uint32_t rmc_links_up_count(const rmc_links_t *links)
-{
-    return links->up_count;
 }
 
 rmc_link_t *rmc_links_next(const rmc_links_t *links, rmc_link_set_t set, const rmc_link_t *link)

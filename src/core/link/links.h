@@ -5,11 +5,12 @@
 #include "core/link/link.h"
 
 typedef enum rmc_link_change {
-    RMC_LINK_CONFIRMED,      /* the peer has confirmed more control frames */
-    RMC_LINK_HELLO_REPEATED, /* the handshake is taking its time */
-    RMC_LINK_RESETTING,      /* rmc_link_reset was called */
-    RMC_LINK_DATA_LEAVING,   /* rmc_link_data_adapter is about to change, */
-    RMC_LINK_DATA_MOVED,     /* and has changed */
+    RMC_LINK_UNANSWERED,   /* rmc_link_unanswered_ns has grown, and is longer than usual */
+    RMC_LINK_ANSWERED,     /* after that, the peer has answered */
+    RMC_LINK_RESETTING,    /* rmc_link_reset was called */
+    RMC_LINK_REJECTING,    /* rmc_link_reject was called */
+    RMC_LINK_DATA_LEAVING, /* rmc_link_data_adapter is about to change, */
+    RMC_LINK_DATA_MOVED,   /* and has changed */
 } rmc_link_change_t;
 
 typedef struct rmc_link_ops {
@@ -26,12 +27,17 @@ typedef struct rmc_link_ops {
     void (*read_ack)(rmc_packet_t *packet);
     void (*write_acks)(rmc_link_t *link, rmc_codec_t *codec);
 
-    /* Whether a FENCE should tell node `id` that the job has given it up. `link` is the one being
-     * aborted, or NULL if the fence answers a stray packet. */
-    bool (*is_evicted)(rmc_links_t *links, uint64_t id, const rmc_link_t *link);
-    /* For a multicast that is taken without a link: where its source's opener is kept. Else NULL.
-     */
-    rmc_opener_t **(*find_opener)(const rmc_packet_t *packet);
+    rmc_status_t (*write_status)(rmc_link_t *link);
+    void (*on_status)(rmc_link_t *link, const rmc_status_t *status, uint64_t arrived_ns);
+
+    /* Gives the address of a member that might pass packets on to the peer, another at each call.
+     * Returns whether there is one. */
+    bool (*find_witness)(const rmc_link_t *link, rmc_address_t *address);
+    /* Where the node with this id is on the network, or NULL if it is unknown. */
+    const rmc_address_t *(*find_address)(rmc_links_t *links, uint64_t id);
+    /* For a multicast without a link: says whether its source is known, and gives the opener for
+     * that source, if any. */
+    rmc_opener_t *(*find_opener)(const rmc_packet_t *packet, bool *known);
 } rmc_link_ops_t;
 
 /* `memory` has rmc_links_size() bytes, and stays the caller's. */
@@ -58,6 +64,7 @@ rmc_adapter_t *rmc_links_adapter(const rmc_links_t *links, rmc_adapter_role_t ro
 
 rmc_context_t *rmc_links_context(const rmc_links_t *links);
 uint64_t rmc_links_dead_after_ns(const rmc_links_t *links);
+uint64_t rmc_links_unreachable_after_ns(const rmc_links_t *links);
 uint64_t rmc_links_heartbeat_interval_ns(const rmc_links_t *links);
 
 /* The same number at all nodes that meet through shared memory; 0 if this one meets none. */
@@ -70,15 +77,10 @@ static inline bool rmc_links_share_host(const rmc_links_t *links, uint64_t host_
 
 /* Lookups, which give NULL if there is none. The first also finds a link that is connecting. */
 rmc_link_t *rmc_links_by_id(const rmc_links_t *links, uint64_t id);
-rmc_link_t *rmc_links_by_rank(const rmc_links_t *links, uint32_t rank);
 rmc_link_t *rmc_links_by_address(const rmc_adapter_t *adapter, const rmc_address_t *address);
 
-/* The link that is up with the node that `pattern` stands for: by incarnation, or else by rank. */
-rmc_link_t *rmc_links_find(const rmc_links_t *links, const rmc_name_t *pattern);
-
-/* Both count this node's link to itself. */
+/* Counts this node's link to itself too. */
 uint32_t rmc_links_open_count(const rmc_links_t *links);
-uint32_t rmc_links_up_count(const rmc_links_t *links);
 
 typedef enum rmc_link_set {
     RMC_LINKS_OPEN, /* connecting or up */
@@ -98,17 +100,15 @@ rmc_link_t *rmc_links_next(const rmc_links_t *links, rmc_link_set_t set, const r
 
 /* Hellos outside a handshake, in handshake.c. */
 
-/* From now on this node's hellos say that it keeps a view, and give its index in the host list. */
-void rmc_links_announce_tree(rmc_links_t *links, uint32_t host_index);
+/* Tells the node with this id that there is no room for it. */
+void rmc_adapter_turn_away(rmc_adapter_t *adapter, const rmc_address_t *to, uint64_t id);
 
-/* The caller sets the hello's incarnation and tokens. `to` is NULL for the job's group. */
-void rmc_adapter_send_hello(rmc_adapter_t *adapter, const rmc_address_t *to, unsigned flags,
-                            rmc_hello_t *hello);
-
-/* Sends a hello without tokens, which any node of the job answers. */
+/* Sends a hello without tokens, which any node of the job answers. `to` is NULL for the job's
+ * group. */
 void rmc_adapter_search(rmc_adapter_t *adapter, const rmc_address_t *to);
 
-/* Nothing listens at `address`. Closes the links there, or makes their peers suspects. */
+/* Nothing listens at `address`. Closes the links there if they are local, or else asks their
+ * peers to answer. */
 void rmc_links_on_refused(rmc_adapter_t *adapter, const rmc_address_t *address);
 
 /* Control packets, in control.c. */

@@ -6,14 +6,8 @@
 
 /* Handshake. */
 
-/* Hellos are repeated with backoff, from a LAN's round trip up to a rate that loss cannot defeat.
- */
-#define RMC_HELLO_RETRY_FIRST_NS (2 * RMC_MS)
-#define RMC_HELLO_RETRY_MAX_NS (50 * RMC_MS)
-/* A stranger that has not returned a token by now was most likely a stale packet. A known member is
- * tried for `dead_after`, but from here on at the slow rate. */
+/* A stranger that has not returned a token by now was most likely a stale packet. */
 #define RMC_HELLO_GIVE_UP_NS (2 * RMC_SECOND)
-#define RMC_HELLO_RETRY_SLOW_NS (500 * RMC_MS)
 
 /* Control frames. */
 
@@ -25,6 +19,9 @@
 /* An echo that took longer than this waited for a stopped process, and says nothing of the path. */
 #define RMC_LINK_RTT_MAX_NS RMC_SECOND
 
+/* No packet is overtaken by more than this, and stamps take 35 times as long to wrap. */
+#define RMC_STAMP_MEMORY_NS (60 * RMC_SECOND)
+
 /* Heartbeats. */
 
 /* Twenty heartbeats must all be lost before a peer fails. */
@@ -33,20 +30,28 @@
 #define RMC_HEARTBEAT_MAX_NS (500 * RMC_MS)
 /* The program hears that a peer is unreachable after this share of `dead_after`. */
 #define RMC_UNREACHABLE_DIVISOR 5U
-/* A peer that has answered within this share of `dead_after` is a witness that this node can both
- * hear and be heard. It has been asked dozens of times by then, so loss cannot explain a lack. */
-#define RMC_WITNESS_DIVISOR 2U
 /* A peer says hello to the job's group every second, so this allows for two lost in a row. */
 #define RMC_MULTICAST_MEMORY_NS (3500 * RMC_MS)
 
-/* Suspicion. */
+/* Waiting for an answer, to a hello or on a link. */
 
-/* A refusal may be stale or forged, so the peer gets this long, at least, to contradict it. */
-#define RMC_REFUSAL_GRACE_NS (20 * RMC_MS)
-/* Just after a handshake, the refusal may well have been meant for the port's last owner. */
-#define RMC_NEW_PEER_GRACE_NS (100 * RMC_MS)
-/* A suspect is asked this often, so that packet loss cannot explain its silence. */
-#define RMC_SUSPECT_PROBES 10U
+/* The question is repeated with backoff, from a LAN's round trip up to a rate at which loss cannot
+ * explain half a second without an answer. */
+#define RMC_ASK_FIRST_NS (2 * RMC_MS)
+#define RMC_ASK_BRISK_NS (15 * RMC_MS)
+/* A peer that has not answered by now is most likely away for long, and is asked less often. */
+#define RMC_ASK_SLOW_AFTER_NS (1500 * RMC_MS)
+#define RMC_ASK_SLOW_NS (100 * RMC_MS)
+
+/* Detours. */
+
+/* Other routes are tried after this long without an answer, which is longer than a busy host keeps
+ * a process waiting. */
+#define RMC_DETOUR_AFTER_NS (80 * RMC_MS)
+/* Packets that the peer sent before it heard of a new route do not undo the change. */
+#define RMC_ROUTE_HOLD_NS (100 * RMC_MS)
+/* The direct route must answer this many heartbeats in a row before the link returns to it. */
+#define RMC_DIRECT_ANSWERS 3U
 
 /* Paths. */
 

@@ -148,7 +148,7 @@ struct rmc_transport {
      * address is this one's. */
     uint64_t host_id;
 
-    /* For a transport that links hosts: the job's, in the same order on every node, and the port at
+    /* For a transport that links hosts: the configured ones, and the port at
      * which any node of a host may answer. */
     const rmc_address_t *hosts;
     size_t host_count;
@@ -159,6 +159,8 @@ typedef struct rmc_packet_meta {
     rmc_address_t from; /* the ports count only on a local transport */
     uint64_t arrived_ns;
     bool to_group; /* it came in where multicast does */
+    rmc_address_t
+        via; /* set by the engine: the node that passed it on; its port is 0 if none did */
 } rmc_packet_meta_t;
 
 void rmc_adapter_on_packet(rmc_adapter_t *adapter, const rmc_packet_meta_t *meta,
@@ -188,9 +190,6 @@ void rmc_adapter_on_reachable(rmc_adapter_t *adapter, const rmc_address_t *addre
 /* The transport turned a node away before any packet of its was read: RMC_EVERSION, or RMC_EAUTH.
  * `fault` goes on from "it is on this host and ...". */
 void rmc_adapter_on_stranger(rmc_adapter_t *adapter, int status, const char *fault);
-
-/* Room for an IPv6 address. */
-#define RMC_ADDRESS_TEXT_MAX 64
 
 /* Writes the host's address for people to read, or nothing for a local transport. Returns `text`.
  */

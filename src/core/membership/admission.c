@@ -9,62 +9,6 @@ void rmc_membership_leave(rmc_membership_t *membership)
     rmc_links_say_goodbye(membership->links);
 }
 
-static bool is_outnumbered(const rmc_membership_t *membership, const rmc_hello_t *hello,
-                           uint64_t id)
-{
-    uint32_t links = rmc_links_up_count(membership->links);
-
-    if (membership->tree != NULL)
-        return rmc_view_is_outnumbered(membership->tree, hello->host_id);
-    return links != hello->members ? links < hello->members : rmc_own_id(membership->ctx) > id;
-}
-
-/* Two incarnations that have parted never link again: one must come back as a new generation. The
- * side with fewer members counts as the one that was evicted. Returns whether they may link. */
-static bool settle_parting(const rmc_packet_t *packet, const rmc_hello_t *hello,
-                           const rmc_name_t *name, const rmc_address_t *address)
-{
-    rmc_membership_t *membership = rmc_membership_at(packet->adapter);
-    const rmc_name_t *own = rmc_own_name(membership->ctx);
-    const rmc_tombstone_t *tombstone = rmc_tombstone_find(membership, name);
-    uint32_t generation = rmc_name_generation(name);
-    bool parted = packet->prefix.flags & RMC_HELLO_PARTED;
-    bool peer_gives_way = parted && hello->your_token == 0;
-
-    if (tombstone != NULL && rmc_serial_after(rmc_name_generation(&tombstone->name), generation))
-        return false;
-    /* The peer is most likely answering a hello of the last generation, whose count of members had
-     * not been confirmed. If it means this one, it will say so again. */
-    if (peer_gives_way && membership->renewed_ns != 0 &&
-        rmc_now_ns(membership->ctx) - membership->renewed_ns < RMC_RENEWAL_GRACE_NS)
-        return false;
-    if (!peer_gives_way &&
-        (tombstone == NULL || tombstone->own_generation != rmc_name_generation(own) ||
-         generation != rmc_name_generation(&tombstone->name)))
-        return true;
-
-    /* A plain hello may be a stale one from a node that has ended, so it never evicts this node.
-     * The outnumbered side only says that they have parted, and the other then asks it to rejoin.
-     */
-    rmc_hello_t reply = {.incarnation = own->incarnation, .token = packet->prefix.source};
-    if (peer_gives_way || !is_outnumbered(membership, hello, packet->prefix.source))
-        reply.your_token = (uint64_t)generation + 1;
-    if (!parted || peer_gives_way)
-        rmc_adapter_send_hello(packet->adapter, address, RMC_HELLO_PARTED, &reply);
-    return false;
-}
-
-/* Whether another live peer holds the rank. If so, that peer is made to prove that it lives. The
- * claimant counts its link as up by now, so it does not become ready without this node. */
-static bool is_rank_taken(const rmc_membership_t *membership, const rmc_name_t *name)
-{
-    rmc_link_t *holder = rmc_links_by_rank(membership->links, name->rank);
-    if (holder == NULL || rmc_link_id(holder) == rmc_name_id(name) || rmc_link_is_self(holder))
-        return false;
-    rmc_link_challenge(holder);
-    return true;
-}
-
 /* The peer has this node's rank and both are alive, so the younger gives way. The age in a hello is
  * a little out of date, which makes each side think itself the older: they never both give way. A
  * node that has given way sends no more hellos, so only a true stalemate is settled by id. */
@@ -91,13 +35,11 @@ static void on_hello_while_up(rmc_link_t *link, const rmc_packet_t *packet,
     if (packet->prefix.flags & RMC_HELLO_MULTICAST) {
         rmc_link_on_multicast(link);
     } else if (hello->token == rmc_link_peer_token(link)) {
-        rmc_link_continue_handshake(link, !(packet->prefix.flags & RMC_HELLO_LINKED));
+        rmc_link_continue_handshake(link, packet, !(packet->prefix.flags & RMC_HELLO_LINKED));
     } else {
         /* The hello is stale, or the peer has dropped the link and will answer this with a fence.
          */
         rmc_link_schedule_send(link);
-        if (hello->token == 0)
-            rmc_discovery_on_search(rmc_peer_of(link), hello->members);
     }
 }
 
@@ -108,14 +50,11 @@ static void on_hello_while_connecting(rmc_peer_t *peer, const rmc_packet_t *pack
     bool answer;
     bool confirmed = rmc_link_read_hello(link, packet, hello, &answer);
 
-    peer->in_view |= peer->membership->tree != NULL && (packet->prefix.flags & RMC_HELLO_TREE) &&
-                     !rmc_link_is_self(link);
     if (confirmed && rmc_link_claims_own_rank(link))
         settle_own_rank(peer, hello);
-    else if (confirmed && !is_rank_taken(peer->membership, rmc_link_name(link)) &&
-             rmc_link_accept(link, packet, hello))
+    else if (confirmed && rmc_link_accept(link, packet, hello))
         answer = !(packet->prefix.flags & RMC_HELLO_LINKED);
-    rmc_link_continue_handshake(link, answer);
+    rmc_link_continue_handshake(link, packet, answer);
 }
 
 /* Whether this hello could lead to a link over the transport that it came in on. */
@@ -131,9 +70,11 @@ static bool is_welcome(const rmc_packet_t *packet, const rmc_hello_t *hello)
         return true;
     /* Both sides must pick the same transport, or each would ignore the other's hellos. */
     bool neighbour = rmc_links_share_host(membership->links, hello->host_id);
-    /* A stranger that multicasts to a tree needs one answer, and the overlay's root gives it. */
-    bool for_the_root = (packet->prefix.flags & RMC_HELLO_MULTICAST) && membership->tree != NULL &&
-                        membership->tree->overlay.parent != NULL;
+    /* A stranger that multicasts to a large job needs one answer, and the root gives it. */
+    bool for_the_root = (packet->prefix.flags & RMC_HELLO_MULTICAST) &&
+                        rmc_membership_is_large(membership) &&
+                        (membership->overlay.parent != NULL ||
+                         rmc_is_listed(rmc_member_find(membership, &hello->incarnation)));
     return !neighbour && !for_the_root && packet->prefix.source != rmc_own_id(membership->ctx);
 }
 
@@ -145,23 +86,8 @@ static rmc_peer_t *admit(const rmc_packet_t *packet, const rmc_name_t *name,
     if (rmc_links_open_count(membership->links) <= membership->settings.max_peers)
         return rmc_peer_create(packet->adapter, name, address);
     rmc_membership_report_full(membership, name);
-    rmc_adapter_send_hello(packet->adapter, address, RMC_HELLO_FULL,
-                           &(rmc_hello_t){.incarnation = rmc_own_name(membership->ctx)->incarnation,
-                                          .token = rmc_name_id(name)});
+    rmc_adapter_turn_away(packet->adapter, address, rmc_name_id(name));
     return NULL;
-}
-
-static void on_asked_to_rejoin(const rmc_packet_t *packet, const rmc_name_t *name,
-                               uint32_t generation)
-{
-    rmc_membership_t *membership = rmc_membership_at(packet->adapter);
-
-    RMC_TRACE(membership->ctx, "%s has given this node up, and has the larger part of the job",
-              rmc_name_text(name).text);
-    /* Other handshakes go on under the old generation: their far ends may be up by now. */
-    if (packet->link != NULL && rmc_link_own_generation(packet->link) == generation)
-        rmc_link_close(packet->link, RMC_DEPARTURE_RESET);
-    rmc_membership_on_evicted(membership, generation);
 }
 
 static void on_hello_while_not_up(const rmc_packet_t *packet, const rmc_hello_t *hello,
@@ -172,13 +98,8 @@ static void on_hello_while_not_up(const rmc_packet_t *packet, const rmc_hello_t 
                                        ? &packet->meta->from
                                        : &hello->address;
 
-    if ((packet->prefix.flags & RMC_HELLO_PARTED) && hello->your_token != 0)
-        on_asked_to_rejoin(packet, name, (uint32_t)(hello->your_token - 1));
-    if (packet->prefix.flags & RMC_HELLO_TREE)
-        rmc_tree_adopt(membership, packet->prefix.source);
-    if (!settle_parting(packet, hello, name, address) || rmc_view_is_rejoining(membership))
+    if (membership->must_rejoin)
         return;
-
     rmc_peer_t *peer = rmc_peer_of(rmc_links_by_id(membership->links, packet->prefix.source));
     if ((peer == NULL && (peer = admit(packet, name, address)) == NULL) ||
         rmc_link_is_aborting(peer->link, NULL))
@@ -205,14 +126,6 @@ void rmc_membership_on_hello(rmc_packet_t *packet)
                                  "it turned this node away, as it is at max_peers");
         return;
     }
-    /* A parted hello names its addressee in place of a token, since a successor may have the
-     * address. */
-    if (packet->prefix.flags & RMC_HELLO_PARTED) {
-        if (hello.token != rmc_own_id(ctx))
-            return;
-        hello.token = 0;
-    }
-
     if (packet->link != NULL && rmc_link_is_up(packet->link))
         on_hello_while_up(packet->link, packet, &hello);
     else if (!rmc_context_is_leaving(ctx))

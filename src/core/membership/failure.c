@@ -1,163 +1,254 @@
-/* What makes this node look at a peer's liveness: the heartbeat timer, a refusal, or a fence.
- * core/link/liveness.c judges each link, and membership.c acts on one that has closed.
+/* Suspicion. A node that gets no answer from a member, directly or by way of any witness, tells the
+ * root, which then asks for itself and alone gives the verdict; see sequencer.c. A node that hears
+ * nobody has no way to the root, and so accuses nobody.
  *
- * Silence may be this node's own fault: its host may be deaf, or mute. So while any peer is overdue
- * the node asks the others to answer. If none does, it doubts itself, and accuses nobody. */
+ * The root knows how many members are missing from the overlay, but not which. If no report
+ * explains them it has a roll call, in which each member checks the next. */
 #include "core/membership/internal.h"
 
-/* The kernel reports a neighbour's death, so its silence only means that it is busy. */
-static bool is_watched(const rmc_link_t *link)
+/* The most members that one node checks at once, when many in a row do not answer. */
+#define ROLL_CALL_WIDTH_MAX 64U
+
+/* So many members are looked at for one that could be a witness. */
+#define WITNESS_TRIES 32U
+
+bool rmc_peer_seems_dead(const rmc_peer_t *peer)
 {
-    return rmc_link_is_up(link) && !rmc_link_is_local(link);
+    return rmc_link_was_refused(peer->link) &&
+           rmc_link_unanswered_ns(peer->link) >= rmc_span_ns(peer->membership, RMC_SPAN_REFUSED) &&
+           rmc_link_unheard_ns(peer->link) >=
+               rmc_span_ns(peer->membership, RMC_SPAN_REFUSED_UNHEARD);
 }
 
-static bool is_connecting_to_member(const rmc_link_t *link)
+/* The listed member after `member`, and the first after the last or for NULL. */
+static rmc_job_member_t *next_in_ring(const rmc_membership_t *membership,
+                                      const rmc_job_member_t *member)
 {
-    return !rmc_link_is_up(link) && !rmc_link_is_local(link) && rmc_peer_member(link) != NULL;
+    const rmc_list_t *members = &membership->view.members;
+    rmc_job_member_t *next =
+        member != NULL ? RMC_LIST_NEXT(members, member, rmc_job_member_t, in_view) : NULL;
+
+    return next != NULL ? next : RMC_LIST_FIRST(members, rmc_job_member_t, in_view);
 }
 
-typedef struct survey {
-    uint32_t watched;
-    bool overdue; /* some peer is */
-    bool expired; /* some peer has been silent for `dead_after` */
-    bool witness; /* some peer is one */
-} survey_t;
-
-static survey_t survey_links(rmc_membership_t *membership, uint64_t absent_ns)
+bool rmc_membership_find_witness(const rmc_link_t *link, rmc_address_t *address)
 {
-    survey_t survey = {0};
+    rmc_membership_t *membership = rmc_peer_of(link)->membership;
+    const rmc_address_t *own = &rmc_adapter_transport(rmc_link_adapter(link))->address;
+    rmc_job_member_t **witness = &membership->view.last_witness;
 
-    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
-        survey.overdue |= is_connecting_to_member(link) && rmc_link_is_overdue(link);
-        if (!is_watched(link))
-            continue;
-        if (rmc_peer_is_dormant(rmc_peer_of(link)))
-            rmc_link_ignore_silence(link);
-        rmc_link_excuse_absence(link, absent_ns);
-        survey.watched++;
-        survey.overdue |= rmc_link_is_overdue(link);
-        survey.expired |= rmc_link_silence_ns(link) >= rmc_links_dead_after_ns(membership->links);
-        survey.witness |= rmc_link_is_witness(link);
+    /* Several links share the rotation, and must not each get the same members every time. */
+    if (rmc_context_random(membership->ctx) % 4 == 0)
+        *witness = next_in_ring(membership, *witness);
+    for (unsigned i = 0; i < WITNESS_TRIES && (*witness = next_in_ring(membership, *witness));
+         i++) {
+        const rmc_member_record_t *record = &(*witness)->record;
+        if (rmc_record_role(record) == RMC_ROLE_NETWORKED && !(*witness)->ended &&
+            !rmc_address_same_host(&record->address, own) &&
+            !rmc_address_same_host(&record->address, rmc_link_address(link))) {
+            *address = record->address;
+            return true;
+        }
     }
-    return survey;
+    return false;
 }
 
-/* Silence that the node could not tell from its own fault is not held against a peer once the node
- * is back in touch. A handshake is given up by a timer of its own, so it is excused all along. */
-static void update_doubt(rmc_membership_t *membership, const survey_t *survey)
+const rmc_address_t *rmc_membership_find_address(rmc_links_t *links, uint64_t id)
 {
-    const rmc_tree_t *tree = membership->tree;
-    uint32_t others = tree != NULL ? tree->view.by_id.count : survey->watched;
-    bool doubts = survey->overdue && survey->watched > 0 && others > 1 && !survey->witness;
-    bool recovered = membership->doubts_itself && survey->witness;
+    const rmc_job_member_t *member = rmc_map_get(&rmc_membership_of(links)->view.by_id, id);
+    const rmc_link_t *link = rmc_links_by_id(links, id);
+    const rmc_address_t *address = NULL;
 
-    membership->doubts_itself = doubts;
-    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
-        if (is_watched(link) ? recovered : (doubts || recovered) && is_connecting_to_member(link))
-            rmc_link_excuse_silence(link);
-        if (is_watched(link) && survey->overdue)
-            rmc_link_ask_as_witness(link);
+    if (link != NULL && rmc_link_is_up(link))
+        address = &rmc_link_peer(link)->network_address;
+    else if (member != NULL && member->state != RMC_MEMBER_GONE)
+        address = &member->record.address;
+    return address != NULL && address->port != 0 ? address : NULL;
+}
+
+rmc_peer_t *rmc_failure_check(rmc_membership_t *membership, rmc_job_member_t *member)
+{
+    rmc_peer_t *peer = rmc_peer_of(rmc_view_connect(membership, member));
+    uint64_t id = rmc_record_id(&member->record);
+
+    if (peer != NULL) {
+        rmc_peer_poll(peer);
+    } else if (rmc_record_is_neighbour(&member->record, membership) &&
+               (id == rmc_own_id(membership->ctx) ||
+                (rmc_links_by_id(membership->links, id) == NULL &&
+                 !rmc_seeds_has_unmet_neighbour(membership) &&
+                 rmc_has_lasted(membership, member->since_ns, RMC_SPAN_RETRY)))) {
+        /* It ended before this node began, or every node of this host has a link and it has none.
+         */
+        rmc_member_end(membership, member, RMC_DEPARTURE_DIED);
     }
+    return peer;
 }
 
-/* The links go all at once, so that none is left to carry the news of another's end. */
-static void drop_all_links(rmc_membership_t *membership)
+static void call_roll(rmc_membership_t *membership)
 {
-    RMC_TRACE(membership->ctx, "closing every link to another host, and accusing nobody: no peer "
-                               "answers, so the fault may be this node's");
-    membership->dropping_links = true;
-    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
-        if (is_watched(link))
-            rmc_link_abort(link, RMC_DEPARTURE_SILENT);
-    }
-    membership->dropping_links = membership->doubts_itself = false;
-}
-
-static void on_heartbeat(rmc_timer_t *timer)
-{
-    rmc_membership_t *membership = RMC_OWNER(timer, rmc_membership_t, heartbeat);
-    rmc_tree_t *tree = membership->tree;
+    rmc_job_member_t *self = membership->view.self;
     uint64_t interval_ns = rmc_links_heartbeat_interval_ns(membership->links);
-    uint64_t elapsed_ns = rmc_now_ns(membership->ctx) - membership->heartbeat_ns;
-    /* If this node was stopped, the silence meanwhile was its own. */
-    uint64_t absent_ns = rmc_excess(elapsed_ns, 2 * interval_ns);
-    bool has_view =
-        tree != NULL && (tree->view.by_id.count > 0 || !rmc_list_empty(&tree->view.departed));
+    uint32_t left = membership->roll_call.width;
 
-    if (has_view)
-        rmc_view_links_on_heartbeat(tree, elapsed_ns - absent_ns);
-    membership->heartbeat_ns = rmc_now_ns(membership->ctx);
-
-    survey_t survey = survey_links(membership, absent_ns);
-    update_doubt(membership, &survey);
-    if (membership->doubts_itself && survey.expired)
-        drop_all_links(membership);
-    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
-        if (is_watched(link) && !rmc_peer_is_dormant(rmc_peer_of(link)))
-            rmc_link_heartbeat(link);
+    membership->roll_call.asked_ns = rmc_now_ns(membership->ctx);
+    for (rmc_job_member_t *at = self; (at = next_in_ring(membership, at)) != self;) {
+        if (at->ended || at->unreachable || !rmc_record_is_in_reach(&at->record, membership))
+            continue;
+        const rmc_link_t *link = rmc_links_by_id(membership->links, rmc_record_id(&at->record));
+        if (link != NULL && rmc_peer_member(link) == at && !rmc_link_is_asking(link) &&
+            rmc_link_answered_ns(link) + interval_ns > rmc_now_ns(membership->ctx))
+            return;
+        const rmc_peer_t *peer = rmc_failure_check(membership, at);
+        bool is_late = peer == NULL || rmc_link_unanswered_ns(peer->link) > 0;
+        if (peer != NULL && rmc_peer_is_silent(peer))
+            continue;
+        if (--left == 0) {
+            if (is_late)
+                membership->roll_call.width = (uint32_t)rmc_min(
+                    2 * (uint64_t)membership->roll_call.width, ROLL_CALL_WIDTH_MAX);
+            return;
+        }
     }
-    if (has_view || survey.watched > 0)
-        rmc_arm_in(membership->ctx, timer, interval_ns / (survey.overdue ? RMC_OVERDUE_ASKS : 1));
 }
 
-void rmc_heartbeat_init(rmc_membership_t *membership)
+/* Another node that answers at the address of a member that does not has taken that one's place. */
+static void check_address(rmc_peer_t *peer)
 {
-    membership->heartbeat.fire = on_heartbeat;
+    rmc_membership_t *membership = peer->membership;
+    rmc_adapter_t *adapter = rmc_link_adapter(peer->link);
+    const rmc_address_t *address = rmc_link_address(peer->link);
+    rmc_link_t *other = rmc_links_by_address(adapter, address);
+
+    if (rmc_adapter_key(adapter, address) ==
+            rmc_adapter_key(adapter, &rmc_adapter_transport(adapter)->address) ||
+        (other != NULL && rmc_link_answered_ns(other) > rmc_link_created_ns(peer->link)))
+        rmc_member_end(membership, peer->member, RMC_DEPARTURE_DIED);
+    else if (other != NULL)
+        rmc_peer_poll(rmc_peer_of(other));
+}
+
+static void report(rmc_peer_t *peer)
+{
+    rmc_membership_t *membership = peer->membership;
+    uint64_t silent_ns = rmc_link_silent_ns(peer->link);
+    bool dead = rmc_peer_seems_dead(peer);
+    bool suspect =
+        rmc_link_was_refused(peer->link)
+            ? rmc_link_unanswered_ns(peer->link) >= rmc_span_ns(membership, RMC_SPAN_STEP)
+            : !peer->member->unreachable && rmc_peer_is_silent(peer) &&
+                  silent_ns >= rmc_links_unreachable_after_ns(membership->links);
+
+    if (!suspect || membership->overlay.parent == NULL || !rmc_has_lease(membership) ||
+        (dead == peer->reported_dead &&
+         rmc_is_within(membership, peer->reported_ns, RMC_SPAN_RETRY)))
+        return;
+    peer->reported_ns = rmc_now_ns(membership->ctx);
+    peer->reported_dead = dead;
+    rmc_ask_root(membership,
+                 &(rmc_frame_t){.kind = RMC_FRAME_UNREACHABLE,
+                                .flags = dead ? RMC_FLAG_DOWN : 0,
+                                .member.incarnation = peer->member->record.incarnation,
+                                .silence_us = (uint32_t)rmc_min(silent_ns / RMC_US, UINT32_MAX)});
+}
+
+/* The member had dropped its link with this node, and yet both are members. Its program takes this
+ * generation for failed, and has lost messages. */
+static void check_severed(rmc_peer_t *peer)
+{
+    rmc_membership_t *membership = peer->membership;
+
+    if ((peer->status.flags & RMC_STATUS_LISTS_YOU) && peer->status.root == membership->side.root)
+        rmc_view_rejoin(membership, "a member has ended all its sessions with this node");
+    else
+        rmc_peer_await(peer);
+}
+
+static void check_peer(rmc_peer_t *peer)
+{
+    rmc_membership_t *membership = peer->membership;
+    const rmc_job_member_t *member = peer->member;
+
+    if (member->state == RMC_MEMBER_GONE) {
+        /* Its goodbye has been lost. */
+        if (rmc_has_lasted(membership, member->since_ns, RMC_SPAN_CONFIRM))
+            rmc_link_abort_later(peer->link, (rmc_departure_t)member->how);
+        return;
+    }
+    if (!rmc_is_listed(member) || member->ended)
+        return;
+    if (!rmc_link_is_up(peer->link) && !rmc_link_is_local(peer->link))
+        check_address(peer);
+    else if (member->severed)
+        check_severed(peer);
+    /* The kernel reports a neighbour's death, so on one host silence only means that it is busy. */
+    if (rmc_spans_hosts(membership))
+        report(peer);
+}
+
+/* A stranger that a current view does not list, and that has no link, has gone or will come anew.
+ */
+static void forget_strangers(rmc_membership_t *membership)
+{
+    rmc_job_member_t *expired;
+
+    do {
+        expired = NULL;
+        RMC_LIST_EACH (rmc_job_member_t, member, &membership->view.unlisted, in_view) {
+            const rmc_link_t *link =
+                rmc_links_by_id(membership->links, rmc_record_id(&member->record));
+            if (member->state == RMC_MEMBER_STRANGER &&
+                (link == NULL || !rmc_link_is_up(link) || rmc_peer_member(link) != member) &&
+                rmc_has_lasted(membership, member->since_ns, RMC_SPAN_MISSING))
+                expired = member;
+        }
+        if (expired != NULL && !rmc_has_lease(membership))
+            membership->overlay.checked_ns = rmc_now_ns(membership->ctx);
+        else if (expired != NULL)
+            rmc_view_remove(membership, expired,
+                            expired->ended ? (rmc_departure_t)expired->how : RMC_DEPARTURE_SILENT,
+                            0);
+    } while (expired != NULL && rmc_has_lease(membership));
+}
+
+void rmc_failure_run(rmc_membership_t *membership)
+{
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        if (rmc_peer_member(link) != NULL && !rmc_link_is_aborting(link, NULL))
+            check_peer(rmc_peer_of(link));
+    }
+    if (membership->view.admitted)
+        forget_strangers(membership);
+
+    if (!(membership->side.flags & RMC_STATUS_ROLL_CALL) || !rmc_is_listed(membership->view.self)) {
+        membership->roll_call.width = 1;
+    } else if (rmc_has_lasted(membership, membership->roll_call.asked_ns, RMC_SPAN_STEP)) {
+        call_roll(membership);
+        rmc_has_lasted(membership, membership->roll_call.asked_ns, RMC_SPAN_STEP);
+    }
 }
 
 void rmc_membership_on_refused(rmc_adapter_t *adapter, const rmc_address_t *address)
 {
-    if (rmc_seeds_on_refused(adapter, address))
-        rmc_overlay_on_refused(rmc_membership_at(adapter)->tree, address);
+    rmc_seeds_on_refused(adapter, address);
     rmc_links_on_refused(adapter, address);
 }
 
-bool rmc_membership_is_evicted(rmc_links_t *links, uint64_t id, const rmc_link_t *link)
-{
-    const rmc_membership_t *membership = rmc_membership_of(links);
-    const rmc_peer_t *peer = rmc_peer_of(link);
-
-    if (peer == NULL) {
-        const rmc_tombstone_t *tombstone = rmc_map_get(&membership->tombstones.by_id, id);
-        return tombstone != NULL && !tombstone->unwitnessed;
-    }
-    if (membership->dropping_links)
-        return false;
-    return !peer->in_view || (peer->idle != RMC_IDLE_CLOSING && peer->member != NULL &&
-                              !rmc_view_is_rejoining(membership));
-}
-
-/* Unless the peer blames this node, it doubts itself, has rejoined, or found the link idle. */
-static void on_fence_from_peer(rmc_link_t *link, bool evicted)
-{
-    rmc_membership_t *membership = rmc_peer_of(link)->membership;
-    uint32_t generation = rmc_link_own_generation(link);
-    rmc_departure_t how = RMC_DEPARTURE_RESET;
-
-    RMC_TRACE(membership->ctx, "%s no longer holds its link to this node%s",
-              rmc_name_text(rmc_link_name(link)).text, evicted ? ", which it has given up" : "");
-    if (!rmc_peer_is_in_view(link)) {
-        rmc_link_close(link, how);
-        if (evicted)
-            rmc_membership_on_evicted(membership, generation);
-        return;
-    }
-    if (evicted && !rmc_link_peer(link)->observer)
-        rmc_membership_on_evicted(membership, generation);
-    rmc_link_is_aborting(link, &how);
-    rmc_link_close(link, how);
-}
-
+/* A fence closes a link and no more. If the peer had reason to drop it, the view will say so. */
 void rmc_membership_on_fence(rmc_packet_t *packet)
 {
     rmc_fence_t fence = {0};
 
     rmc_codec_fence(&packet->codec, &fence);
     RMC_LINKS_EACH (link, rmc_adapter_links(packet->adapter), RMC_LINKS_OPEN) {
+        rmc_departure_t how = RMC_DEPARTURE_RESET;
         if (!rmc_link_is_up(link) || rmc_link_peer_token(link) != fence.token)
             continue;
         if (link == packet->link) {
-            on_fence_from_peer(link, packet->prefix.flags & RMC_FENCE_EVICTED);
+            RMC_TRACE(rmc_link_context(link), "%s no longer holds its link to this node",
+                      rmc_name_text(rmc_link_name(link)).text);
+            rmc_link_is_aborting(link, &how);
+            rmc_link_close(link, how);
         } else if (rmc_adapter_key(packet->adapter, &fence.address) ==
                    rmc_adapter_key(rmc_link_adapter(link), rmc_link_address(link))) {
             RMC_TRACE(rmc_link_context(link), "%s has ended: another node has its address",

@@ -1,197 +1,11 @@
-/* Membership's structs, and the calls between its files. */
+/* The calls between membership's files. The files are listed from the bottom up: each calls only
+ * those before it. */
 #ifndef RMC_CORE_MEMBERSHIP_INTERNAL_H
 #define RMC_CORE_MEMBERSHIP_INTERNAL_H
 
-#include "core/membership/seeds.h"
-#include "core/membership/subscriptions.h"
-#include "core/membership/timing.h"
-#include "core/membership/view.h"
+#include "core/membership/state.h"
 
-#include <assert.h>
-
-#define RMC_WAVES_MAX 8U
-
-typedef struct rmc_wave {
-    uint64_t theirs; /* the peer's ticket for it, */
-    uint64_t ours;   /* and this node's */
-} rmc_wave_t;
-
-/* What a link holds while it is part of the overlay. */
-typedef struct rmc_overlay_link {
-    rmc_list_t in_overlay;
-    uint64_t asked;                  /* the latest ticket passed to the peer, */
-    uint64_t done;                   /* and the latest that it has given back */
-    uint64_t id_sum;                 /* of the members that it reached */
-    rmc_wave_t waves[RMC_WAVES_MAX]; /* that the peer waits for, oldest first */
-    unsigned wave_count;
-} rmc_overlay_link_t;
-
-typedef enum rmc_idle_state {
-    RMC_IDLE_IN_USE,
-    RMC_IDLE_CLOSING, /* this node has offered to close the link, and must not start to use it */
-    RMC_IDLE_KEPT,    /* the peer has declined, and will offer when it is done */
-} rmc_idle_state_t;
-
-/* Membership's state for one link. */
-typedef struct rmc_peer {
-    rmc_link_t *link;
-    rmc_membership_t *membership;
-    bool relinked;   /* an earlier link with the same node was reset */
-    bool returned;   /* the peer had departed */
-    unsigned claims; /* the peer's hellos that claimed this node's rank */
-
-    bool set_up;          /* the peer has sent all its subscriptions and introductions */
-    bool owed_set_up;     /* this node has yet to send its own */
-    uint32_t sync_number; /* readiness waits until the peer has confirmed the frames before this */
-
-    rmc_map_t subscriptions; /* the peer's, by id */
-    rmc_map_t subscriptions_by_name;
-    rmc_map_t subscriptions_by_number;
-
-    /* In a mesh. Allocated in advance, so that neither can be dropped. */
-    rmc_queued_event_t *joined; /* NULL once raised */
-    rmc_queued_event_t *departed;
-
-    /* In a tree. */
-    bool in_view;
-    rmc_job_member_t *member;
-    rmc_overlay_link_t overlay;
-    rmc_idle_state_t idle;
-    unsigned idle_heartbeats;
-} rmc_peer_t;
-
-struct rmc_job_member {
-    rmc_member_record_t record;
-    rmc_list_t in_view;
-    uint64_t serial;     /* how many members had joined before it */
-    uint32_t references; /* from links and streams */
-    /* Another member holds its rank. This stays set if it goes before that member does. */
-    bool second_claimant;
-    bool gone;
-    uint8_t departure;
-    bool returned;
-    bool watched; /* by this node, whose successor it is */
-    bool has_subscribed;
-    uint64_t unmet_ns; /* how long a neighbour has been watched without a link */
-    uint32_t last_subscription;
-    struct rmc_member_subscription *subscriptions; /* oldest first */
-    void *stream_state;
-    struct rmc_pending_frame *pending_frames;
-    rmc_opener_t *opener;       /* for its multicast, once some has come */
-    rmc_queued_event_t *joined; /* NULL once raised */
-};
-
-typedef struct rmc_view_state {
-    rmc_list_t members;
-    rmc_list_t departed; /* whose last messages are still being delivered */
-    rmc_map_t by_id;
-    rmc_map_t by_rank;         /* the oldest claim */
-    uint32_t second_claimants; /* among `members` */
-    uint64_t joins;            /* so far */
-    uint64_t id_sum;           /* without observers */
-    rmc_map_t topics;
-} rmc_view_state_t;
-
-typedef struct rmc_overlay {
-    rmc_list_t peers; /* the parent and the children */
-    rmc_peer_t *parent;
-    bool searching;       /* for a parent, and some hosts have yet to be tried */
-    bool has_prospects;   /* the view may hold a parent that has not been connected to */
-    bool asked_children;  /* the hosts below this one */
-    unsigned asked_below; /* how many such hosts, in all */
-    unsigned asked_above; /* how many hosts, in this search */
-    uint32_t swept;       /* the last host tried by a node that has no parent */
-    rmc_timer_t search_timer;
-} rmc_overlay_t;
-
-typedef struct rmc_waves {
-    uint64_t ticket;       /* of the latest request for one */
-    uint64_t given_ticket; /* the latest that this node has given back */
-
-    /* This node's own wave. */
-    uint64_t own_ticket; /* 0 until this node has met its surroundings */
-    uint64_t own_done;   /* the latest that came back with every member counted */
-    bool has_news;       /* this node has flooded a subscription since the wave left */
-    uint64_t back_ns;    /* when it last came back, whole or not */
-    uint64_t joins;      /* the view's at that time, or when a retry was last put off */
-    unsigned tries;
-    rmc_timer_t timer;
-} rmc_waves_t;
-
-/* What a node of a large job keeps. */
-typedef struct rmc_tree {
-    rmc_membership_t *membership;
-    uint32_t host_index;
-    bool must_rejoin;
-    bool has_rejoined;
-    rmc_view_state_t view;
-    rmc_overlay_t overlay;
-    rmc_waves_t waves;
-
-    rmc_job_member_t *successor; /* the member with the next id, which this node watches */
-    uint32_t watch_width;
-    uint32_t pending_frames;
-} rmc_tree_t;
-
-struct rmc_subscription {
-    rmc_membership_t *membership;
-    rmc_channel_t *channel;
-    const char *name;
-    uint32_t id;
-    uint32_t number;
-    unsigned flags;
-    rmc_queued_event_t *ready; /* NULL once raised */
-    uint64_t joins_at_ready;   /* the view's */
-    rmc_list_t in_membership;
-    rmc_list_t in_round;
-};
-
-/* A node that has gone, so that its old generation is never linked again. */
-typedef struct rmc_tombstone {
-    rmc_list_t in_membership;
-    rmc_name_t name;
-    uint32_t own_generation; /* by which it knew this node */
-    rmc_departure_t how;
-    bool unwitnessed; /* this node gave it up while doubting itself */
-} rmc_tombstone_t;
-
-struct rmc_membership {
-    rmc_links_t *links;
-    rmc_context_t *ctx;
-    const rmc_membership_ops_t *ops;
-    rmc_membership_settings_t settings;
-    rmc_tree_t *tree; /* NULL in a mesh */
-    bool recheck;     /* something that readiness depends on has changed */
-
-    rmc_timer_t heartbeat;
-    uint64_t heartbeat_ns; /* when it last ran */
-    bool doubts_itself;    /* some peer is silent, and no other answers: see failure.c */
-    bool dropping_links;   /* all at once, for that reason */
-    uint64_t renewed_ns;   /* when this node last took a new generation; 0: never */
-
-    struct {
-        rmc_list_t all; /* oldest first */
-        rmc_map_t by_id;
-        rmc_map_t by_rank;
-        uint32_t silent; /* how many are for nodes that fell silent */
-    } tombstones;
-
-    struct {
-        bool under_way;
-        rmc_map_t seeds;
-        uint32_t awaited_seeds;
-        uint32_t awaited_neighbours; /* those of them that are on this host */
-        rmc_timer_t limit;
-    } discovery;
-
-    struct {
-        rmc_list_t all;
-        rmc_map_t by_id;
-        uint32_t next_id;
-        rmc_list_t next_round; /* those whose round of confirmation has yet to start */
-        rmc_list_t this_round;
-    } subscriptions;
-};
+/* Small helpers. */
 
 static inline rmc_peer_t *rmc_peer_of(const rmc_link_t *link)
 {
@@ -208,26 +22,77 @@ static inline rmc_adapter_t *rmc_membership_network(const rmc_membership_t *memb
     return rmc_links_adapter(membership->links, RMC_ADAPTER_NETWORK);
 }
 
-static inline bool rmc_record_is_neighbour(const rmc_member_record_t *record,
-                                           const rmc_membership_t *membership)
+static inline uint64_t rmc_span_ns(const rmc_membership_t *membership, rmc_span_t span)
 {
-    return rmc_links_share_host(membership->links, record->host_id);
+    return membership->period_ns / 100 * span;
 }
 
-/* The heartbeat timer stops by itself when nothing needs it. */
-static inline void rmc_heartbeat_start(rmc_membership_t *membership)
+static inline uint64_t rmc_recent_ns(const rmc_membership_t *membership)
 {
-    if (membership->heartbeat.armed)
-        return;
-    membership->heartbeat_ns = rmc_now_ns(membership->ctx);
-    rmc_arm_in(membership->ctx, &membership->heartbeat,
-               rmc_links_heartbeat_interval_ns(membership->links));
+    return RMC_RECENT_DEAD_AFTERS * rmc_links_dead_after_ns(membership->links);
 }
 
-static inline void rmc_departure_describe(rmc_departure_t how, rmc_event_t *event)
+/* Whether `due_ns` has come. If not, membership runs again by then. */
+static inline bool rmc_is_due(rmc_membership_t *membership, uint64_t due_ns)
 {
-    event->kind = how == RMC_DEPARTURE_LEFT ? RMC_EVENT_LEFT : RMC_EVENT_FAILED;
-    event->text = rmc_departure_cause(how);
+    if (rmc_now_ns(membership->ctx) >= due_ns)
+        return true;
+    rmc_arm_at(membership->ctx, &membership->alarm, due_ns);
+    return false;
+}
+
+static inline bool rmc_has_lasted(rmc_membership_t *membership, uint64_t since_ns, rmc_span_t span)
+{
+    return rmc_is_due(membership, since_ns + rmc_span_ns(membership, span));
+}
+
+static inline bool rmc_is_within(const rmc_membership_t *membership, uint64_t since_ns,
+                                 rmc_span_t span)
+{
+    return rmc_now_ns(membership->ctx) < since_ns + rmc_span_ns(membership, span);
+}
+
+static inline bool rmc_has_lease(const rmc_membership_t *membership)
+{
+    return rmc_now_ns(membership->ctx) < membership->side.lease_end_ns;
+}
+
+static inline bool rmc_is_listed(const rmc_job_member_t *member)
+{
+    return member != NULL && member->state == RMC_MEMBER_LISTED;
+}
+
+static inline rmc_role_t rmc_record_role(const rmc_member_record_t *record)
+{
+    return (record->observer ? RMC_ROLE_OBSERVER : RMC_ROLE_NETWORKED) +
+           (record->address.port == 0);
+}
+
+/* The root's count of members is of those in the best role that any has. */
+static inline rmc_role_t rmc_counted_role(const rmc_view_state_t *view)
+{
+    rmc_role_t role = RMC_ROLE_NETWORKED;
+    while (role + 1 < RMC_ROLES && view->listed[role] == 0)
+        role++;
+    return role;
+}
+
+static inline bool rmc_spans_hosts(const rmc_membership_t *membership)
+{
+    return membership->view.remote > 0;
+}
+
+static inline bool rmc_peer_is_silent(const rmc_peer_t *peer)
+{
+    return rmc_link_unanswered_ns(peer->link) >= rmc_span_ns(peer->membership, RMC_SPAN_SILENT);
+}
+
+/* Has this node's requests to the root worked out anew within `delay_ns`. */
+static inline void rmc_requests_plan(rmc_membership_t *membership, uint64_t delay_ns)
+{
+    membership->requests.due_ns =
+        rmc_min(membership->requests.due_ns, rmc_now_ns(membership->ctx) + delay_ns);
+    membership->recheck = true;
 }
 
 static inline void rmc_membership_report_full(rmc_membership_t *membership, const rmc_name_t *name)
@@ -236,175 +101,191 @@ static inline void rmc_membership_report_full(rmc_membership_t *membership, cons
                          "it was turned away, as max_peers is %u", membership->settings.max_peers);
 }
 
-/* tombstone.c */
-void rmc_tombstone_add(rmc_membership_t *membership, const rmc_name_t *name,
-                       uint32_t own_generation, rmc_departure_t how);
-/* The node, or another with its rank, is back. */
-void rmc_tombstone_remove(rmc_membership_t *membership, const rmc_name_t *name);
-const rmc_tombstone_t *rmc_tombstone_find(const rmc_membership_t *membership,
-                                          const rmc_name_t *pattern);
-void rmc_tombstones_clear(rmc_membership_t *membership);
+/* For the trace. */
+static inline rmc_name_text_t rmc_member_text(const rmc_membership_t *membership,
+                                              const rmc_job_member_t *member)
+{
+    rmc_name_t name = rmc_record_name(&member->record, membership->ctx);
+    return rmc_name_text(&name);
+}
+
+#define RMC_EACH_LISTED(member, membership)                                                        \
+    RMC_LIST_EACH (rmc_job_member_t, member, &(membership)->view.members, in_view)
+#define RMC_EACH_CHILD(child, membership)                                                          \
+    RMC_LIST_EACH (rmc_peer_t, child, &(membership)->overlay.children, in_children)
+
+/* change_log.c */
+int rmc_frame_list_add(rmc_frame_list_t *list, const rmc_frame_t *frame);
+void rmc_frame_list_clear(rmc_frame_list_t *list);
+/* NULL if memory runs out. An entry is then either appended or destroyed. */
+rmc_logged_change_t *rmc_logged_change_create(const rmc_frame_t *change);
+void rmc_logged_change_destroy(rmc_logged_change_t *entry);
+void rmc_change_log_append(rmc_membership_t *membership, rmc_logged_change_t *entry);
+/* Forgets the changes up to this view. */
+void rmc_change_log_trim(rmc_membership_t *membership, uint64_t view);
+/* Whether the view has been at this position, and the log has every change since. */
+bool rmc_change_log_has(const rmc_membership_t *membership, uint64_t term, uint64_t view);
+/* Queues the changes after `view` on the link. */
+void rmc_change_log_send(const rmc_membership_t *membership, rmc_link_t *link, uint64_t view);
+/* Sends the request towards the root, or holds it until there is a way. */
+void rmc_ask_root(rmc_membership_t *membership, const rmc_frame_t *request);
 
 /* member_events.c */
-/* Raises the joins and departures of the record's rank that are due, and frees the departed. */
-void rmc_member_events_raise(rmc_tree_t *tree, rmc_member_record_t record);
-/* Raises the departures that there was no memory for, and lets go of second claimants that went. */
-void rmc_member_events_catch_up(rmc_tree_t *tree);
+/* Raises the joins and departures that are due, and lets go of the departed. */
+void rmc_member_events_raise(rmc_membership_t *membership);
+void rmc_member_destroy(rmc_membership_t *membership, rmc_job_member_t *member);
 
-/* peer.c */
+/* member.c */
+/* The member of exactly that generation, in whatever state, or NULL. */
+rmc_job_member_t *rmc_member_find(const rmc_membership_t *membership,
+                                  const rmc_incarnation_t *incarnation);
+/* A stranger with this record, whatever else is known of its id. NULL if memory runs out. */
+rmc_job_member_t *rmc_member_create(rmc_membership_t *membership,
+                                    const rmc_member_record_t *record);
+/* Notes proof that the member has ended, which the root is then told of. */
+void rmc_member_end(rmc_membership_t *membership, rmc_job_member_t *member, rmc_departure_t how);
+/* Whether this node could have a link with it. */
+bool rmc_record_is_in_reach(const rmc_member_record_t *record, const rmc_membership_t *membership);
+/* The link's peer, as its hello has described it. */
+rmc_member_record_t rmc_peer_record(const rmc_peer_t *peer);
+rmc_role_t rmc_own_role(const rmc_membership_t *membership);
+
+/* subscription_table.c */
+/* Adds the subscription, if the member lacks it. `flags` are added for the layers above. */
+int rmc_subscription_table_add(rmc_membership_t *membership, rmc_job_member_t *member,
+                               const rmc_frame_t *change, unsigned flags);
+void rmc_subscription_table_remove(rmc_membership_t *membership, rmc_job_member_t *member,
+                                   uint32_t id);
+/* Tells the layers above of all that the member has. */
+void rmc_subscription_table_introduce(rmc_membership_t *membership, rmc_job_member_t *member);
+/* Removes the member's subscriptions, but for those marked since the last sweep. */
+void rmc_subscription_table_mark(rmc_job_member_t *member, uint32_t id);
+void rmc_subscription_table_sweep(rmc_membership_t *membership, rmc_job_member_t *member);
+rmc_frame_t rmc_subscription_frame(const rmc_incarnation_t *member,
+                                   const rmc_remote_subscription_t *subscription);
+
+/* size.c */
+bool rmc_ranks_has_retired(const rmc_job_ranks_t *ranks, uint32_t rank);
+/* These apply a change of the view. */
+void rmc_size_grow(rmc_membership_t *membership, uint32_t size);
+int rmc_size_retire(rmc_membership_t *membership, uint32_t rank);
+void rmc_size_on_join(rmc_membership_t *membership, const rmc_frame_t *join);
+/* Tells the program if the size that it gave is not the job's. */
+void rmc_size_check_own(rmc_membership_t *membership);
+void rmc_size_raise_event(rmc_membership_t *membership);
+
+/* seeds.c */
+void rmc_seeds_fini(rmc_membership_t *membership);
+/* Waits for every seed anew, as for a new node. */
+void rmc_seeds_restart(rmc_membership_t *membership);
+/* Returns whether the node at the peer's address has been linked before. */
+bool rmc_seeds_on_link_up(const rmc_peer_t *peer);
+void rmc_seeds_on_link_down(const rmc_peer_t *peer);
+void rmc_seeds_on_refused(rmc_adapter_t *adapter, const rmc_address_t *address);
+/* Whether the listed host has lately refused a hello. */
+bool rmc_seeds_is_vacant(const rmc_adapter_t *network, const rmc_address_t *host);
+/* Whether some node of this host has no link yet. */
+bool rmc_seeds_has_unmet_neighbour(const rmc_membership_t *membership);
+
+/* search.c */
+/* For a node without a parent or a view: asks more hosts. Returns whether nothing is awaited. */
+bool rmc_search_run(rmc_membership_t *membership);
+void rmc_search_restart(rmc_membership_t *membership);
+/* For the root: now and then, asks where another side of the job might be. */
+void rmc_search_sweep(rmc_membership_t *membership);
+
+/* connect.c */
 /* A peer whose link is connecting, or NULL if memory runs out. */
 rmc_peer_t *rmc_peer_create(rmc_adapter_t *adapter, const rmc_name_t *name,
                             const rmc_address_t *address);
 void rmc_peer_destroy(rmc_peer_t *peer);
-/* Raises the joins and departures of the peer's rank that are due, and frees the departed. */
-void rmc_peer_raise_events(rmc_peer_t *peer);
-
-/* peer_subscriptions.c */
-int rmc_peer_on_subscribe(rmc_peer_t *peer, const rmc_frame_t *frame);
-void rmc_peer_on_unsubscribe(rmc_peer_t *peer, uint32_t id);
-void rmc_peer_forget_subscriptions(rmc_peer_t *peer);
+/* The link with that id, which this call may begin to make. NULL if there can be none yet. */
+rmc_peer_t *rmc_connect_to_record(rmc_membership_t *membership, const rmc_member_record_t *record);
+/* Whether this node needs a link to the member. */
+bool rmc_connect_is_wanted(const rmc_membership_t *membership, const rmc_job_member_t *member);
+/* Queues the member's pending frames on the link, or with NULL throws them away. */
+void rmc_connect_flush(rmc_membership_t *membership, const rmc_job_member_t *member,
+                       rmc_link_t *link);
+/* Lets everything that has waited for the link go on, if the link is usable now. */
+void rmc_peer_check_usable(rmc_peer_t *peer);
+/* Asks for the peer's status, unless that was done a moment ago, and keeps the link for a while. */
+void rmc_peer_poll(rmc_peer_t *peer);
+/* The same, once the status that the peer should send by itself is overdue. */
+void rmc_peer_await(rmc_peer_t *peer);
 
 /* subscriptions.c */
-/* Tells a new peer of each of this node's subscriptions. */
-void rmc_subscriptions_send_all(rmc_peer_t *peer);
-/* Makes ready those that every peer has confirmed. */
+/* The view has gained or lost this node's subscription with that id. */
+void rmc_subscriptions_on_view(rmc_membership_t *membership, uint32_t id, bool listed);
 void rmc_subscriptions_check(rmc_membership_t *membership);
+/* Requests each change that the view lacks. Returns whether there was any. */
+bool rmc_subscriptions_request(rmc_membership_t *membership);
 
-/* Writes its SUBSCRIBE frame. Returns false if it needs none. */
-static inline bool rmc_subscription_describe(const rmc_subscription_t *subscription,
-                                             rmc_frame_t *frame)
-{
-    *frame = (rmc_frame_t){
-        .kind = RMC_FRAME_SUBSCRIBE,
-        .flags = (uint8_t)(subscription->flags | (subscription->ready ? 0U : RMC_FLAG_OWED)),
-        .subscription = subscription->id,
-        .number = subscription->number,
-    };
-    memcpy(frame->name, subscription->name, strlen(subscription->name) + 1);
-    return !rmc_subscription_is_implied(subscription->id);
-}
-
-/* Queues the frame on every overlay link but `source`'s, which may be NULL. */
-static inline void rmc_overlay_flood(rmc_tree_t *tree, const rmc_peer_t *source, rmc_frame_t *frame)
-{
-    rmc_encoded_frame_t *encoded = rmc_encoded_frame_create(frame);
-
-    RMC_LIST_EACH (rmc_peer_t, peer, &tree->overlay.peers, overlay.in_overlay) {
-        if (peer != source)
-            rmc_link_queue_encoded(peer->link, encoded);
-    }
-    rmc_encoded_frame_unref(encoded);
-}
-
-/* subscription_table.c */
-/* Floods one of this node's SUBSCRIBE or UNSUBSCRIBE frames. */
-void rmc_subscription_table_publish(rmc_tree_t *tree, const rmc_frame_t *frame);
-/* Sends a new overlay link every member and every subscription that this node knows. */
-void rmc_subscription_table_send_all(rmc_peer_t *peer);
-int rmc_subscription_table_on_subscribe(rmc_peer_t *peer, const rmc_frame_t *frame);
-void rmc_subscription_table_on_unsubscribe(rmc_peer_t *peer, const rmc_frame_t *frame);
-void rmc_subscription_table_forget(rmc_tree_t *tree, rmc_job_member_t *member);
-
-/* wave.c */
-/* Starts one for this node, which has at most one out, unless the last still answers for all its
- * news and every member. */
-void rmc_wave_start(rmc_tree_t *tree);
-/* Passes waves on, and gives back those that are done. */
-void rmc_waves_check(rmc_tree_t *tree);
-void rmc_wave_on_frame(rmc_peer_t *peer, const rmc_frame_t *frame);
-
-static inline bool rmc_wave_is_back(const rmc_tree_t *tree)
-{
-    return tree->waves.own_ticket != 0 && tree->waves.own_done == tree->waves.own_ticket;
-}
-
-/* seeds.c */
-void rmc_seeds_fini(rmc_membership_t *membership);
-/* Asks every seed at once. */
-void rmc_seeds_hurry(rmc_membership_t *membership);
-/* Stops asking the job's group and every listed host, as only a mesh does. */
-void rmc_seeds_remove_hosts(rmc_membership_t *membership);
-/* Returns whether the node at the peer's address has been linked before. */
-bool rmc_seeds_were_linked(const rmc_peer_t *peer);
-void rmc_seeds_on_link_up(const rmc_peer_t *peer);
-void rmc_seeds_on_link_down(const rmc_peer_t *peer);
-/* Returns whether the address was a host's that was being asked once. */
-bool rmc_seeds_on_refused(rmc_adapter_t *adapter, const rmc_address_t *address);
-/* How many listed hosts have neither a linked node nor lately refused. */
-size_t rmc_seeds_silent_hosts(const rmc_adapter_t *network);
-
-/* discovery.c */
-void rmc_discovery_init(rmc_membership_t *membership);
-/* Ends discovery if nothing is awaited any more. */
-void rmc_discovery_check(rmc_membership_t *membership);
-/* Sends a new peer its introductions and SETUP_DONE, now or once this node has met its neighbours.
- */
-void rmc_discovery_set_up(rmc_peer_t *peer);
-/* A linked peer is searching, and has `members` links. */
-void rmc_discovery_on_search(rmc_peer_t *peer, uint32_t members);
-void rmc_discovery_on_introduction(rmc_peer_t *peer, const rmc_address_t *address);
-
-/* connect.c */
-/* Whether this node needs a link to the member. */
-bool rmc_connect_is_wanted(const rmc_tree_t *tree, const rmc_job_member_t *member);
-/* Queues the member's pending frames on the peer's link, or with NULL throws them away. */
-void rmc_connect_flush(rmc_tree_t *tree, rmc_job_member_t *member, rmc_peer_t *peer);
-void rmc_connect_on_member(rmc_tree_t *tree, rmc_job_member_t *member);
-
-/* How far round the ring of ids the member is from `id`. */
-static inline uint64_t rmc_member_distance(const rmc_job_member_t *member, uint64_t id)
-{
-    return rmc_record_id(&member->record) - id - 1;
-}
-
-/* overlay.c */
-void rmc_overlay_init(rmc_tree_t *tree);
-/* Starts to look for a parent. */
-void rmc_overlay_search(rmc_tree_t *tree);
-/* Takes the search on, if a host has answered. */
-void rmc_overlay_check(rmc_tree_t *tree);
-/* Makes the peer this node's parent if it is a better one. */
-void rmc_overlay_consider(rmc_peer_t *peer);
-/* The member has joined or gone. */
-void rmc_overlay_on_member(rmc_tree_t *tree, const rmc_job_member_t *member);
-/* No node is on a host that was asked. */
-void rmc_overlay_on_refused(rmc_tree_t *tree, const rmc_address_t *host);
-void rmc_overlay_set_child(rmc_peer_t *peer, bool child);
-void rmc_overlay_on_link_down(rmc_peer_t *peer);
+/* requests.c */
+rmc_frame_t rmc_own_join(const rmc_membership_t *membership);
+void rmc_requests_run(rmc_membership_t *membership);
 
 /* view.c */
-/* Removes the member, and tells every overlay link but `source`'s. It may be freed on return. */
-void rmc_view_remove(rmc_tree_t *tree, rmc_job_member_t *member, rmc_departure_t how,
-                     const rmc_peer_t *source);
+/* RMC_ENOMEM: the change has not been applied. `flags` are for rmc_subscription_table_add. */
+int rmc_view_apply(rmc_membership_t *membership, const rmc_frame_t *change, unsigned flags);
+/* Takes a listed member off the list, until a change lists or removes it. */
+void rmc_view_unlist(rmc_membership_t *membership, rmc_job_member_t *member);
+/* The member may be freed on return. */
+void rmc_view_remove(rmc_membership_t *membership, rmc_job_member_t *member, rmc_departure_t how,
+                     uint64_t view);
+/* If the view has come to list this node, tells the layers above of the other members. */
+void rmc_view_check_admitted(rmc_membership_t *membership);
 /* Tells the program that every member has failed, and tells nobody else. */
-void rmc_view_clear(rmc_tree_t *tree);
-/* Whether this node should rejoin, rather than a node with that `host_id` which it has given up. It
- * should if it has given up more members than it has left, or if its host seems to be cut off. */
-bool rmc_view_is_outnumbered(const rmc_tree_t *tree, uint64_t host_id);
-int rmc_view_on_member(rmc_peer_t *peer, const rmc_frame_t *frame);
-int rmc_view_on_gone(rmc_peer_t *peer, const rmc_frame_t *frame);
+void rmc_view_clear(rmc_membership_t *membership);
 
-/* view_links.c */
-void rmc_view_links_on_up(rmc_peer_t *peer);
-void rmc_view_links_on_down(rmc_peer_t *peer, rmc_departure_t how);
-void rmc_view_links_on_heartbeat(rmc_tree_t *tree, uint64_t elapsed_ns);
-void rmc_view_links_on_close_offer(rmc_peer_t *peer);
-/* Whether all that the link carries is streams between these two nodes, and none is waited for. It
- * then needs no heartbeats, since the view tells of a death. Closing it would end the sessions, and
- * a receiver without one could not report what a dying sender had yet to send. */
-bool rmc_peer_is_dormant(const rmc_peer_t *peer);
+/* copy.c */
+void rmc_copy_send(const rmc_peer_t *child);
+int rmc_copy_on_frame(rmc_membership_t *membership, const rmc_frame_t *frame);
 
-/* tree.c */
-/* A node that was given only a way in takes the job's shape from the first member that it meets. */
-void rmc_tree_adopt(rmc_membership_t *membership, uint64_t member_id);
-void rmc_tree_destroy(rmc_tree_t *tree);
-/* Rejoins the job, if that has been asked for. */
-void rmc_tree_run(rmc_tree_t *tree);
-/* Peers have given up this `generation` of the node. If it is still the present one, the node goes
- * on as the next. */
-void rmc_membership_on_evicted(rmc_membership_t *membership, uint32_t generation);
+/* feed.c */
+/* Applies the next change, and passes it to the children. */
+int rmc_feed_append(rmc_membership_t *membership, const rmc_frame_t *change);
+int rmc_feed_on_frame(rmc_peer_t *peer, const rmc_frame_t *frame);
+/* Whether this node has changes for its parent. */
+bool rmc_feed_is_ahead(const rmc_membership_t *membership);
+void rmc_feed_run(rmc_membership_t *membership);
+
+/* status.c */
+/* Of the nodes without a view, the one with the least key founds the job. The key goes by role, by
+ * the place of the host in the list, and by id. A node that has a parent passes that one's on. */
+uint64_t rmc_founder_key(const rmc_membership_t *membership);
+/* Sums up what the children have reported. */
+void rmc_status_gather(rmc_membership_t *membership);
+/* Sends the statuses that have changed, and asks for those that are waited for. */
+void rmc_status_publish(rmc_membership_t *membership);
+/* Whether the peer's status is fresh, and names a root that outranks this node's. */
+bool rmc_status_outranks(const rmc_peer_t *peer);
 
 /* failure.c */
-void rmc_heartbeat_init(rmc_membership_t *membership);
+/* Whether the member's host refuses packets, and the member has been silent for long enough. */
+bool rmc_peer_seems_dead(const rmc_peer_t *peer);
+/* Has the member show that it lives. Returns its link, or NULL if there is none to ask. */
+rmc_peer_t *rmc_failure_check(rmc_membership_t *membership, rmc_job_member_t *member);
+void rmc_failure_run(rmc_membership_t *membership);
+
+/* sequencer.c */
+/* Numbers the requests that are held, and the root's own verdicts. */
+void rmc_sequencer_run(rmc_membership_t *membership);
+/* Numbers the start of this node's term, and its join if need be. False if memory runs out. */
+bool rmc_sequencer_begin_term(rmc_membership_t *membership);
+
+/* root.c */
+/* `silent` members have been found silent already, and are not waited for. */
+void rmc_root_take_over(rmc_membership_t *membership, uint32_t silent);
+/* Returns a peer to yield to, or NULL. */
+rmc_peer_t *rmc_root_run(rmc_membership_t *membership);
+
+/* overlay.c */
+void rmc_overlay_set_parent(rmc_membership_t *membership, rmc_peer_t *parent);
+void rmc_overlay_run(rmc_membership_t *membership);
+
+/* peer.c */
+/* Heartbeats, and the closing of idle links. */
+void rmc_peers_run(rmc_membership_t *membership);
+void rmc_peer_on_close_offer(rmc_peer_t *peer);
 
 #endif

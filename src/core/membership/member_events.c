@@ -1,94 +1,142 @@
-/* The order of a tree's membership events. The program hears of the holders of one rank, or the
- * generations of one guest, strictly in turn, and of each one's departure only after its last
- * message. */
+/* The program hears of joins and departures in the order of the view, and of each departure only
+ * after the member's last message. A program that leaves such a message unread for long hears of
+ * later changes first, but of the holders of one rank always in turn. */
 #include "core/membership/internal.h"
 
 #include <stdlib.h>
 
-static bool is_same_rank(const rmc_member_record_t *a, const rmc_member_record_t *b)
-{
-    return a->rank != RMC_RANK_NONE ? a->rank == b->rank : rmc_record_id(a) == rmc_record_id(b);
-}
+/* So many departed members are remembered, for lookups and to keep them from joining again. */
+#define FORMER_MAX 4096U
 
-/* The oldest holder of the rank whose departure has yet to be raised. */
-static rmc_job_member_t *oldest_holder(const rmc_tree_t *tree, const rmc_member_record_t *record)
+void rmc_member_destroy(rmc_membership_t *membership, rmc_job_member_t *member)
 {
-    RMC_LIST_EACH (rmc_job_member_t, member, &tree->view.departed, in_view) {
-        if (!member->second_claimant && is_same_rank(&member->record, record))
-            return member;
-    }
-    return record->rank != RMC_RANK_NONE ? rmc_map_get(&tree->view.by_rank, record->rank)
-                                         : rmc_map_get(&tree->view.by_id, rmc_record_id(record));
-}
+    rmc_view_state_t *view = &membership->view;
 
-static void destroy(rmc_job_member_t *member)
-{
-    assert(member->gone && member->references == 0 && member->stream_state == NULL);
-    assert(member->subscriptions == NULL && member->pending_frames == NULL);
-    rmc_queued_event_destroy(member->joined);
+    assert(member->references == 0 && member->subscription_count == 0 && !member->owes_join);
+    rmc_map_remove(&view->by_id, rmc_record_id(&member->record), member);
+    rmc_map_remove(&view->by_rank, member->record.rank, member);
+    rmc_map_remove(&view->strangers, rmc_record_id(&member->record), member);
     rmc_list_remove(&member->in_view);
-    if (member->opener != NULL)
-        rmc_opener_fini(member->opener);
-    free(member->opener);
+    free(member->host);
     free(member);
 }
 
-/* Returns false if there is no memory, and has the heartbeat try again. */
-static bool raise_departure(rmc_membership_t *membership, const rmc_job_member_t *member)
+static void remember(rmc_membership_t *membership, rmc_job_member_t *member)
 {
-    rmc_event_t event = {.peer = rmc_record_name(&member->record, membership->ctx)};
+    rmc_view_state_t *view = &membership->view;
+    rmc_opener_t *opener = rmc_map_get(&view->openers, (uintptr_t)member);
 
-    rmc_departure_describe((rmc_departure_t)member->departure, &event);
-    rmc_queued_event_t *queued = rmc_queued_event_create(&event);
-    if (queued == NULL) {
-        rmc_heartbeat_start(membership);
-        return false;
+    if (opener != NULL) {
+        rmc_map_remove(&view->openers, (uintptr_t)member, opener);
+        rmc_opener_fini(opener);
+        free(opener);
     }
+    if (member->joined == 0 || member->forgotten) {
+        rmc_member_destroy(membership, member);
+        return;
+    }
+    rmc_list_remove(&member->in_view);
+    rmc_list_append(&view->former, &member->in_view);
+    if (++view->former_count <= FORMER_MAX)
+        return;
+
+    rmc_job_member_t *oldest = RMC_LIST_FIRST(&view->former, rmc_job_member_t, in_view);
+    view->has_forgotten |= rmc_departure_may_return((rmc_departure_t)oldest->how);
+    view->former_count--;
+    rmc_member_destroy(membership, oldest);
+}
+
+/* Returns false if there is no memory, and tries again later. */
+static bool post(rmc_membership_t *membership, const rmc_job_member_t *member, rmc_event_t event)
+{
+    if (!member->introduced || member->record.observer || rmc_context_is_leaving(membership->ctx))
+        return true;
+
+    event.peer = rmc_record_name(&member->record, membership->ctx);
+    rmc_queued_event_t *queued = rmc_queued_event_create(&event);
+    if (queued == NULL)
+        return rmc_has_lasted(membership, rmc_now_ns(membership->ctx), RMC_SPAN_POLL);
     rmc_context_post(membership->ctx, &queued);
     return true;
 }
 
-void rmc_member_events_raise(rmc_tree_t *tree, rmc_member_record_t record)
+static bool post_departure(rmc_membership_t *membership, const rmc_job_member_t *member)
 {
-    rmc_membership_t *membership = tree->membership;
-    rmc_job_member_t *member;
+    return post(membership, member,
+                (rmc_event_t){
+                    .kind = member->how == RMC_DEPARTURE_LEFT ? RMC_EVENT_LEFT : RMC_EVENT_FAILED,
+                    .view = member->departed,
+                    .text = rmc_departure_cause((rmc_departure_t)member->how),
+                });
+}
 
-    while ((member = oldest_holder(tree, &record)) != NULL) {
-        bool is_news = !member->record.observer && !rmc_context_is_leaving(membership->ctx);
-        if (is_news && member->joined != NULL)
-            rmc_context_post(membership->ctx, &member->joined);
-        if (!member->gone || member->references > 0 ||
-            (is_news && !raise_departure(membership, member)))
-            return;
-        destroy(member);
+/* Whether the departure of an earlier holder of the rank, or generation of the guest, is still to
+ * be raised. */
+static bool has_predecessor(const rmc_view_state_t *view, const rmc_job_member_t *member)
+{
+    RMC_LIST_EACH (rmc_job_member_t, gone, &view->departed, in_view) {
+        if (gone->departure_serial > member->join_serial)
+            return false;
+        if (gone->introduced &&
+            (member->record.rank != RMC_RANK_NONE
+                 ? gone->record.rank == member->record.rank
+                 : rmc_record_id(&gone->record) == rmc_record_id(&member->record)))
+            return true;
     }
+    return false;
+}
+
+/* Raises the joins from `*at` on that come before `serial`. Returns false if memory runs out. */
+static bool raise_joins(rmc_membership_t *membership, rmc_job_member_t ***at, uint32_t serial)
+{
+    rmc_view_state_t *view = &membership->view;
+
+    for (rmc_job_member_t *member; (member = **at) != NULL && member->join_serial < serial;) {
+        bool waits = has_predecessor(view, member);
+        if (!waits && !post(membership, member,
+                            (rmc_event_t){.kind = RMC_EVENT_JOINED, .view = member->joined}))
+            return false;
+        if (!member->delivers) {
+            member->delivers = true;
+            if (member->references > 0)
+                membership->ops->on_joined(membership->links, member);
+        }
+        if (waits) {
+            *at = &member->next_join;
+            continue;
+        }
+        member->owes_join = false;
+        if ((**at = member->next_join) == NULL)
+            view->last_join = *at;
+    }
+    return true;
+}
+
+void rmc_member_events_raise(rmc_membership_t *membership)
+{
+    rmc_job_member_t **join = &membership->view.first_join;
+
+    if (membership->view.admitted && !membership->view.is_confirmed &&
+        !rmc_context_is_leaving(membership->ctx))
+        return;
+    RMC_LIST_EACH (rmc_job_member_t, member, &membership->view.departed, in_view) {
+        if (!raise_joins(membership, &join, member->departure_serial))
+            return;
+        if (member->references == 0 && !member->owes_join) {
+            if (!post_departure(membership, member))
+                return;
+            remember(membership, member);
+        } else if (member->introduced && !rmc_context_is_leaving(membership->ctx) &&
+                   !rmc_has_lasted(membership, member->since_ns, RMC_SPAN_MISSING)) {
+            return;
+        }
+    }
+    raise_joins(membership, &join, UINT32_MAX);
 }
 
 void rmc_member_unref(rmc_membership_t *membership, rmc_job_member_t *member)
 {
     assert(member == NULL || member->references > 0);
-    if (member == NULL || --member->references > 0 || !member->gone)
-        return;
-    if (member->second_claimant)
-        destroy(member);
-    else
-        rmc_member_events_raise(membership->tree, member->record);
-}
-
-void rmc_member_events_catch_up(rmc_tree_t *tree)
-{
-    rmc_membership_t *membership = tree->membership;
-    rmc_list_t *departed = &tree->view.departed;
-    rmc_job_member_t *member = RMC_LIST_FIRST(departed, rmc_job_member_t, in_view);
-    rmc_job_member_t *last = NULL;
-
-    /* Letting go of one member may free others of its rank, so the next is referenced first. */
-    for (; member != NULL; member = RMC_LIST_NEXT(departed, member, rmc_job_member_t, in_view)) {
-        rmc_member_ref(member);
-        rmc_member_unref(membership, last);
-        last = member;
-        if (member->second_claimant)
-            membership->ops->on_claim_settled(membership->links, member, false);
-    }
-    rmc_member_unref(membership, last);
+    if (member != NULL && --member->references == 0 && member->state == RMC_MEMBER_GONE)
+        rmc_member_events_raise(membership);
 }

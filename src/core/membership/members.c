@@ -1,116 +1,93 @@
-/* Who is in the job, for the program. A mesh knows that from its links, and a tree from its view.
- */
+/* Who is in the job, for the program. */
 #include "core/membership/internal.h"
 
-#include <stdlib.h>
+#include <stdio.h>
 
-static rmc_member_t describe_link(const rmc_link_t *link, const rmc_name_t *name)
+/* Above this many nodes or hosts, relays are cheaper than a link to each. Where hosts run several
+ * nodes they are sooner, since a sender without multicast makes a copy for each. */
+#define MESH_MAX 16U
+#define CROWDED_MESH_MAX 8U
+
+bool rmc_membership_is_large(const rmc_membership_t *membership)
 {
-    return (rmc_member_t){*name, !rmc_link_is_unreachable(link),
-                          rmc_adapter_transport(rmc_link_data_adapter(link))->name};
+    const rmc_adapter_t *network = rmc_membership_network(membership);
+    size_t hosts = network != NULL ? rmc_adapter_transport(network)->host_count : 0;
+    uint32_t size = membership->view.ranks.size - membership->view.ranks.retired_count;
+
+    if (network == NULL || membership->settings.topology != RMC_TOPOLOGY_AUTO)
+        return network != NULL && membership->settings.topology == RMC_TOPOLOGY_TREE;
+    return membership->view.remote > MESH_MAX ||
+           (hosts > 1 && rmc_max(hosts, size) > (size > hosts ? CROWDED_MESH_MAX : MESH_MAX));
 }
 
-size_t rmc_membership_visit(const rmc_membership_t *membership,
-                            void (*visit)(const rmc_member_info_t *info, void *arg), void *arg)
+void rmc_membership_describe(const rmc_membership_t *membership, const rmc_job_member_t *member,
+                             rmc_member_t *out)
 {
-    size_t count = 0;
+    const rmc_adapter_t *network = rmc_membership_network(membership);
+    rmc_member_record_t record = member != NULL ? member->record : rmc_view_own_record(membership);
+    const rmc_link_t *link = rmc_links_by_id(membership->links, rmc_record_id(&record));
+    const rmc_job_member_t *listed = member != NULL ? member : membership->view.self;
+    const rmc_adapter_t *adapter = network;
 
-    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
-        const rmc_peer_t *peer = rmc_peer_of(link);
-        if (!rmc_link_is_up(link) || rmc_link_is_self(link) || rmc_link_peer(link)->observer ||
-            peer->in_view)
-            continue;
-        count++;
-        if (visit != NULL)
-            visit(&(rmc_member_info_t){describe_link(link, rmc_link_name(link)),
-                                       rmc_link_own_token(link),
-                                       peer->set_up && !rmc_link_is_aborting(link, NULL), link},
-                  arg);
-    }
-    for (const rmc_job_member_t *at = NULL; (at = rmc_view_next(membership, at)) != NULL;) {
-        count += !at->record.observer;
-        if (at->record.observer || visit == NULL)
-            continue;
-        rmc_name_t name = rmc_record_name(&at->record, membership->ctx);
-        const rmc_link_t *link = rmc_links_find(membership->links, &name);
-        rmc_member_t member =
-            link != NULL ? describe_link(link, &name) : (rmc_member_t){name, true, "tree"};
-        visit(&(rmc_member_info_t){member, at->serial + 1, true, NULL}, arg);
-    }
-    return count;
+    if (link != NULL && rmc_link_is_up(link))
+        adapter = rmc_link_data_adapter(link);
+    else if (network == NULL || rmc_record_is_neighbour(&record, membership))
+        adapter = rmc_links_adapter(membership->links, RMC_ADAPTER_LOCAL);
+    else if (rmc_links_adapter(membership->links, RMC_ADAPTER_FABRIC) != NULL)
+        adapter = rmc_links_adapter(membership->links, RMC_ADAPTER_FABRIC);
+
+    *out = (rmc_member_t){
+        .name = rmc_record_name(&record, membership->ctx),
+        .reachable = member == NULL || !member->unreachable,
+        .transport = member != NULL ? rmc_adapter_transport(adapter)->name : "self",
+        .view = listed != NULL ? listed->joined : 0,
+    };
+    snprintf(out->host, sizeof out->host, "%s",
+             member != NULL ? member->host : membership->settings.host);
+    if (network != NULL && record.address.port != 0)
+        rmc_transport_print(rmc_adapter_transport(network), &record.address, out->address);
+}
+
+size_t rmc_membership_count(const rmc_membership_t *membership)
+{
+    return membership->view.introduced;
+}
+
+static bool is_own(const rmc_membership_t *membership, const rmc_name_t *pattern)
+{
+    const rmc_name_t *own = rmc_own_name(membership->ctx);
+    return rmc_name_matches(pattern, own) && rmc_name_is_pattern(pattern);
 }
 
 int rmc_membership_resolve(const rmc_membership_t *membership, rmc_name_t *name)
 {
-    const rmc_link_t *link = rmc_links_find(membership->links, name);
+    const rmc_view_state_t *view = &membership->view;
     const rmc_job_member_t *member = rmc_view_find(membership, name);
-    uint32_t size = membership->settings.job_size;
+    const rmc_job_member_t *holder = rmc_map_get(&view->by_rank, name->rank);
     uint64_t id = rmc_name_id(name);
+    const rmc_job_member_t *known = id != 0 ? rmc_map_get(&view->by_id, id) : holder;
 
     name->job = rmc_own_name(membership->ctx)->job;
-    if (member != NULL || (link != NULL && !rmc_peer_is_in_view(link))) {
+    if (is_own(membership, name) || (member != NULL && !member->ended)) {
         *name = member != NULL ? rmc_record_name(&member->record, membership->ctx)
-                               : *rmc_link_name(link);
+                               : *rmc_own_name(membership->ctx);
         return 0;
     }
-    if (rmc_tombstone_find(membership, name) != NULL)
+    if (known != NULL && (known->introduced || (id != 0 && known->ended)))
         return RMC_EPEER;
     if (id == 0)
-        return size == 0 || name->rank < size ? 0 : RMC_EINVAL;
-
-    if (rmc_links_by_rank(membership->links, name->rank) != NULL ||
-        rmc_view_find(membership, &(rmc_name_t){.rank = name->rank}) != NULL)
+        return view->ranks.size == 0 || name->rank < view->ranks.size ? 0 : RMC_EINVAL;
+    if (holder != NULL && holder != known && !holder->ended)
         return RMC_EPEER;
-    if ((link = rmc_links_by_id(membership->links, id)) != NULL)
-        return rmc_link_status(link) == RMC_LINK_CONNECTING ? 0 : RMC_EPEER;
     /* A third node may pass on a name before its owner is met, which is no sign of its death. */
-    return membership->discovery.under_way ? 0 : RMC_ENOENT;
-}
-
-/* In a tree few hosts are asked, so only those with a member count. */
-static int count_hosts_in_view(const rmc_tree_t *tree, size_t listed, size_t *count)
-{
-    bool *seen = calloc(listed + 1, sizeof *seen);
-    if (seen == NULL)
-        return RMC_ENOMEM;
-
-    seen[rmc_min(tree->host_index, listed)] = true;
-    RMC_LIST_EACH (rmc_job_member_t, member, &tree->view.members, in_view)
-        seen[rmc_min(member->record.host_index, listed)] = true;
-    for (size_t i = 0; i < listed; i++)
-        *count += seen[i];
-    free(seen);
-    return 0;
-}
-
-int rmc_membership_lacks_most_hosts(const rmc_membership_t *membership)
-{
-    const rmc_adapter_t *network = rmc_membership_network(membership);
-    size_t listed = network != NULL ? rmc_adapter_transport(network)->host_count : 0;
-    size_t heard = 0;
-
-    if (listed == 0)
-        return false;
-    if (membership->tree == NULL)
-        heard = listed - rmc_seeds_silent_hosts(network);
-    else if (count_hosts_in_view(membership->tree, listed, &heard) != 0)
-        return RMC_ENOMEM;
-    return 2 * heard <= listed;
-}
-
-bool rmc_membership_has_departed(const rmc_membership_t *membership, const rmc_name_t *name,
-                                 rmc_departure_t *how)
-{
-    const rmc_tombstone_t *tombstone = rmc_tombstone_find(membership, name);
-
-    if (tombstone != NULL && how != NULL)
-        *how = tombstone->how;
-    return tombstone != NULL;
+    return !view->admitted || rmc_links_by_id(membership->links, id) != NULL ? 0 : RMC_ENOENT;
 }
 
 rmc_link_t *rmc_membership_reach(rmc_membership_t *membership, const rmc_name_t *pattern)
 {
     rmc_job_member_t *member = rmc_view_find(membership, pattern);
-    return member != NULL ? rmc_view_connect(membership, member)
-                          : rmc_links_find(membership->links, pattern);
+
+    if (is_own(membership, pattern))
+        return rmc_links_by_id(membership->links, rmc_own_id(membership->ctx));
+    return member != NULL ? rmc_view_connect(membership, member) : NULL;
 }

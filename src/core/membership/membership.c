@@ -1,9 +1,21 @@
-/* Membership's life cycle, and what it does when a link comes up, goes down or brings a frame. */
+/* Membership's life cycle, and the order of its work. Each part looks at the present state and does
+ * what is due, so an event only has to set `recheck`. */
 #include "core/membership/internal.h"
+
+#include <stdlib.h>
+
+/* One part's work may make more for another. Whatever is left after this many rounds waits for the
+ * next run, so that packets go out meanwhile. */
+#define ROUNDS_MAX 8U
 
 size_t rmc_membership_size(void)
 {
     return sizeof(rmc_membership_t);
+}
+
+static void on_alarm(rmc_timer_t *timer)
+{
+    RMC_OWNER(timer, rmc_membership_t, alarm)->recheck = true;
 }
 
 rmc_membership_t *rmc_membership_init(void *memory, rmc_links_t *links,
@@ -11,22 +23,48 @@ rmc_membership_t *rmc_membership_init(void *memory, rmc_links_t *links,
                                       const rmc_membership_settings_t *settings)
 {
     rmc_membership_t *membership = memory;
+    rmc_view_state_t *view = &membership->view;
 
     *membership = (rmc_membership_t){
         .links = links,
         .ctx = rmc_links_context(links),
         .ops = ops,
         .settings = *settings,
+        .period_ns = rmc_min(rmc_links_dead_after_ns(links) / 2, RMC_PERIOD_MAX_NS),
+        .recheck = true,
+        .alarm.fire = on_alarm,
+        .view = {.ranks.size = settings->job_size, .last_join = &view->first_join},
+        .search.host_index = RMC_HOST_INDEX_NONE,
         .subscriptions.next_id = RMC_SERIAL_FIRST,
     };
-    rmc_list_init(&membership->tombstones.all);
-    rmc_list_init(&membership->subscriptions.all);
-    rmc_list_init(&membership->subscriptions.next_round);
-    rmc_list_init(&membership->subscriptions.this_round);
+    rmc_list_t *lists[] = {&view->members,
+                           &view->unlisted,
+                           &view->departed,
+                           &view->former,
+                           &membership->change_log,
+                           &membership->overlay.children,
+                           &membership->subscriptions.all,
+                           &membership->subscriptions.waiting};
+    for (size_t i = 0; i < RMC_COUNT(lists); i++)
+        rmc_list_init(lists[i]);
     rmc_links_add_layer(links, RMC_LAYER_MEMBERSHIP, membership, sizeof(rmc_peer_t));
-    rmc_discovery_init(membership);
-    rmc_heartbeat_init(membership);
     return membership;
+}
+
+void rmc_membership_withdraw(rmc_membership_t *membership)
+{
+    if (!rmc_membership_is_large(membership) || !rmc_is_listed(membership->view.self) ||
+        !rmc_spans_hosts(membership))
+        return;
+    membership->withdrawn_ns = rmc_now_ns(membership->ctx);
+    rmc_requests_plan(membership, 0);
+}
+
+bool rmc_membership_has_withdrawn(const rmc_membership_t *membership)
+{
+    return membership->withdrawn_ns == 0 || membership->view.self == NULL ||
+           rmc_context_is_leaving(membership->ctx) ||
+           !rmc_is_within(membership, membership->withdrawn_ns, RMC_SPAN_STEP);
 }
 
 void rmc_membership_drop_links(rmc_membership_t *membership)
@@ -41,40 +79,155 @@ void rmc_membership_drop_links(rmc_membership_t *membership)
 
 void rmc_membership_fini(rmc_membership_t *membership)
 {
-    rmc_tree_destroy(membership->tree);
-    membership->tree = NULL;
-    rmc_tombstones_clear(membership);
-    rmc_map_fini(&membership->subscriptions.by_id, NULL);
+    rmc_view_state_t *view = &membership->view;
+    rmc_map_t *maps[] = {&view->strangers,
+                         &view->topics_by_name,
+                         &view->topics_by_number,
+                         &view->openers,
+                         &membership->subscriptions.by_id,
+                         &membership->pending_frames};
+
+    rmc_member_events_raise(membership);
+    rmc_view_clear(membership);
+    assert(rmc_list_empty(&view->departed));
+    rmc_disarm(membership->ctx, &membership->alarm);
+    rmc_frame_list_clear(&membership->copy);
+    rmc_frame_list_clear(&membership->requests.held);
+    free(view->ranks.retired);
+    free(membership->requests.retiring.retired);
+    for (size_t i = 0; i < RMC_COUNT(maps); i++)
+        rmc_map_fini(maps[i], NULL);
+}
+
+/* The job has given this generation up, or is about to, and with it every session. So the node
+ * forgets the job too, and meets it again as the next generation. */
+static void rejoin(rmc_membership_t *membership)
+{
+    /* The job may be on hosts that this node's list does not name. */
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        if (rmc_link_is_up(link) && !rmc_link_is_local(link) &&
+            !rmc_peer_is_silent(rmc_peer_of(link)))
+            rmc_seeds_add(rmc_link_adapter(link), RMC_SEED_NODE, rmc_link_address(link),
+                          rmc_span_ns(membership, RMC_SPAN_SILENT));
+        if (!rmc_link_is_self(link))
+            rmc_link_abort(link, RMC_DEPARTURE_RESET);
+    }
+    rmc_view_clear(membership);
+    membership->ops->on_own_change(membership->links, RMC_OWN_VIEW_CLEARED);
+    rmc_frame_list_clear(&membership->requests.held);
+    membership->side = (rmc_side_state_t){0};
+    rmc_overlay_set_parent(membership, NULL);
+    rmc_context_next_generation(membership->ctx);
+    membership->must_rejoin = false;
+    membership->owes_evicted = true;
+    rmc_search_restart(membership);
+}
+
+static void raise_evicted(rmc_membership_t *membership)
+{
+    rmc_queued_event_t *event = rmc_queued_event_create(
+        &(rmc_event_t){.kind = RMC_EVENT_EVICTED, .peer = *rmc_own_name(membership->ctx)});
+
+    membership->owes_evicted = event == NULL;
+    if (event != NULL)
+        rmc_context_post(membership->ctx, &event);
+    else
+        rmc_has_lasted(membership, rmc_now_ns(membership->ctx), RMC_SPAN_POLL);
+}
+
+/* Tells the layers above what follows from the lease. */
+static void check_lease(rmc_membership_t *membership)
+{
+    rmc_side_state_t *side = &membership->side;
+    rmc_view_state_t *view = &membership->view;
+    bool was_current = rmc_membership_is_current(membership);
+    bool counts = view->admitted && !membership->must_rejoin && rmc_has_lease(membership);
+
+    membership->renew_ns = rmc_excess(side->lease_end_ns, rmc_span_ns(membership, RMC_SPAN_RENEW));
+    membership->current_until_ns =
+        counts && (side->flags & RMC_STATUS_MAJORITY) ? side->lease_end_ns : 0;
+    if (rmc_membership_is_current(membership))
+        side->went_on_alone = side->flags & RMC_STATUS_PARTIAL;
+    if (!was_current && rmc_membership_is_current(membership))
+        membership->ops->on_own_change(membership->links, RMC_OWN_CAUGHT_UP);
+    if (counts && !view->is_confirmed && rmc_is_listed(view->self) &&
+        (side->stable >= view->self->joined ||
+         rmc_has_lasted(membership, view->admitted_ns, RMC_SPAN_MISSING))) {
+        view->is_confirmed = true;
+        rmc_member_events_raise(membership);
+    }
+    if (view->is_confirmed && !membership->has_joined) {
+        membership->has_joined = true;
+        membership->was_small = !rmc_membership_is_large(membership);
+        membership->ops->on_own_change(membership->links, RMC_OWN_JOINED);
+    }
+}
+
+static void run_round(rmc_membership_t *membership)
+{
+    if (membership->must_rejoin && membership->withdrawn_ns == 0)
+        rejoin(membership);
+    if (membership->owes_evicted)
+        raise_evicted(membership);
+    if (membership->withdrawn_ns != 0)
+        rmc_has_lasted(membership, membership->withdrawn_ns, RMC_SPAN_STEP);
+    check_lease(membership);
+    rmc_peers_run(membership);
+    rmc_feed_run(membership);
+    rmc_status_gather(membership);
+    rmc_overlay_run(membership);
+    check_lease(membership);
+    rmc_failure_run(membership);
+    rmc_subscriptions_check(membership);
+    rmc_member_events_raise(membership);
+    if (membership->root.state == RMC_ROOT_NUMBERING)
+        rmc_search_sweep(membership);
 }
 
 bool rmc_membership_has_work(const rmc_membership_t *membership)
 {
-    return membership->recheck || rmc_view_is_rejoining(membership);
+    return membership->recheck;
 }
 
 void rmc_membership_run(rmc_membership_t *membership)
 {
-    if (membership->recheck) {
+    if (!membership->recheck)
+        return;
+    if (rmc_context_is_leaving(membership->ctx)) {
         membership->recheck = false;
-        if (membership->tree != NULL) {
-            rmc_overlay_check(membership->tree);
-            rmc_waves_check(membership->tree);
-        }
-        rmc_discovery_check(membership);
-        rmc_subscriptions_check(membership);
+        return;
     }
-    if (membership->tree != NULL)
-        rmc_tree_run(membership->tree);
+    if (rmc_membership_network(membership) != NULL)
+        membership->host_id = rmc_links_host_id(membership->links);
+    for (unsigned round = 0; membership->recheck && round < ROUNDS_MAX; round++) {
+        membership->recheck = false;
+        rmc_disarm(membership->ctx, &membership->alarm);
+        run_round(membership);
+    }
+    rmc_status_gather(membership);
+    rmc_status_publish(membership);
 }
 
 bool rmc_membership_is_discovering(const rmc_membership_t *membership)
 {
-    return membership->discovery.under_way;
+    return !membership->has_joined;
 }
 
-bool rmc_membership_is_tree(const rmc_membership_t *membership)
+bool rmc_membership_is_current(const rmc_membership_t *membership)
 {
-    return membership->tree != NULL;
+    return rmc_now_ns(membership->ctx) < membership->current_until_ns;
+}
+
+bool rmc_membership_stay_current(rmc_membership_t *membership)
+{
+    uint64_t now_ns = rmc_now_ns(membership->ctx);
+
+    if (RMC_UNLIKELY(now_ns > membership->renew_ns) &&
+        membership->sending_ns <= membership->renew_ns) {
+        membership->sending_ns = now_ns;
+        membership->recheck = true;
+    }
+    return now_ns < membership->current_until_ns;
 }
 
 uint32_t rmc_membership_max_peers(const rmc_membership_t *membership)
@@ -82,128 +235,31 @@ uint32_t rmc_membership_max_peers(const rmc_membership_t *membership)
     return membership->settings.max_peers;
 }
 
-void rmc_membership_on_link_up(rmc_link_t *link)
-{
-    rmc_peer_t *peer = rmc_peer_of(link);
-    rmc_membership_t *membership = peer->membership;
-    const rmc_name_t *name = rmc_link_name(link);
-
-    peer->joined->event.peer = peer->departed->event.peer = *name;
-    peer->relinked = rmc_seeds_were_linked(peer);
-    if (peer->in_view) {
-        rmc_view_links_on_up(peer);
-    } else {
-        peer->returned = rmc_tombstone_find(membership, name) != NULL;
-        rmc_tombstone_remove(membership, name);
-        rmc_peer_raise_events(peer);
-    }
-    if (!rmc_link_is_local(link))
-        rmc_heartbeat_start(membership);
-    rmc_subscriptions_send_all(peer);
-    rmc_seeds_on_link_up(peer);
-    rmc_discovery_set_up(peer);
-
-    peer->sync_number = rmc_frame_queue_next_number(rmc_link_frames(link));
-    membership->ops->on_peer(link, RMC_PEER_UP);
-}
-
-/* In a mesh, this is where a peer is marked as failed, or as having left. In a tree that is
- * rmc_view_remove, by way of rmc_view_links_on_down. */
-void rmc_membership_on_link_down(rmc_link_t *link, rmc_departure_t how, bool was_up)
-{
-    rmc_peer_t *peer = rmc_peer_of(link);
-    rmc_membership_t *membership = peer->membership;
-
-    membership->recheck = true;
-    if (peer->idle == RMC_IDLE_CLOSING && rmc_departure_may_return(how))
-        how = RMC_DEPARTURE_IDLE;
-    if (peer->in_view)
-        rmc_view_links_on_down(peer, how);
-    membership->ops->on_left(membership->links, NULL, rmc_link_name(link));
-    if (!was_up) {
-        membership->ops->on_peer_down(link, how);
-        rmc_peer_destroy(peer);
-        return;
-    }
-
-    rmc_departure_describe(how, &peer->departed->event);
-    if (!peer->in_view)
-        rmc_tombstone_add(membership, rmc_link_name(link), rmc_link_own_generation(link), how);
-    rmc_seeds_on_link_down(peer);
-    rmc_peer_forget_subscriptions(peer);
-    membership->ops->on_peer_down(link, how);
-    rmc_peer_raise_events(peer);
-}
-
-void rmc_membership_on_link_change(rmc_link_t *link, rmc_link_change_t change)
-{
-    rmc_peer_t *peer = rmc_peer_of(link);
-    rmc_membership_t *membership = peer->membership;
-
-    membership->recheck |= change == RMC_LINK_CONFIRMED ||
-                           (change == RMC_LINK_HELLO_REPEATED && membership->discovery.under_way);
-    /* The fault is this node's, so it must not tell a whole job that the peer has failed. */
-    if (change == RMC_LINK_RESETTING && peer->in_view)
-        rmc_view_rejoin(membership, "it has had to reset a link");
-}
-
-static int on_tree_frame(rmc_peer_t *peer, const rmc_frame_t *frame)
-{
-    switch (frame->kind) {
-    case RMC_FRAME_MEMBER:
-        return rmc_view_on_member(peer, frame);
-    case RMC_FRAME_GONE:
-        return rmc_view_on_gone(peer, frame);
-    case RMC_FRAME_MEMBER_SUBSCRIBE:
-        return rmc_subscription_table_on_subscribe(peer, frame);
-    case RMC_FRAME_MEMBER_UNSUBSCRIBE:
-        rmc_subscription_table_on_unsubscribe(peer, frame);
-        return 0;
-    case RMC_FRAME_ATTACH:
-    case RMC_FRAME_DETACH:
-        rmc_overlay_set_child(peer, frame->kind == RMC_FRAME_ATTACH);
-        return 0;
-    case RMC_FRAME_SYNC:
-    case RMC_FRAME_SYNCED:
-        rmc_wave_on_frame(peer, frame);
-        return 0;
-    case RMC_FRAME_CLOSE_IDLE:
-        rmc_view_links_on_close_offer(peer);
-        return 0;
-    case RMC_FRAME_KEEP_OPEN:
-        rmc_peer_keep_open(peer->link);
-        return 0;
-    default:
-        return RMC_EPROTO;
-    }
-}
-
 int rmc_membership_on_frame(rmc_link_t *link, const rmc_frame_t *frame)
 {
-    rmc_peer_t *peer = rmc_peer_of(link);
-
-    switch (frame->kind) {
-    case RMC_FRAME_SUBSCRIBE:
-        return rmc_peer_on_subscribe(peer, frame);
-    case RMC_FRAME_UNSUBSCRIBE:
-        rmc_peer_on_unsubscribe(peer, frame->subscription);
-        return 0;
-    case RMC_FRAME_INTRODUCE:
-        rmc_discovery_on_introduction(peer, &frame->address);
-        return 0;
-    case RMC_FRAME_SETUP_DONE:
-        peer->set_up = peer->membership->recheck = true;
-        return 0;
-    default:
-        return peer->in_view ? on_tree_frame(peer, frame) : RMC_EPROTO;
-    }
+    if (rmc_frame_is_about_view(frame->kind))
+        return rmc_link_is_self(link) ? RMC_EPROTO : rmc_feed_on_frame(rmc_peer_of(link), frame);
+    if (frame->kind == RMC_FRAME_CLOSE_IDLE)
+        rmc_peer_on_close_offer(rmc_peer_of(link));
+    else if (frame->kind == RMC_FRAME_KEEP_OPEN)
+        rmc_peer_keep_open(link);
+    return 0;
 }
 
-rmc_opener_t **rmc_membership_find_opener(const rmc_packet_t *packet)
+rmc_opener_t *rmc_membership_find_opener(const rmc_packet_t *packet, bool *known)
 {
-    const rmc_tree_t *tree = rmc_membership_at(packet->adapter)->tree;
-    rmc_job_member_t *member = tree != NULL && packet->meta->to_group
-                                   ? rmc_map_get(&tree->view.by_id, packet->prefix.source)
-                                   : NULL;
-    return member != NULL && member->references > 0 ? &member->opener : NULL;
+    rmc_view_state_t *view = &rmc_membership_at(packet->adapter)->view;
+    const rmc_job_member_t *member =
+        packet->meta->to_group ? rmc_map_get(&view->by_id, packet->prefix.source) : NULL;
+
+    *known = member != NULL && member->references > 0;
+    if (!*known || !rmc_adapter_is_sealed(packet->adapter))
+        return NULL;
+    rmc_opener_t *opener = rmc_map_get(&view->openers, (uintptr_t)member);
+    if (opener == NULL && (opener = calloc(1, sizeof *opener)) != NULL &&
+        rmc_map_put(&view->openers, (uintptr_t)member, opener) != 0) {
+        free(opener);
+        return NULL;
+    }
+    return opener;
 }

@@ -1,8 +1,9 @@
-/* Membership finds the job's other nodes, decides whom to link with, knows who is in the job and
- * what each member receives on, and tells the program of joins and departures.
+/* Membership finds the job's other nodes, knows who is in the job and what each member receives on,
+ * and tells the program of joins and departures.
  *
- * A small job is a mesh: every two nodes have a link, and a peer is a member while its link is up.
- * A large job is a tree: each node keeps a view of all members, and few links. See view.h. */
+ * Every node keeps a copy of the view, which is a numbered sequence of changes. A few links of each
+ * node form the overlay, one tree over the job. Requests go up to its root, which numbers them, and
+ * changes come down. Other links are made on demand. docs/membership.md has the protocol. */
 #ifndef RMC_CORE_MEMBERSHIP_MEMBERSHIP_H
 #define RMC_CORE_MEMBERSHIP_MEMBERSHIP_H
 
@@ -22,12 +23,12 @@ typedef struct rmc_membership_settings {
     uint32_t max_peers;
     uint32_t job_size; /* 0: unknown */
     rmc_topology_t topology;
+    char host[RMC_HOST_NAME_MAX + 1];
 } rmc_membership_settings_t;
 
 typedef enum rmc_peer_change {
     RMC_PEER_CREATED,
-    RMC_PEER_USABLE, /* in a tree: what has waited for a link to the member may use this one */
-    RMC_PEER_UP,     /* the peer has had this node's subscriptions, and may be offered streams */
+    RMC_PEER_USABLE, /* what has waited for a link to the peer may use this one */
     RMC_PEER_DESTROYED,
 } rmc_peer_change_t;
 
@@ -41,10 +42,10 @@ typedef enum rmc_peer_use {
 } rmc_peer_use_t;
 
 typedef enum rmc_own_change {
-    RMC_OWN_DISCOVERED,       /* this node has found its peers */
-    RMC_OWN_VIEW_CLEARED,     /* it has forgotten the job, and will meet it anew */
-    RMC_OWN_FORGOT_DEPARTURE, /* for lack of memory, so any new peer may be one that returns */
-    RMC_OWN_LOST_RANK,        /* an older node holds it, so this one is about to leave */
+    RMC_OWN_JOINED,       /* this node is a member for the first time */
+    RMC_OWN_CAUGHT_UP,    /* rmc_membership_is_current has become true */
+    RMC_OWN_VIEW_CLEARED, /* it has forgotten the job, and will meet it anew */
+    RMC_OWN_LOST_RANK,    /* an older node holds it, so this one is about to leave */
 } rmc_own_change_t;
 
 typedef struct rmc_membership_ops {
@@ -54,15 +55,14 @@ typedef struct rmc_membership_ops {
     void (*on_peer_replaced)(rmc_link_t *idle, rmc_link_t *next);
     bool (*uses_peer)(const rmc_link_t *link, rmc_peer_use_t use);
 
-    /* Members. `member` is NULL for a node that was known by its link alone. */
+    /* A node whose streams have been waiting has joined. */
+    void (*on_joined)(rmc_links_t *links, const rmc_job_member_t *member);
+    /* `member` is NULL for a node that was known by its link alone. */
     void (*on_left)(rmc_links_t *links, rmc_job_member_t *member, const rmc_name_t *name);
-    /* A member that claimed a taken rank has come to hold it, or has gone without. */
-    void (*on_claim_settled)(rmc_links_t *links, const rmc_job_member_t *member, bool holds);
     /* Whether something is waiting for a link to the member. */
     bool (*awaits_member)(rmc_links_t *links, const rmc_job_member_t *member);
 
     void (*on_subscribed)(rmc_links_t *links, const rmc_remote_subscription_t *subscription);
-    /* Only for those that came through the view: a peer ends its own sessions. */
     void (*on_unsubscribed)(rmc_links_t *links, const rmc_remote_subscription_t *subscription);
 
     void (*on_own_change)(rmc_links_t *links, rmc_own_change_t change);
@@ -73,6 +73,10 @@ size_t rmc_membership_size(void);
 rmc_membership_t *rmc_membership_init(void *memory, rmc_links_t *links,
                                       const rmc_membership_ops_t *ops,
                                       const rmc_membership_settings_t *settings);
+
+/* Asks for this node's departure, where its goodbye would not reach every member. */
+void rmc_membership_withdraw(rmc_membership_t *membership);
+bool rmc_membership_has_withdrawn(const rmc_membership_t *membership);
 
 /* Says goodbye to every peer. */
 void rmc_membership_leave(rmc_membership_t *membership);
@@ -89,10 +93,18 @@ static inline rmc_membership_t *rmc_membership_of(const rmc_links_t *links)
 bool rmc_membership_has_work(const rmc_membership_t *membership);
 void rmc_membership_run(rmc_membership_t *membership);
 
-/* Whether this node has yet to find its peers. Until then its channels are not ready. */
+/* Whether this node has yet to join for the first time. Until then its channels are not ready. */
 bool rmc_membership_is_discovering(const rmc_membership_t *membership);
 
-bool rmc_membership_is_tree(const rmc_membership_t *membership);
+/* Whether this node is sure to know of every subscription that is ready. It is not while it has yet
+ * to join, has been stopped or out of touch, or is with a minority. */
+bool rmc_membership_is_current(const rmc_membership_t *membership);
+
+/* The same for a node that is sending, and so wants to be current soon and to stay so. */
+bool rmc_membership_stay_current(rmc_membership_t *membership);
+
+/* Whether streams to other hosts go through relays, and links are made only on demand. */
+bool rmc_membership_is_large(const rmc_membership_t *membership);
 uint32_t rmc_membership_max_peers(const rmc_membership_t *membership);
 
 /* For the link layer's table. */
@@ -102,22 +114,20 @@ void rmc_membership_on_link_change(rmc_link_t *link, rmc_link_change_t change);
 int rmc_membership_on_frame(rmc_link_t *link, const rmc_frame_t *frame);
 void rmc_membership_on_hello(rmc_packet_t *packet);
 void rmc_membership_on_fence(rmc_packet_t *packet);
-bool rmc_membership_is_evicted(rmc_links_t *links, uint64_t id, const rmc_link_t *link);
-rmc_opener_t **rmc_membership_find_opener(const rmc_packet_t *packet);
+rmc_status_t rmc_membership_write_status(rmc_link_t *link);
+void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint64_t arrived_ns);
+bool rmc_membership_find_witness(const rmc_link_t *link, rmc_address_t *address);
+const rmc_address_t *rmc_membership_find_address(rmc_links_t *links, uint64_t id);
+rmc_opener_t *rmc_membership_find_opener(const rmc_packet_t *packet, bool *known);
 
 /* Who is in the job, in members.c. */
 
-typedef struct rmc_member_info {
-    rmc_member_t member;
-    uint64_t serial;        /* differs each time that a node is met */
-    bool introduced;        /* this node has all of the member's subscriptions */
-    const rmc_link_t *link; /* in a mesh; NULL in a tree */
-} rmc_member_info_t;
+/* Fills in what the program may know of a member, or with NULL of this node. */
+void rmc_membership_describe(const rmc_membership_t *membership, const rmc_job_member_t *member,
+                             rmc_member_t *out);
 
-/* Visits every member but this node and observers. Returns how many there are. `visit` may be NULL.
- */
-size_t rmc_membership_visit(const rmc_membership_t *membership,
-                            void (*visit)(const rmc_member_info_t *info, void *arg), void *arg);
+/* Of the members that rmc_view_next gives. */
+size_t rmc_membership_count(const rmc_membership_t *membership);
 
 /* Turns `*name` into the whole name of a member. For a node that may yet come, leaves it as it is.
  *   RMC_EPEER   the node has left or failed
@@ -128,27 +138,31 @@ int rmc_membership_resolve(const rmc_membership_t *membership, rmc_name_t *name)
 /* Whether at most half of the listed hosts have been heard from. RMC_ENOMEM if it cannot tell. */
 int rmc_membership_lacks_most_hosts(const rmc_membership_t *membership);
 
-/* Whether the node is known to have gone. If so, and `how` is not NULL, gives the cause. */
-bool rmc_membership_has_departed(const rmc_membership_t *membership, const rmc_name_t *name,
-                                 rmc_departure_t *how);
-
-/* The link to the node that `pattern` stands for, or NULL. In a tree it may be one that this call
- * has begun to make; see rmc_peer_is_usable. */
+/* The link to the node that `pattern` stands for, or NULL. It may be one that this call has begun
+ * to make; see rmc_peer_is_usable. */
 rmc_link_t *rmc_membership_reach(rmc_membership_t *membership, const rmc_name_t *pattern);
+
+/* The job's ranks, in size.c. */
+
+typedef struct rmc_job_ranks {
+    uint32_t size;     /* 0: unknown */
+    uint32_t *retired; /* ascending */
+    uint32_t retired_count;
+} rmc_job_ranks_t;
+
+const rmc_job_ranks_t *rmc_membership_ranks(const rmc_membership_t *membership);
+
+/* These take effect with RMC_EVENT_RESIZED. */
+int rmc_membership_grow(rmc_membership_t *membership, uint32_t size);
+int rmc_membership_retire(rmc_membership_t *membership, uint32_t rank);
 
 /* What membership knows of a link's peer, in peer.c. */
 
-/* Whether both nodes keep a view, so that the link is not what makes the peer a member. */
-bool rmc_peer_is_in_view(const rmc_link_t *link);
-
-/* The peer's place in the view, or NULL. */
+/* NULL for this node itself, and for a peer that has departed. */
 rmc_job_member_t *rmc_peer_member(const rmc_link_t *link);
 
 /* Whether something new may be started on the link. */
 bool rmc_peer_is_usable(const rmc_link_t *link);
-
-/* Whether the peer had departed, and so may have read some of this node's streams before. */
-bool rmc_peer_has_returned(const rmc_link_t *link);
 
 /* Whether an earlier link with the same node was reset. */
 bool rmc_peer_is_relinked(const rmc_link_t *link);

@@ -1,299 +1,314 @@
-/* The overlay: the tree of links that news is flooded along. Hosts form a heap in the order of
- * their list, and a host's other nodes hang from its first. A node's parent always comes earlier
- * than the node, so whatever dies, and whoever is picked instead, no cycle can form. */
+/* Choosing a parent in the overlay. Members are senior in the order of joining, with the root
+ * first, and a parent is senior to its child, so no cycle lasts. A new node takes whichever member
+ * answers first. A node that loses its parent, or finds it crowded, moves to its place in a heap of
+ * all members, or else to the most senior that answers. A host's nodes hang from its most senior.
+ */
 #include "core/membership/internal.h"
 
-#define DEGREE 8U
+/* An orphan that has tried this many of the most senior members in vain takes over. */
+#define SENIORS_MAX 64U
 
-/* Each host that is asked takes an entry in the kernel's table of neighbours. */
-#define ASKED_BELOW_MAX 128U
-
-/* The distance of a host that is no ancestor of this one. */
-#define DISTANCE_UNRELATED 64U
-
-static const rmc_transport_t *network_of(const rmc_tree_t *tree)
+void rmc_overlay_set_parent(rmc_membership_t *membership, rmc_peer_t *parent)
 {
-    return rmc_adapter_transport(rmc_membership_network(tree->membership));
+    rmc_overlay_t *overlay = &membership->overlay;
+
+    if (parent != NULL)
+        RMC_TRACE(membership->ctx, "taking %s as parent in the overlay",
+                  rmc_name_text(rmc_link_name(parent->link)).text);
+    overlay->parent = parent;
+    overlay->attachment++;
+    overlay->since_ns = rmc_now_ns(membership->ctx);
+    overlay->moving_ns = overlay->pushed = 0;
+    overlay->yielded = false;
+    membership->root.state = RMC_ROOT_NONE;
+    membership->side.lease_end_ns = membership->current_until_ns = membership->renew_ns = 0;
+    membership->side.flags = 0;
+    if (membership->view.number == 0)
+        membership->side.root = 0;
+    rmc_frame_list_clear(&membership->copy);
+    membership->is_copying = false;
+    rmc_requests_plan(membership, 0);
 }
 
-static uint32_t host_index_of(const rmc_peer_t *peer)
+static bool can_be_parent(const rmc_peer_t *peer)
 {
-    return rmc_link_peer(peer->link)->host_index;
+    const rmc_membership_t *membership = peer->membership;
+    rmc_member_record_t record = rmc_peer_record(peer);
+
+    return rmc_link_is_up(peer->link) && !rmc_link_is_self(peer->link) && peer->status_ns != 0 &&
+           !rmc_link_is_aborting(peer->link, NULL) && !rmc_peer_is_silent(peer) &&
+           peer->idle != RMC_IDLE_CLOSING && !(peer->status.flags & RMC_STATUS_CHILD) &&
+           rmc_record_role(&record) <= rmc_own_role(membership) &&
+           (peer->member == NULL || !peer->member->ended) &&
+           (peer->shunned_ns == 0 ||
+            !rmc_is_within(membership, peer->shunned_ns, RMC_SPAN_ROOTLESS));
 }
 
-/* The host `steps` above this node's in the heap, or RMC_HOST_INDEX_NONE. */
-static uint32_t ancestor(const rmc_tree_t *tree, unsigned steps)
+/* The higher, the better a first parent the peer makes. */
+static unsigned merit(const rmc_peer_t *peer)
 {
-    uint32_t index = tree->host_index;
-    for (; steps > 0 && index != RMC_HOST_INDEX_NONE; steps--)
-        index = index == 0 ? RMC_HOST_INDEX_NONE : (index - 1) / DEGREE;
-    return index;
+    return 8U * (peer->status.root != 0) + 4U * !(peer->status.flags & RMC_STATUS_CONTESTED) + 2U * rmc_link_is_local(peer->link) +
+           (peer->status.root == rmc_link_id(peer->link));
 }
 
-/* The less, the better a parent a node on that host makes. */
-static unsigned distance(const rmc_tree_t *tree, uint32_t host_index)
+static void choose_first_parent(rmc_membership_t *membership)
 {
-    unsigned steps = 0;
-    while (ancestor(tree, steps) != RMC_HOST_INDEX_NONE && ancestor(tree, steps) != host_index)
-        steps++;
-    return ancestor(tree, steps) != RMC_HOST_INDEX_NONE ? steps : DISTANCE_UNRELATED;
-}
+    rmc_peer_t *parent = membership->overlay.parent;
+    rmc_peer_t *best = NULL;
 
-/* The `nth` host at which to look for a parent: up the heap, and then among the first hosts. A node
- * whose own host is not listed tries every host that it was given. */
-static uint32_t candidate(const rmc_tree_t *tree, unsigned nth)
-{
-    unsigned depth = 0;
-    while (ancestor(tree, depth + 1) != RMC_HOST_INDEX_NONE)
-        depth++;
-    if (nth < depth)
-        return ancestor(tree, nth + 1);
-
-    uint32_t index = nth - depth + (depth > 0);
-    size_t end = network_of(tree)->host_count;
-    if (tree->host_index != RMC_HOST_INDEX_NONE) {
-        index += index >= tree->host_index;
-        end = rmc_min(end, DEGREE + 1);
+    if (parent != NULL &&
+        (parent->status.root != 0 ||
+         !rmc_has_lasted(membership, membership->overlay.since_ns, RMC_SPAN_POLL)))
+        return;
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        rmc_peer_t *peer = rmc_peer_of(link);
+        if (rmc_link_is_up(link) && peer->status_ns == 0 && !rmc_link_is_self(link))
+            rmc_peer_await(peer);
+        if (can_be_parent(peer) &&
+            (peer->status.root != 0 || (parent == NULL && peer->status.view == 0 &&
+                                        peer->status.term < rmc_founder_key(membership))) &&
+            (best == NULL || merit(peer) > merit(best)))
+            best = peer;
     }
-    return index < end ? index : RMC_HOST_INDEX_NONE;
+    /* A side that has lately been a minority may be about to give way. */
+    if (best != NULL && (!(best->status.flags & RMC_STATUS_CONTESTED) || rmc_search_run(membership)))
+        rmc_overlay_set_parent(membership, best);
+    else if (best == NULL && parent == NULL && rmc_search_run(membership))
+        rmc_root_take_over(membership, 0);
 }
 
-static rmc_address_t shared_port_of(const rmc_tree_t *tree, uint32_t host_index)
+static bool precedes(const rmc_view_state_t *view, const rmc_job_member_t *a,
+                     const rmc_job_member_t *b)
 {
-    rmc_address_t address = network_of(tree)->hosts[host_index];
-
-    address.port = network_of(tree)->shared_port;
-    return address;
+    if (rmc_record_role(&a->record) != rmc_record_role(&b->record))
+        return rmc_record_role(&a->record) < rmc_record_role(&b->record);
+    if (rmc_record_id(&a->record) == view->root || rmc_record_id(&b->record) == view->root)
+        return rmc_record_id(&b->record) != view->root;
+    return a->joined < b->joined;
 }
 
-/* Makes the host a seed for a while, unless a node there is linked already. */
-static void ask_host(rmc_tree_t *tree, uint32_t host_index)
+static bool is_senior(const rmc_membership_t *membership, const rmc_job_member_t *member)
 {
-    rmc_address_t address = shared_port_of(tree, host_index);
+    const rmc_view_state_t *view = &membership->view;
 
-    RMC_LINKS_EACH (link, tree->membership->links, RMC_LINKS_OPEN) {
-        if (rmc_link_peer(link)->host_index == host_index && rmc_link_is_up(link) &&
-            rmc_peer_is_in_view(link))
+    if (!rmc_is_listed(member) || member->ended ||
+        rmc_record_id(&member->record) == rmc_own_id(membership->ctx) ||
+        !rmc_record_is_in_reach(&member->record, membership))
+        return false;
+    return rmc_is_listed(view->self) ? precedes(view, member, view->self)
+                                     : rmc_record_role(&member->record) <= rmc_own_role(membership);
+}
+
+/* A minority that has gone on by itself must not draw this node into its view. */
+static bool is_acceptable(const rmc_peer_t *peer)
+{
+    const rmc_membership_t *membership = peer->membership;
+    const rmc_view_state_t *view = &membership->view;
+    const rmc_status_t *status = &peer->status;
+
+    return can_be_parent(peer) && status->view != 0 &&
+           (!(status->flags & RMC_STATUS_CONTESTED) ||
+            (status->term == view->term &&
+             rmc_now_ns(membership->ctx) < view->contested_until_ns) ||
+            2 * (uint64_t)status->weight > view->listed[rmc_counted_role(view)]);
+}
+
+static bool has_answered(const rmc_peer_t *peer)
+{
+    return rmc_link_answered_ns(peer->link) + RMC_US >= peer->membership->overlay.moving_ns &&
+           peer->status_ns >= peer->membership->overlay.moving_ns;
+}
+
+/* This node's parent in a heap of the senior members, or NULL. */
+static rmc_job_member_t *find_place(const rmc_membership_t *membership)
+{
+    uint32_t seniors = 0;
+
+    RMC_EACH_LISTED (member, membership)
+        seniors += is_senior(membership, member) && !member->unreachable;
+    uint32_t index = seniors > 0 ? (seniors - 1) / RMC_OVERLAY_DEGREE : 0;
+    RMC_EACH_LISTED (member, membership) {
+        if (is_senior(membership, member) && !member->unreachable && index-- == 0)
+            return member;
+    }
+    return NULL;
+}
+
+typedef struct attempt {
+    uint32_t width; /* how many more members may be asked */
+    uint32_t tried;
+    uint32_t silent;
+    bool undecided; /* some member may yet answer */
+    rmc_peer_t *found;
+} attempt_t;
+
+static void try_member(rmc_membership_t *membership, rmc_job_member_t *member, attempt_t *attempt)
+{
+    if (attempt->found != NULL || !is_senior(membership, member))
+        return;
+    bool counts = rmc_record_role(&member->record) == rmc_counted_role(&membership->view);
+    if (member->unreachable) {
+        attempt->silent += counts;
+        return;
+    }
+    if (attempt->tried++ >= SENIORS_MAX)
+        return;
+    if (attempt->width == 0) {
+        attempt->undecided = true;
+        return;
+    }
+
+    rmc_peer_t *peer = rmc_peer_of(rmc_view_connect(membership, member));
+    bool answered = peer != NULL && rmc_link_is_up(peer->link) && has_answered(peer);
+    if (peer != NULL ? rmc_peer_is_silent(peer)
+                     : rmc_has_lasted(membership, membership->overlay.moving_ns, RMC_SPAN_SILENT)) {
+        attempt->silent += counts;
+    } else if (!answered) {
+        rmc_failure_check(membership, member);
+        attempt->undecided = true;
+        attempt->width--;
+    } else if (is_acceptable(peer)) {
+        attempt->found = peer;
+    }
+}
+
+/* The most senior neighbour that could be this node's parent, or NULL. */
+static rmc_peer_t *find_neighbour(const rmc_membership_t *membership)
+{
+    rmc_peer_t *best = NULL;
+
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        rmc_peer_t *peer = rmc_peer_of(link);
+        if (rmc_link_is_local(link) && is_senior(membership, peer->member) &&
+            (best == NULL || precedes(&membership->view, peer->member, best->member)) &&
+            !peer->member->unreachable && is_acceptable(peer) &&
+            (membership->overlay.parent == NULL || peer->status.root == membership->side.root))
+            best = peer;
+    }
+    return best;
+}
+
+/* `only_place`: the present parent will do, unless the one in the heap answers. */
+static attempt_t look_for_parent(rmc_membership_t *membership, bool only_place)
+{
+    rmc_overlay_t *overlay = &membership->overlay;
+    const rmc_view_state_t *view = &membership->view;
+    uint64_t step_ns = rmc_span_ns(membership, RMC_SPAN_STEP);
+
+    if (overlay->moving_ns == 0) {
+        const rmc_job_member_t *place = find_place(membership);
+        overlay->moving_ns = rmc_now_ns(membership->ctx);
+        overlay->place = place != NULL ? rmc_record_id(&place->record) : 0;
+    }
+    uint64_t steps = (rmc_now_ns(membership->ctx) - overlay->moving_ns) / step_ns;
+    attempt_t attempt = {.width = (uint32_t)rmc_min(1U << rmc_min(2 * steps, 8), SENIORS_MAX)};
+    const rmc_peer_t *neighbour = only_place ? NULL : find_neighbour(membership);
+    rmc_job_member_t *first[] = {neighbour != NULL ? neighbour->member : NULL,
+                                 rmc_map_get(&view->by_id, overlay->place),
+                                 only_place ? NULL : rmc_map_get(&view->by_id, view->root)};
+
+    for (size_t i = 0; i < RMC_COUNT(first); i++) {
+        if ((i < 1 || first[i] != first[0]) && (i < 2 || first[i] != first[1]))
+            try_member(membership, first[i], &attempt);
+    }
+    RMC_EACH_LISTED (member, membership) {
+        if (only_place || attempt.found != NULL || attempt.tried > SENIORS_MAX)
+            break;
+        if (member != first[0] && member != first[1] && member != first[2])
+            try_member(membership, member, &attempt);
+    }
+    if (attempt.undecided)
+        rmc_is_due(membership, overlay->moving_ns + (steps + 1) * step_ns);
+    return attempt;
+}
+
+static void improve(rmc_membership_t *membership)
+{
+    rmc_overlay_t *overlay = &membership->overlay;
+    rmc_peer_t *parent = overlay->parent;
+
+    if (!rmc_is_listed(membership->view.self) || !rmc_has_lease(membership))
+        return;
+    rmc_peer_t *neighbour = find_neighbour(membership);
+    bool is_junior = !is_senior(membership, parent->member) &&
+                     rmc_link_id(parent->link) != membership->side.root;
+    bool is_crowded =
+        (parent->status.flags & RMC_STATUS_CROWDED) && overlay->place != rmc_link_id(parent->link);
+
+    /* Until a new root has begun its term, it may be junior to a neighbour that has been stopped.
+     */
+    if (neighbour != NULL && neighbour != parent &&
+        membership->view.root == membership->side.root &&
+        rmc_link_unanswered_ns(neighbour->link) == 0) {
+        rmc_overlay_set_parent(membership, neighbour);
+    } else if (is_junior || is_crowded) {
+        attempt_t attempt = look_for_parent(membership, !is_junior);
+        if (attempt.found != NULL && attempt.found != parent &&
+            attempt.found->status.root == membership->side.root)
+            rmc_overlay_set_parent(membership, attempt.found);
+        else if (!attempt.undecided && !is_junior)
+            overlay->place = rmc_link_id(parent->link);
+        else if (!attempt.undecided &&
+                 rmc_has_lasted(membership, overlay->moving_ns, RMC_SPAN_MISSING))
+            overlay->moving_ns = 0;
+    } else {
+        overlay->moving_ns = 0;
+    }
+}
+
+static const char *why_to_leave(rmc_peer_t *parent)
+{
+    rmc_membership_t *membership = parent->membership;
+    rmc_overlay_t *overlay = &membership->overlay;
+
+    if (rmc_has_lease(membership) || !overlay->needs_lease)
+        overlay->since_ns = rmc_now_ns(membership->ctx);
+    if (rmc_peer_is_silent(parent))
+        return "it does not answer";
+    if (parent->member != NULL && parent->member->ended && !overlay->yielded)
+        return "it has gone";
+    if (parent->status.flags & RMC_STATUS_CHILD)
+        return "it has taken this node as its own";
+    if (!overlay->needs_lease || rmc_has_lease(membership) ||
+        !rmc_has_lasted(membership, overlay->since_ns, RMC_SPAN_ROOTLESS))
+        return NULL;
+    /* A large view may take longer than that to come. */
+    if (membership->is_copying &&
+        rmc_link_unheard_ns(parent->link) < rmc_span_ns(membership, RMC_SPAN_STEP))
+        return NULL;
+    parent->shunned_ns = rmc_now_ns(membership->ctx);
+    return "it leads to no root";
+}
+
+void rmc_overlay_run(rmc_membership_t *membership)
+{
+    rmc_overlay_t *overlay = &membership->overlay;
+    const char *reason = overlay->parent != NULL ? why_to_leave(overlay->parent) : NULL;
+
+    if (reason != NULL) {
+        RMC_TRACE(membership->ctx, "leaving %s as parent: %s",
+                  rmc_name_text(rmc_link_name(overlay->parent->link)).text, reason);
+        rmc_overlay_set_parent(membership, NULL);
+    }
+    if (membership->root.state != RMC_ROOT_NONE) {
+        rmc_peer_t *rival = rmc_root_run(membership);
+        if (rival == NULL)
             return;
+        RMC_TRACE(membership->ctx, "giving way as the root, with %u members, to a side with %u",
+                  membership->side.weight, rival->status.weight);
+        rmc_overlay_set_parent(membership, rival);
+        overlay->yielded = true;
+    } else if (membership->view.number == 0) {
+        choose_first_parent(membership);
+    } else if (overlay->parent != NULL) {
+        improve(membership);
+    } else if (membership->withdrawn_ns == 0 || membership->view.self != NULL) {
+        attempt_t attempt = look_for_parent(membership, false);
+        if (attempt.found != NULL)
+            rmc_overlay_set_parent(membership, attempt.found);
+        else if (!attempt.undecided)
+            rmc_root_take_over(membership, attempt.silent);
     }
-    /* Without memory for the seed, look_for_better_parent finds the host later. */
-    rmc_seeds_add(rmc_membership_network(tree->membership), RMC_SEED_HOST_ONCE, &address,
-                  RMC_PARENT_PATIENCE_NS);
-}
-
-/* Nodes below that host which started earlier have done without it, and must be met before this
- * node is ready. */
-static void ask_hosts_below(rmc_tree_t *tree, uint32_t host_index)
-{
-    uint64_t first = (uint64_t)host_index * DEGREE + 1;
-    uint64_t end = rmc_min(network_of(tree)->host_count, first + DEGREE);
-
-    for (uint64_t child = first; child < end && tree->overlay.asked_below < ASKED_BELOW_MAX;
-         child++) {
-        tree->overlay.asked_below++;
-        if (child != tree->host_index)
-            ask_host(tree, (uint32_t)child);
-    }
-}
-
-void rmc_overlay_on_refused(rmc_tree_t *tree, const rmc_address_t *host)
-{
-    const rmc_transport_t *network = network_of(tree);
-
-    if (tree->overlay.parent != NULL || tree->host_index == RMC_HOST_INDEX_NONE ||
-        !tree->membership->discovery.under_way)
-        return;
-    for (uint32_t index = 0; index < rmc_min(network->host_count, ASKED_BELOW_MAX); index++) {
-        if (rmc_address_same_host(&network->hosts[index], host))
-            ask_hosts_below(tree, index);
-    }
-}
-
-static bool can_ask_above(const rmc_tree_t *tree)
-{
-    return tree->overlay.searching && tree->overlay.parent == NULL &&
-           tree->membership->discovery.awaited_neighbours == 0 &&
-           candidate(tree, tree->overlay.asked_above) != RMC_HOST_INDEX_NONE;
-}
-
-static void ask_next_above(rmc_tree_t *tree)
-{
-    ask_host(tree, candidate(tree, tree->overlay.asked_above++));
-    tree->membership->recheck = true;
-    rmc_rearm_in(tree->membership->ctx, &tree->overlay.search_timer, RMC_PARENT_STEP_NS);
-}
-
-static void send_hello(const rmc_tree_t *tree, uint32_t host_index)
-{
-    rmc_address_t address = shared_port_of(tree, host_index);
-    rmc_adapter_search(rmc_membership_network(tree->membership), &address);
-}
-
-/* Returns whether a better parent may yet turn up. */
-static bool look_for_better_parent(rmc_tree_t *tree)
-{
-    const rmc_peer_t *parent = tree->overlay.parent;
-    unsigned best = parent != NULL ? distance(tree, host_index_of(parent)) : UINT32_MAX;
-    uint32_t earlier = (uint32_t)rmc_min(tree->host_index, network_of(tree)->host_count);
-    unsigned hellos = 0;
-
-    for (; hellos + 1 < best && ancestor(tree, hellos + 1) != RMC_HOST_INDEX_NONE; hellos++)
-        send_hello(tree, ancestor(tree, hellos + 1));
-    for (unsigned i = 0; parent == NULL && i < rmc_min(earlier, DEGREE); i++, hellos++)
-        send_hello(tree, tree->overlay.swept++ % earlier);
-    return hellos > 0;
-}
-
-static void on_search_timer(rmc_timer_t *timer)
-{
-    rmc_tree_t *tree = RMC_OWNER(timer, rmc_tree_t, overlay.search_timer);
-
-    if (rmc_context_is_leaving(tree->membership->ctx))
-        return;
-    if (can_ask_above(tree))
-        ask_next_above(tree);
-    else if (!tree->overlay.searching && look_for_better_parent(tree))
-        rmc_arm_in(tree->membership->ctx, timer, RMC_PARENT_IMPROVE_NS);
-}
-
-static bool comes_earlier(const rmc_member_record_t *a, const rmc_member_record_t *b)
-{
-    if (a->observer != b->observer)
-        return b->observer;
-    if (a->host_index != b->host_index)
-        return a->host_index < b->host_index;
-    if (a->address.port != b->address.port)
-        return a->address.port < b->address.port;
-    return rmc_record_id(a) < rmc_record_id(b);
-}
-
-static bool could_be_parent(const rmc_tree_t *tree, const rmc_job_member_t *member)
-{
-    rmc_member_record_t own = rmc_view_own_record(tree->membership);
-    return !member->record.observer && comes_earlier(&member->record, &own);
-}
-
-/* The search has found nobody, but the view may hold a member that will do. */
-static void connect_to_prospect(rmc_tree_t *tree)
-{
-    rmc_job_member_t *best = NULL;
-
-    tree->overlay.has_prospects = false;
-    RMC_LIST_EACH (rmc_job_member_t, member, &tree->view.members, in_view) {
-        if (could_be_parent(tree, member) &&
-            (best == NULL ||
-             distance(tree, member->record.host_index) < distance(tree, best->record.host_index)))
-            best = member;
-    }
-    rmc_link_t *link = best != NULL ? rmc_view_connect(tree->membership, best) : NULL;
-    if (link != NULL)
-        rmc_overlay_consider(rmc_peer_of(link));
-}
-
-void rmc_overlay_on_member(rmc_tree_t *tree, const rmc_job_member_t *member)
-{
-    if (tree->overlay.parent == NULL && could_be_parent(tree, member))
-        tree->overlay.has_prospects = tree->membership->recheck = true;
-}
-
-void rmc_overlay_init(rmc_tree_t *tree)
-{
-    rmc_list_init(&tree->overlay.peers);
-    tree->overlay.search_timer.fire = on_search_timer;
-    rmc_overlay_search(tree);
-}
-
-void rmc_overlay_search(rmc_tree_t *tree)
-{
-    tree->overlay.searching = tree->overlay.has_prospects = tree->membership->recheck = true;
-    tree->overlay.asked_above = 0;
-    RMC_LINKS_EACH (link, tree->membership->links, RMC_LINKS_OPEN)
-        rmc_overlay_consider(rmc_peer_of(link));
-}
-
-void rmc_overlay_check(rmc_tree_t *tree)
-{
-    rmc_membership_t *membership = tree->membership;
-    rmc_overlay_t *overlay = &tree->overlay;
-    bool first_on_host =
-        overlay->parent == NULL || host_index_of(overlay->parent) != tree->host_index;
-
-    if (overlay->has_prospects && overlay->parent == NULL && !overlay->searching)
-        connect_to_prospect(tree);
-    if (!overlay->searching || membership->discovery.awaited_neighbours > 0 ||
-        rmc_context_is_leaving(membership->ctx))
-        return;
-    if (can_ask_above(tree) &&
-        (overlay->asked_above == 0 || membership->discovery.awaited_seeds == 0))
-        ask_next_above(tree);
-    if (first_on_host && !overlay->asked_children) {
-        overlay->asked_children = true;
-        ask_hosts_below(tree, tree->host_index);
-    }
-    if (overlay->parent != NULL ||
-        (!can_ask_above(tree) && membership->discovery.awaited_seeds == 0)) {
-        overlay->searching = false;
-        membership->recheck = true;
-        rmc_rearm_in(membership->ctx, &overlay->search_timer, RMC_PARENT_IMPROVE_NS);
-    }
-}
-
-static void set_in_overlay(rmc_peer_t *peer, bool in_overlay)
-{
-    rmc_list_remove(&peer->overlay.in_overlay);
-    peer->overlay = (rmc_overlay_link_t){0};
-    peer->membership->recheck = true;
-    if (!in_overlay)
-        return;
-    rmc_list_append(&peer->membership->tree->overlay.peers, &peer->overlay.in_overlay);
-    rmc_subscription_table_send_all(peer);
-}
-
-static bool is_better_parent(const rmc_tree_t *tree, const rmc_peer_t *peer)
-{
-    const rmc_peer_t *parent = tree->overlay.parent;
-
-    return distance(tree, host_index_of(peer)) < distance(tree, host_index_of(parent)) ||
-           (host_index_of(peer) == tree->host_index &&
-            comes_earlier(&peer->member->record, &parent->member->record));
-}
-
-void rmc_overlay_consider(rmc_peer_t *peer)
-{
-    rmc_tree_t *tree = peer->membership->tree;
-    rmc_peer_t *parent = tree->overlay.parent;
-
-    if (!peer->in_view || !rmc_peer_is_usable(peer->link) || tree->must_rejoin ||
-        rmc_context_is_leaving(peer->membership->ctx) || !could_be_parent(tree, peer->member) ||
-        (parent != NULL && !is_better_parent(tree, peer)))
-        return;
-    RMC_TRACE(peer->membership->ctx, "taking %s as parent in the overlay: %s",
-              rmc_name_text(rmc_link_name(peer->link)).text,
-              parent == NULL ? "this node has none" : "it is nearer in the order of hosts");
-    if (parent != NULL) {
-        rmc_link_queue_frame(parent->link, &(rmc_frame_t){.kind = RMC_FRAME_DETACH});
-        set_in_overlay(parent, false);
-    }
-    tree->overlay.parent = peer;
-    rmc_link_queue_frame(peer->link, &(rmc_frame_t){.kind = RMC_FRAME_ATTACH});
-    set_in_overlay(peer, true);
-}
-
-void rmc_overlay_set_child(rmc_peer_t *peer, bool child)
-{
-    if (peer != peer->membership->tree->overlay.parent)
-        set_in_overlay(peer, child);
-}
-
-void rmc_overlay_on_link_down(rmc_peer_t *peer)
-{
-    rmc_tree_t *tree = peer->membership->tree;
-
-    if (!rmc_listed(&peer->overlay.in_overlay))
-        return;
-    set_in_overlay(peer, false);
-    if (peer == tree->overlay.parent) {
-        tree->overlay.parent = NULL;
-        rmc_overlay_search(tree);
-    }
+    if (overlay->parent != NULL)
+        rmc_requests_run(membership);
 }

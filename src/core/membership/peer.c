@@ -1,111 +1,206 @@
-/* Membership's state for a link, from first contact until the program has been told that the peer
- * is gone. */
+/* A link's life as membership sees it: which member it leads to, its heartbeats, closing it when
+ * neither end needs it, and what its end means. */
 #include "core/membership/internal.h"
 
-rmc_peer_t *rmc_peer_create(rmc_adapter_t *adapter, const rmc_name_t *name,
-                            const rmc_address_t *address)
+static bool uses(const rmc_peer_t *peer, rmc_peer_use_t use)
 {
-    rmc_link_t *link = rmc_link_create(adapter, name, address);
-    if (link == NULL)
-        return NULL;
-
-    rmc_peer_t *peer = rmc_peer_of(link);
-    peer->link = link;
-    peer->membership = rmc_membership_at(adapter);
-    peer->joined = rmc_queued_event_create(&(rmc_event_t){.kind = RMC_EVENT_JOINED});
-    peer->departed = rmc_queued_event_create(&(rmc_event_t){.kind = RMC_EVENT_FAILED});
-    peer->membership->ops->on_peer(link, RMC_PEER_CREATED);
-    if (peer->joined == NULL || peer->departed == NULL || rmc_link_enlist(link) != 0) {
-        rmc_peer_destroy(peer);
-        return NULL;
-    }
-    return peer;
+    return peer->membership->ops->uses_peer(peer->link, use);
 }
 
-void rmc_peer_destroy(rmc_peer_t *peer)
+static bool is_in_overlay(const rmc_peer_t *peer)
 {
-    assert(!rmc_listed(&peer->overlay.in_overlay) && peer->subscriptions.count == 0);
-    peer->membership->ops->on_peer(peer->link, RMC_PEER_DESTROYED);
-    rmc_member_unref(peer->membership, peer->member);
-    rmc_queued_event_destroy(peer->joined);
-    rmc_queued_event_destroy(peer->departed);
-    rmc_link_destroy(peer->link);
+    return peer == peer->membership->overlay.parent || rmc_listed(&peer->in_children);
 }
 
-/* The oldest mesh peer with this rank, or for a guest this id, whose departure has yet to be
- * raised. The program hears of such peers strictly in turn. */
-static rmc_peer_t *oldest_holder(const rmc_links_t *links, const rmc_name_t *name)
+static bool has_duties(const rmc_peer_t *peer)
 {
-    bool ranked = name->rank != RMC_RANK_NONE;
-    rmc_name_t pattern = ranked ? (rmc_name_t){.rank = name->rank} : *name;
-
-    RMC_LINKS_EACH (link, links, RMC_LINKS_CLOSED) {
-        if (!rmc_peer_is_in_view(link) && rmc_name_matches(&pattern, rmc_link_name(link)))
-            return rmc_peer_of(link);
-    }
-    const rmc_link_t *live =
-        ranked ? rmc_links_by_rank(links, name->rank) : rmc_links_by_id(links, rmc_name_id(name));
-    return live != NULL && rmc_link_is_up(live) && !rmc_peer_is_in_view(live) ? rmc_peer_of(live)
-                                                                              : NULL;
+    return is_in_overlay(peer) || uses(peer, RMC_USE_REQUEST) ||
+           (peer->member != NULL && rmc_connect_is_wanted(peer->membership, peer->member));
 }
 
-static bool is_finished(const rmc_peer_t *peer)
+/* Frames that have no receipt would be lost with the link. */
+static bool is_needed(const rmc_peer_t *peer)
 {
-    return rmc_link_status(peer->link) == RMC_LINK_CLOSED &&
-           !peer->membership->ops->uses_peer(peer->link, RMC_USE_RECEIVING);
+    return has_duties(peer) || uses(peer, RMC_USE_STREAMS) ||
+           !rmc_frame_queue_is_settled(rmc_link_frames(peer->link));
 }
 
-void rmc_peer_raise_events(rmc_peer_t *peer)
+/* Whether all that the link carries is streams between these two nodes, and none is waited for. It
+ * then needs no heartbeats, since the view tells of a death. Closing it would end the sessions, and
+ * a receiver without one could not report what a dying sender had yet to send. */
+static bool is_dormant(const rmc_peer_t *peer)
 {
-    rmc_membership_t *membership = peer->membership;
-    rmc_name_t name = *rmc_link_name(peer->link);
+    return rmc_peer_is_usable(peer->link) && !rmc_link_is_asking(peer->link) && !has_duties(peer) &&
+           uses(peer, RMC_USE_STREAMS) && !uses(peer, RMC_USE_ACTIVE_STREAMS);
+}
 
-    if (peer->in_view) {
-        if (is_finished(peer))
-            rmc_peer_destroy(peer);
+static void close_if_idle(rmc_peer_t *peer)
+{
+    bool is_member = peer->member != NULL && peer->member->state != RMC_MEMBER_STRANGER;
+
+    /* No verdict of the root's will end a link to a node that is no member. */
+    if (!is_member &&
+        rmc_link_silent_ns(peer->link) >= rmc_links_dead_after_ns(peer->membership->links)) {
+        rmc_link_abort_later(peer->link, RMC_DEPARTURE_SILENT);
         return;
     }
-    while ((peer = oldest_holder(membership->links, &name)) != NULL) {
-        bool is_news = !rmc_link_is_self(peer->link) && !rmc_link_peer(peer->link)->observer;
-        if (peer->joined != NULL && is_news)
-            rmc_context_post(membership->ctx, &peer->joined);
-        if (!is_finished(peer))
-            return;
-        if (is_news)
-            rmc_context_post(membership->ctx, &peer->departed);
-        rmc_peer_destroy(peer);
+    peer->idle_heartbeats = is_needed(peer) ? 0 : peer->idle_heartbeats + 1;
+    if (peer->idle == RMC_IDLE_IN_USE && peer->idle_heartbeats >= RMC_IDLE_HEARTBEATS &&
+        !rmc_link_is_asking(peer->link)) {
+        peer->idle = RMC_IDLE_CLOSING;
+        rmc_link_queue_frame(peer->link, &(rmc_frame_t){.kind = RMC_FRAME_CLOSE_IDLE});
     }
 }
 
-void rmc_peer_on_stream_ended(rmc_link_t *link)
+void rmc_peers_run(rmc_membership_t *membership)
 {
-    rmc_peer_raise_events(rmc_peer_of(link));
+    bool needed = rmc_spans_hosts(membership);
+
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN)
+        needed |= !rmc_link_is_local(link);
+    if (!needed)
+        membership->heartbeat_ns = 0;
+    else if (membership->heartbeat_ns == 0)
+        membership->heartbeat_ns = rmc_now_ns(membership->ctx);
+    if (!needed || !rmc_is_due(membership, membership->heartbeat_ns +
+                                               rmc_links_heartbeat_interval_ns(membership->links)))
+        return;
+
+    membership->heartbeat_ns = rmc_now_ns(membership->ctx);
+    membership->recheck = true;
+    /* The root's heartbeat is a new lease, which each node passes on as its own. */
+    if (membership->root.state != RMC_ROOT_NONE)
+        membership->renew_ns = 0;
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        rmc_peer_t *peer = rmc_peer_of(link);
+        if (!rmc_link_is_up(link) || (rmc_link_is_local(link) && !is_in_overlay(peer)))
+            continue;
+        if (is_dormant(peer))
+            rmc_link_on_heard(link);
+        else
+            rmc_link_heartbeat(link, !rmc_listed(&peer->in_children));
+        if (!rmc_link_is_local(link))
+            close_if_idle(peer);
+    }
 }
 
-bool rmc_peer_is_in_view(const rmc_link_t *link)
+void rmc_peer_on_close_offer(rmc_peer_t *peer)
 {
-    return rmc_peer_of(link)->in_view;
+    if (peer->idle == RMC_IDLE_KEPT)
+        peer->idle = RMC_IDLE_IN_USE;
+    if (rmc_link_is_local(peer->link) || (is_needed(peer) && peer->idle != RMC_IDLE_CLOSING))
+        rmc_link_queue_frame(peer->link, &(rmc_frame_t){.kind = RMC_FRAME_KEEP_OPEN});
+    else
+        rmc_link_abort_later(peer->link, RMC_DEPARTURE_IDLE);
 }
 
-rmc_job_member_t *rmc_peer_member(const rmc_link_t *link)
+void rmc_peer_keep_open(rmc_link_t *link)
 {
-    return rmc_peer_of(link)->member;
-}
+    rmc_peer_t *peer = rmc_peer_of(link);
 
-bool rmc_peer_is_usable(const rmc_link_t *link)
-{
-    const rmc_peer_t *peer = rmc_peer_of(link);
-
-    return !peer->in_view || (rmc_link_is_up(link) && peer->member != NULL && !peer->member->gone &&
-                              peer->idle != RMC_IDLE_CLOSING && !rmc_link_is_aborting(link, NULL));
-}
-
-bool rmc_peer_has_returned(const rmc_link_t *link)
-{
-    return rmc_peer_of(link)->returned;
+    if (peer->idle != RMC_IDLE_CLOSING)
+        return;
+    peer->idle = RMC_IDLE_KEPT;
+    peer->membership->recheck = true;
+    rmc_peer_check_usable(peer);
 }
 
 bool rmc_peer_is_relinked(const rmc_link_t *link)
 {
     return rmc_peer_of(link)->relinked;
+}
+
+void rmc_peer_on_stream_ended(rmc_link_t *link)
+{
+    if (rmc_link_status(link) == RMC_LINK_CLOSED && !uses(rmc_peer_of(link), RMC_USE_RECEIVING))
+        rmc_peer_destroy(rmc_peer_of(link));
+}
+
+void rmc_membership_on_link_up(rmc_link_t *link)
+{
+    rmc_peer_t *peer = rmc_peer_of(link);
+    rmc_membership_t *membership = peer->membership;
+    rmc_job_member_t *sought = peer->member;
+    rmc_job_member_t *member = NULL;
+
+    membership->recheck = true;
+    peer->relinked = rmc_seeds_on_link_up(peer);
+    if (rmc_link_is_local(link) && membership->host_id == 0 && !rmc_link_is_self(link))
+        membership->host_id = rmc_link_peer(link)->host_id;
+
+    /* The peer may have answered as a later generation than the one that was sought. */
+    rmc_member_record_t record = rmc_peer_record(peer);
+    peer->member = NULL;
+    if (rmc_view_learn(membership, &record, &member) != 0)
+        rmc_link_reset(link, "no memory for its peer");
+    if (member != NULL && member->state != RMC_MEMBER_GONE)
+        peer->member = rmc_member_ref(member);
+    rmc_member_unref(membership, sought);
+    if (!rmc_link_is_self(link))
+        rmc_link_send_status(link);
+    rmc_peer_check_usable(peer);
+}
+
+/* The link may have been closed as idle just when this node began to need it. */
+static void reconnect_if_wanted(rmc_peer_t *peer, rmc_departure_t how)
+{
+    rmc_membership_t *membership = peer->membership;
+    rmc_job_member_t *member = rmc_map_get(&membership->view.by_id, rmc_link_id(peer->link));
+    bool has_work = how == RMC_DEPARTURE_IDLE && uses(peer, RMC_USE_TRANSFERABLE);
+
+    if (member == NULL || !(has_work || rmc_connect_is_wanted(membership, member)))
+        return;
+    rmc_link_t *next = rmc_view_connect(membership, member);
+    if (next != NULL && has_work)
+        membership->ops->on_peer_replaced(peer->link, next);
+}
+
+static void draw_conclusion(rmc_peer_t *peer, rmc_departure_t how, bool was_up)
+{
+    rmc_membership_t *membership = peer->membership;
+    rmc_job_member_t *member = peer->member;
+
+    if (member == NULL && !rmc_departure_may_return(how))
+        member = rmc_member_find(membership, &rmc_link_name(peer->link)->incarnation);
+    if (member == NULL || member->state == RMC_MEMBER_GONE)
+        return;
+    member->since_ns = rmc_now_ns(membership->ctx);
+    if (!rmc_departure_may_return(how))
+        rmc_member_end(membership, member, how);
+    else if (was_up && how != RMC_DEPARTURE_IDLE && uses(peer, RMC_USE_STREAMS))
+        member->severed = true;
+    if (member->ended && is_in_overlay(peer))
+        rmc_requests_plan(membership, 0);
+}
+
+void rmc_membership_on_link_down(rmc_link_t *link, rmc_departure_t how, bool was_up)
+{
+    rmc_peer_t *peer = rmc_peer_of(link);
+    rmc_membership_t *membership = peer->membership;
+
+    membership->recheck = true;
+    if (peer->idle == RMC_IDLE_CLOSING && rmc_departure_may_return(how))
+        how = RMC_DEPARTURE_IDLE;
+    draw_conclusion(peer, how, was_up);
+    rmc_list_remove(&peer->in_children);
+    if (peer == membership->overlay.parent)
+        rmc_overlay_set_parent(membership, NULL);
+    if (was_up)
+        rmc_seeds_on_link_down(peer);
+    reconnect_if_wanted(peer, how);
+    membership->ops->on_left(membership->links, NULL, rmc_link_name(link));
+    membership->ops->on_peer_down(link, how);
+    rmc_peer_on_stream_ended(link);
+}
+
+void rmc_membership_on_link_change(rmc_link_t *link, rmc_link_change_t change)
+{
+    rmc_peer_t *peer = rmc_peer_of(link);
+    rmc_membership_t *membership = peer->membership;
+
+    membership->recheck = true;
+    if (change == RMC_LINK_RESETTING && !rmc_link_is_self(link))
+        rmc_view_rejoin(membership, "it has had to reset a link");
+    else if (change == RMC_LINK_REJECTING && peer->member != NULL)
+        rmc_member_end(membership, peer->member, RMC_DEPARTURE_RESET);
 }

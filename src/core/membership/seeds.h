@@ -12,13 +12,13 @@ typedef enum rmc_seed_kind {
     RMC_SEED_GROUP,     /* the job's multicast group; `address` is not used */
 } rmc_seed_kind_t;
 
-/* A new node's channels are not ready until the seed has answered or refused, or `patience_ns` has
+/* A new node founds no view of its own until the seed has answered or refused, or `patience_ns` has
  * passed. Adding a seed again has it asked at once. */
 int rmc_seeds_add(rmc_adapter_t *adapter, rmc_seed_kind_t kind, const rmc_address_t *address,
                   uint64_t patience_ns);
 
-/* Starts the search among the transport's other `hosts`: all of them in a mesh, and a few in a
- * tree. Comes before any other seed is added. */
+/* Starts the search among the transport's other `hosts`: all of them at once, unless they are
+ * many. Comes before any other seed is added. */
 int rmc_seeds_add_hosts(rmc_adapter_t *adapter, uint64_t patience_ns);
 
 /* Nothing listens at `address`. On a local transport that is proof of death. */

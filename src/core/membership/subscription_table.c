@@ -1,218 +1,254 @@
-/* What each member of a tree receives on. Subscriptions are flooded along the overlay. */
-#include "core/base/names.h"
+/* What each member receives on. */
 #include "core/membership/internal.h"
 
 #include <stdlib.h>
 
-/* A channel's name and number, kept once for all who receive on it. */
+typedef enum topic_key { BY_NAME, BY_NUMBER, TOPIC_KEYS } topic_key_t;
+
+/* A channel's name and number, kept once for all who receive on it. Members may pair a name with
+ * different numbers, or a number with different names, so each key leads to a chain of topics. */
 typedef struct topic {
-    uint64_t key;
-    uint32_t references;
+    rmc_list_t entries;
+    struct topic *next[TOPIC_KEYS];
     uint32_t number;
     char name[];
 } topic_t;
 
 typedef struct rmc_member_subscription {
-    struct rmc_member_subscription *next;
+    rmc_list_t in_topic;
+    rmc_job_member_t *member;
     topic_t *topic;
     uint32_t id;
-    unsigned flags;
-    uint64_t ticket; /* the latest wave that had come by before it */
+    uint8_t flags;
+    bool marked;
 } entry_t;
 
-static topic_t *ref_topic(rmc_tree_t *tree, const rmc_frame_t *frame)
+static rmc_map_t *map_for(rmc_view_state_t *view, topic_key_t key)
 {
-    uint64_t key = rmc_hash_text(frame->name) + frame->number;
-    topic_t *topic = rmc_map_get(&tree->view.topics, key);
+    return key == BY_NAME ? &view->topics_by_name : &view->topics_by_number;
+}
 
-    if (topic == NULL) {
-        size_t size = strlen(frame->name) + 1;
-        if ((topic = malloc(sizeof *topic + size)) == NULL ||
-            rmc_map_put(&tree->view.topics, key, topic) != 0) {
-            free(topic);
+static uint64_t value_of(const topic_t *topic, topic_key_t key)
+{
+    return key == BY_NAME ? rmc_hash_text(topic->name) : topic->number;
+}
+
+static topic_key_t key_count(const topic_t *topic)
+{
+    return topic->number == RMC_CHANNEL_UNNUMBERED ? BY_NUMBER : TOPIC_KEYS;
+}
+
+static void destroy_topic(rmc_view_state_t *view, topic_t *topic)
+{
+    for (topic_key_t key = BY_NAME; key < key_count(topic); key++) {
+        topic_t *first = rmc_map_get(map_for(view, key), value_of(topic, key));
+        topic_t **at = &first;
+        while (*at != NULL && *at != topic)
+            at = &(*at)->next[key];
+        if (*at != NULL)
+            *at = topic->next[key];
+        if (first != NULL)
+            rmc_map_put(map_for(view, key), value_of(topic, key), first);
+        else
+            rmc_map_remove(map_for(view, key), value_of(topic, key), topic);
+    }
+    free(topic);
+}
+
+static topic_t *find_or_create_topic(rmc_view_state_t *view, const rmc_frame_t *change)
+{
+    topic_t *topic = rmc_map_get(&view->topics_by_name, rmc_hash_text(change->name));
+    size_t size = strlen(change->name) + 1;
+
+    while (topic != NULL && topic->number != change->number)
+        topic = topic->next[BY_NAME];
+    if (topic != NULL || (topic = malloc(sizeof *topic + size)) == NULL)
+        return topic;
+
+    *topic = (topic_t){.number = change->number};
+    rmc_list_init(&topic->entries);
+    memcpy(topic->name, change->name, size);
+    for (topic_key_t key = BY_NAME; key < key_count(topic); key++) {
+        topic->next[key] = rmc_map_get(map_for(view, key), value_of(topic, key));
+        if (rmc_map_put(map_for(view, key), value_of(topic, key), topic) != 0) {
+            destroy_topic(view, topic);
             return NULL;
         }
-        *topic = (topic_t){.key = key, .number = frame->number};
-        memcpy(topic->name, frame->name, size);
     }
-    topic->references++;
     return topic;
 }
 
-static rmc_remote_subscription_t describe(const rmc_job_member_t *member, const entry_t *entry)
+static rmc_remote_subscription_t describe(const entry_t *entry)
 {
-    return (rmc_remote_subscription_t){
-        .member = member,
-        .id = entry->id,
-        .number = entry->topic->number,
-        .flags = entry->flags,
-        .name = entry->topic->name,
-        .place = entry,
-    };
+    return (rmc_remote_subscription_t){entry->member, entry->id, entry->topic->number, entry->flags,
+                                       entry->topic->name};
 }
 
-bool rmc_member_next_subscription(const rmc_job_member_t *member,
-                                  rmc_remote_subscription_t *subscription)
+/* Where the subscription is among the member's, or would be. */
+static uint32_t index_of(const rmc_job_member_t *member, uint32_t id)
 {
-    const entry_t *last = subscription->place;
-    const entry_t *next = last != NULL ? last->next : member->subscriptions;
+    uint32_t first = 0;
 
-    if (next != NULL)
-        *subscription = describe(member, next);
-    return next != NULL;
-}
-
-bool rmc_member_has_subscription(const rmc_job_member_t *member, uint32_t id)
-{
-    for (const entry_t *at = member != NULL ? member->subscriptions : NULL; at; at = at->next) {
-        if (at->id == id)
-            return true;
+    for (uint32_t end = member->subscription_count; first < end;) {
+        uint32_t middle = first + (end - first) / 2;
+        if (rmc_serial_after(id, member->subscriptions[middle]->id))
+            first = middle + 1;
+        else
+            end = middle;
     }
-    return false;
+    return first;
 }
 
-/* The place of that subscription, or else the end of the list. */
-static entry_t **find(rmc_job_member_t *member, uint32_t id)
+static entry_t *find(const rmc_job_member_t *member, uint32_t id)
 {
-    entry_t **at = &member->subscriptions;
-    while (*at != NULL && (*at)->id != id)
-        at = &(*at)->next;
-    return at;
+    uint32_t index = index_of(member, id);
+    bool found = index < member->subscription_count && member->subscriptions[index]->id == id;
+    return found ? member->subscriptions[index] : NULL;
 }
 
-static void remove_entry(rmc_tree_t *tree, const rmc_job_member_t *member, entry_t **at)
+static void tell(rmc_membership_t *membership, const entry_t *entry, unsigned flags)
 {
-    entry_t *entry = *at;
-    rmc_remote_subscription_t subscription = describe(member, entry);
+    rmc_remote_subscription_t subscription = describe(entry);
 
-    *at = entry->next;
-    tree->membership->ops->on_unsubscribed(tree->membership->links, &subscription);
-    if (--entry->topic->references == 0) {
-        rmc_map_remove(&tree->view.topics, entry->topic->key, entry->topic);
-        free(entry->topic);
-    }
-    free(entry);
+    subscription.flags |= flags;
+    if (entry->member->introduced)
+        membership->ops->on_subscribed(membership->links, &subscription);
 }
 
-static rmc_frame_t to_flooded_frame(const rmc_membership_t *membership, const rmc_frame_t *own)
+int rmc_subscription_table_add(rmc_membership_t *membership, rmc_job_member_t *member,
+                               const rmc_frame_t *change, unsigned flags)
 {
-    rmc_frame_t frame = *own;
+    uint32_t count = member->subscription_count;
+    uint32_t index = index_of(member, change->subscription);
 
-    frame.kind = own->kind == RMC_FRAME_SUBSCRIBE ? RMC_FRAME_MEMBER_SUBSCRIBE
-                                                  : RMC_FRAME_MEMBER_UNSUBSCRIBE;
-    frame.member.incarnation = rmc_own_name(membership->ctx)->incarnation;
-    return frame;
-}
-
-void rmc_subscription_table_publish(rmc_tree_t *tree, const rmc_frame_t *frame)
-{
-    rmc_frame_t flooded = to_flooded_frame(tree->membership, frame);
-
-    rmc_overlay_flood(tree, NULL, &flooded);
-    tree->waves.has_news = true;
-}
-
-static void send_subscriptions_of(rmc_peer_t *peer, const rmc_job_member_t *member)
-{
-    for (const entry_t *at = member->subscriptions; at != NULL; at = at->next) {
-        /* Once a later wave has been given back, the subscription may have become ready. */
-        bool may_be_ready = at->ticket < peer->membership->tree->waves.given_ticket;
-        rmc_frame_t frame = {
-            .kind = RMC_FRAME_MEMBER_SUBSCRIBE,
-            .flags = (uint8_t)(at->flags | (may_be_ready ? RMC_FLAG_OWED : 0U)),
-            .member = member->record,
-            .subscription = at->id,
-            .number = at->topic->number,
-        };
-        memcpy(frame.name, at->topic->name, strlen(at->topic->name) + 1);
-        rmc_link_queue_frame(peer->link, &frame);
-    }
-}
-
-void rmc_subscription_table_send_all(rmc_peer_t *peer)
-{
-    rmc_membership_t *membership = peer->membership;
-
-    RMC_LIST_EACH (rmc_subscription_t, own, &membership->subscriptions.all, in_membership) {
-        rmc_frame_t frame;
-        if (!rmc_subscription_describe(own, &frame))
-            continue;
-        frame = to_flooded_frame(membership, &frame);
-        rmc_link_queue_frame(peer->link, &frame);
-    }
-    RMC_LIST_EACH (rmc_job_member_t, member, &membership->tree->view.members, in_view) {
-        if (member != peer->member)
-            rmc_link_queue_frame(
-                peer->link, &(rmc_frame_t){.kind = RMC_FRAME_MEMBER, .member = member->record});
-        /* The peer's own subscriptions go too, in case the news of their end was lost. */
-        send_subscriptions_of(peer, member);
-    }
-}
-
-/* The peer has passed on a subscription that has since been closed. */
-static void correct(rmc_peer_t *peer, const rmc_frame_t *stale)
-{
-    rmc_frame_t frame = *stale;
-
-    frame.kind = RMC_FRAME_MEMBER_UNSUBSCRIBE;
-    rmc_link_queue_frame(peer->link, &frame);
-}
-
-int rmc_subscription_table_on_subscribe(rmc_peer_t *peer, const rmc_frame_t *frame)
-{
-    rmc_membership_t *membership = peer->membership;
-    rmc_tree_t *tree = membership->tree;
-    rmc_job_member_t *member = rmc_view_get(membership, &frame->member.incarnation);
-    rmc_frame_t news = *frame;
-
-    if (!rmc_name_is_valid(frame->name))
-        return RMC_EPROTO;
-    if (rmc_record_id(&frame->member) == rmc_own_id(membership->ctx) &&
-        rmc_map_get(&membership->subscriptions.by_id, frame->subscription) == NULL)
-        correct(peer, frame);
-    entry_t **at = member != NULL ? find(member, frame->subscription) : NULL;
-    if (at == NULL || *at != NULL)
+    if (find(member, change->subscription) != NULL)
         return 0;
-    /* Every path brings a member's subscriptions in order, so an older one has been closed. */
-    if (member->has_subscribed &&
-        !rmc_serial_after(frame->subscription, member->last_subscription)) {
-        correct(peer, frame);
-        return 0;
+    /* The array doubles whenever the count is a power of two. */
+    if ((count & (count - 1)) == 0) {
+        entry_t **grown =
+            realloc(member->subscriptions, rmc_max(1, 2 * (uint64_t)count) * sizeof(entry_t *));
+        if (grown == NULL)
+            return RMC_ENOMEM;
+        member->subscriptions = grown;
     }
-
     entry_t *entry = malloc(sizeof *entry);
-    topic_t *topic = entry != NULL ? ref_topic(tree, frame) : NULL;
+    topic_t *topic = entry != NULL ? find_or_create_topic(&membership->view, change) : NULL;
     if (topic == NULL) {
         free(entry);
         return RMC_ENOMEM;
     }
-    *entry = (entry_t){NULL, topic, frame->subscription, frame->flags & ~(unsigned)RMC_FLAG_OVERRUN,
-                       tree->waves.ticket};
-    *at = entry;
-    member->has_subscribed = true;
-    member->last_subscription = frame->subscription;
-    rmc_overlay_flood(tree, peer, &news);
-
-    rmc_remote_subscription_t subscription = describe(member, entry);
-    membership->ops->on_subscribed(membership->links, &subscription);
+    *entry = (entry_t){.member = member,
+                       .topic = topic,
+                       .id = change->subscription,
+                       .flags = change->flags & (uint8_t)~RMC_FLAG_CONTESTED};
+    rmc_list_append(&topic->entries, &entry->in_topic);
+    memmove(&member->subscriptions[index + 1], &member->subscriptions[index],
+            (member->subscription_count++ - index) * sizeof(entry_t *));
+    member->subscriptions[index] = entry;
+    tell(membership, entry, flags);
     return 0;
 }
 
-void rmc_subscription_table_on_unsubscribe(rmc_peer_t *peer, const rmc_frame_t *frame)
+void rmc_subscription_table_remove(rmc_membership_t *membership, rmc_job_member_t *member,
+                                   uint32_t id)
 {
-    rmc_tree_t *tree = peer->membership->tree;
-    rmc_job_member_t *member = rmc_view_get(peer->membership, &frame->member.incarnation);
-    entry_t **at = member != NULL ? find(member, frame->subscription) : NULL;
-    rmc_frame_t news = *frame;
-
-    if (at == NULL || *at == NULL)
+    entry_t *entry = find(member, id);
+    if (entry == NULL)
         return;
-    rmc_overlay_flood(tree, peer, &news);
-    remove_entry(tree, member, at);
+
+    rmc_remote_subscription_t subscription = describe(entry);
+    uint32_t index = index_of(member, id);
+    memmove(&member->subscriptions[index], &member->subscriptions[index + 1],
+            (--member->subscription_count - index) * sizeof(entry_t *));
+    rmc_list_remove(&entry->in_topic);
+    if (member->introduced)
+        membership->ops->on_unsubscribed(membership->links, &subscription);
+    if (rmc_list_empty(&entry->topic->entries))
+        destroy_topic(&membership->view, entry->topic);
+    free(entry);
 }
 
-void rmc_subscription_table_forget(rmc_tree_t *tree, rmc_job_member_t *member)
+void rmc_subscription_table_introduce(rmc_membership_t *membership, rmc_job_member_t *member)
 {
-    while (member->subscriptions != NULL)
-        remove_entry(tree, member, &member->subscriptions);
+    for (uint32_t i = 0; i < member->subscription_count; i++)
+        tell(membership, member->subscriptions[i], RMC_FLAG_OWED);
+}
+
+void rmc_subscription_table_mark(rmc_job_member_t *member, uint32_t id)
+{
+    entry_t *entry = find(member, id);
+    if (entry != NULL)
+        entry->marked = true;
+}
+
+void rmc_subscription_table_sweep(rmc_membership_t *membership, rmc_job_member_t *member)
+{
+    for (uint32_t i = member->subscription_count; i-- > 0;) {
+        entry_t *entry = member->subscriptions[i];
+        if (entry->marked)
+            entry->marked = false;
+        else
+            rmc_subscription_table_remove(membership, member, entry->id);
+    }
+    if (member->subscription_count == 0) {
+        free(member->subscriptions);
+        member->subscriptions = NULL;
+    }
+}
+
+rmc_frame_t rmc_subscription_frame(const rmc_incarnation_t *member,
+                                   const rmc_remote_subscription_t *subscription)
+{
+    rmc_frame_t frame = {
+        .kind = RMC_FRAME_SUBSCRIBE,
+        .flags = (uint8_t)subscription->flags,
+        .member.incarnation = *member,
+        .subscription = subscription->id,
+        .number = subscription->number,
+    };
+    memcpy(frame.name, subscription->name, strlen(subscription->name) + 1);
+    return frame;
+}
+
+void rmc_subscribers_visit(const rmc_membership_t *membership, const char *name, uint32_t number,
+                           void (*visit)(const rmc_remote_subscription_t *subscription, void *arg),
+                           void *arg)
+{
+    const topic_t *first[TOPIC_KEYS] = {
+        rmc_map_get(&membership->view.topics_by_name, rmc_hash_text(name)),
+        rmc_map_get(&membership->view.topics_by_number, number)};
+
+    for (topic_key_t key = BY_NAME; key < TOPIC_KEYS; key++) {
+        for (const topic_t *topic = first[key]; topic != NULL; topic = topic->next[key]) {
+            if (key == BY_NUMBER && strcmp(topic->name, name) == 0)
+                continue;
+            RMC_LIST_EACH (entry_t, entry, &topic->entries, in_topic) {
+                rmc_remote_subscription_t subscription = describe(entry);
+                if (entry->member->introduced)
+                    visit(&subscription, arg);
+            }
+        }
+    }
+}
+
+bool rmc_member_subscription_at(const rmc_job_member_t *member, uint32_t index,
+                                rmc_remote_subscription_t *subscription)
+{
+    if (index < member->subscription_count)
+        *subscription = describe(member->subscriptions[index]);
+    return index < member->subscription_count;
+}
+
+bool rmc_member_has_subscription(const rmc_job_member_t *member, uint32_t id)
+{
+    return member != NULL && find(member, id) != NULL;
+}
+
+bool rmc_member_receives_on(const rmc_job_member_t *member, const char *name)
+{
+    for (uint32_t i = 0; i < member->subscription_count; i++) {
+        if (strcmp(member->subscriptions[i]->topic->name, name) == 0)
+            return true;
+    }
+    return false;
 }

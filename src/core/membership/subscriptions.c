@@ -3,22 +3,6 @@
 
 #include <stdlib.h>
 
-/* The members of a tree that are on other hosts hear of subscriptions through the overlay. */
-static bool is_told_directly(const rmc_link_t *link)
-{
-    return rmc_link_is_up(link) && (!rmc_peer_is_in_view(link) || rmc_link_is_local(link));
-}
-
-static void send_to_all(rmc_membership_t *membership, rmc_frame_t *frame)
-{
-    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
-        if (is_told_directly(link))
-            rmc_link_queue_frame(link, frame);
-    }
-    if (membership->tree != NULL)
-        rmc_subscription_table_publish(membership->tree, frame);
-}
-
 static uint32_t free_id(rmc_membership_t *membership)
 {
     uint32_t *next_id = &membership->subscriptions.next_id;
@@ -29,9 +13,40 @@ static uint32_t free_id(rmc_membership_t *membership)
     return (*next_id)++;
 }
 
+static void request(const rmc_subscription_t *subscription)
+{
+    rmc_membership_t *membership = subscription->membership;
+    rmc_frame_t frame = rmc_subscription_frame(&rmc_own_name(membership->ctx)->incarnation,
+                                               &subscription->described);
+
+    /* One that is ready already was so in another generation, or on another side of the job. */
+    if (subscription->ready == NULL)
+        frame.flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
+    rmc_ask_root(membership, &frame);
+}
+
+static void request_end(rmc_membership_t *membership, uint32_t id)
+{
+    rmc_ask_root(membership,
+                 &(rmc_frame_t){.kind = RMC_FRAME_UNSUBSCRIBE,
+                                .member.incarnation = rmc_own_name(membership->ctx)->incarnation,
+                                .subscription = id});
+}
+
+/* Returns whether a request is worth sending by itself. If not, it goes with all the others. */
+static bool plan_retry(rmc_membership_t *membership)
+{
+    bool goes_alone = membership->requests.due_ns > rmc_now_ns(membership->ctx);
+
+    rmc_requests_plan(membership, rmc_span_ns(membership, RMC_SPAN_RETRY));
+    return goes_alone;
+}
+
 int rmc_subscription_create(rmc_membership_t *membership, rmc_channel_t *channel, const char *name,
                             uint32_t number, unsigned flags, rmc_subscription_t **out)
 {
+    bool implied = rmc_channel_is_implied(number);
+    uint32_t id = implied ? rmc_implied_subscription(number) : free_id(membership);
     rmc_subscription_t *subscription = malloc(sizeof *subscription);
     if (subscription == NULL)
         return RMC_ENOMEM;
@@ -39,16 +54,12 @@ int rmc_subscription_create(rmc_membership_t *membership, rmc_channel_t *channel
     *subscription = (rmc_subscription_t){
         .membership = membership,
         .channel = channel,
-        .name = name,
-        .id =
-            rmc_channel_is_implied(number) ? rmc_implied_subscription(number) : free_id(membership),
-        .number = number,
-        .flags = flags,
+        .described = {.id = id, .number = number, .flags = flags, .name = name},
         .ready =
             rmc_queued_event_create(&(rmc_event_t){.kind = RMC_EVENT_READY, .channel = channel}),
     };
     if (subscription->ready == NULL ||
-        rmc_map_put(&membership->subscriptions.by_id, subscription->id, subscription) != 0) {
+        rmc_map_put(&membership->subscriptions.by_id, id, subscription) != 0) {
         rmc_queued_event_destroy(subscription->ready);
         free(subscription);
         return RMC_ENOMEM;
@@ -56,25 +67,24 @@ int rmc_subscription_create(rmc_membership_t *membership, rmc_channel_t *channel
 
     *out = subscription;
     rmc_list_append(&membership->subscriptions.all, &subscription->in_membership);
-    rmc_frame_t frame;
-    if (!rmc_subscription_describe(subscription, &frame))
+    if (implied)
         return 0;
-    rmc_list_append(&membership->subscriptions.next_round, &subscription->in_round);
-    membership->recheck = true;
-    send_to_all(membership, &frame);
+    if (plan_retry(membership))
+        request(subscription);
+    membership->ops->on_subscribed(membership->links, &subscription->described);
     return 0;
 }
 
 void rmc_subscription_destroy(rmc_subscription_t *subscription)
 {
     rmc_membership_t *membership = subscription->membership;
+    uint32_t id = subscription->described.id;
 
-    if (!rmc_subscription_is_implied(subscription->id))
-        send_to_all(membership, &(rmc_frame_t){.kind = RMC_FRAME_UNSUBSCRIBE,
-                                               .subscription = subscription->id});
-    rmc_map_remove(&membership->subscriptions.by_id, subscription->id, subscription);
+    if (!rmc_subscription_is_implied(id) && plan_retry(membership))
+        request_end(membership, id);
+    rmc_map_remove(&membership->subscriptions.by_id, id, subscription);
     rmc_list_remove(&subscription->in_membership);
-    rmc_list_remove(&subscription->in_round);
+    rmc_list_remove(&subscription->in_waiting);
     rmc_queued_event_destroy(subscription->ready);
     free(subscription);
 }
@@ -97,61 +107,76 @@ rmc_channel_t *rmc_subscription_channel(const rmc_subscription_t *subscription)
     return subscription->channel;
 }
 
-uint32_t rmc_subscription_number(const rmc_subscription_t *subscription)
+rmc_remote_subscription_t rmc_subscription_describe(const rmc_subscription_t *subscription)
 {
-    return subscription->number;
+    return subscription->described;
 }
 
 bool rmc_subscription_predates(const rmc_subscription_t *subscription,
                                const rmc_job_member_t *member)
 {
-    return subscription->ready == NULL && member->serial >= subscription->joins_at_ready;
+    return subscription->ready == NULL && rmc_member_serial(member) > subscription->serial_at_ready;
 }
 
-void rmc_subscriptions_send_all(rmc_peer_t *peer)
+bool rmc_peer_has_subscription(const rmc_link_t *link, uint32_t id)
 {
-    RMC_LIST_EACH (rmc_subscription_t, subscription, &peer->membership->subscriptions.all,
+    const rmc_peer_t *peer = rmc_peer_of(link);
+
+    return rmc_subscription_is_implied(id) ||
+           (rmc_link_is_self(link) ? rmc_subscriptions_find(peer->membership, id) != NULL
+                                   : rmc_member_has_subscription(peer->member, id));
+}
+
+bool rmc_subscriptions_request(rmc_membership_t *membership)
+{
+    const rmc_job_member_t *self = membership->view.self;
+    rmc_remote_subscription_t listed;
+    bool any = false;
+
+    for (uint32_t i = 0; self != NULL && rmc_member_subscription_at(self, i, &listed); i++) {
+        if (rmc_subscriptions_find(membership, listed.id) == NULL) {
+            request_end(membership, listed.id);
+            any = true;
+        }
+    }
+    RMC_LIST_EACH (rmc_subscription_t, subscription, &membership->subscriptions.all,
                    in_membership) {
-        rmc_frame_t frame;
-        if (is_told_directly(peer->link) && rmc_subscription_describe(subscription, &frame))
-            rmc_link_queue_frame(peer->link, &frame);
+        uint32_t id = subscription->described.id;
+        if (!rmc_subscription_is_implied(id) && !rmc_member_has_subscription(self, id)) {
+            request(subscription);
+            any = true;
+        }
     }
+    return any;
 }
 
-static bool is_round_confirmed(const rmc_membership_t *membership)
+void rmc_subscriptions_on_view(rmc_membership_t *membership, uint32_t id, bool listed)
 {
-    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
-        bool counts = is_told_directly(link) &&
-                      (!rmc_link_peer(link)->observer || rmc_context_is_observer(membership->ctx));
-        if (counts &&
-            (rmc_link_is_aborting(link, NULL) ||
-             !rmc_frame_queue_has_confirmed(rmc_link_frames(link), rmc_peer_of(link)->sync_number)))
-            return false;
-    }
-    return membership->tree == NULL || rmc_wave_is_back(membership->tree);
+    rmc_subscription_t *subscription = rmc_subscriptions_find(membership, id);
+
+    if ((subscription != NULL) != listed)
+        rmc_requests_plan(membership, rmc_span_ns(membership, RMC_SPAN_POLL));
+    if (subscription == NULL || subscription->ready == NULL)
+        return;
+    subscription->listed = membership->view.number;
+    subscription->listed_ns = rmc_now_ns(membership->ctx);
+    rmc_list_remove(&subscription->in_waiting);
+    if (listed)
+        rmc_list_append(&membership->subscriptions.waiting, &subscription->in_waiting);
 }
 
-/* Subscriptions are confirmed in rounds, so that a program that keeps opening channels does not
- * keep the earlier ones waiting. */
 void rmc_subscriptions_check(rmc_membership_t *membership)
 {
-    rmc_list_t *this_round = &membership->subscriptions.this_round;
-    rmc_tree_t *tree = membership->tree;
-
-    while (!membership->discovery.under_way) {
-        if (!rmc_list_empty(this_round) && !is_round_confirmed(membership))
+    if (!membership->view.is_confirmed || !rmc_has_lease(membership))
+        return;
+    RMC_LIST_EACH (rmc_subscription_t, subscription, &membership->subscriptions.waiting,
+                   in_waiting) {
+        if (subscription->listed > membership->side.stable &&
+            !rmc_has_lasted(membership, subscription->listed_ns, RMC_SPAN_MISSING))
             return;
-        RMC_LIST_EACH (rmc_subscription_t, subscription, this_round, in_round) {
-            rmc_list_remove(&subscription->in_round);
-            subscription->joins_at_ready = tree != NULL ? tree->view.joins : 0;
-            rmc_context_post(membership->ctx, &subscription->ready);
-        }
-        if (rmc_list_empty(&membership->subscriptions.next_round))
-            return;
-        rmc_list_splice(this_round, &membership->subscriptions.next_round);
-        RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN)
-            rmc_peer_of(link)->sync_number = rmc_frame_queue_next_number(rmc_link_frames(link));
-        if (tree != NULL)
-            rmc_wave_start(tree);
+        rmc_list_remove(&subscription->in_waiting);
+        subscription->serial_at_ready = membership->view.serial;
+        subscription->ready->event.view = subscription->listed;
+        rmc_context_post(membership->ctx, &subscription->ready);
     }
 }

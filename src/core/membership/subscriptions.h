@@ -1,13 +1,23 @@
 /* What this node and the others receive on.
  *
- * This node tells every other of each of its subscriptions. A channel is ready once they have all
- * confirmed that, since by then each sender has fixed where this node's stream starts. */
+ * Each subscription is a change of the view. A channel is ready once every member has that change,
+ * since by then each sender has fixed where this node's stream starts. A member that lacks it knows
+ * that it is behind, and keeps its logs. */
 #ifndef RMC_CORE_MEMBERSHIP_SUBSCRIPTIONS_H
 #define RMC_CORE_MEMBERSHIP_SUBSCRIPTIONS_H
 
 #include "core/membership/membership.h"
 
 typedef struct rmc_subscription rmc_subscription_t;
+
+/* A subscription, as a sender sees it. */
+struct rmc_remote_subscription {
+    rmc_job_member_t *member; /* NULL: it is this node's own */
+    uint32_t id;
+    uint32_t number;
+    unsigned flags;
+    const char *name;
+};
 
 /* This node's own, in subscriptions.c. */
 
@@ -23,38 +33,28 @@ rmc_subscription_t *rmc_subscriptions_next(const rmc_membership_t *membership,
                                            const rmc_subscription_t *subscription);
 
 rmc_channel_t *rmc_subscription_channel(const rmc_subscription_t *subscription);
-uint32_t rmc_subscription_number(const rmc_subscription_t *subscription);
+rmc_remote_subscription_t rmc_subscription_describe(const rmc_subscription_t *subscription);
 
-/* In a tree: whether the subscription was ready before this node had heard of `member`. */
+/* Whether the subscription was ready before `member` had joined. */
 bool rmc_subscription_predates(const rmc_subscription_t *subscription,
                                const rmc_job_member_t *member);
 
-/* Other nodes'. Each has come either over a link or through the view. */
+/* Other members', in subscription_table.c. */
 
-struct rmc_remote_subscription {
-    rmc_link_t *link;
-    const rmc_job_member_t *member; /* if `link` is NULL */
-    uint32_t id;
-    uint32_t number;
-    unsigned flags;
-    const char *name;
-    const void *place; /* for rmc_member_next_subscription */
-};
+/* Visits each that has the name, or the number unless that is RMC_CHANNEL_UNNUMBERED. */
+void rmc_subscribers_visit(const rmc_membership_t *membership, const char *name, uint32_t number,
+                           void (*visit)(const rmc_remote_subscription_t *subscription, void *arg),
+                           void *arg);
 
-/* These give NULL if the peer has told of no such subscription over its link. */
-const rmc_remote_subscription_t *rmc_peer_subscription_named(const rmc_link_t *link,
-                                                             const char *name);
-const rmc_remote_subscription_t *rmc_peer_subscription_numbered(const rmc_link_t *link,
-                                                                uint32_t number);
-
-/* Whether the peer still has this subscription, however this node heard of it. */
-bool rmc_peer_has_subscription(const rmc_link_t *link, uint32_t id);
-
-/* Steps through a member's subscriptions, oldest first. Start with `*subscription` all zero. */
-bool rmc_member_next_subscription(const rmc_job_member_t *member,
-                                  rmc_remote_subscription_t *subscription);
+/* Gives the member's `index`th subscription, oldest first. Returns whether it has that many. */
+bool rmc_member_subscription_at(const rmc_job_member_t *member, uint32_t index,
+                                rmc_remote_subscription_t *subscription);
 
 /* `member` may be NULL. */
 bool rmc_member_has_subscription(const rmc_job_member_t *member, uint32_t id);
+bool rmc_member_receives_on(const rmc_job_member_t *member, const char *name);
+
+/* Whether the peer, which may be this node, still has the subscription. */
+bool rmc_peer_has_subscription(const rmc_link_t *link, uint32_t id);
 
 #endif

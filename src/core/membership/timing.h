@@ -6,8 +6,8 @@
 
 /* Asking seeds. */
 
-/* Hellos back off from about a LAN's round trip. While readiness waits for the seed they stay
- * frequent enough that a lost one costs a new node little. */
+/* Hellos back off from about a LAN's round trip. While a new node waits for the seed they stay
+ * frequent enough that a lost one costs little. */
 #define RMC_SEED_RETRY_FIRST_NS (2 * RMC_MS)
 #define RMC_SEED_RETRY_AWAITED_NS (25 * RMC_MS)
 /* Afterwards they only find latecomers and healed partitions. Linux refuses once a second at most.
@@ -17,19 +17,8 @@
 #define RMC_SEED_RETRY_LINKED_NS (2 * RMC_SECOND)
 /* A host that has refused counts as empty for this long, which allows for two lost refusals. */
 #define RMC_SEED_REFUSAL_MEMORY_NS (3 * RMC_SEED_RETRY_SLOW_NS)
-
-/* Discovery. */
-
-/* A hello that leads to no link may be a replay, so it holds a new node up no longer than this. */
-#define RMC_STRANGER_PATIENCE_NS (300 * RMC_MS)
-/* How long a node that a peer has introduced is waited for: as long as a silent host. */
-#define RMC_INTRODUCTION_PATIENCE_NS (500 * RMC_MS)
-/* Discovery ends after `dead_after` whatever is missing, but a very short one must not cut it off.
- */
-#define RMC_DISCOVERY_LIMIT_MIN_NS RMC_SECOND
-/* In a tree, one silent node hides all beyond it. So discovery lasts this many times longer, for
- * that node to be given up and the way round it to be found. */
-#define RMC_DISCOVERY_TREE_FACTOR 3U
+/* In a long list of hosts, silent ones have the search to themselves for this long. */
+#define RMC_SEARCH_STEP_NS (50 * RMC_MS)
 
 /* Two claims to one rank. */
 
@@ -37,33 +26,52 @@
  * and both still stand after so many hellos, are settled by id. */
 #define RMC_CLAIM_SAME_AGE_NS (100 * RMC_MS)
 #define RMC_CLAIM_STALEMATE_HELLOS 20U
+/* A holder that is silent for this share of `dead_after` loses its rank to a claimant. */
+#define RMC_CLAIM_DIVISOR 10U
 
-/* Rejoining. */
-
-/* Answers to a node's last generation may still be on their way for this long. */
-#define RMC_RENEWAL_GRACE_NS (500 * RMC_MS)
-
-/* Heartbeats. */
-
-/* While a peer is overdue it is asked this many times per interval, so that loss alone does not
- * make it unreachable. */
-#define RMC_OVERDUE_ASKS 4U
 /* A link that has had no use for this many heartbeats is offered for closing. */
 #define RMC_IDLE_HEARTBEATS 4U
 
-/* Finding a parent in the overlay. */
+/* Changes that a minority made, and departures, matter to other nodes for this many times
+ * `dead_after`. By then each side of a partition has removed the other. */
+#define RMC_RECENT_DEAD_AFTERS 3U
 
-/* A silent host has the search to itself for one step, and is waited for as long as in a mesh. */
-#define RMC_PARENT_STEP_NS (50 * RMC_MS)
-#define RMC_PARENT_PATIENCE_NS (500 * RMC_MS)
-/* A node without its proper parent asks for a better one at a seed's slow rate. */
-#define RMC_PARENT_IMPROVE_NS RMC_SEED_RETRY_SLOW_NS
+/* The view's times are percentages of one period: a second, or half of `dead_after` if that is
+ * less. A heartbeat interval is at most 50. */
+#define RMC_PERIOD_MAX_NS RMC_SECOND
 
-/* Waves. */
-
-/* A wave that has missed a newcomer is sent again with backoff, so that a job that is still forming
- * is not flooded with them, and a channel is ready soon after the last arrival. */
-#define RMC_WAVE_RETRY_FIRST_NS RMC_MS
-#define RMC_WAVE_RETRY_MAX_NS (250 * RMC_MS)
+typedef enum rmc_span {
+    /* A status that is waited for is asked for again after this and a round trip. */
+    RMC_SPAN_POLL = 1,
+    /* Only the parent and the children report a goodbye at once. Others wait to see if it is
+     * needed.
+     */
+    RMC_SPAN_SECOND_REPORT = 5,
+    /* Each such step doubles the number of members that an orphan, or a roll call, tries. A node
+     * that leaves a large job waits this long for its departure to be numbered. */
+    RMC_SPAN_STEP = 10,
+    /* A node tells its peers that its parent does not answer, so that they check their own. */
+    RMC_SPAN_DOUBT = 15,
+    /* Requests to the root are repeated, and an answer or a status this old is out of date. */
+    RMC_SPAN_RETRY = 25,
+    /* A lease with this much left has missed a heartbeat, and is asked for. */
+    RMC_SPAN_RENEW = 30,
+    /* The root asks a member for this long before it accepts another's word that it is dead. */
+    RMC_SPAN_CONFIRM = 40,
+    /* A peer that has answered none of some forty questions, by any route, is silent. */
+    RMC_SPAN_SILENT = 60,
+    /* The root vouches for the view for this long, and counts a child for as long after hearing it.
+     */
+    RMC_SPAN_LEASE = 90,
+    /* A member whose host refuses packets is dead once it has not answered for the first of these,
+     * nor been heard for the second. Behind a firewall that rejects, it would have been heard. */
+    RMC_SPAN_REFUSED = 90,
+    RMC_SPAN_REFUSED_UNHEARD = 115,
+    /* The longest wait for missing members. Their leases have run out by then, so they know that
+     * they are behind. */
+    RMC_SPAN_MISSING = 100,
+    /* A parent that answers, but has brought no lease for this long, leads to no root. */
+    RMC_SPAN_ROOTLESS = 150,
+} rmc_span_t;
 
 #endif

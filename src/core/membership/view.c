@@ -1,257 +1,353 @@
-/* How members enter and leave the view. */
+/* Applying changes to the view. A node follows the view from when it first has a parent, but tells
+ * its program and its streams of the other members only once it is listed itself. */
 #include "core/membership/internal.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
-/* The oldest second claimant, if there is one, takes the rank. */
-static void give_up_rank(rmc_tree_t *tree, const rmc_job_member_t *member)
+static bool is_own(const rmc_membership_t *membership, const rmc_incarnation_t *incarnation)
 {
-    rmc_view_state_t *view = &tree->view;
-    uint32_t rank = member->record.rank;
-
-    if (rank == RMC_RANK_NONE)
-        return;
-    if (member->second_claimant) {
-        view->second_claimants--;
-        rmc_heartbeat_start(tree->membership); /* for rmc_member_events_catch_up */
-        return;
-    }
-    RMC_LIST_EACH (rmc_job_member_t, heir, &view->members, in_view) {
-        if (view->second_claimants == 0)
-            break;
-        if (heir->record.rank == rank) {
-            view->second_claimants--;
-            rmc_map_put(&view->by_rank, rank, heir);
-            rmc_connect_on_member(tree, heir);
-            heir->second_claimant = false;
-            tree->membership->ops->on_claim_settled(tree->membership->links, heir, true);
-            return;
-        }
-    }
-    rmc_map_remove(&view->by_rank, rank, member);
+    return memcmp(incarnation, &rmc_own_name(membership->ctx)->incarnation, sizeof *incarnation) ==
+           0;
 }
 
-static void mark_gone(rmc_tree_t *tree, rmc_job_member_t *member, rmc_departure_t how)
+static bool has_own_rank(const rmc_membership_t *membership, const rmc_job_member_t *member)
 {
-    rmc_membership_t *membership = tree->membership;
+    return member->record.rank != RMC_RANK_NONE &&
+           member->record.rank == rmc_own_name(membership->ctx)->rank;
+}
+
+/* `change` is 1 as the member is listed, and -1 as it ceases to be. */
+static void count(rmc_membership_t *membership, const rmc_job_member_t *member, int change)
+{
+    rmc_view_state_t *view = &membership->view;
+    rmc_role_t role = rmc_record_role(&member->record);
+
+    view->listed[role] += (uint32_t)change;
+    view->ended[role] += member->ended ? (uint32_t)change : 0;
+    view->unreachable += member->unreachable ? (uint32_t)change : 0;
+    view->remote += member->remote ? (uint32_t)change : 0;
+}
+
+static void raise_reachability(rmc_membership_t *membership, const rmc_job_member_t *member)
+{
+    if (member->introduced && !member->record.observer)
+        rmc_context_raise(membership->ctx,
+                          &(rmc_event_t){.kind = member->unreachable ? RMC_EVENT_UNREACHABLE
+                                                                     : RMC_EVENT_REACHABLE,
+                                         .peer = rmc_record_name(&member->record, membership->ctx),
+                                         .view = membership->view.number});
+}
+
+static void set_unreachable(rmc_membership_t *membership, rmc_job_member_t *member,
+                            bool unreachable)
+{
+    if (member->unreachable == unreachable)
+        return;
+    member->unreachable = unreachable;
+    membership->view.unreachable += unreachable ? 1 : UINT32_MAX;
+    raise_reachability(membership, member);
+}
+
+static void introduce(rmc_membership_t *membership, rmc_job_member_t *member)
+{
+    rmc_view_state_t *view = &membership->view;
+
+    if (member->introduced || member->hidden || has_own_rank(membership, member) ||
+        rmc_record_id(&member->record) == rmc_own_id(membership->ctx) ||
+        !rmc_record_is_in_reach(&member->record, membership))
+        return;
+    member->introduced = member->owes_join = true;
+    member->returned |= view->has_forgotten;
+    member->join_serial = ++view->serial;
+    *view->last_join = member;
+    view->last_join = &member->next_join;
+    view->introduced += !member->record.observer;
+    rmc_member_events_raise(membership);
+    if (member->unreachable)
+        raise_reachability(membership, member);
+
+    rmc_subscription_table_introduce(membership, member);
+    rmc_link_t *link = rmc_connect_is_wanted(membership, member)
+                           ? rmc_view_connect(membership, member)
+                           : rmc_links_by_id(membership->links, rmc_record_id(&member->record));
+    if (link != NULL)
+        rmc_peer_check_usable(rmc_peer_of(link));
+}
+
+void rmc_view_check_admitted(rmc_membership_t *membership)
+{
+    rmc_view_state_t *view = &membership->view;
+
+    if (view->admitted || !rmc_is_listed(view->self))
+        return;
+    RMC_TRACE(membership->ctx, "this node is a member from view %" PRIu64 " on, after %.1f ms",
+              view->self->joined, (double)rmc_context_age_ns(membership->ctx) / RMC_MS);
+    view->admitted = true;
+    view->admitted_ns = rmc_now_ns(membership->ctx);
+    if (!membership->has_joined)
+        rmc_size_check_own(membership);
+    RMC_EACH_LISTED (member, membership)
+        introduce(membership, member);
+}
+
+void rmc_view_unlist(rmc_membership_t *membership, rmc_job_member_t *member)
+{
+    rmc_view_state_t *view = &membership->view;
+
+    if (!rmc_is_listed(member))
+        return;
+    count(membership, member, -1);
+    if (view->last_witness == member)
+        view->last_witness = NULL;
+    if (member == view->self) {
+        RMC_LIST_EACH (rmc_subscription_t, own, &membership->subscriptions.waiting, in_waiting)
+            rmc_list_remove(&own->in_waiting);
+    }
+    member->state = RMC_MEMBER_UNCONFIRMED;
+    rmc_list_remove(&member->in_view);
+    rmc_list_append(&view->unlisted, &member->in_view);
+}
+
+void rmc_view_remove(rmc_membership_t *membership, rmc_job_member_t *member, rmc_departure_t how,
+                     uint64_t number)
+{
+    rmc_view_state_t *view = &membership->view;
     rmc_name_t name = rmc_record_name(&member->record, membership->ctx);
     rmc_link_t *link = rmc_links_by_id(membership->links, rmc_name_id(&name));
 
-    assert(!member->gone);
+    assert(member->state != RMC_MEMBER_GONE);
+    rmc_view_unlist(membership, member);
     rmc_member_ref(member);
-    member->gone = membership->recheck = true;
-    member->departure = (uint8_t)how;
-    rmc_map_remove(&tree->view.by_id, rmc_name_id(&name), member);
+    member->state = RMC_MEMBER_GONE;
+    member->ended = membership->recheck = true;
+    member->how = (uint8_t)how;
+    member->departed = number;
+    member->departure_serial = ++view->serial;
+    member->since_ns = rmc_now_ns(membership->ctx);
+    view->introduced -= member->introduced && !member->record.observer;
     rmc_list_remove(&member->in_view);
-    rmc_list_append(&tree->view.departed, &member->in_view);
-    tree->view.id_sum -= member->record.observer ? 0 : rmc_name_summand(&name);
-    give_up_rank(tree, member);
-    rmc_overlay_on_member(tree, member);
+    rmc_list_append(&view->departed, &member->in_view);
+    rmc_map_remove(&view->strangers, rmc_name_id(&name), member);
+    if (!member->introduced)
+        rmc_map_remove(&view->by_rank, name.rank, member);
+    if (view->self == member)
+        view->self = NULL;
+    if (has_own_rank(membership, member))
+        rmc_requests_plan(membership, 0);
 
     /* A member that leaves has its last frames and its own goodbye on the way over the link. */
     if (link != NULL && rmc_peer_member(link) == member &&
         (how != RMC_DEPARTURE_LEFT || !rmc_link_is_up(link)))
         rmc_link_abort_later(link, how);
-    rmc_subscription_table_forget(tree, member);
+    rmc_subscription_table_sweep(membership, member);
     membership->ops->on_left(membership->links, member, &name);
-    rmc_connect_flush(tree, member, NULL);
-    if (tree->successor == member)
-        tree->successor = NULL;
+    rmc_connect_flush(membership, member, NULL);
     rmc_member_unref(membership, member);
 }
 
-static rmc_frame_t gone_frame(const rmc_member_record_t *record, rmc_departure_t how)
+/* Makes `member`, a stranger, the one that its id and its rank lead to. An unconfirmed member that
+ * had either has lost it. */
+static int enter(rmc_membership_t *membership, rmc_job_member_t *member, uint64_t number)
 {
-    return (rmc_frame_t){.kind = RMC_FRAME_GONE, .flags = (uint8_t)how, .member = *record};
-}
+    rmc_view_state_t *view = &membership->view;
+    uint64_t id = rmc_record_id(&member->record);
+    rmc_job_member_t *earlier = rmc_map_get(&view->by_id, id);
 
-void rmc_view_remove(rmc_tree_t *tree, rmc_job_member_t *member, rmc_departure_t how,
-                     const rmc_peer_t *source)
-{
-    rmc_context_t *ctx = tree->membership->ctx;
-    rmc_name_t name = rmc_record_name(&member->record, ctx);
-    rmc_frame_t gone = gone_frame(&member->record, how);
-
-    if (member->gone)
-        return;
-    RMC_TRACE(ctx, "removing %s from the view, on the word of %s: %s", rmc_name_text(&name).text,
-              source != NULL ? rmc_name_text(rmc_link_name(source->link)).text : "this node",
-              how == RMC_DEPARTURE_LEFT ? "it has left" : rmc_departure_cause(how));
-    rmc_overlay_flood(tree, source, &gone);
-    rmc_tombstone_add(tree->membership, &name, rmc_name_generation(rmc_own_name(ctx)), how);
-    mark_gone(tree, member, how);
-}
-
-void rmc_view_clear(rmc_tree_t *tree)
-{
-    rmc_job_member_t *member;
-
-    tree->successor = NULL;
-    while ((member = RMC_LIST_FIRST(&tree->view.members, rmc_job_member_t, in_view)) != NULL)
-        mark_gone(tree, member, RMC_DEPARTURE_RESET);
-}
-
-bool rmc_view_is_outnumbered(const rmc_tree_t *tree, uint64_t host_id)
-{
-    const rmc_membership_t *membership = tree->membership;
-
-    if (rmc_context_is_observer(membership->ctx) ||
-        tree->view.by_id.count + 1 < membership->tombstones.silent)
-        return true;
-    /* No partition runs between neighbours. */
-    if (rmc_links_share_host(membership->links, host_id))
-        return false;
-    /* A host that is cut off has not had time to give up more than a few. */
-    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
-        if (rmc_link_is_up(link) && !rmc_link_is_unreachable(link) && !rmc_link_is_self(link) &&
-            (!rmc_link_is_local(link) || rmc_peer_of(link) == tree->overlay.parent))
-            return false;
+    if (earlier != NULL && earlier->state != RMC_MEMBER_GONE) {
+        rmc_view_remove(membership, earlier, RMC_DEPARTURE_RESET, number);
+        earlier = rmc_map_get(&view->by_id, id);
     }
-    return membership->tombstones.silent > 0;
-}
-
-static int add(rmc_tree_t *tree, const rmc_member_record_t *record, rmc_job_member_t **out)
-{
-    rmc_view_state_t *view = &tree->view;
-    rmc_name_t name = rmc_record_name(record, tree->membership->ctx);
-    rmc_job_member_t *member = malloc(sizeof *member);
-    rmc_queued_event_t *joined =
-        rmc_queued_event_create(&(rmc_event_t){.kind = RMC_EVENT_JOINED, .peer = name});
-    bool ranked = record->rank != RMC_RANK_NONE;
-    bool second = ranked && rmc_map_get(&view->by_rank, record->rank) != NULL;
-
-    if (member == NULL || joined == NULL ||
-        rmc_map_put(&view->by_id, rmc_record_id(record), member) != 0 ||
-        (ranked && !second && rmc_map_put(&view->by_rank, record->rank, member) != 0)) {
-        if (member != NULL)
-            rmc_map_remove(&view->by_id, rmc_record_id(record), member);
-        free(member);
-        rmc_queued_event_destroy(joined);
+    if (rmc_map_put(&view->by_id, id, member) != 0)
         return RMC_ENOMEM;
+    rmc_map_remove(&view->strangers, id, member);
+    member->state = RMC_MEMBER_UNCONFIRMED;
+    member->returned = earlier != NULL && earlier->introduced;
+
+    return 0;
+}
+
+/* A root that never knew of a departure may list the member once more. If the departure stands, the
+ * root is told, and the program hears nothing. */
+static void check_return(rmc_membership_t *membership, rmc_job_member_t *member,
+                         const rmc_job_member_t *gone)
+{
+    rmc_departure_t how = (rmc_departure_t)gone->how;
+
+    if (gone->disputed && gone->introduced)
+        rmc_view_rejoin(membership, "it has given up a member that the job has kept");
+    member->hidden = !gone->disputed && (gone->introduced || how != RMC_DEPARTURE_SILENT);
+    if (member->hidden)
+        rmc_member_end(membership, member, how == RMC_DEPARTURE_SILENT ? RMC_DEPARTURE_RESET : how);
+}
+
+static int take_rank(rmc_membership_t *membership, rmc_job_member_t *member, uint64_t number)
+{
+    rmc_view_state_t *view = &membership->view;
+    rmc_job_member_t *holder = rmc_map_get(&view->by_rank, member->record.rank);
+
+    if (member->record.rank == RMC_RANK_NONE)
+        return 0;
+    if (holder != NULL && holder != member && holder != view->self &&
+        holder->state != RMC_MEMBER_GONE) {
+        holder->disputed = !holder->ended;
+        rmc_view_remove(membership, holder, RMC_DEPARTURE_SILENT, number);
     }
-    *member = (rmc_job_member_t){
-        .record = *record, .serial = view->joins++, .second_claimant = second, .joined = joined};
-    view->second_claimants += second;
-    view->id_sum += record->observer ? 0 : rmc_name_summand(&name);
+    return rmc_map_put(&view->by_rank, member->record.rank, member);
+}
+
+/* A link that is up without a member has been dropping the peer's frames. */
+static void check_link(rmc_membership_t *membership, const rmc_job_member_t *member)
+{
+    rmc_link_t *link = rmc_links_by_id(membership->links, rmc_record_id(&member->record));
+
+    if (link != NULL && rmc_link_is_up(link) && !rmc_link_is_self(link) &&
+        rmc_peer_member(link) == NULL)
+        rmc_link_abort_later(link, RMC_DEPARTURE_RESET);
+}
+
+static int set_host(rmc_job_member_t *member, const char *name)
+{
+    size_t size = strlen(name) + 1;
+
+    if (member->host == NULL && (member->host = malloc(size)) != NULL)
+        memcpy(member->host, name, size);
+    return member->host != NULL ? 0 : RMC_ENOMEM;
+}
+
+static int apply_join(rmc_membership_t *membership, const rmc_frame_t *join)
+{
+    rmc_view_state_t *view = &membership->view;
+    rmc_job_member_t *member = rmc_member_find(membership, &join->member.incarnation);
+
+    if (rmc_is_listed(member))
+        return 0;
+    if (member == NULL || member->state == RMC_MEMBER_GONE) {
+        const rmc_job_member_t *gone = member;
+        member = rmc_member_create(membership, &join->member);
+        if (member != NULL && gone != NULL)
+            check_return(membership, member, gone);
+    }
+    if (member == NULL || set_host(member, join->name) != 0 ||
+        (member->state == RMC_MEMBER_STRANGER && enter(membership, member, join->view) != 0) ||
+        take_rank(membership, member, join->view) != 0)
+        return RMC_ENOMEM;
+
+    if (is_own(membership, &join->member.incarnation))
+        view->self = member;
+    member->record = join->member;
+    member->state = RMC_MEMBER_LISTED;
+    member->joined = join->view;
+    member->remote = member != view->self && !rmc_record_is_neighbour(&member->record, membership);
+    rmc_list_remove(&member->in_view);
     rmc_list_append(&view->members, &member->in_view);
-    *out = member;
+    count(membership, member, 1);
+    set_unreachable(membership, member, join->flags & RMC_FLAG_DOWN);
+    rmc_size_on_join(membership, join);
+    check_link(membership, member);
+    if (member->ended)
+        rmc_requests_plan(membership, 0);
+    if (view->admitted && !membership->must_rejoin)
+        introduce(membership, member);
+    /* Two claims to one rank are settled in the handshake. */
+    if (member != view->self && has_own_rank(membership, member))
+        rmc_view_connect(membership, member);
     return 0;
 }
 
-/* The tombstone that covers this generation of the node, or NULL. */
-static const rmc_tombstone_t *find_tombstone(const rmc_membership_t *membership,
-                                             const rmc_name_t *name)
+static int apply_gone(rmc_membership_t *membership, const rmc_frame_t *gone)
 {
-    const rmc_tombstone_t *tombstone = rmc_tombstone_find(membership, name);
-    bool covers = tombstone != NULL && !rmc_serial_after(rmc_name_generation(name),
-                                                         rmc_name_generation(&tombstone->name));
-    return covers ? tombstone : NULL;
-}
+    rmc_job_member_t *member = rmc_member_find(membership, &gone->member.incarnation);
+    rmc_departure_t how = (rmc_departure_t)gone->how;
 
-/* News of a member goes to every overlay link but `source`'s. */
-static int learn(rmc_tree_t *tree, const rmc_member_record_t *record, const rmc_peer_t *source,
-                 rmc_job_member_t **out)
-{
-    rmc_membership_t *membership = tree->membership;
-    rmc_name_t name = rmc_record_name(record, membership->ctx);
-    uint64_t id = rmc_name_id(&name);
-    rmc_job_member_t *known = rmc_map_get(&tree->view.by_id, id);
-    bool is_outdated =
-        known != NULL && rmc_serial_after(rmc_incarnation_generation(&known->record.incarnation),
-                                          rmc_name_generation(&name));
-
-    *out = rmc_view_get(membership, &record->incarnation);
-    if (*out != NULL || id == rmc_own_id(membership->ctx) || id == 0 || is_outdated ||
-        find_tombstone(membership, &name) != NULL)
-        return 0;
-    if (known == NULL && tree->view.by_id.count >= membership->settings.max_peers) {
-        rmc_membership_report_full(membership, &name);
+    if (is_own(membership, &gone->member.incarnation) && membership->withdrawn_ns == 0) {
+        rmc_view_rejoin(membership, "the job has removed it");
         return 0;
     }
-
-    bool returned =
-        known != NULL || rmc_tombstone_find(membership, &name) != NULL || tree->has_rejoined;
-    if (known != NULL)
-        rmc_view_remove(tree, known, RMC_DEPARTURE_RESET, source);
-    int rc = add(tree, record, out);
-    if (rc != 0)
-        return rc;
-    (*out)->returned = returned;
-    rmc_tombstone_remove(membership, &name);
-    rmc_overlay_flood(tree, source, &(rmc_frame_t){.kind = RMC_FRAME_MEMBER, .member = *record});
-    rmc_member_events_raise(tree, *record);
-    rmc_overlay_on_member(tree, *out);
-    rmc_connect_on_member(tree, *out);
+    /* A departure is worth remembering even if this node never listed the member. */
+    if (rmc_map_get(&membership->view.by_id, rmc_record_id(&gone->member)) == NULL) {
+        if ((member == NULL && (member = rmc_member_create(membership, &gone->member)) == NULL) ||
+            enter(membership, member, gone->view) != 0)
+            return RMC_ENOMEM;
+        member->joined = gone->view;
+    }
+    if (member == NULL || member->state == RMC_MEMBER_GONE)
+        return 0;
+    RMC_TRACE(membership->ctx, "view %" PRIu64 " removes %s: %s", gone->view,
+              rmc_member_text(membership, member).text,
+              how == RMC_DEPARTURE_LEFT ? "it has left" : rmc_departure_cause(how));
+    member->disputed = (gone->flags & RMC_FLAG_CONTESTED) && !member->ended;
+    rmc_view_remove(membership, member, how, gone->view);
     return 0;
 }
 
-int rmc_view_learn(rmc_membership_t *membership, const rmc_member_record_t *record,
-                   rmc_job_member_t **out)
+static int apply_to_member(rmc_membership_t *membership, rmc_job_member_t *member,
+                           const rmc_frame_t *change, unsigned flags)
 {
-    return learn(membership->tree, record, NULL, out);
-}
+    bool subscribes = change->kind == RMC_FRAME_SUBSCRIBE;
 
-void rmc_view_forward_departure(rmc_link_t *link, const rmc_member_record_t *record)
-{
-    const rmc_membership_t *membership = rmc_peer_of(link)->membership;
-    rmc_name_t name = rmc_record_name(record, membership->ctx);
-    const rmc_tombstone_t *tombstone = find_tombstone(membership, &name);
-
-    if (tombstone != NULL) {
-        rmc_frame_t gone = gone_frame(record, tombstone->how);
-        rmc_link_queue_frame(link, &gone);
+    if (change->kind == RMC_FRAME_UNREACHABLE || change->kind == RMC_FRAME_REACHABLE) {
+        set_unreachable(membership, member, change->kind == RMC_FRAME_UNREACHABLE);
+        return 0;
     }
+    if (!subscribes)
+        rmc_subscription_table_remove(membership, member, change->subscription);
+    else if (rmc_subscription_table_add(membership, member, change, flags) != 0)
+        return RMC_ENOMEM;
+    if (member == membership->view.self)
+        rmc_subscriptions_on_view(membership, change->subscription, subscribes);
+    return 0;
 }
 
-int rmc_view_on_member(rmc_peer_t *peer, const rmc_frame_t *frame)
+int rmc_view_apply(rmc_membership_t *membership, const rmc_frame_t *change, unsigned flags)
 {
-    rmc_membership_t *membership = peer->membership;
-    rmc_name_t name = rmc_record_name(&frame->member, membership->ctx);
+    rmc_view_state_t *view = &membership->view;
     rmc_job_member_t *member;
 
-    int rc = learn(membership->tree, &frame->member, peer, &member);
-    const rmc_tombstone_t *tombstone = rmc_tombstone_find(membership, &name);
-    if (rc != 0 || member != NULL || tombstone == NULL || rmc_name_id(&name) == 0)
-        return rc;
-
-    /* Two parts of the job disagree. If they were cut off from each other, the smaller rejoins. */
-    if (rmc_departure_may_return(tombstone->how) &&
-        rmc_view_is_outnumbered(membership->tree, frame->member.host_id)) {
-        RMC_TRACE(membership->ctx, "a larger part of the job still has %s as a member",
-                  rmc_name_text(&name).text);
-        rmc_view_rejoin(membership, "it is on the smaller side of a partition");
-    } else {
-        rmc_frame_t gone = gone_frame(&frame->member, tombstone->how);
-        rmc_link_queue_frame(peer->link, &gone);
+    membership->recheck = true;
+    switch (change->kind) {
+    case RMC_FRAME_JOIN:
+        view->members_changed = view->number;
+        return apply_join(membership, change);
+    case RMC_FRAME_GONE:
+        view->members_changed = view->number;
+        return apply_gone(membership, change);
+    case RMC_FRAME_GROW:
+        rmc_size_grow(membership, change->size);
+        return 0;
+    case RMC_FRAME_RETIRE:
+        return rmc_size_retire(membership, change->member.rank);
+    case RMC_FRAME_ROOT:
+        view->root = rmc_record_id(&change->member);
+        view->term = change->new_term;
+        return 0;
+    default:
+        member = rmc_member_find(membership, &change->member.incarnation);
+        return rmc_is_listed(member) ? apply_to_member(membership, member, change, flags) : 0;
     }
-    return 0;
 }
 
-int rmc_view_on_gone(rmc_peer_t *peer, const rmc_frame_t *frame)
+void rmc_view_clear(rmc_membership_t *membership)
 {
-    rmc_membership_t *membership = peer->membership;
-    rmc_name_t name = rmc_record_name(&frame->member, membership->ctx);
-    rmc_job_member_t *member = rmc_view_get(membership, &name.incarnation);
-    rmc_departure_t how = (rmc_departure_t)frame->flags;
-    uint32_t own_generation = rmc_name_generation(rmc_own_name(membership->ctx));
-    uint64_t id = rmc_name_id(&name);
+    rmc_view_state_t *view = &membership->view;
+    rmc_job_member_t *member;
 
-    if (how > RMC_DEPARTURE_RESET || id == 0)
-        return RMC_EPROTO;
-    /* A tool that cannot reach a member must not put it out of the job. */
-    if (rmc_link_peer(peer->link)->observer)
-        return 0;
-    if (id == rmc_own_id(membership->ctx)) {
-        if (rmc_name_generation(&name) != own_generation)
-            return 0;
-        RMC_TRACE(membership->ctx, "%s says that the job has removed this node",
-                  rmc_name_text(rmc_link_name(peer->link)).text);
-        rmc_view_rejoin(membership, "it has been given up");
-    } else if (member != NULL) {
-        rmc_view_remove(membership->tree, member, how, peer);
-    } else if (rmc_map_get(&membership->tree->view.by_id, id) == NULL &&
-               rmc_tombstone_find(membership, &name) == NULL) {
-        rmc_tombstone_add(membership, &name, own_generation, how);
-    }
-    return 0;
+    view->is_confirmed = true;
+    RMC_EACH_LISTED (listed, membership)
+        rmc_view_unlist(membership, listed);
+    while ((member = RMC_LIST_FIRST(&view->unlisted, rmc_job_member_t, in_view)) != NULL)
+        rmc_view_remove(membership, member,
+                        member->ended ? (rmc_departure_t)member->how : RMC_DEPARTURE_RESET, 0);
+    RMC_LIST_EACH (rmc_job_member_t, former, &view->former, in_view)
+        rmc_member_destroy(membership, former);
+    /* The members may all be listed again, so none of these departures is remembered. */
+    RMC_LIST_EACH (rmc_job_member_t, departed, &view->departed, in_view)
+        departed->forgotten = true;
+    rmc_map_fini(&view->by_id, NULL);
+    rmc_map_fini(&view->by_rank, NULL);
+    rmc_change_log_trim(membership, UINT64_MAX);
+    view->former_count = 0;
+    view->term = view->number = view->root = view->contested_until_ns = 0;
+    view->has_forgotten |= view->admitted;
+    view->admitted = view->is_confirmed = false;
 }

@@ -1,8 +1,4 @@
-/* The view: in a tree, each node's list of all the job's members.
- *
- * A few links of each node form the overlay, one tree over the job, along which joins, departures
- * and subscriptions are flooded. The program's membership events then come from the view, and not
- * from links. Other links are made on demand, and closed when idle. */
+/* The view: each node's list of all the job's members, as the layers above see it. */
 #ifndef RMC_CORE_MEMBERSHIP_VIEW_H
 #define RMC_CORE_MEMBERSHIP_VIEW_H
 
@@ -21,25 +17,23 @@ static inline rmc_name_t rmc_record_name(const rmc_member_record_t *record,
 
 rmc_member_record_t rmc_view_own_record(const rmc_membership_t *membership);
 
-/* These give NULL if there is no such member, as always in a mesh. The first takes a rank, or an
+/* These give another node that has joined and not gone, or NULL. The first takes a rank, or an
  * incarnation of the member's generation or a later one; the second, exactly that generation. */
 rmc_job_member_t *rmc_view_find(const rmc_membership_t *membership, const rmc_name_t *pattern);
 rmc_job_member_t *rmc_view_get(const rmc_membership_t *membership,
                                const rmc_incarnation_t *incarnation);
 
-/* The member after `member`, in the order of joining; the first for NULL. */
+/* The next such node that is no observer, in the order of joining; the first for NULL. */
 rmc_job_member_t *rmc_view_next(const rmc_membership_t *membership, const rmc_job_member_t *member);
 
-/* Finds or adds the member. `*out` is NULL if it is known to be gone. */
+/* Finds the member, which may have gone, or notes a node whose join may be on its way. `*out` is
+ * NULL if a later generation is known, or the node is this one. */
 int rmc_view_learn(rmc_membership_t *membership, const rmc_member_record_t *record,
                    rmc_job_member_t **out);
 
-/* Whether the node claims a rank that another holds. The program must not hear of such a node, so
- * its streams wait. */
-bool rmc_view_is_second_claimant(const rmc_membership_t *membership, const rmc_name_t *name);
-
-/* If that member is known to have gone, tells the peer so. */
-void rmc_view_forward_departure(rmc_link_t *link, const rmc_member_record_t *record);
+/* Whether that generation is known to have gone. If so, gives the cause. */
+bool rmc_view_has_departed(const rmc_membership_t *membership, const rmc_incarnation_t *incarnation,
+                           rmc_departure_t *how);
 
 /* Has this node forget the job at the next run, and join it again as a new generation. That is for
  * a fault of its own, after which it cannot keep its promises to the other members. */
@@ -63,17 +57,31 @@ bool rmc_view_has_pending_frames(const rmc_membership_t *membership);
 
 const rmc_member_record_t *rmc_member_record(const rmc_job_member_t *member);
 
+/* Whether the node's join has taken effect here. Until then the program must not hear of the node.
+ */
+bool rmc_member_has_joined(const rmc_job_member_t *member);
+/* A member's messages wait until the program has been told of its join. */
+bool rmc_member_may_deliver(const rmc_job_member_t *member);
+
 /* Whether the member has left the view. If so, and `how` is not NULL, gives the cause. */
 bool rmc_member_is_gone(const rmc_job_member_t *member, rmc_departure_t *how);
+
+/* The same, or this node has proof that the member is about to. */
+bool rmc_member_has_ended(const rmc_job_member_t *member, rmc_departure_t *how);
+
+bool rmc_member_is_unreachable(const rmc_job_member_t *member);
+
+/* Whether it has dropped its link with this node, so that one of the two will have to rejoin. */
+bool rmc_member_is_severed(const rmc_job_member_t *member);
+
+/* Whether the member is on this host, and reached through the local transport. */
+bool rmc_record_is_neighbour(const rmc_member_record_t *record, const rmc_membership_t *membership);
 
 /* Whether it may have read some of this node's streams in an earlier generation of either node. */
 bool rmc_member_has_returned(const rmc_job_member_t *member);
 
-bool rmc_member_joined_after(const rmc_job_member_t *member, const rmc_job_member_t *other);
-
-/* One pointer that the stream layer keeps for each member; NULL at first. */
-void *rmc_member_stream_state(const rmc_job_member_t *member);
-void rmc_member_set_stream_state(rmc_job_member_t *member, void *state);
+/* Rises with each join that takes effect here. */
+uint32_t rmc_member_serial(const rmc_job_member_t *member);
 
 /* A member's departure is raised, and the member freed, only once nothing refers to it. The second
  * accepts NULL. */

@@ -19,6 +19,23 @@ int rmc_send_stream_make_ring(rmc_send_stream_t *stream)
     return rc;
 }
 
+void rmc_send_stream_note_sure(rmc_send_stream_t *stream)
+{
+    if (stream->relay != NULL || rmc_send_stream_is_direct(stream) ||
+        !rmc_membership_stay_current(stream->streams->membership))
+        return;
+    stream->sure_mark = stream->log->checkpoint;
+    stream->sure_position = rmc_log_tail(stream->log);
+}
+
+rmc_mark_t rmc_send_stream_sure_mark(rmc_send_stream_t *stream)
+{
+    if (!rmc_send_stream_is_behind(stream))
+        return rmc_log_end(stream->log);
+    rmc_log_advance(stream->log, &stream->sure_mark, stream->sure_position);
+    return stream->sure_mark;
+}
+
 rmc_mark_t rmc_send_stream_oldest(rmc_send_stream_t *stream)
 {
     rmc_log_t *log = stream->log;
@@ -26,8 +43,11 @@ rmc_mark_t rmc_send_stream_oldest(rmc_send_stream_t *stream)
     if (rmc_send_stream_is_keeping(stream))
         return stream->oldest;
     if (stream->history_size == 0)
-        return rmc_log_end(log);
-    rmc_log_advance(log, &stream->oldest, rmc_excess(rmc_log_tail(log), stream->history_size));
+        return rmc_send_stream_sure_mark(stream);
+    uint64_t position = rmc_excess(rmc_log_tail(log), stream->history_size);
+    if (rmc_send_stream_is_behind(stream))
+        position = rmc_min(position, stream->sure_position);
+    rmc_log_advance(log, &stream->oldest, position);
     return stream->oldest;
 }
 
@@ -43,15 +63,16 @@ static bool is_expected(const rmc_send_stream_t *stream, uint32_t rank)
 rmc_admission_t rmc_send_stream_admission(rmc_send_stream_t *stream, uint32_t rank, unsigned flags)
 {
     bool observer = flags & RMC_FLAG_OBSERVER;
-    bool owed = (flags & RMC_FLAG_OWED) || (!observer && is_expected(stream, rank));
-    bool replay = !owed && (flags & RMC_FLAG_REPLAY);
-    rmc_mark_t start = owed || replay ? rmc_send_stream_oldest(stream) : (rmc_mark_t){0};
-    rmc_mark_t log_end = rmc_log_end(stream->log);
+    bool is_awaited = rmc_send_stream_is_direct(stream) || (flags & RMC_FLAG_SELF_AWAITED) ||
+                      (!observer && is_expected(stream, rank));
+    bool replay = !is_awaited && (flags & RMC_FLAG_REPLAY);
+    rmc_mark_t live = rmc_send_stream_sure_mark(stream);
 
     return (rmc_admission_t){
-        .flags = (flags & RMC_FLAG_OBSERVER) | (owed ? RMC_FLAG_OWED : 0U),
-        .start = owed || replay ? start : log_end,
-        .live_seq = replay ? log_end.seq : 0,
+        .flags = (flags & (RMC_FLAG_OBSERVER | RMC_FLAG_OWED | RMC_FLAG_OVERRUN)) |
+                 (is_awaited ? RMC_FLAG_OWED : 0U),
+        .start = is_awaited || replay ? rmc_send_stream_oldest(stream) : live,
+        .live_seq = replay ? live.seq : 0,
     };
 }
 
@@ -80,7 +101,7 @@ void rmc_send_stream_count(rmc_send_stream_t *stream, uint32_t rank, uint64_t se
     /* The receiver may start in history, whose fate is settled already. */
     seq = rmc_max(seq, stream->acked.settled_seq);
     /* One that returns skips all before the place where it stopped, whether it had that or not. */
-    if ((returned || stream->forgot_departure) && stream->acked.subscribed_until > 0)
+    if (returned && stream->acked.subscribed_until > 0)
         seq = rmc_log_end(stream->log).seq;
 
     for (size_t i = stream->expected_count; i-- > 0;) {

@@ -117,10 +117,10 @@ void rmc_streams_write_acks(rmc_link_t *link, rmc_codec_t *codec)
 {
     RMC_LIST_EACH (rmc_recv_stream_t, stream, rmc_link_pending_acks(link), in_acks) {
         size_t gaps = rmc_min(stream->reassembly.gaps.count, GAPS_WORTH_A_PACKET);
-        if (rmc_codec_left(codec) < 1 + RMC_ACK_SIZE + gaps * RMC_ACK_GAP_SIZE)
+        if (rmc_codec_left(codec) < RMC_FRAME_HEADER + RMC_ACK_SIZE + gaps * RMC_ACK_GAP_SIZE)
             return;
-        uint8_t type = RMC_FRAME_TYPE_ACK;
-        rmc_codec_u8(codec, &type);
+        uint8_t *body = rmc_codec_begin_frame(codec, RMC_FRAME_TYPE_ACK);
         rmc_ack_write(stream, codec);
+        rmc_codec_end_frame(codec, body);
     }
 }

@@ -161,7 +161,7 @@ void rmc_streams_describe_channels(rmc_streams_t *streams,
 
     count_received(streams);
     while ((subscription = rmc_subscriptions_next(streams->membership, subscription)) != NULL) {
-        uint32_t number = rmc_subscription_number(subscription);
+        uint32_t number = rmc_subscription_describe(subscription).number;
         const rmc_shared_channel_t *channel = rmc_shared_of(rmc_subscription_channel(subscription));
         if (number != RMC_CHANNEL_RMA && describe_channel(streams, channel, number, &row))
             visit(&row, arg);

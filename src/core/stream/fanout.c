@@ -107,7 +107,7 @@ static void destroy(rmc_send_stream_t *stream, const rmc_frame_t *end, int statu
     if (fanout == NULL)
         return;
 
-    if (!(end->flags & (RMC_FLAG_REPARENT | RMC_FLAG_FAILED)))
+    if (!(end->flags & RMC_FLAG_REPARENT))
         send_missed_frames(fanout, end->mark.seq);
     RMC_LIST_EACH (rmc_subtree_t, subtree, &fanout->subtrees, in_fanout)
         rmc_subtree_dissolve(subtree, end);
@@ -138,6 +138,6 @@ void rmc_fanout_close(rmc_send_stream_t *stream, const rmc_frame_t *end)
 
 void rmc_fanout_lose_all(rmc_send_stream_t *stream)
 {
-    destroy(stream, &(rmc_frame_t){.flags = RMC_FLAG_FAILED}, RMC_EPEER, true);
+    destroy(stream, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT}, RMC_EPEER, true);
     rmc_send_stream_update(stream);
 }

@@ -5,7 +5,7 @@
 static uint64_t laggard_of(const rmc_subtree_t *subtree)
 {
     const rmc_link_t *child = subtree->session != NULL ? subtree->session->link : NULL;
-    return child != NULL && rmc_link_silence_ns(child) > RMC_CHILD_SILENT_NS ? rmc_link_id(child)
+    return child != NULL && rmc_link_unheard_ns(child) > RMC_CHILD_SILENT_NS ? rmc_link_id(child)
                                                                              : subtree->laggard;
 }
 

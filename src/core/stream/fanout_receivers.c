@@ -53,7 +53,7 @@ static int add(rmc_send_stream_t *stream, const rmc_fanout_receiver_t *model)
 }
 
 void rmc_fanout_admit(rmc_send_stream_t *stream, const rmc_job_member_t *member,
-                      uint32_t subscription, unsigned flags)
+                      uint32_t subscription, unsigned flags, bool plain)
 {
     const rmc_member_record_t *record = rmc_member_record(member);
     bool returned = rmc_member_has_returned(member);
@@ -61,7 +61,8 @@ void rmc_fanout_admit(rmc_send_stream_t *stream, const rmc_job_member_t *member,
     rmc_fanout_receiver_t receiver = {
         .member = *record,
         .subscription = subscription,
-        .flags = (uint8_t)(admission.flags | (flags & RMC_FLAG_OVERRUN)),
+        .flags = (uint8_t)admission.flags,
+        .plain = plain,
         /* A member that returns may have to be told where it left off. */
         .was_assigned = returned && admission.start.seq > 0,
         .start = admission.start,
@@ -103,10 +104,9 @@ int rmc_fanout_graft(rmc_send_stream_t *stream, const rmc_frame_t *graft)
     return rc;
 }
 
-void rmc_fanout_forget(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
+static void detach(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
 {
-    if (receiver->open_range != NULL)
-        receiver->open_range->end_seq = rmc_log_end(fanout->stream->log).seq;
+    rmc_list_remove(&receiver->in_list);
     if (receiver->subtree != NULL) {
         assert(receiver->subtree->size > 1);
         receiver->subtree->size--;
@@ -115,9 +115,15 @@ void rmc_fanout_forget(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
             rmc_map_remove(&fanout->subtrees_by_host, rmc_record_host(&receiver->member),
                            receiver->subtree);
     }
+}
+
+void rmc_fanout_forget(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
+{
+    if (receiver->open_range != NULL)
+        receiver->open_range->end_seq = rmc_log_end(fanout->stream->log).seq;
+    detach(fanout, receiver);
     rmc_map_remove(&fanout->receivers,
                    key_of(&receiver->member.incarnation, receiver->subscription), receiver);
-    rmc_list_remove(&receiver->in_list);
     free(receiver);
 }
 
@@ -141,18 +147,30 @@ void rmc_fanout_prune(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver,
     rmc_send_stream_t *stream = fanout->stream;
     rmc_fanout_receiver_t pruned = *receiver;
 
+    const rmc_job_member_t *member =
+        rmc_view_get(stream->streams->membership, &pruned.member.incarnation);
+
     rmc_progress_raise(&pruned.known, progress);
+    /* A relay may be the one that is cut off, so the sender goes by its own view. */
+    if (stream->relay == NULL && (flags & RMC_FLAG_FAILED) && member != NULL &&
+        !rmc_member_has_ended(member, NULL) &&
+        !rmc_view_is_rejoining(stream->streams->membership)) {
+        detach(fanout, receiver);
+        receiver->known = pruned.known;
+        rmc_fanout_unassign(fanout, receiver);
+        rmc_fanout_plan(fanout);
+        return;
+    }
     rmc_fanout_forget(fanout, receiver);
     if (stream->relay != NULL) {
         rmc_relay_prune(stream->relay, &pruned.member, pruned.subscription, &pruned.known, flags);
         return;
     }
-    const rmc_job_member_t *member =
-        rmc_view_get(stream->streams->membership, &pruned.member.incarnation);
     rmc_fanout_settle(stream, &pruned, RMC_EPEER, flags & RMC_FLAG_FAILED);
     /* A member that has lost its place, but still receives on the channel, starts anew. */
     if ((flags & RMC_FLAG_REJOIN) && rmc_member_has_subscription(member, pruned.subscription))
-        rmc_fanout_admit(stream, member, pruned.subscription, RMC_FLAG_OWED | RMC_FLAG_OVERRUN);
+        rmc_fanout_admit(stream, member, pruned.subscription, RMC_FLAG_OWED | RMC_FLAG_OVERRUN,
+                         pruned.plain);
 }
 
 void rmc_fanout_withdraw(rmc_send_stream_t *stream, const rmc_job_member_t *member,

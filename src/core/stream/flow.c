@@ -6,6 +6,9 @@
 /* Probes arriving this many times without the data before them means that the data is too large. */
 #define BLACK_HOLE_ROUNDS 12U
 
+/* Some milliseconds of probes, which a receiver that runs would have answered. */
+#define PROBES_BEFORE_ASKING 6U
+
 uint32_t rmc_flow_payload_size(const rmc_flow_t *flow)
 {
     uint64_t mtu = rmc_adapter_mtu(flow->adapter);
@@ -66,6 +69,10 @@ static void on_timer(rmc_timer_t *timer)
         } else if (path->probe_due_ns <= now_ns) {
             bool was_silent = path->silent;
             rmc_batch_t probe = rmc_sender_probe(&flow->sender, path, now_ns);
+            /* The link finds out whether the receiver can be reached by another route. */
+            if (path->unanswered > PROBES_BEFORE_ASKING &&
+                !rmc_link_is_asking(rmc_path_receiver(path)->link))
+                rmc_link_ask(rmc_path_receiver(path)->link);
             if (path->silent && !was_silent)
                 RMC_TRACE(ctx, "sending on without %s, which answers no probe",
                           rmc_name_text(rmc_link_name(rmc_path_receiver(path)->link)).text);
@@ -98,11 +105,10 @@ static bool is_exclusive(const rmc_receiver_state_t *receiver, const rmc_adapter
 uint8_t rmc_flow_group_for(const rmc_receiver_state_t *receiver, const rmc_adapter_t *adapter)
 {
     const rmc_send_stream_t *stream = receiver->stream;
-    /* Only one flow of a stream may multicast. In a tree that is the sender's to its children. */
     bool multicasts =
         !is_exclusive(receiver, adapter) && rmc_adapter_transport(adapter)->multicast &&
         stream->relay == NULL &&
-        (receiver->subtree != NULL) == rmc_membership_is_tree(stream->streams->membership);
+        (receiver->subtree != NULL) == (stream->multicast == RMC_MULTICAST_TO_CHILDREN);
 
     return multicasts ? stream->group : RMC_GROUP_JOB;
 }

@@ -34,6 +34,16 @@ static inline bool rmc_send_stream_is_keeping(const rmc_send_stream_t *stream)
            stream->target_state == RMC_TARGET_AWAITED || stream->expected_count > 0;
 }
 
+/* Whether the log is being kept for subscribers that this node may not know of yet. */
+static inline bool rmc_send_stream_is_behind(const rmc_send_stream_t *stream)
+{
+    return !rmc_send_stream_is_direct(stream) &&
+           !rmc_membership_is_current(stream->streams->membership);
+}
+
+/* Among a subscription's flags: it is this node's own, and the log has been kept for it. */
+#define RMC_FLAG_SELF_AWAITED 0x100U
+
 /* Where the slowest receiver must have got to for half of the log to be free. */
 static inline uint64_t rmc_send_stream_half_free_at(const rmc_send_stream_t *stream)
 {
@@ -88,7 +98,7 @@ static inline void rmc_fanout_plan(rmc_fanout_t *fanout)
 /* Until there is something to tell a receiver, it costs no session and no link. */
 static inline bool rmc_fanout_receiver_is_due(const rmc_fanout_receiver_t *receiver, uint64_t tail)
 {
-    return receiver->was_assigned || receiver->start.position < tail ||
+    return receiver->was_assigned || receiver->plain || receiver->start.position < tail ||
            (receiver->flags & RMC_FLAG_OBSERVER) ||
            ((receiver->flags & RMC_FLAG_OWED) && receiver->start.seq > 0);
 }
@@ -227,6 +237,10 @@ void rmc_route_batch(rmc_flow_t *flow, const rmc_batch_t *batch);
 /* accounting.c */
 /* Makes sure that the log has a ring. */
 int rmc_send_stream_make_ring(rmc_send_stream_t *stream);
+/* Notes how far the log has come, if this node is current. Comes before any bytes are given up. */
+void rmc_send_stream_note_sure(rmc_send_stream_t *stream);
+/* Where a subscriber that this node learns of now starts. The log is kept from there on. */
+rmc_mark_t rmc_send_stream_sure_mark(rmc_send_stream_t *stream);
 /* The earliest place at which a receiver may start. */
 rmc_mark_t rmc_send_stream_oldest(rmc_send_stream_t *stream);
 /* `flags` are the receiver's subscription's. */
@@ -292,7 +306,7 @@ rmc_fanout_receiver_t *rmc_fanout_find(const rmc_fanout_t *fanout,
 /* At the sender: the member's stream starts now, though nothing is sent until there is a message.
  */
 void rmc_fanout_admit(rmc_send_stream_t *stream, const rmc_job_member_t *member,
-                      uint32_t subscription, unsigned flags);
+                      uint32_t subscription, unsigned flags, bool plain);
 void rmc_fanout_withdraw(rmc_send_stream_t *stream, const rmc_job_member_t *member,
                          uint32_t subscription);
 /* At a relay: takes on the receiver in a GRAFT. */
@@ -314,7 +328,7 @@ rmc_undelivered_t *rmc_fanout_settle(rmc_send_stream_t *stream,
 void rmc_fanout_assign(rmc_fanout_t *fanout);
 /* Offers the streams that have waited for a link to this peer. */
 void rmc_subtrees_on_usable(rmc_link_t *link);
-void rmc_subtrees_on_gone(rmc_job_member_t *member);
+void rmc_subtrees_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member);
 /* Sends the child `end`, unassigns every receiver and frees the subtree. */
 void rmc_subtree_dissolve(rmc_subtree_t *subtree, const rmc_frame_t *end);
 void rmc_subtree_on_release(rmc_subtree_t *subtree, const rmc_frame_t *release);
@@ -362,12 +376,14 @@ void rmc_recv_session_on_end(rmc_recv_stream_t *stream, const rmc_frame_t *end);
 int rmc_recv_session_on_move(rmc_recv_stream_t *stream, uint64_t handle);
 void rmc_recv_session_on_departure(rmc_recv_stream_t *stream, rmc_departure_t how);
 void rmc_recv_session_destroy(rmc_recv_stream_t *stream);
+/* The streams of a node that has gone without ever joining are never given to the program. */
+void rmc_recv_sessions_drop_waiting(rmc_links_t *links, const rmc_job_member_t *member);
 
 /* matching.c */
 /* Admits every node that wants a new stream. */
 void rmc_match_stream(rmc_send_stream_t *stream);
-/* Gives a peer the direct messages that were kept for it. */
-void rmc_match_directs(rmc_link_t *link);
+/* Gives a peer the direct messages that were kept for it, and this node its own channels. */
+void rmc_match_peer(rmc_link_t *link);
 /* Direct messages for a rank wait until it starts. Those for an incarnation stop waiting once
  * discovery is over and no handshake with it is under way. These two see to that. */
 void rmc_match_check_target(rmc_send_stream_t *stream);
@@ -380,6 +396,6 @@ void rmc_match_on_clash(rmc_link_t *link, uint32_t subscription);
 void rmc_describe_closing(rmc_send_stream_t *stream);
 
 /* send_stream.c */
-void rmc_send_stream_on_discovered(rmc_send_stream_t *stream);
+void rmc_send_stream_on_joined(rmc_send_stream_t *stream);
 
 #endif

@@ -38,8 +38,9 @@ static bool succeeds(const rmc_recv_stream_t *other, const rmc_job_member_t *sen
     if (sender == relay->sender)
         return !rmc_serial_after(own->number, other->source.number);
     return own->sender.rank != RMC_RANK_NONE &&
-           rmc_member_record(sender)->rank == own->sender.rank &&
-           rmc_member_joined_after(sender, relay->sender) && !rmc_member_is_gone(sender, NULL);
+           rmc_member_record(sender)->rank == own->sender.rank && rmc_member_has_joined(sender) &&
+           rmc_member_serial(sender) > rmc_member_serial(relay->sender) &&
+           !rmc_member_is_gone(sender, NULL);
 }
 
 /* An offer may arrive after that of the sender's next stream, of the next node with its rank, or of
@@ -48,9 +49,12 @@ static const rmc_recv_stream_t *find_successor(const rmc_relay_t *relay)
 {
     const rmc_streams_t *streams = relay->in->streams;
     const rmc_name_t *sender = &relay->in->source.sender;
-    const rmc_link_t *link = sender->rank != RMC_RANK_NONE
-                                 ? rmc_links_by_rank(streams->links, sender->rank)
-                                 : rmc_links_by_id(streams->links, rmc_name_id(sender));
+    const rmc_job_member_t *holder =
+        rmc_view_find(streams->membership,
+                      sender->rank != RMC_RANK_NONE ? &(rmc_name_t){.rank = sender->rank} : sender);
+    const rmc_link_t *link =
+        rmc_links_by_id(streams->links, holder != NULL ? rmc_record_id(rmc_member_record(holder))
+                                                       : rmc_name_id(sender));
 
     RMC_LIST_EACH (rmc_relay_t, other, &streams->relays, in_streams) {
         if (succeeds(other->in, other->sender, relay))

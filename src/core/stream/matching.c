@@ -50,28 +50,17 @@ static void admit(rmc_send_stream_t *stream, rmc_link_t *link, uint32_t subscrip
     rmc_send_stream_update(stream);
 }
 
-static void pair_with_peer(rmc_send_stream_t *stream, const rmc_remote_subscription_t *subscription)
+static void pair_with_self(rmc_send_stream_t *stream, const rmc_remote_subscription_t *subscription)
 {
-    rmc_link_t *link = subscription->link;
-    unsigned flags = subscription->flags;
+    const rmc_streams_t *streams = stream->streams;
+    rmc_link_t *link = rmc_links_by_id(streams->links, rmc_own_id(streams->ctx));
 
-    if (rmc_link_is_self(link)) {
-        if (!stream->self_delivery && !(flags & RMC_FLAG_SELF))
-            return;
-        /* A node need not wait to hear itself, so its log is kept until it has. */
-        flags |= stream->awaits_self ? RMC_FLAG_OWED : 0U;
-    }
-
-    const rmc_receiver_state_t *other =
-        rmc_map_get(&rmc_peer_streams(link)->receivers_by_stream, stream->id);
-    if (clashes(stream, subscription) ||
-        (other != NULL && rmc_peer_has_subscription(link, other->subscription))) {
-        raise_clash(stream->streams->ctx, rmc_link_name(link), rmc_shared_handle(stream->channel));
-        rmc_link_queue_frame(
-            link, &(rmc_frame_t){.kind = RMC_FRAME_CLASH, .subscription = subscription->id});
+    if (link == NULL || !rmc_peer_is_usable(link) ||
+        (!stream->self_delivery && !(subscription->flags & RMC_FLAG_SELF)))
         return;
-    }
-    admit(stream, link, subscription->id, flags);
+    /* A node need not wait to hear itself, so its log is kept until it has. */
+    admit(stream, link, subscription->id,
+          subscription->flags | (stream->awaits_self ? RMC_FLAG_SELF_AWAITED : 0U));
 }
 
 /* A member that has the stream's name on one channel and its number on another gets the stream on
@@ -79,10 +68,12 @@ static void pair_with_peer(rmc_send_stream_t *stream, const rmc_remote_subscript
 static bool is_second(const rmc_send_stream_t *stream,
                       const rmc_remote_subscription_t *subscription)
 {
-    rmc_remote_subscription_t earlier = {0};
+    rmc_remote_subscription_t earlier;
 
-    while (rmc_member_next_subscription(subscription->member, &earlier) &&
-           earlier.id != subscription->id) {
+    for (uint32_t i = 0; stream->number != RMC_CHANNEL_UNNUMBERED &&
+                         rmc_member_subscription_at(subscription->member, i, &earlier) &&
+                         earlier.id != subscription->id;
+         i++) {
         bool same_channel =
             earlier.number == subscription->number && strcmp(earlier.name, subscription->name) == 0;
         if (!same_channel && matches(stream, &earlier) && !clashes(stream, &earlier))
@@ -91,24 +82,49 @@ static bool is_second(const rmc_send_stream_t *stream,
     return false;
 }
 
+/* A copy of the view may tell again of a subscription that the stream serves already. */
+static bool is_served(const rmc_send_stream_t *stream,
+                      const rmc_remote_subscription_t *subscription, const rmc_link_t *link)
+{
+    const rmc_receiver_state_t *receiver =
+        link != NULL ? rmc_map_get(&rmc_peer_streams(link)->receivers_by_stream, stream->id) : NULL;
+
+    return (receiver != NULL && receiver->subtree == NULL &&
+            receiver->subscription == subscription->id) ||
+           rmc_fanout_find(stream->fanout, &rmc_member_record(subscription->member)->incarnation,
+                           subscription->id) != NULL;
+}
+
 static void pair_with_member(rmc_send_stream_t *stream,
                              const rmc_remote_subscription_t *subscription)
 {
-    const rmc_streams_t *streams = stream->streams;
-    const rmc_member_record_t *record = rmc_member_record(subscription->member);
+    rmc_membership_t *membership = stream->streams->membership;
+    rmc_job_member_t *member = subscription->member;
+    const rmc_member_record_t *record = rmc_member_record(member);
+    rmc_link_t *link = rmc_links_by_id(stream->streams->links, rmc_record_id(record));
 
-    /* A neighbour subscribes over its own link, and maps the log. */
-    if (rmc_links_share_host(streams->links, record->host_id))
-        return;
+    if (link != NULL && rmc_peer_member(link) != member)
+        link = NULL;
     if (clashes(stream, subscription) || is_second(stream, subscription)) {
-        rmc_name_t name = rmc_record_name(record, streams->ctx);
-        raise_clash(streams->ctx, &name, rmc_shared_handle(stream->channel));
+        rmc_name_t name = rmc_record_name(record, stream->streams->ctx);
+        raise_clash(stream->streams->ctx, &name, rmc_shared_handle(stream->channel));
+        rmc_view_send(membership, member,
+                      &(rmc_frame_t){.kind = RMC_FRAME_CLASH, .subscription = subscription->id});
         return;
     }
-    /* News of this node may have been on the way when the subscription became ready. */
-    bool owed = stream->ready != NULL && !(subscription->flags & RMC_FLAG_REPLAY);
-    rmc_fanout_admit(stream, subscription->member, subscription->id,
-                     subscription->flags | (owed ? RMC_FLAG_OWED : 0U));
+    if (rmc_member_has_ended(member, NULL) || is_served(stream, subscription, link))
+        return;
+
+    /* A neighbour maps the log. */
+    bool is_neighbour = rmc_record_is_neighbour(record, membership);
+    bool plain = is_neighbour || !rmc_membership_is_large(membership);
+    if (!is_neighbour && stream->multicast == RMC_MULTICAST_UNDECIDED &&
+        !(subscription->flags & RMC_FLAG_OBSERVER))
+        stream->multicast = plain ? RMC_MULTICAST_TO_PLAIN : RMC_MULTICAST_TO_CHILDREN;
+    if (plain && link != NULL && rmc_peer_is_usable(link))
+        admit(stream, link, subscription->id, subscription->flags);
+    else
+        rmc_fanout_admit(stream, member, subscription->id, subscription->flags, plain);
 }
 
 /* Calls `act` for the stream that has the subscription's name, and the one that has its number. */
@@ -128,7 +144,7 @@ for_matching_streams(const rmc_streams_t *streams, const rmc_remote_subscription
 void rmc_streams_on_subscribed(rmc_links_t *links, const rmc_remote_subscription_t *subscription)
 {
     for_matching_streams(rmc_streams_of(links), subscription,
-                         subscription->link != NULL ? pair_with_peer : pair_with_member);
+                         subscription->member == NULL ? pair_with_self : pair_with_member);
 }
 
 static void withdraw(rmc_send_stream_t *stream, const rmc_remote_subscription_t *subscription)
@@ -149,31 +165,28 @@ void rmc_send_stream_connect(rmc_send_stream_t *stream, rmc_link_t *link)
     admit(stream, link, rmc_implied_subscription(stream->number), RMC_FLAG_OWED);
 }
 
+static void pair(const rmc_remote_subscription_t *subscription, void *stream)
+{
+    pair_with_member(stream, subscription);
+}
+
+static void match_own(rmc_send_stream_t *stream)
+{
+    if (stream->channel->subscription == NULL || rmc_send_stream_is_direct(stream))
+        return;
+    rmc_remote_subscription_t own = rmc_subscription_describe(stream->channel->subscription);
+    pair_with_self(stream, &own);
+}
+
 void rmc_match_stream(rmc_send_stream_t *stream)
 {
-    rmc_streams_t *streams = stream->streams;
+    rmc_membership_t *membership = stream->streams->membership;
 
-    if (rmc_send_stream_is_direct(stream)) {
-        rmc_send_stream_connect(stream, rmc_membership_reach(streams->membership, &stream->target));
-        return;
-    }
-    RMC_LINKS_EACH (link, streams->links, RMC_LINKS_OPEN) {
-        const rmc_remote_subscription_t *named =
-            rmc_peer_subscription_named(link, stream->channel->name);
-        const rmc_remote_subscription_t *numbered =
-            rmc_peer_subscription_numbered(link, stream->number);
-        if (named != NULL)
-            pair_with_peer(stream, named);
-        if (numbered != NULL && numbered != named)
-            pair_with_peer(stream, numbered);
-    }
-    for (const rmc_job_member_t *at = NULL;
-         (at = rmc_view_next(streams->membership, at)) != NULL;) {
-        for (rmc_remote_subscription_t each = {0}; rmc_member_next_subscription(at, &each);) {
-            if (matches(stream, &each))
-                pair_with_member(stream, &each);
-        }
-    }
+    match_own(stream);
+    if (rmc_send_stream_is_direct(stream))
+        rmc_send_stream_connect(stream, rmc_membership_reach(membership, &stream->target));
+    else
+        rmc_subscribers_visit(membership, stream->channel->name, stream->number, pair, stream);
 }
 
 /* The direct stream under that number for the node's rank or id, or NULL. */
@@ -194,13 +207,19 @@ bool rmc_streams_await_member(rmc_links_t *links, const rmc_job_member_t *member
             rmc_name_matches(&stream->target, &name))
             return true;
     }
-    return rmc_member_stream_state(member) != NULL;
+    return rmc_map_get(&streams->waiting_subtrees, (uintptr_t)member) != NULL;
 }
 
-void rmc_match_directs(rmc_link_t *link)
+void rmc_match_peer(rmc_link_t *link)
 {
     const rmc_name_t *name = rmc_link_name(link);
 
+    RMC_LIST_EACH (rmc_send_stream_t, stream, &rmc_peer_streams(link)->streams->sending,
+                   in_streams) {
+        if (!rmc_link_is_self(link))
+            break;
+        match_own(stream);
+    }
     for (size_t i = 0; i < RMC_COUNT(direct_numbers); i++) {
         rmc_send_stream_t *stream =
             direct_to(rmc_peer_streams(link)->streams, name, direct_numbers[i]);
@@ -216,7 +235,7 @@ void rmc_match_check_target(rmc_send_stream_t *stream)
 
     if (stream->target_state != RMC_TARGET_AWAITED || id == 0 ||
         rmc_membership_is_discovering(streams->membership) ||
-        rmc_links_by_id(streams->links, id) != NULL ||
+        rmc_links_by_id(streams->links, id) != NULL || id == rmc_own_id(streams->ctx) ||
         rmc_view_find(streams->membership, &stream->target) != NULL)
         return;
     stream->target_state = RMC_TARGET_KNOWN;

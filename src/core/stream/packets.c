@@ -58,7 +58,7 @@ static void read_piggybacked_acks(rmc_packet_t *packet, bool linked)
     }
 }
 
-/* In a tree: the stream, if any, that takes a multicast from its own sender, whoever relays it. */
+/* The relayed stream, if any, that takes a multicast from its own sender, whoever relays it. */
 static rmc_recv_stream_t *find_by_sender(const rmc_streams_t *streams, const rmc_packet_t *packet,
                                          rmc_arrival_t *arrival)
 {
@@ -130,8 +130,7 @@ void rmc_streams_on_data(rmc_packet_t *packet)
     bool to_group = packet->meta->to_group;
     bool linked =
         link != NULL && rmc_link_is_up(link) && rmc_link_data_adapter(link) == packet->adapter;
-    bool to_tree = to_group && rmc_membership_is_tree(streams->membership);
-    if (!linked && !to_tree)
+    if (!linked && !to_group)
         return;
 
     rmc_arrival_t arrival = {.flags = packet->prefix.flags, .arrived_ns = packet->meta->arrived_ns};
@@ -142,9 +141,10 @@ void rmc_streams_on_data(rmc_packet_t *packet)
         rmc_link_on_multicast(link);
 
     rmc_recv_stream_t *stream =
-        to_tree && (!linked || rmc_peer_is_in_view(link))
-            ? find_by_sender(streams, packet, &arrival)
-            : rmc_map_get(&rmc_peer_streams(link)->receiving_by_stream, arrival.header.stream);
+        linked ? rmc_map_get(&rmc_peer_streams(link)->receiving_by_stream, arrival.header.stream)
+               : NULL;
+    if (to_group && (stream == NULL || stream->relay != NULL))
+        stream = find_by_sender(streams, packet, &arrival);
     /* A session without multicast may hear a flow that has it, whose numbers are not its own. */
     if (packet->codec.failed || stream == NULL || (to_group && stream->group == RMC_GROUP_JOB))
         return;

@@ -57,6 +57,9 @@ int rmc_streams_on_frame(rmc_link_t *link, const rmc_frame_t *frame)
     rmc_receiver_state_t *receiver;
     rmc_recv_stream_t *stream;
 
+    /* The peer has departed. One of the two nodes will rejoin, which ends the link. */
+    if (rmc_peer_member(link) == NULL && !rmc_link_is_self(link))
+        return 0;
     switch (frame->kind) {
     case RMC_FRAME_RELEASE:
         if ((receiver = find_receiver(link, frame->session)) != NULL)
@@ -80,7 +83,7 @@ int rmc_streams_on_frame(rmc_link_t *link, const rmc_frame_t *frame)
         rmc_match_on_clash(link, frame->subscription);
         return 0;
     default:
-        return rmc_peer_is_in_view(link) ? on_tree_frame(link, frame) : RMC_EPROTO;
+        return rmc_link_is_self(link) ? RMC_EPROTO : on_tree_frame(link, frame);
     }
 }
 
@@ -148,9 +151,7 @@ void rmc_streams_on_peer(rmc_link_t *link, rmc_peer_change_t change)
         break;
     case RMC_PEER_USABLE:
         rmc_subtrees_on_usable(link);
-        break;
-    case RMC_PEER_UP:
-        rmc_match_directs(link);
+        rmc_match_peer(link);
         break;
     case RMC_PEER_DESTROYED:
         fini_peer(rmc_peer_streams(link));
@@ -205,7 +206,9 @@ void rmc_streams_on_left(rmc_links_t *links, rmc_job_member_t *member, const rmc
     rmc_streams_t *streams = rmc_streams_of(links);
 
     if (member != NULL) {
-        rmc_subtrees_on_gone(member);
+        rmc_subtrees_on_gone(streams, member);
+        if (!rmc_member_has_joined(member))
+            rmc_recv_sessions_drop_waiting(links, member);
         rmc_relays_on_gone(streams, member);
     }
     rmc_match_on_left(streams, name);
@@ -218,11 +221,14 @@ void rmc_streams_on_own_change(rmc_links_t *links, rmc_own_change_t change)
     if (change == RMC_OWN_LOST_RANK)
         rmc_streams_abandon_relays(streams);
     RMC_LIST_EACH (rmc_send_stream_t, stream, &streams->sending, in_streams) {
-        if (change == RMC_OWN_DISCOVERED)
-            rmc_send_stream_on_discovered(stream);
-        else if (change == RMC_OWN_VIEW_CLEARED)
+        if (change == RMC_OWN_JOINED) {
+            rmc_send_stream_on_joined(stream);
+        } else if (change == RMC_OWN_VIEW_CLEARED) {
             rmc_fanout_lose_all(stream);
-        else if (change == RMC_OWN_FORGOT_DEPARTURE)
-            stream->forgot_departure = true;
+        } else if (change == RMC_OWN_CAUGHT_UP &&
+                   stream->sure_position != rmc_log_tail(stream->log)) {
+            rmc_send_stream_note_sure(stream);
+            rmc_send_stream_update(stream);
+        }
     }
 }

@@ -147,7 +147,8 @@ uint64_t rmc_receiver_state_admit(rmc_send_stream_t *stream, rmc_link_t *link,
         stream->awaits_self = false;
     if (!receiver->observer)
         rmc_send_stream_count(stream, rank, receiver->progress.consumed_seq,
-                              rmc_peer_has_returned(link));
+                              rmc_peer_member(link) != NULL &&
+                                  rmc_member_has_returned(rmc_peer_member(link)));
     return admission.start.seq;
 }
 

@@ -8,7 +8,7 @@ int rmc_recv_session_on_offer(rmc_link_t *link, const rmc_frame_t *offer)
 
     if (!rmc_offer_is_sound(link, offer))
         return RMC_EPROTO;
-    if (rmc_peer_is_in_view(link))
+    if (member != NULL)
         rmc_relay_on_plain_offer(link, offer);
 
     const rmc_subscription_t *subscription =
@@ -23,7 +23,7 @@ int rmc_recv_session_on_offer(rmc_link_t *link, const rmc_frame_t *offer)
         rmc_recv_stream_create(streams, subscription, rmc_link_name(link), offer);
     if (stream == NULL)
         return RMC_ENOMEM;
-    if (member != NULL && !rmc_link_is_local(link) && !stream->direct)
+    if (member != NULL && !stream->direct)
         stream->source.owed = rmc_offer_is_owed(offer, subscription, member);
     int rc = rmc_recv_stream_bind(stream, link, offer);
     if (rc != 0)
@@ -37,10 +37,6 @@ void rmc_recv_session_on_end(rmc_recv_stream_t *stream, const rmc_frame_t *end)
 {
     if (stream->relay != NULL && rmc_relay_on_end(stream->relay, end))
         return;
-    if (end->flags & RMC_FLAG_FAILED) {
-        rmc_recv_stream_cut_off(stream, true);
-        return;
-    }
 
     stream->rejoin = end->flags & RMC_FLAG_REJOIN;
     stream->end_position = rmc_min(stream->end_position, end->mark.position);
@@ -80,8 +76,11 @@ rmc_recv_stream_t *rmc_recv_stream_take_news(rmc_stream_news_t *news)
 
 bool rmc_recv_stream_must_wait(const rmc_recv_stream_t *stream)
 {
-    return stream->reader == RMC_READER_UNATTACHED &&
-           rmc_view_is_second_claimant(stream->streams->membership, &stream->source.sender);
+    const rmc_job_member_t *sender =
+        stream->relay != NULL ? stream->relay->sender : rmc_peer_member(stream->link);
+
+    return stream->reader == RMC_READER_UNATTACHED && sender != NULL &&
+           !rmc_member_may_deliver(sender);
 }
 
 const rmc_stream_source_t *rmc_recv_stream_attach(rmc_recv_stream_t *stream)
@@ -192,24 +191,22 @@ rmc_trim_result_t rmc_recv_stream_trim(rmc_recv_stream_t *stream, const uint64_t
     return stream->has_pages ? RMC_TRIM_LATER : RMC_TRIM_DONE;
 }
 
-/* A stream of a member that has gone without ever holding its rank is never given to the program.
- */
-static void settle_claim(rmc_recv_stream_t *stream, bool holds)
+static void end_wait(rmc_recv_stream_t *stream, bool joined)
 {
     if (stream->reader != RMC_READER_UNATTACHED)
         return;
-    if (holds)
+    if (joined)
         rmc_recv_stream_make_news(stream);
     else
         rmc_recv_stream_finish(stream, stream->final_position);
 }
 
-static void settle_claim_on_links(rmc_links_t *links, rmc_link_set_t set,
-                                  const rmc_job_member_t *member, bool holds)
+static void end_waits(rmc_links_t *links, rmc_link_set_t set, const rmc_job_member_t *member,
+                      bool joined)
 {
     RMC_LIST_EACH (rmc_relay_t, relay, &rmc_streams_of(links)->relays, in_streams) {
         if (relay->sender == member)
-            settle_claim(relay->in, holds);
+            end_wait(relay->in, joined);
     }
     RMC_LINKS_EACH (link, links, set) {
         rmc_list_t *receiving = &rmc_peer_streams(link)->receiving;
@@ -220,14 +217,19 @@ static void settle_claim_on_links(rmc_links_t *links, rmc_link_set_t set,
         for (rmc_recv_stream_t *stream; (stream = next) != NULL;) {
             next = RMC_LIST_NEXT(receiving, stream, rmc_recv_stream_t, in_peer);
             if (stream->relay == NULL)
-                settle_claim(stream, holds);
+                end_wait(stream, joined);
         }
     }
 }
 
-void rmc_streams_on_claim_settled(rmc_links_t *links, const rmc_job_member_t *member, bool holds)
+void rmc_streams_on_joined(rmc_links_t *links, const rmc_job_member_t *member)
 {
-    if (holds)
-        settle_claim_on_links(links, RMC_LINKS_OPEN, member, true);
-    settle_claim_on_links(links, RMC_LINKS_CLOSED, member, holds);
+    end_waits(links, RMC_LINKS_OPEN, member, true);
+    end_waits(links, RMC_LINKS_CLOSED, member, true);
+}
+
+void rmc_recv_sessions_drop_waiting(rmc_links_t *links, const rmc_job_member_t *member)
+{
+    end_waits(links, RMC_LINKS_OPEN, member, false);
+    end_waits(links, RMC_LINKS_CLOSED, member, false);
 }

@@ -44,7 +44,7 @@ rmc_recv_stream_t *rmc_recv_stream_of(void *reader);
  */
 const rmc_stream_source_t *rmc_recv_stream_attach(rmc_recv_stream_t *stream);
 
-/* Whether the program must not hear of the stream yet, as its sender claims a rank that is taken.
+/* Whether the program must not hear of the stream yet, as its sender has yet to join.
  * The stream is news again if that changes. */
 bool rmc_recv_stream_must_wait(const rmc_recv_stream_t *stream);
 

@@ -294,7 +294,7 @@ bool rmc_relay_on_end(rmc_relay_t *relay, const rmc_frame_t *end)
         return true;
     }
     /* An END without a mark only confirms a RELEASE, and the stream goes on. */
-    if (!(end->flags & RMC_FLAG_FAILED) && end->mark.position != 0)
+    if (end->mark.position != 0)
         rmc_relay_remember_ended(relay);
     rmc_fanout_close(&relay->out, end);
     unlist(relay);
@@ -307,12 +307,9 @@ bool rmc_relay_on_end(rmc_relay_t *relay, const rmc_frame_t *end)
 
 bool rmc_relay_on_departure(rmc_relay_t *relay)
 {
-    if (!relay->in->receiving)
-        return false;
-
-    bool parent_is_sender = rmc_peer_member(relay->in->link) == relay->sender;
-    return rmc_relay_on_end(
-        relay, &(rmc_frame_t){.flags = parent_is_sender ? RMC_FLAG_FAILED : RMC_FLAG_REPARENT});
+    /* Only the view says whether the sender has gone, even if the sender was the parent. */
+    return relay->in->receiving &&
+           rmc_relay_on_end(relay, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
 }
 
 void rmc_relays_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member)

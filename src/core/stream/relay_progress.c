@@ -22,10 +22,6 @@ void rmc_relay_prune(rmc_relay_t *relay, const rmc_member_record_t *member, uint
 {
     rmc_recv_stream_t *in = relay->in;
 
-    /* The flood of the departure may not get out of this node. The receiver would then stay a
-     * member, and never hear that the sender has struck it off. */
-    if (flags & RMC_FLAG_FAILED)
-        rmc_view_forward_departure(in->link, member);
     relay->edits.prunes++;
     rmc_link_queue_frame(in->link, &(rmc_frame_t){.kind = RMC_FRAME_PRUNE,
                                                   .flags = (uint8_t)flags,

@@ -78,6 +78,8 @@ int rmc_send_stream_open(rmc_streams_t *streams, rmc_shared_channel_t *channel,
         .unhurried = opts->unhurried,
         .history_size = opts->history_size,
         .oldest.position = RMC_LOG_ORIGIN,
+        .sure_mark.position = RMC_LOG_ORIGIN,
+        .sure_position = RMC_LOG_ORIGIN,
         .awaits_self = opts->self_delivery && opts->receives,
         .target_state = direct ? RMC_TARGET_AWAITED : RMC_TARGET_NONE,
         .target = direct ? *opts->target : (rmc_name_t){0},
@@ -102,11 +104,11 @@ int rmc_send_stream_open(rmc_streams_t *streams, rmc_shared_channel_t *channel,
     rmc_list_append(&streams->sending, &stream->in_streams);
     rmc_match_stream(stream);
     if (!rmc_membership_is_discovering(streams->membership))
-        rmc_send_stream_on_discovered(stream);
+        rmc_send_stream_on_joined(stream);
     return 0;
 }
 
-void rmc_send_stream_on_discovered(rmc_send_stream_t *stream)
+void rmc_send_stream_on_joined(rmc_send_stream_t *stream)
 {
     rmc_match_check_target(stream);
     if (stream->ready == NULL)
@@ -135,8 +137,12 @@ void rmc_send_stream_end(rmc_send_stream_t *stream)
     for (size_t i = 0; i < stream->expected_count; i++)
         record_never_joined(stream, rmc_rank_name(ctx, stream->expected[i]), 0, RMC_ENOENT);
     /* Receivers that have yet to be found cannot be named, but they rule out success. */
-    if ((stream->ready != NULL || stream->awaits_self) && stream->acked.subscribed_until > 0)
-        record_never_joined(stream, rmc_rank_name(ctx, RMC_RANK_NONE), 0, RMC_ETIMEDOUT);
+    if (stream->acked.subscribed_until > 0)
+        record_never_joined(stream, rmc_rank_name(ctx, RMC_RANK_NONE),
+                            stream->ready != NULL || stream->awaits_self
+                                ? 0
+                                : rmc_send_stream_sure_mark(stream).seq,
+                            RMC_ETIMEDOUT);
     if (rmc_send_stream_is_direct(stream))
         record_never_joined(stream, stream->target, stream->acked.subscribed_until,
                             stream->target_state == RMC_TARGET_AWAITED ? RMC_ENOENT : RMC_EPEER);

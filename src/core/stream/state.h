@@ -51,7 +51,8 @@ struct rmc_streams {
     uint64_t transmitted_ns;
     rmc_channel_stats_t closed_directs, closed_lanes; /* what their streams had counted */
 
-    /* In a tree. */
+    /* Fan-outs and relays. */
+    rmc_map_t waiting_subtrees; /* the first that waits for a link, by member */
     rmc_list_t unassigned_fanouts;
     rmc_list_t relays;
     rmc_map_t relays_by_session; /* by sender, stream and subscription */
@@ -106,8 +107,13 @@ struct rmc_send_stream {
     rmc_list_t in_bursting;
     rmc_list_t in_recheck;
 
+    /* The end of the log when this node was last current: `sure_mark` is a record boundary at or
+     * before `sure_position`. A subscriber that the node learns of late starts there. */
+    rmc_mark_t sure_mark;
+    uint64_t sure_position;
+
     /* While any of these holds, the log is kept from its start. */
-    rmc_queued_event_t *ready; /* the node has yet to find its peers */
+    rmc_queued_event_t *ready; /* the node has yet to join */
     bool awaits_self;
     uint32_t *expected; /* ranks that have yet to join */
     size_t expected_count;
@@ -118,8 +124,10 @@ struct rmc_send_stream {
     rmc_list_t receiver_states;
     uint32_t receiver_state_count;
     rmc_list_t flows;
-    rmc_fanout_t *fanout; /* the receivers on other hosts of a tree, once there are any */
-    uint32_t receivers;   /* of both kinds, that are neither observers nor evicted */
+    rmc_fanout_t *fanout; /* the receivers that relays serve, and those that wait for a link */
+    /* Only one flow may multicast: the one that the first receiver on another host is meant for. */
+    enum { RMC_MULTICAST_UNDECIDED, RMC_MULTICAST_TO_PLAIN, RMC_MULTICAST_TO_CHILDREN } multicast;
+    uint32_t receivers; /* of both kinds, that are neither observers nor evicted */
 
     /* What the program is waiting for. */
     bool wants_window;
@@ -137,7 +145,6 @@ struct rmc_send_stream {
     rmc_acked_state_t acked;
     rmc_list_t undelivered;
     uint64_t unrecorded_seq;
-    bool forgot_departure; /* so any new receiver may be one that returns */
     rmc_list_t in_news;
 };
 
@@ -253,13 +260,14 @@ struct rmc_recv_stream {
     rmc_list_t in_acks;
 };
 
-/* In a tree: one member's subscription to a stream. */
+/* One member's subscription to a stream. */
 typedef struct rmc_fanout_receiver {
     rmc_list_t in_list; /* its subtree's, or the fan-out's unassigned */
     rmc_subtree_t *subtree;
     rmc_member_record_t member;
     uint32_t subscription;
     uint8_t flags;
+    bool plain; /* it only waits here for a link, and then gets a session of its own */
     bool was_assigned;
     bool evicted;                  /* it no longer counts, and has yet to be told */
     rmc_undelivered_t *open_range; /* what it misses until it is told */

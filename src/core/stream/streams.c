@@ -53,6 +53,7 @@ void rmc_streams_fini(rmc_streams_t *streams)
     rmc_map_fini(&streams->by_name, NULL);
     rmc_map_fini(&streams->by_number, NULL);
     rmc_map_fini(&streams->by_target, NULL);
+    rmc_map_fini(&streams->waiting_subtrees, NULL);
     rmc_map_fini(&streams->relays_by_session, NULL);
     rmc_map_fini(&streams->relays_by_stream, NULL);
 }

@@ -6,11 +6,12 @@
 /* Without multicast, a node sends this many copies of a stream. */
 #define CHILDREN_MAX 4U
 
-/* An eviction must reach its one receiver and hurt no other, so such a receiver has a plain session
- * with the sender. */
-static bool may_be_evicted(const rmc_send_stream_t *stream, const rmc_fanout_receiver_t *receiver)
+/* An eviction must reach its one receiver and hurt no other, so a receiver that may be evicted has
+ * a plain session with the sender too. */
+static bool is_plain(const rmc_send_stream_t *stream, const rmc_fanout_receiver_t *receiver)
 {
-    return (receiver->flags & RMC_FLAG_OBSERVER) || stream->stall.evict_after_ns != 0;
+    return receiver->plain || (receiver->flags & RMC_FLAG_OBSERVER) ||
+           stream->stall.evict_after_ns != 0;
 }
 
 static rmc_frame_t describe(const rmc_fanout_receiver_t *receiver, rmc_frame_kind_t kind,
@@ -39,7 +40,8 @@ static rmc_frame_t describe_offer(const rmc_send_stream_t *stream,
     offer.origin_stream = relay != NULL ? relay->in->source.number : stream->id;
     offer.stream = stream->id;
     offer.log_size = stream->log->ring.size;
-    offer.group = stream->group;
+    offer.group = relay != NULL || stream->multicast == RMC_MULTICAST_TO_CHILDREN ? stream->group
+                                                                                  : RMC_GROUP_JOB;
     return offer;
 }
 
@@ -64,18 +66,22 @@ static void send_graft(rmc_subtree_t *subtree, const rmc_fanout_receiver_t *rece
     rmc_link_queue_frame(subtree->session->link, &graft);
 }
 
-/* The subtrees that wait for a link to a member form a list, which starts at the member. */
+/* The subtrees that wait for a link to a member form a list. */
 static void stop_waiting(rmc_subtree_t *subtree)
 {
     if (subtree->awaited == NULL)
         return;
 
-    rmc_subtree_t *first = rmc_member_stream_state(subtree->awaited);
+    rmc_map_t *waiting = &subtree->fanout->stream->streams->waiting_subtrees;
+    rmc_subtree_t *first = rmc_map_get(waiting, (uintptr_t)subtree->awaited);
     rmc_subtree_t **at = &first;
     while (*at != subtree)
         at = &(*at)->next_waiting;
     *at = subtree->next_waiting;
-    rmc_member_set_stream_state(subtree->awaited, first);
+    if (first != NULL)
+        rmc_map_put(waiting, (uintptr_t)subtree->awaited, first);
+    else
+        rmc_map_remove(waiting, (uintptr_t)subtree->awaited, subtree);
     subtree->awaited = NULL;
 }
 
@@ -135,19 +141,25 @@ void rmc_subtree_on_release(rmc_subtree_t *subtree, const rmc_frame_t *release)
 
 void rmc_subtree_on_departure(rmc_subtree_t *subtree, rmc_departure_t how)
 {
-    /* If it is this node that goes, its parent finds the child alive. */
-    if (rmc_view_is_rejoining(subtree->fanout->stream->streams->membership))
+    const rmc_membership_t *membership = subtree->fanout->stream->streams->membership;
+    const rmc_job_member_t *child =
+        rmc_view_get(membership, &rmc_subtree_child(subtree)->member.incarnation);
+
+    /* A child whose link alone has gone is assigned again. If it is this node that goes, its parent
+     * finds the child alive. */
+    if (rmc_view_is_rejoining(membership) || (child != NULL && !rmc_member_has_ended(child, NULL)))
         rmc_subtree_dissolve(subtree, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
     else
         drop_child(subtree, &(rmc_progress_t){0}, how == RMC_DEPARTURE_LEFT ? 0 : RMC_FLAG_FAILED);
 }
 
-void rmc_subtrees_on_gone(rmc_job_member_t *member)
+void rmc_subtrees_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member)
 {
     rmc_departure_t how = RMC_DEPARTURE_LEFT;
+    rmc_subtree_t *subtree;
 
     rmc_member_is_gone(member, &how);
-    for (rmc_subtree_t *subtree; (subtree = rmc_member_stream_state(member)) != NULL;)
+    while ((subtree = rmc_map_get(&streams->waiting_subtrees, (uintptr_t)member)) != NULL)
         rmc_subtree_on_departure(subtree, how);
 }
 
@@ -190,7 +202,7 @@ static void offer(rmc_subtree_t *subtree, rmc_link_t *link)
     rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
 
     stop_waiting(subtree);
-    if (may_be_evicted(stream, child)) {
+    if (is_plain(stream, child)) {
         offer_plain_session(subtree, link);
         return;
     }
@@ -217,7 +229,8 @@ void rmc_subtrees_on_usable(rmc_link_t *link)
     rmc_subtree_t *subtree;
 
     while (rmc_peer_is_usable(link) &&
-           (subtree = rmc_member_stream_state(rmc_peer_member(link))) != NULL)
+           (subtree = rmc_map_get(&rmc_peer_streams(link)->streams->waiting_subtrees,
+                                  (uintptr_t)rmc_peer_member(link))) != NULL)
         offer(subtree, link);
 }
 
@@ -239,18 +252,22 @@ static void add_to(rmc_subtree_t *subtree, rmc_fanout_receiver_t *receiver)
 static void add_child(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver, bool leaf)
 {
     rmc_streams_t *streams = fanout->stream->streams;
-    rmc_subtree_t *subtree = malloc(sizeof *subtree);
     rmc_job_member_t *member = NULL;
+    rmc_departure_t how = RMC_DEPARTURE_RESET;
 
-    if (subtree == NULL || rmc_view_learn(streams->membership, &receiver->member, &member) != 0 ||
-        member == NULL) {
-        rmc_name_t name = rmc_record_name(&receiver->member, streams->ctx);
-        rmc_departure_t how;
-        bool left = rmc_membership_has_departed(streams->membership, &name, &how) &&
-                    how == RMC_DEPARTURE_LEFT;
-        free(subtree);
+    int rc = rmc_view_learn(streams->membership, &receiver->member, &member);
+    if (rc == 0 && (member == NULL || rmc_member_is_gone(member, &how))) {
+        rmc_view_has_departed(streams->membership, &receiver->member.incarnation, &how);
         rmc_fanout_prune(fanout, receiver, &receiver->known,
-                         left ? 0 : RMC_FLAG_FAILED | RMC_FLAG_REJOIN);
+                         how == RMC_DEPARTURE_LEFT ? 0 : RMC_FLAG_FAILED);
+        return;
+    }
+    rmc_subtree_t *next_waiting = rmc_map_get(&streams->waiting_subtrees, (uintptr_t)member);
+    rmc_subtree_t *subtree = rc == 0 ? malloc(sizeof *subtree) : NULL;
+    if (subtree == NULL ||
+        rmc_map_put(&streams->waiting_subtrees, (uintptr_t)member, subtree) != 0) {
+        free(subtree);
+        rmc_view_rejoin(streams->membership, "no memory for a stream's child");
         return;
     }
     *subtree = (rmc_subtree_t){
@@ -258,11 +275,10 @@ static void add_child(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver, boo
         .leaf = leaf,
         .start = receiver->known.released,
         .awaited = member,
-        .next_waiting = rmc_member_stream_state(member),
+        .next_waiting = next_waiting,
         .progress = receiver->known,
         .laggard = rmc_record_id(&receiver->member),
     };
-    rmc_member_set_stream_state(member, subtree);
     rmc_list_init(&subtree->receivers);
     rmc_list_append(&fanout->subtrees, &subtree->in_fanout);
     add_to(subtree, receiver);
@@ -313,9 +329,15 @@ static void assign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
 {
     const rmc_send_stream_t *stream = fanout->stream;
     rmc_context_t *ctx = stream->streams->ctx;
-    bool evictable = may_be_evicted(stream, receiver);
-    bool leaf = evictable || rmc_links_share_host(stream->streams->links, receiver->member.host_id);
-    const char *reason = evictable ? "it may have to be evicted" : "it is on this host";
+    const rmc_membership_t *membership = stream->streams->membership;
+    const rmc_job_member_t *member = rmc_view_get(membership, &receiver->member.incarnation);
+    bool plain = is_plain(stream, receiver);
+    bool is_doubtful = member == NULL || rmc_member_is_unreachable(member) ||
+                       rmc_member_has_ended(member, NULL) || rmc_member_is_severed(member);
+    bool leaf = plain || is_doubtful || rmc_record_is_neighbour(&receiver->member, membership);
+    const char *reason = plain         ? "it gets a session of its own"
+                         : is_doubtful ? "it may be out of reach"
+                                       : "it is on this host";
     rmc_subtree_t *subtree = leaf ? NULL : choose(fanout, receiver, &reason);
 
     RMC_TRACE(ctx, "channel \"%s\": %s is served by %s: %s", stream->channel->name,
@@ -337,8 +359,7 @@ void rmc_fanout_assign(rmc_fanout_t *fanout)
     uint64_t tail = rmc_log_tail(stream->log);
     size_t count = 0;
 
-    /* Until discovery ends, this node's rank may turn out to be another's. */
-    if (stream->relay == NULL && rmc_membership_is_discovering(stream->streams->membership))
+    if (rmc_view_is_rejoining(stream->streams->membership))
         return;
     /* Receivers that wait their turn stay on the list, where their progress counts. Any that come
      * back to it meanwhile are assigned by the next call. */
@@ -347,6 +368,8 @@ void rmc_fanout_assign(rmc_fanout_t *fanout)
     for (; count > 0 && !rmc_list_empty(&fanout->unassigned); count--) {
         rmc_fanout_receiver_t *receiver =
             RMC_LIST_FIRST(&fanout->unassigned, rmc_fanout_receiver_t, in_list);
+        if (rmc_view_is_rejoining(stream->streams->membership))
+            break;
         if (rmc_fanout_receiver_is_due(receiver, tail)) {
             assign(fanout, receiver);
         } else {

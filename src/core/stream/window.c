@@ -24,7 +24,8 @@ static uint64_t find_low_water(rmc_send_stream_t *stream)
 {
     rmc_progress_t least = {.released = rmc_log_tail(stream->log)};
 
-    if (rmc_send_stream_is_keeping(stream) || stream->history_size > 0)
+    if (rmc_send_stream_is_keeping(stream) || stream->history_size > 0 ||
+        rmc_send_stream_is_behind(stream))
         least.released = rmc_send_stream_oldest(stream).position;
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
         if (rmc_receiver_state_counts(receiver))
@@ -68,6 +69,7 @@ static int find_limit(rmc_send_stream_t *stream, uint64_t size, uint64_t *limit)
     /* No byte that a receiver needs has been overwritten. */
     assert(rmc_log_tail(log) - low_water <= log->ring.size);
     rmc_log_checkpoint(log);
+    rmc_send_stream_note_sure(stream);
     if (end > rmc_log_limit_for(log, low_water))
         return RMC_EAGAIN;
 
@@ -108,6 +110,7 @@ void rmc_send_stream_publish(rmc_send_stream_t *stream)
     /* A mapped receiver that has stopped polling asks to be notified, and then looks at the log
      * once more. With this fence, either it sees the append or this node sees its request. */
     rmc_fence();
+    rmc_send_stream_note_sure(stream);
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
         if (receiver->cursor != NULL &&
             rmc_cursor_take_request(&receiver->cursor->notify_appended, 1))
@@ -154,7 +157,7 @@ static uint64_t find_settled_seq(rmc_send_stream_t *stream)
         return 0;
 
     /* No further than was sent, whatever a receiver claims. */
-    rmc_progress_t least = {.consumed_seq = rmc_log_end(stream->log).seq};
+    rmc_progress_t least = {.consumed_seq = rmc_send_stream_sure_mark(stream).seq};
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
         if (rmc_receiver_state_counts(receiver))
             least.consumed_seq =
@@ -176,6 +179,7 @@ static bool serve_program(rmc_send_stream_t *stream)
         rmc_send_stream_make_news(stream);
     }
     if (stream->wanted_seq != 0) {
+        rmc_send_stream_note_sure(stream);
         acked->settled_seq = rmc_max(acked->settled_seq, find_settled_seq(stream));
         if (acked->settled_seq >= stream->wanted_seq) {
             stream->wanted_seq = 0;
@@ -255,6 +259,10 @@ static bool trim_ring(rmc_send_stream_t *stream, uint64_t tail, bool idle)
     /* The next append must open the window, which starts the trimming again. */
     rmc_log_checkpoint(stream->log);
     stream->log->limit = stream->granted_end = 0;
+    if (stream->sure_position == tail || !rmc_send_stream_is_behind(stream)) {
+        stream->sure_mark = stream->log->checkpoint;
+        stream->sure_position = tail;
+    }
     if (find_low_water(stream) != tail)
         return stream->history_size == 0 || !unpin_history(stream);
     if (rmc_send_stream_has_observer_behind(stream))

@@ -30,17 +30,10 @@ static void code_record(rmc_codec_t *codec, rmc_member_record_t *record)
 {
     code_incarnation(codec, record);
     rmc_codec_u32(codec, &record->rank);
-    rmc_codec_u32(codec, &record->host_index);
     rmc_codec_u64(codec, &record->host_id);
     rmc_codec_address(codec, &record->address);
     rmc_codec_u8(codec, &record->observer);
-}
-
-static void code_subscribe(rmc_codec_t *codec, rmc_frame_t *frame)
-{
-    rmc_codec_u32(codec, &frame->subscription);
-    rmc_codec_u32(codec, &frame->number);
-    rmc_codec_text(codec, frame->name);
+    rmc_codec_u8(codec, &record->newest_version);
 }
 
 static void code_receiver(rmc_codec_t *codec, rmc_frame_t *frame)
@@ -52,27 +45,79 @@ static void code_receiver(rmc_codec_t *codec, rmc_frame_t *frame)
     rmc_codec_require(codec, frame->progress.released < INT64_MAX);
 }
 
-static void code_tree_frame(rmc_codec_t *codec, rmc_frame_t *frame)
+static void code_view_frame(rmc_codec_t *codec, rmc_frame_t *frame)
 {
+    rmc_codec_u64(codec, &frame->view);
+    rmc_codec_u64(codec, &frame->term);
+    rmc_codec_require(codec, frame->view < INT64_MAX);
     switch (frame->kind) {
-    case RMC_FRAME_MEMBER:
+    case RMC_FRAME_JOIN:
+        code_record(codec, &frame->member);
+        rmc_codec_u32(codec, &frame->size);
+        rmc_codec_text(codec, frame->name);
+        break;
     case RMC_FRAME_GONE:
         code_record(codec, &frame->member);
+        rmc_codec_u8(codec, &frame->how);
         break;
-    case RMC_FRAME_MEMBER_SUBSCRIBE:
+    case RMC_FRAME_SUBSCRIBE:
         code_incarnation(codec, &frame->member);
-        code_subscribe(codec, frame);
+        rmc_codec_u32(codec, &frame->subscription);
+        rmc_codec_u32(codec, &frame->number);
+        rmc_codec_text(codec, frame->name);
         break;
-    case RMC_FRAME_MEMBER_UNSUBSCRIBE:
+    case RMC_FRAME_UNSUBSCRIBE:
         code_incarnation(codec, &frame->member);
         rmc_codec_u32(codec, &frame->subscription);
         break;
-    case RMC_FRAME_SYNC:
-        rmc_codec_u64(codec, &frame->ticket);
+    case RMC_FRAME_UNREACHABLE:
+    case RMC_FRAME_REACHABLE:
+        code_incarnation(codec, &frame->member);
+        rmc_codec_u32(codec, &frame->silence_us);
         break;
-    case RMC_FRAME_SYNCED:
-        rmc_codec_u64(codec, &frame->ticket);
-        rmc_codec_u64(codec, &frame->id_sum);
+    case RMC_FRAME_GROW:
+        rmc_codec_u32(codec, &frame->size);
+        break;
+    case RMC_FRAME_RETIRE:
+        rmc_codec_u32(codec, &frame->member.rank);
+        break;
+    case RMC_FRAME_ROOT:
+        code_incarnation(codec, &frame->member);
+        rmc_codec_u64(codec, &frame->new_term);
+        break;
+    case RMC_FRAME_RIVAL:
+        code_record(codec, &frame->member);
+        break;
+    case RMC_FRAME_COPY_BEGIN:
+        rmc_codec_u32(codec, &frame->attachment);
+        break;
+    default:
+        code_incarnation(codec, &frame->member);
+        rmc_codec_u32(codec, &frame->size);
+    }
+}
+
+static void code_stream_frame(rmc_codec_t *codec, rmc_frame_t *frame)
+{
+    switch (frame->kind) {
+    case RMC_FRAME_CLASH:
+        rmc_codec_u32(codec, &frame->subscription);
+        break;
+    case RMC_FRAME_RELEASE:
+        rmc_codec_u32(codec, &frame->session);
+        rmc_codec_progress(codec, &frame->progress);
+        break;
+    case RMC_FRAME_OFFER:
+        code_offer(codec, frame);
+        break;
+    case RMC_FRAME_END:
+        rmc_codec_u32(codec, &frame->session);
+        code_mark(codec, &frame->mark);
+        break;
+    case RMC_FRAME_MOVE:
+    case RMC_FRAME_MOVED:
+        rmc_codec_u32(codec, &frame->session);
+        rmc_codec_u64(codec, &frame->handle);
         break;
     case RMC_FRAME_RELAY:
     case RMC_FRAME_MISSED:
@@ -95,20 +140,11 @@ static void code_tree_frame(rmc_codec_t *codec, rmc_frame_t *frame)
         rmc_codec_u32(codec, &frame->session);
         rmc_codec_u64(codec, &frame->position);
         break;
-    case RMC_FRAME_ORPHAN_QUERY:
-    case RMC_FRAME_END_OF_STREAM:
+    default:
         rmc_codec_u32(codec, &frame->subscription);
         rmc_codec_u32(codec, &frame->stream);
         if (frame->kind == RMC_FRAME_END_OF_STREAM)
             rmc_codec_u64(codec, &frame->end_seq);
-        break;
-    case RMC_FRAME_ATTACH:
-    case RMC_FRAME_DETACH:
-    case RMC_FRAME_CLOSE_IDLE:
-    case RMC_FRAME_KEEP_OPEN:
-        break;
-    default:
-        codec->failed = true;
     }
 }
 
@@ -116,45 +152,14 @@ void rmc_codec_frame(rmc_codec_t *codec, rmc_frame_t *frame)
 {
     rmc_codec_u8(codec, &frame->kind);
     rmc_codec_u8(codec, &frame->flags);
-    switch (frame->kind) {
-    case RMC_FRAME_SUBSCRIBE:
-        code_subscribe(codec, frame);
-        break;
-    case RMC_FRAME_UNSUBSCRIBE:
-    case RMC_FRAME_CLASH:
-        rmc_codec_u32(codec, &frame->subscription);
-        break;
-    case RMC_FRAME_RELEASE:
-        rmc_codec_u32(codec, &frame->session);
-        rmc_codec_progress(codec, &frame->progress);
-        break;
-    case RMC_FRAME_OFFER:
-        code_offer(codec, frame);
-        break;
-    case RMC_FRAME_END:
-        rmc_codec_u32(codec, &frame->session);
-        code_mark(codec, &frame->mark);
-        break;
-    case RMC_FRAME_MOVE:
-    case RMC_FRAME_MOVED:
-        rmc_codec_u32(codec, &frame->session);
-        rmc_codec_u64(codec, &frame->handle);
-        break;
-    case RMC_FRAME_INTRODUCE:
-        rmc_codec_address(codec, &frame->address);
-        break;
-    case RMC_FRAME_STATS_REPLY:
+    if (rmc_frame_is_about_view(frame->kind)) {
+        code_view_frame(codec, frame);
+    } else if (rmc_frame_is_about_stream(frame->kind)) {
+        code_stream_frame(codec, frame);
+    } else if (frame->kind == RMC_FRAME_STATS_REPLY) {
         rmc_codec_u8(codec, &frame->piece_size);
         rmc_codec_bytes(codec, frame->name, frame->piece_size);
-        break;
-    case RMC_FRAME_FABRIC:
+    } else if (frame->kind == RMC_FRAME_FABRIC) {
         rmc_codec_text(codec, frame->name);
-        break;
-    case RMC_FRAME_STATS_REQUEST:
-    case RMC_FRAME_SETUP_DONE:
-    case RMC_FRAME_BYE:
-        break;
-    default:
-        code_tree_frame(codec, frame);
     }
 }

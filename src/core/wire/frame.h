@@ -8,7 +8,7 @@
 #include <rmcast/channel.h>
 
 /* The most bytes that a frame takes. */
-#define RMC_FRAME_MAX 288U
+#define RMC_FRAME_MAX 320U
 
 /* The most bytes of a snapshot in one frame. */
 #define RMC_FRAME_PIECE_MAX 255U
@@ -43,35 +43,39 @@ static inline uint32_t rmc_implied_subscription(uint32_t number)
 
 /* A session is one receiver's place in one stream, from its OFFER to its RELEASE. */
 typedef enum rmc_frame_kind {
+    /* About the link. */
+    RMC_FRAME_BYE = 1,
+    RMC_FRAME_CLOSE_IDLE, /* the sender no longer needs this link */
+    RMC_FRAME_KEEP_OPEN,  /* the sender still needs this link */
+    RMC_FRAME_FABRIC,     /* flags, and the cause in `name`: whether the fabric path works */
+    /* Snapshots of the counters. */
+    RMC_FRAME_STATS_REQUEST, /* flags: those of rmc_snapshot_request */
+    RMC_FRAME_STATS_REPLY,   /* flags, piece_size, and in `name` that many bytes of the answer */
+
+    /* Changes of the view. Each has `view` and the `term` that it follows on, or is a request on
+     * its way to the root if `view` is 0. A bare `incarnation` is the member's. */
+    RMC_FRAME_JOIN = 16,   /* member, size, and its host's name in `name` */
+    RMC_FRAME_GONE,        /* member, how */
+    RMC_FRAME_SUBSCRIBE,   /* incarnation, subscription, flags, number, name */
+    RMC_FRAME_UNSUBSCRIBE, /* incarnation, subscription */
+    RMC_FRAME_UNREACHABLE, /* incarnation, and in a request silence_us */
+    RMC_FRAME_REACHABLE,   /* incarnation */
+    RMC_FRAME_GROW,        /* size */
+    RMC_FRAME_RETIRE,      /* the member's rank alone */
+    RMC_FRAME_ROOT,        /* incarnation, new_term */
+    RMC_FRAME_RIVAL, /* member: it follows a root that outranks the sender's. Only a request */
+    /* A copy of the whole view, as changes that stand between these two. */
+    RMC_FRAME_COPY_BEGIN, /* attachment */
+    RMC_FRAME_COPY_END,   /* view, term, size, and the root's incarnation */
+
     /* From a receiver. */
-    RMC_FRAME_SUBSCRIBE = 1, /* subscription, flags, number, name */
-    RMC_FRAME_UNSUBSCRIBE,   /* subscription */
-    RMC_FRAME_RELEASE,       /* session, flags, progress: it has stopped reading */
-    RMC_FRAME_MOVED,         /* session, handle: it has let go of every earlier ring */
+    RMC_FRAME_RELEASE = 48, /* session, flags, progress: it has stopped reading */
+    RMC_FRAME_MOVED,        /* session, handle: it has let go of every earlier ring */
     /* From a sender. */
     RMC_FRAME_OFFER, /* session, flags, and the fields so marked */
     RMC_FRAME_END,   /* session, flags, mark: nothing more will be sent or repaired */
     RMC_FRAME_MOVE,  /* session, handle: the mapped log goes on in another ring */
     RMC_FRAME_CLASH, /* subscription: its name and number belong to different channels here */
-    /* About the link. */
-    RMC_FRAME_INTRODUCE,  /* address: another node on the sender's host */
-    RMC_FRAME_SETUP_DONE, /* all subscriptions and introductions have been sent */
-    RMC_FRAME_BYE,
-    /* Snapshots. */
-    RMC_FRAME_STATS_REQUEST, /* flags: those of rmc_snapshot_request */
-    RMC_FRAME_STATS_REPLY,   /* flags, piece_size, and in `name` that many bytes of the answer */
-    /* Flooded through a large job. A bare `incarnation` is the member's. */
-    RMC_FRAME_MEMBER,             /* member */
-    RMC_FRAME_GONE,               /* member, and how it went in place of flags */
-    RMC_FRAME_MEMBER_SUBSCRIBE,   /* incarnation, and as SUBSCRIBE */
-    RMC_FRAME_MEMBER_UNSUBSCRIBE, /* incarnation, subscription */
-    /* About a link in a large job. */
-    RMC_FRAME_ATTACH, /* the addressee is the sender's parent */
-    RMC_FRAME_DETACH,
-    RMC_FRAME_SYNC,       /* ticket: answer once the nodes beyond have all earlier updates */
-    RMC_FRAME_SYNCED,     /* ticket, id_sum */
-    RMC_FRAME_CLOSE_IDLE, /* the sender no longer needs this link */
-    RMC_FRAME_KEEP_OPEN,  /* the sender still needs this link */
     /* About a stream's tree. */
     RMC_FRAME_RELAY, /* as OFFER, with the sender's member and stream, and progress */
     /* session, flags, member, subscription, mark, live_seq, progress: serve this member too */
@@ -81,20 +85,30 @@ typedef enum rmc_frame_kind {
     RMC_FRAME_MISSED, /* as RELAY, and end_seq: the stream has ended, and there is no session */
     RMC_FRAME_ORPHAN_QUERY,  /* subscription, stream: no relay has offered the stream */
     RMC_FRAME_END_OF_STREAM, /* subscription, stream, end_seq: no offer will follow */
-    /* About the link again. */
-    RMC_FRAME_FABRIC, /* flags, and the cause in `name`: whether the fabric path works */
 } rmc_frame_kind_t;
 
+static inline bool rmc_frame_is_about_view(unsigned kind)
+{
+    return kind >= RMC_FRAME_JOIN && kind <= RMC_FRAME_COPY_END;
+}
+
+static inline bool rmc_frame_is_about_stream(unsigned kind)
+{
+    return kind >= RMC_FRAME_RELEASE && kind <= RMC_FRAME_END_OF_STREAM;
+}
+
 enum {
+    /* Any change of the view: its root had no majority. */
+    RMC_FLAG_CONTESTED = 0x80,
     /* SUBSCRIBE */
     RMC_FLAG_OBSERVER = 0x01,
     RMC_FLAG_REPLAY = 0x02,
     RMC_FLAG_SELF = 0x20, /* the node hears itself */
     /* SUBSCRIBE and OFFER: the receiver was ready before the two met, so it is owed everything. */
     RMC_FLAG_OWED = 0x04,
+    RMC_FLAG_OVERRUN = 0x40, /* the receiver may have lost messages since it subscribed */
     /* OFFER */
     RMC_FLAG_MAPPED = 0x08,
-    RMC_FLAG_OVERRUN = 0x40, /* the receiver has lost messages since it subscribed */
     /* END and RELEASE: the stream goes on, and a new offer follows the release. */
     RMC_FLAG_REJOIN = 0x10,
     /* FABRIC */
@@ -103,7 +117,7 @@ enum {
     RMC_FLAG_LAST = 0x01,
     /* END and RELEASE: the stream goes on, under another relay. */
     RMC_FLAG_REPARENT = 0x40,
-    /* END: the sender is gone. PRUNE: the receiver has failed. */
+    /* PRUNE: the receiver has failed. */
     RMC_FLAG_FAILED = 0x80,
     /* PRUNE: the receiver reads on, but refused a message between `consumed_seq` and `refused_seq`.
      */
@@ -114,10 +128,10 @@ enum {
 typedef struct rmc_member_record {
     rmc_incarnation_t incarnation;
     uint32_t rank;
-    uint32_t host_index; /* its host's index in the job's list of hosts */
-    uint64_t host_id;    /* the same for nodes that meet through shared memory; 0: it meets none */
-    rmc_address_t address;
+    uint64_t host_id; /* the same for nodes that meet through shared memory; 0: it meets none */
+    rmc_address_t address; /* its port is 0 if the member has no network */
     uint8_t observer;
+    uint8_t newest_version;
 } rmc_member_record_t;
 
 typedef struct rmc_frame {
@@ -138,17 +152,21 @@ typedef struct rmc_frame {
     char name[RMC_NAME_MAX + 1];
     /* STATS_REPLY */
     uint8_t piece_size;
-    /* INTRODUCE */
-    rmc_address_t address;
-    /* In a large job. */
+    /* About the view, or a stream's tree. */
     rmc_member_record_t member;
+    uint64_t view;
+    uint64_t term;
+    uint64_t new_term;
+    uint32_t size; /* of the job */
+    uint32_t attachment;
+    uint32_t silence_us;
+    uint8_t how; /* rmc_departure_t */
     uint32_t origin_stream;
     uint64_t position;
-    uint64_t ticket;
-    uint64_t id_sum;
     uint64_t end_seq;
 } rmc_frame_t;
 
+/* Of a kind that it does not know, it reads only `kind` and `flags`. */
 void rmc_codec_frame(rmc_codec_t *codec, rmc_frame_t *frame);
 
 #endif

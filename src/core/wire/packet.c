@@ -43,6 +43,47 @@ void rmc_codec_link_header(rmc_codec_t *codec, rmc_link_header_t *header)
     rmc_codec_u16(codec, &header->port);
 }
 
+uint8_t *rmc_codec_begin_frame(rmc_codec_t *codec, rmc_frame_type_t type)
+{
+    rmc_codec_u8(codec, &(uint8_t){(uint8_t)type});
+    rmc_codec_u16(codec, &(uint16_t){0});
+    return codec->at;
+}
+
+void rmc_codec_end_frame(const rmc_codec_t *codec, uint8_t *body)
+{
+    rmc_codec_t length = rmc_codec_writer(body - sizeof(uint16_t), sizeof(uint16_t));
+
+    rmc_codec_u16(&length, &(uint16_t){(uint16_t)(codec->at - body)});
+}
+
+rmc_codec_t rmc_codec_read_frame(rmc_codec_t *codec, uint8_t *type)
+{
+    uint16_t length = 0;
+
+    rmc_codec_u8(codec, type);
+    rmc_codec_u16(codec, &length);
+    rmc_codec_require(codec, length <= rmc_codec_left(codec));
+    rmc_codec_t body = rmc_codec_reader(codec->at, codec->failed ? 0 : length);
+    body.failed = codec->failed;
+    codec->at = body.end;
+    return body;
+}
+
+void rmc_codec_status(rmc_codec_t *codec, rmc_status_t *status)
+{
+    rmc_codec_u16(codec, &status->flags);
+    rmc_codec_u8(codec, &status->root_role);
+    rmc_codec_u64(codec, &status->root);
+    rmc_codec_u32(codec, &status->weight);
+    rmc_codec_u32(codec, &status->lease_us);
+    rmc_codec_u64(codec, &status->term);
+    rmc_codec_u64(codec, &status->view);
+    rmc_codec_u32(codec, &status->attachment);
+    rmc_codec_u32(codec, &status->below);
+    rmc_codec_u64(codec, &status->stable);
+}
+
 void rmc_codec_address(rmc_codec_t *codec, rmc_address_t *address)
 {
     rmc_codec_bytes(codec, address->host, sizeof address->host);
@@ -57,10 +98,9 @@ void rmc_codec_hello(rmc_codec_t *codec, rmc_hello_t *hello)
     rmc_codec_u64(codec, &hello->token);
     rmc_codec_u64(codec, &hello->your_token);
     rmc_codec_u64(codec, &hello->age_ns);
-    rmc_codec_u32(codec, &hello->members);
+    rmc_codec_u8(codec, &hello->newest_version);
     rmc_codec_u32(codec, &hello->mtu);
     rmc_codec_u64(codec, &hello->host_id);
-    rmc_codec_u32(codec, &hello->host_index);
     rmc_codec_address(codec, &hello->address);
     rmc_codec_u8(codec, &hello->locator.size);
     rmc_codec_require(codec, hello->locator.size <= RMC_LOCATOR_MAX);
@@ -79,4 +119,10 @@ void rmc_codec_fence(rmc_codec_t *codec, rmc_fence_t *fence)
 {
     rmc_codec_u64(codec, &fence->token);
     rmc_codec_address(codec, &fence->address);
+}
+
+void rmc_codec_detour(rmc_codec_t *codec, rmc_detour_t *detour)
+{
+    rmc_codec_u64(codec, &detour->target);
+    rmc_codec_address(codec, &detour->address);
 }

@@ -9,7 +9,11 @@
 #include <rmcast/types.h>
 
 #define RMC_WIRE_MAGIC 0xb7
-#define RMC_WIRE_VERSION 1
+
+/* The versions of the protocol that this code speaks. A hello is written in the oldest and names
+ * the newest, and a link uses the newest that both of its nodes have. */
+#define RMC_WIRE_VERSION 2
+#define RMC_WIRE_VERSION_NEWEST 2
 
 /* The least that a path must carry, and the most that a control packet takes, before sealing. */
 #define RMC_PACKET_MIN 496U
@@ -46,6 +50,7 @@ typedef enum rmc_packet_type {
     RMC_PACKET_LINK = 2,
     RMC_PACKET_HELLO = 3,
     RMC_PACKET_FENCE = 4,
+    RMC_PACKET_DETOUR = 5,
     RMC_PACKET_SEALED = 0x80, /* added to any of those */
 } rmc_packet_type_t;
 
@@ -130,6 +135,7 @@ enum {
     RMC_LINK_ASK = 0x01,       /* answer at once */
     RMC_LINK_ECHO = 0x02,      /* `echo` is the stamp of such a packet */
     RMC_LINK_MULTICAST = 0x04, /* the addressee's multicast reaches the sender */
+    RMC_LINK_TRIAL = 0x08,     /* it tests a route that the link does not use, and has no frames */
 };
 
 /* Starts every control packet between two linked nodes. Frames follow. */
@@ -141,22 +147,64 @@ typedef struct rmc_link_header {
     uint16_t port; /* where the sender receives fences */
 } rmc_link_header_t;
 
-typedef enum rmc_frame_type { RMC_FRAME_TYPE_ACK = 1, RMC_FRAME_TYPE_CONTROL = 2 } rmc_frame_type_t;
+/* Each frame of such a packet has a type and a length, so a node skips those that it does not know.
+ */
+typedef enum rmc_frame_type {
+    RMC_FRAME_TYPE_ACK = 1,
+    RMC_FRAME_TYPE_CONTROL = 2,
+    RMC_FRAME_TYPE_STATUS = 3,
+} rmc_frame_type_t;
+
+#define RMC_FRAME_HEADER 3U
+
+/* Writes a frame's header, and returns where its body begins, for rmc_codec_end_frame. */
+uint8_t *rmc_codec_begin_frame(rmc_codec_t *codec, rmc_frame_type_t type);
+void rmc_codec_end_frame(const rmc_codec_t *codec, uint8_t *body);
+
+/* Steps over the next frame, and returns a reader for its body. */
+rmc_codec_t rmc_codec_read_frame(rmc_codec_t *codec, uint8_t *type);
 
 enum {
-    RMC_HELLO_LINKED = 0x01,    /* the sender needs no answer */
-    RMC_HELLO_TREE = 0x02,      /* the sender keeps a view, and has few links */
-    RMC_HELLO_MULTICAST = 0x04, /* it was sent to the job's group */
-    /* These two incarnations may not link again. Unless `your_token` is 0, the addressee rejoins as
-     * that generation. */
-    RMC_HELLO_PARTED = 0x08,
+    /* To its parent in the overlay. */
+    RMC_STATUS_CHILD = 0x0001,   /* the addressee is the sender's parent */
+    RMC_STATUS_AHEAD = 0x0002,   /* the sender has changes that the addressee lacks */
+    RMC_STATUS_WAITING = 0x0004, /* it, or a node below it, waits for `stable` or for a lease */
+    RMC_STATUS_PLACED = 0x0008,  /* it has no better parent to move to */
+    /* To a child. */
+    RMC_STATUS_PARENT = 0x0010,  /* the sender passes changes on to this attachment */
+    RMC_STATUS_CROWDED = 0x0020, /* it has too many children */
+    /* About the sender's side of the job, as its root says. */
+    RMC_STATUS_MAJORITY = 0x0040,  /* no other root can have most of the members */
+    RMC_STATUS_PARTIAL = 0x0080,   /* the root has stopped waiting for some members */
+    RMC_STATUS_ROLL_CALL = 0x0100, /* members are missing, and the root does not know which */
+    RMC_STATUS_SIDE_FLAGS = RMC_STATUS_MAJORITY | RMC_STATUS_PARTIAL | RMC_STATUS_ROLL_CALL,
+    /* About the sender. */
+    RMC_STATUS_DOUBT = 0x0200,     /* its parent does not answer, or it has none */
+    RMC_STATUS_CONTESTED = 0x0400, /* its view has recent changes that a minority made */
+    RMC_STATUS_LISTS_YOU = 0x0800, /* its view has the addressee as a member */
+};
+
+/* Where a node stands in the view and in the overlay. The latest replaces all earlier ones. */
+typedef struct rmc_status {
+    uint16_t flags;
+    uint8_t root_role; /* rmc_role_t */
+    uint64_t root;     /* the id of the root that the sender follows; 0: it has no view */
+    uint32_t weight;   /* how many members follow that root */
+    uint32_t lease_us; /* for how much longer those hold */
+    uint64_t term;     /* the position of the sender's view */
+    uint64_t view;
+    uint32_t attachment; /* counts the times that the child has taken a parent */
+    uint32_t below;      /* from a child: the members in its subtree, */
+    uint64_t stable;     /* and the view that they all have. From a parent: that all members have */
+} rmc_status_t;
+
+enum {
+    RMC_HELLO_LINKED = 0x01,       /* the sender needs no answer */
+    RMC_HELLO_MULTICAST = 0x04,    /* it was sent to the job's group */
     RMC_HELLO_FULL = 0x10,         /* it has no room for the node whose id stands in `token` */
     RMC_HELLO_OBSERVER = 0x20,     /* it sends no messages, and nobody waits for it */
     RMC_HELLO_CONTROL_ONLY = 0x40, /* it takes no data over this transport */
 };
-
-/* For a node whose host is not in its job's list. */
-#define RMC_HOST_INDEX_NONE UINT32_MAX
 
 /* Finds peers and opens a link. Each side picks a token, and is linked once it hears it back. */
 typedef struct rmc_hello {
@@ -165,22 +213,32 @@ typedef struct rmc_hello {
     uint64_t token; /* 0 while the sender only looks for peers */
     uint64_t your_token;
     uint64_t age_ns;
-    uint32_t members; /* how many nodes it has links with */
+    uint8_t newest_version;
     uint32_t mtu;
     uint64_t host_id; /* the same for nodes that meet through shared memory; 0: it meets none */
-    uint32_t host_index;
     rmc_address_t address;
     rmc_locator_t locator;
     char job[RMC_NAME_MAX + 1];
 } rmc_hello_t;
-
-enum { RMC_FENCE_EVICTED = 0x01 }; /* the addressee was reported to the job as failed */
 
 /* "The node at this address holds no link under this token." */
 typedef struct rmc_fence {
     uint64_t token;
     rmc_address_t address;
 } rmc_fence_t;
+
+enum {
+    RMC_DETOUR_FORWARDED = 0x01, /* it is on its second leg */
+    RMC_DETOUR_DATA = 0x02,      /* the packet inside goes where data does */
+};
+
+/* Precedes a whole packet, which a third node passes on. */
+typedef struct rmc_detour {
+    uint64_t target;       /* the id of the node that the packet is for */
+    rmc_address_t address; /* of the node that sends this leg */
+} rmc_detour_t;
+
+#define RMC_DETOUR_HEADER 40U /* with the prefix */
 
 /* These two are in every datagram. */
 RMC_ALWAYS_INLINE static inline void rmc_codec_prefix(rmc_codec_t *codec, rmc_prefix_t *prefix)
@@ -208,6 +266,8 @@ RMC_ALWAYS_INLINE static inline void rmc_codec_data(rmc_codec_t *codec, rmc_data
 void rmc_codec_ack(rmc_codec_t *codec, rmc_ack_t *ack);
 void rmc_codec_link_header(rmc_codec_t *codec, rmc_link_header_t *header);
 void rmc_codec_hello(rmc_codec_t *codec, rmc_hello_t *hello);
+void rmc_codec_status(rmc_codec_t *codec, rmc_status_t *status);
+void rmc_codec_detour(rmc_codec_t *codec, rmc_detour_t *detour);
 void rmc_codec_pull(rmc_codec_t *codec, rmc_pull_t *pull);
 void rmc_codec_fence(rmc_codec_t *codec, rmc_fence_t *fence);
 void rmc_codec_address(rmc_codec_t *codec, rmc_address_t *address);

@@ -27,13 +27,14 @@ static void read_packet(rmc_frame_queue_t *link, const packet_t *packet, uint32_
     rmc_codec_t codec = rmc_codec_reader(packet->bytes, packet->size);
 
     while (rmc_codec_left(&codec) > 0) {
-        rmc_frame_t frame;
-        rmc_codec_u8(&codec, &(uint8_t){0});
-        if (rmc_frame_queue_read(link, &codec, &frame)) {
+        rmc_frame_t frame = {0};
+        uint8_t type = 0;
+        rmc_codec_t body = rmc_codec_read_frame(&codec, &type);
+        if (rmc_frame_queue_read(link, &body, &frame)) {
             CHECK(frame.subscription == (*handled)++);
             link->expected++;
         }
-        CHECK(!codec.failed);
+        CHECK(type == RMC_FRAME_TYPE_CONTROL && !body.failed && rmc_codec_left(&body) == 0);
     }
 }
 

@@ -1,0 +1,208 @@
+/* Which hosts a node asks for the job. A short list is asked all at once. In a long one, hosts form
+ * a heap, and a node first asks the host above its own, so that nodes that start together form a
+ * balanced overlay. If nobody is there, it asks more and more hosts from the top of the list. */
+#include "core/membership/internal.h"
+
+/* Each host that is asked takes an entry in the kernel's table of neighbours, which has 1,024. */
+#define ASKED_MAX 512U
+#define SWEPT_MAX 32U
+
+static const rmc_transport_t *network_of(const rmc_membership_t *membership)
+{
+    const rmc_adapter_t *network = rmc_membership_network(membership);
+    return network != NULL ? rmc_adapter_transport(network) : NULL;
+}
+
+static rmc_address_t shared_port_of(const rmc_transport_t *transport, size_t host_index)
+{
+    rmc_address_t address = transport->hosts[host_index];
+
+    address.port = transport->shared_port;
+    return address;
+}
+
+int rmc_seeds_add_hosts(rmc_adapter_t *adapter, uint64_t patience_ns)
+{
+    rmc_membership_t *membership = rmc_membership_at(adapter);
+    const rmc_transport_t *transport = rmc_adapter_transport(adapter);
+    int rc = 0;
+
+    membership->search.stepwise = transport->host_count > 0 && rmc_membership_is_large(membership);
+    membership->search.patience_ns = patience_ns;
+    for (uint32_t i = 0; i < transport->host_count && rc == 0; i++) {
+        rmc_address_t host = shared_port_of(transport, i);
+        if (rmc_address_same_host(&host, &transport->address))
+            membership->search.host_index = (uint32_t)rmc_min(membership->search.host_index, i);
+        else if (!membership->search.stepwise)
+            rc = rmc_seeds_add(adapter, RMC_SEED_HOST, &host, patience_ns);
+    }
+    return rc;
+}
+
+static void ask_host(rmc_membership_t *membership, uint32_t host_index)
+{
+    const rmc_transport_t *network = network_of(membership);
+    rmc_address_t address = shared_port_of(network, host_index);
+
+    /* Without memory for the seed, a sweep finds the host later. */
+    if (host_index != membership->search.host_index)
+        rmc_seeds_add(network->adapter, RMC_SEED_HOST_ONCE, &address,
+                      membership->search.patience_ns);
+}
+
+static bool has_remote_link(const rmc_membership_t *membership)
+{
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        if (rmc_link_is_up(link) && !rmc_link_is_local(link) && !rmc_link_peer(link)->observer)
+            return true;
+    }
+    return false;
+}
+
+static bool has_steps_left(const rmc_membership_t *membership)
+{
+    return membership->search.stepwise &&
+           membership->search.asked < rmc_min(network_of(membership)->host_count, ASKED_MAX) &&
+           (membership->search.asked == 0 || !has_remote_link(membership));
+}
+
+static void take_step(rmc_membership_t *membership)
+{
+    uint32_t above = membership->search.host_index;
+    bool is_first = membership->search.steps++ == 0;
+    uint32_t asked = membership->search.asked;
+
+    membership->search.step_ns = rmc_now_ns(membership->ctx);
+    membership->recheck = true;
+    while (asked == 0 && above != RMC_HOST_INDEX_NONE && above > 0) {
+        ask_host(membership, above = (above - 1) / RMC_OVERLAY_DEGREE);
+        if (is_first)
+            return;
+    }
+    membership->search.asked =
+        (uint32_t)rmc_min(asked == 0 ? RMC_OVERLAY_DEGREE + 1 : 4 * asked,
+                          rmc_min(network_of(membership)->host_count, ASKED_MAX));
+    for (; asked < membership->search.asked; asked++)
+        ask_host(membership, asked);
+}
+
+/* A handshake that leads nowhere may be a replay's, and a peer may stop at any time. */
+static bool is_awaited(rmc_membership_t *membership, const rmc_link_t *link)
+{
+    return !rmc_link_is_self(link) && rmc_peer_of(link)->status_ns == 0 &&
+           !rmc_has_lasted(membership, rmc_link_created_ns(link), RMC_SPAN_SILENT);
+}
+
+bool rmc_search_run(rmc_membership_t *membership)
+{
+    if (membership->search.began_ns == 0)
+        membership->search.began_ns = membership->search.step_ns = rmc_now_ns(membership->ctx);
+
+    bool is_over = rmc_is_due(membership, membership->search.began_ns + 3 * membership->period_ns);
+    bool awaits_links = false;
+
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN)
+        awaits_links |= is_awaited(membership, link);
+    if (has_steps_left(membership) && !is_over) {
+        uint32_t awaited = membership->search.steps == 0 ? membership->search.awaited_neighbours
+                                                         : membership->search.awaited_seeds;
+        if ((awaited == 0 && !awaits_links) ||
+            rmc_is_due(membership, membership->search.step_ns + RMC_SEARCH_STEP_NS))
+            take_step(membership);
+        return false;
+    }
+    return is_over || (membership->search.awaited_seeds == 0 && !awaits_links);
+}
+
+void rmc_search_restart(rmc_membership_t *membership)
+{
+    membership->search.began_ns = membership->search.covered = 0;
+    membership->search.steps = membership->search.asked = 0;
+    rmc_seeds_restart(membership);
+}
+
+static uint64_t host_key(const rmc_membership_t *membership, rmc_address_t address)
+{
+    address.port = 0;
+    return rmc_adapter_key(rmc_membership_network(membership), &address);
+}
+
+/* Maps the hosts that have a member, this node's included. */
+static int map_hosts(const rmc_membership_t *membership, rmc_map_t *hosts)
+{
+    int rc = rmc_map_put(hosts, host_key(membership, network_of(membership)->address), hosts);
+
+    RMC_EACH_LISTED (member, membership) {
+        if (rc == 0 && !member->record.observer)
+            rc = rmc_map_put(hosts, host_key(membership, member->record.address), hosts);
+    }
+    return rc;
+}
+
+static void sweep_hosts(rmc_membership_t *membership)
+{
+    const rmc_transport_t *network = network_of(membership);
+    rmc_map_t hosts = {0};
+    unsigned asked = 0;
+
+    if (map_hosts(membership, &hosts) == 0) {
+        for (size_t i = 0; i < network->host_count && asked < SWEPT_MAX; i++) {
+            rmc_address_t host =
+                shared_port_of(network, membership->search.swept_host++ % network->host_count);
+            if (rmc_map_get(&hosts, host_key(membership, host)) == NULL) {
+                rmc_adapter_search(network->adapter, &host);
+                asked++;
+            }
+        }
+        membership->search.covered = asked == 0 ? membership->view.members_changed : 0;
+    }
+    rmc_map_fini(&hosts, NULL);
+}
+
+/* A member that was removed for silence may be running on a host that no list here names. */
+static void sweep_former_members(rmc_membership_t *membership)
+{
+    uint32_t first = membership->search.swept_member;
+    uint32_t index = 0;
+
+    RMC_LIST_EACH (rmc_job_member_t, member, &membership->view.former, in_view) {
+        if (member->how != RMC_DEPARTURE_SILENT || member->record.address.port == 0 ||
+            member != rmc_map_get(&membership->view.by_id, rmc_record_id(&member->record)))
+            continue;
+        if (index >= first && index < first + SWEPT_MAX)
+            rmc_adapter_search(rmc_membership_network(membership), &member->record.address);
+        index++;
+    }
+    membership->search.swept_member = first + SWEPT_MAX < index ? first + SWEPT_MAX : 0;
+}
+
+void rmc_search_sweep(rmc_membership_t *membership)
+{
+    if (network_of(membership) == NULL ||
+        !rmc_is_due(membership, rmc_max(membership->search.swept_ns, membership->search.began_ns) +
+                                    RMC_SEED_RETRY_SLOW_NS))
+        return;
+    membership->search.swept_ns = rmc_now_ns(membership->ctx);
+    membership->recheck = true;
+    if (membership->search.stepwise &&
+        membership->search.covered != membership->view.members_changed)
+        sweep_hosts(membership);
+    sweep_former_members(membership);
+}
+
+int rmc_membership_lacks_most_hosts(const rmc_membership_t *membership)
+{
+    const rmc_transport_t *network = network_of(membership);
+    size_t listed = network != NULL ? network->host_count : 0;
+    rmc_map_t hosts = {0};
+    size_t heard = 0;
+
+    if (listed == 0)
+        return false;
+    int rc = map_hosts(membership, &hosts);
+    for (size_t i = 0; i < listed; i++)
+        heard += rmc_map_get(&hosts, host_key(membership, network->hosts[i])) != NULL ||
+                 rmc_seeds_is_vacant(network->adapter, &network->hosts[i]);
+    rmc_map_fini(&hosts, NULL);
+    return rc != 0 ? rc : 2 * heard <= listed;
+}
