@@ -3,6 +3,22 @@
 
 #include <stdlib.h>
 
+void rmc_fanout_evict_receiver(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
+{
+    rmc_send_stream_t *stream = fanout->stream;
+
+    /* The receiver may be a relay that has stopped, so its subtree is assigned anew. */
+    if (receiver->subtree != NULL)
+        rmc_subtree_dissolve(receiver->subtree, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
+    receiver->open_range = rmc_fanout_settle(stream, receiver, RMC_ECANCELED, true);
+    if (receiver->open_range != NULL)
+        receiver->open_range->end_seq = UINT64_MAX;
+    receiver->flags |= RMC_FLAG_OBSERVER;
+    receiver->evicted = true;
+    receiver->known.consumed_seq = rmc_log_end(stream->log).seq;
+    rmc_fanout_plan(fanout);
+}
+
 bool rmc_fanout_evict(rmc_send_stream_t *stream, const rmc_name_t *pattern)
 {
     rmc_fanout_t *fanout = stream->fanout;
@@ -13,18 +29,10 @@ bool rmc_fanout_evict(rmc_send_stream_t *stream, const rmc_name_t *pattern)
         if (receiver == NULL || (receiver->flags & RMC_FLAG_OBSERVER))
             continue;
         rmc_name_t name = rmc_record_name(&receiver->member, stream->streams->ctx);
-        if (!rmc_name_matches(pattern, &name))
-            continue;
-        /* The receiver may be a relay that has stopped, so its subtree is assigned anew. */
-        if (receiver->subtree != NULL)
-            rmc_subtree_dissolve(receiver->subtree, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
-        receiver->open_range = rmc_fanout_settle(stream, receiver, RMC_ECANCELED, true);
-        if (receiver->open_range != NULL)
-            receiver->open_range->end_seq = UINT64_MAX;
-        receiver->flags |= RMC_FLAG_OBSERVER;
-        receiver->evicted = found = true;
-        receiver->known.consumed_seq = rmc_log_end(stream->log).seq;
-        rmc_fanout_plan(fanout);
+        if (rmc_name_matches(pattern, &name)) {
+            rmc_fanout_evict_receiver(fanout, receiver);
+            found = true;
+        }
     }
     return found;
 }

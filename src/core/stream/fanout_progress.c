@@ -1,14 +1,6 @@
 /* How far the receivers of a fan-out have come. */
 #include "core/stream/internal.h"
 
-/* The id of the subtree's slowest receiver, or of its child if that has stopped answering. */
-static uint64_t laggard_of(const rmc_subtree_t *subtree)
-{
-    const rmc_link_t *child = subtree->session != NULL ? subtree->session->link : NULL;
-    return child != NULL && rmc_link_unheard_ns(child) > RMC_CHILD_SILENT_NS ? rmc_link_id(child)
-                                                                             : subtree->laggard;
-}
-
 uint64_t rmc_fanout_least(const rmc_fanout_t *fanout, rmc_progress_t *least)
 {
     uint64_t laggard = 0;
@@ -23,7 +15,7 @@ uint64_t rmc_fanout_least(const rmc_fanout_t *fanout, rmc_progress_t *least)
             continue;
         if (progress->consumed_seq < least->consumed_seq ||
             (progress->consumed_seq == least->consumed_seq && progress->released < least->released))
-            laggard = laggard_of(subtree);
+            laggard = subtree->laggard;
         rmc_progress_lower(least, progress);
     }
     return laggard;
@@ -49,19 +41,21 @@ bool rmc_fanout_trim(const rmc_fanout_t *fanout, uint64_t position)
     return all;
 }
 
+rmc_fanout_receiver_t *rmc_subtree_laggard(const rmc_subtree_t *subtree)
+{
+    RMC_LIST_EACH (rmc_fanout_receiver_t, receiver, &subtree->receivers, in_list) {
+        if (rmc_record_id(&receiver->member) == subtree->laggard)
+            return receiver;
+    }
+    return rmc_subtree_child(subtree);
+}
+
 rmc_name_t rmc_receiver_state_laggard(const rmc_receiver_state_t *receiver)
 {
-    const rmc_subtree_t *subtree = receiver->subtree;
-    if (subtree == NULL)
-        return *rmc_link_name(receiver->link);
-
-    const rmc_fanout_receiver_t *laggard = rmc_subtree_child(subtree);
-    uint64_t id = laggard_of(subtree);
-    RMC_LIST_EACH (rmc_fanout_receiver_t, below, &subtree->receivers, in_list) {
-        if (rmc_record_id(&below->member) == id)
-            laggard = below;
-    }
-    return rmc_record_name(&laggard->member, rmc_link_context(receiver->link));
+    return receiver->subtree == NULL
+               ? *rmc_link_name(receiver->link)
+               : rmc_record_name(&rmc_subtree_laggard(receiver->subtree)->member,
+                                 rmc_link_context(receiver->link));
 }
 
 void rmc_subtree_on_ack(rmc_subtree_t *subtree, rmc_ack_t *ack)
@@ -83,4 +77,6 @@ void rmc_subtree_on_ack(rmc_subtree_t *subtree, rmc_ack_t *ack)
     else
         ack->progress = child->progress;
     ack->progress.refused_seq = 0;
+    if (rmc_subtree_is_cleared(subtree))
+        rmc_fanout_plan_now(subtree->fanout);
 }

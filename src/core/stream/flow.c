@@ -67,15 +67,11 @@ static void on_timer(rmc_timer_t *timer)
         if (path->probe_due_ns <= now_ns && rmc_adapter_holds_batch(flow->adapter)) {
             path->probe_due_ns = now_ns + RMC_PROBE_BLOCKED_NS;
         } else if (path->probe_due_ns <= now_ns) {
-            bool was_silent = path->silent;
             rmc_batch_t probe = rmc_sender_probe(&flow->sender, path, now_ns);
             /* The link finds out whether the receiver can be reached by another route. */
             if (path->unanswered > PROBES_BEFORE_ASKING &&
                 !rmc_link_is_asking(rmc_path_receiver(path)->link))
                 rmc_link_ask(rmc_path_receiver(path)->link);
-            if (path->silent && !was_silent)
-                RMC_TRACE(ctx, "sending on without %s, which answers no probe",
-                          rmc_name_text(rmc_link_name(rmc_path_receiver(path)->link)).text);
             rmc_flow_send_probe(flow, rmc_path_receiver(path)->link, &probe);
             rmc_context_stats(ctx)->probes_sent++;
         }

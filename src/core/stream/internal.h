@@ -88,11 +88,46 @@ static inline rmc_progress_t *rmc_subtree_progress(rmc_subtree_t *subtree)
     return subtree->session != NULL ? &subtree->session->progress : &subtree->progress;
 }
 
-/* Has the fan-out's unassigned receivers assigned at the next run. Accepts NULL. */
+static inline bool rmc_fanout_receiver_is_suspect(const rmc_fanout_receiver_t *receiver,
+                                                  const rmc_context_t *ctx)
+{
+    return receiver->suspected_ns != 0 && rmc_now_ns(ctx) - receiver->suspected_ns < RMC_SUSPECT_NS;
+}
+
+/* Whether the subtree is a former suspect's, which has caught up and may go back into the tree. */
+static inline bool rmc_subtree_is_cleared(const rmc_subtree_t *subtree)
+{
+    const rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
+    const rmc_send_stream_t *stream = subtree->fanout->stream;
+
+    return subtree->leaf && child->suspected_ns != 0 && subtree->session != NULL &&
+           !rmc_fanout_receiver_is_suspect(child, stream->streams->ctx) &&
+           subtree->session->progress.released >= rmc_send_stream_half_free_at(stream) &&
+           subtree->session->progress.consumed_seq > child->known.consumed_seq;
+}
+
+/* Has rmc_fanout_assign called at the next run. */
+static inline void rmc_fanout_plan_now(rmc_fanout_t *fanout)
+{
+    rmc_list_append(&fanout->stream->streams->unassigned_fanouts, &fanout->in_streams);
+}
+
+/* The same if any receiver is unassigned. Accepts NULL. */
 static inline void rmc_fanout_plan(rmc_fanout_t *fanout)
 {
     if (fanout != NULL && !rmc_list_empty(&fanout->unassigned))
-        rmc_list_append(&fanout->stream->streams->unassigned_fanouts, &fanout->in_streams);
+        rmc_fanout_plan_now(fanout);
+}
+
+/* Others that were to get the stream through the receiver, or with it, are assigned again. */
+static inline void rmc_fanout_suspect(rmc_fanout_receiver_t *receiver)
+{
+    rmc_subtree_t *subtree = receiver->subtree;
+
+    receiver->suspected_ns = rmc_now_ns(subtree->fanout->stream->streams->ctx);
+    subtree->has_suspect = !subtree->leaf;
+    if (subtree->has_suspect)
+        rmc_fanout_plan_now(subtree->fanout);
 }
 
 /* Until there is something to tell a receiver, it costs no session and no link. */
@@ -143,6 +178,7 @@ uint64_t rmc_fanout_least(const rmc_fanout_t *fanout, rmc_progress_t *least);
 /* Lets the subtrees that have consumed up to `position` give their pages back. Returns whether all
  * have. */
 bool rmc_fanout_trim(const rmc_fanout_t *fanout, uint64_t position);
+rmc_fanout_receiver_t *rmc_subtree_laggard(const rmc_subtree_t *subtree);
 /* The receiver itself, or the slowest in its subtree. */
 rmc_name_t rmc_receiver_state_laggard(const rmc_receiver_state_t *receiver);
 /* Takes in what the ack says of the subtree, and strikes out what cannot be relied on. */
@@ -328,6 +364,8 @@ rmc_undelivered_t *rmc_fanout_settle(rmc_send_stream_t *stream,
 void rmc_fanout_assign(rmc_fanout_t *fanout);
 /* Offers the streams that have waited for a link to this peer. */
 void rmc_subtrees_on_usable(rmc_link_t *link);
+/* The link's peer does not answer, or the link is down. */
+void rmc_subtrees_on_silence(const rmc_link_t *link);
 void rmc_subtrees_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member);
 /* Sends the child `end`, unassigns every receiver and frees the subtree. */
 void rmc_subtree_dissolve(rmc_subtree_t *subtree, const rmc_frame_t *end);
@@ -342,6 +380,7 @@ void rmc_fanout_send_missed(const rmc_send_stream_t *stream, const rmc_fanout_re
 void rmc_fanout_close(rmc_send_stream_t *stream, const rmc_frame_t *end);
 /* This node has forgotten the job, so the stream's receivers are all lost to it. */
 void rmc_fanout_lose_all(rmc_send_stream_t *stream);
+void rmc_fanout_evict_receiver(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver);
 /* Returns whether any receiver has that name. */
 bool rmc_fanout_evict(rmc_send_stream_t *stream, const rmc_name_t *pattern);
 void rmc_fanout_on_prune(rmc_link_t *link, const rmc_frame_t *prune);

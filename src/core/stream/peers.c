@@ -109,7 +109,9 @@ void rmc_streams_on_link_change(rmc_link_t *link, rmc_link_change_t change)
 {
     rmc_peer_streams_t *peer = rmc_peer_streams(link);
 
-    if (change == RMC_LINK_DATA_LEAVING) {
+    if (change == RMC_LINK_UNANSWERED && rmc_link_unanswered_ns(link) >= RMC_BYPASS_AFTER_NS) {
+        rmc_subtrees_on_silence(link);
+    } else if (change == RMC_LINK_DATA_LEAVING) {
         RMC_LIST_EACH (rmc_recv_stream_t, stream, &peer->receiving, in_peer)
             rmc_rebuild_leave_adapter(stream);
     } else if (change == RMC_LINK_DATA_MOVED) {
@@ -165,6 +167,8 @@ void rmc_streams_on_peer_down(rmc_link_t *link, rmc_departure_t how)
 
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &peer->receivers, in_peer)
         close_session(receiver, NULL, how);
+    if (how != RMC_DEPARTURE_IDLE)
+        rmc_subtrees_on_silence(link);
     RMC_LIST_EACH (rmc_recv_stream_t, stream, &peer->receiving, in_peer)
         rmc_recv_session_on_departure(stream, how);
 }

@@ -54,7 +54,7 @@ static size_t count_reached(const rmc_flow_t *flow)
     size_t count = 0;
 
     RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender)
-        count += !path->silent && multicast_reaches(flow, path);
+        count += !rmc_path_is_apart(path) && multicast_reaches(flow, path);
     return count;
 }
 
@@ -85,7 +85,7 @@ void rmc_route_batch(rmc_flow_t *flow, const rmc_batch_t *batch)
         !(batch->flags & RMC_DATA_REPAIR) && (relays || flow->group != RMC_GROUP_JOB);
 
     RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
-        if (path->silent)
+        if (rmc_path_is_apart(path) && batch->to != path)
             continue;
         bool reached = multicast_reaches(flow, path);
         if (shows_route && (multicast || !reached))

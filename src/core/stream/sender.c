@@ -19,9 +19,8 @@
 /* A new sample has one part in this many of that average. */
 #define LATENESS_SMOOTHING 4U
 
-/* Fewer lost probes than this are no sign of silence, however long the round trip makes them take.
- */
-#define SILENT_PROBES_MIN 4U
+/* A path with more unanswered probes than this is not catching up. */
+#define PROBES_WHILE_ANSWERING 4U
 
 /* The tightest limits among the paths that a batch goes to. */
 typedef struct send_limits {
@@ -40,11 +39,24 @@ void rmc_sender_init(rmc_sender_t *sender, uint64_t position)
         .ack_requested_number = RMC_SERIAL_FIRST,
     };
     rmc_list_init(&sender->paths);
+    rmc_list_init(&sender->apart);
 }
 
 void rmc_sender_fini(rmc_sender_t *sender)
 {
-    rmc_ranges_fini(&sender->repairs.ranges);
+    rmc_ranges_fini(&sender->shared.repairs.ranges);
+}
+
+static rmc_transmission_t *transmission_of(rmc_sender_t *sender, rmc_path_t *path)
+{
+    return path != NULL && rmc_path_is_apart(path) ? &path->own : &sender->shared;
+}
+
+static void end_apart(rmc_path_t *path)
+{
+    rmc_list_remove(&path->in_apart);
+    rmc_ranges_fini(&path->own.repairs.ranges);
+    path->own = (rmc_transmission_t){0};
 }
 
 /* Neither sends nor repairs the bytes that no receiver needs: the log may have reused them. */
@@ -53,7 +65,7 @@ static void drop_unneeded(rmc_sender_t *sender)
     uint64_t least = UINT64_MAX;
     RMC_LIST_EACH (rmc_path_t, path, &sender->paths, in_sender)
         least = rmc_min(least, path->received);
-    rmc_repairs_drop_below(&sender->repairs, least);
+    rmc_repairs_drop_below(&sender->shared.repairs, least);
     if (least != UINT64_MAX)
         sender->sent = rmc_max(sender->sent, least);
 }
@@ -77,7 +89,8 @@ void rmc_sender_remove(rmc_sender_t *sender, rmc_path_t *path)
 {
     assert(rmc_listed(&path->in_sender));
     rmc_list_remove(&path->in_sender);
-    rmc_repairs_drop_requester(&sender->repairs, path);
+    end_apart(path);
+    rmc_repairs_drop_requester(&sender->shared.repairs, path);
     drop_unneeded(sender);
 }
 
@@ -153,12 +166,10 @@ static send_limits_t limits_for(rmc_sender_t *sender, const rmc_batch_t *batch, 
                             .window = UINT32_MAX,
                             .batch = UINT32_MAX};
     bool idle = now_ns - sender->sent_ns > RMC_CREDIT_IDLE_NS;
-    bool all_silent = true;
 
     RMC_LIST_EACH (rmc_path_t, path, &sender->paths, in_sender) {
         if (!rmc_batch_goes_to(batch, path))
             continue;
-        all_silent = false;
         if (idle)
             path->window = (uint32_t)rmc_min(path->window, path->window_after_idle);
         uint64_t window = path->window;
@@ -176,8 +187,6 @@ static send_limits_t limits_for(rmc_sender_t *sender, const rmc_batch_t *batch, 
         limits.window = (uint32_t)rmc_min(limits.window, window);
         limits.max_position = rmc_min(limits.max_position, path->max_position);
     }
-    if (all_silent)
-        limits.max_position = 0;
     return limits;
 }
 
@@ -226,12 +235,14 @@ static void on_batch_sent(rmc_sender_t *sender, rmc_batch_t *batch, uint64_t now
     }
 }
 
-bool rmc_sender_next(rmc_sender_t *sender, const rmc_send_params_t *params, uint64_t now_ns,
-                     rmc_batch_t *batch, uint64_t *retry_ns)
+/* The next batch for the path that is `apart`, or with NULL for the others. */
+static bool next_batch(rmc_sender_t *sender, rmc_path_t *apart, const rmc_send_params_t *params,
+                       uint64_t now_ns, rmc_batch_t *batch, uint64_t *retry_ns)
 {
-    const rmc_range_t *repair = rmc_repairs_next(&sender->repairs);
-    *retry_ns = RMC_NEVER;
-    *batch = (rmc_batch_t){.start = sender->sent, .end = params->tail};
+    rmc_transmission_t *transmission = transmission_of(sender, apart);
+    const rmc_range_t *repair = rmc_repairs_next(&transmission->repairs);
+
+    *batch = (rmc_batch_t){.start = sender->sent, .end = apart == NULL ? params->tail : 0};
     if (repair != NULL)
         *batch = (rmc_batch_t){.start = repair->start,
                                .end = repair->end,
@@ -254,15 +265,15 @@ bool rmc_sender_next(rmc_sender_t *sender, const rmc_send_params_t *params, uint
         return false;
     assert(batch->datagrams > 0 && batch->datagrams <= limits.datagrams);
     assert(batch->end <= limits.max_position);
-    if (sender->paced_ns > now_ns + RMC_PACING_BURST_NS) {
-        *retry_ns = sender->paced_ns - RMC_PACING_BURST_NS / 2;
+    if (transmission->paced_ns > now_ns + RMC_PACING_BURST_NS) {
+        *retry_ns = rmc_min(*retry_ns, transmission->paced_ns - RMC_PACING_BURST_NS / 2);
         return false;
     }
-    sender->paced_ns = rmc_max(sender->paced_ns, now_ns) + batch->datagrams * limits.pacing_ns;
+    transmission->paced_ns = rmc_max(transmission->paced_ns, now_ns) + batch->datagrams * limits.pacing_ns;
     sender->sent_ns = now_ns;
 
     if (repair != NULL) {
-        rmc_repairs_sent(&sender->repairs, batch->start, batch->end,
+        rmc_repairs_sent(&transmission->repairs, batch->start, batch->end,
                          sender->number + batch->datagrams);
     } else {
         sender->sent = batch->end;
@@ -278,6 +289,134 @@ bool rmc_sender_next(rmc_sender_t *sender, const rmc_send_params_t *params, uint
     on_batch_sent(sender, batch, now_ns);
     return true;
 }
+
+/* Serving paths apart. */
+
+static bool next_apart(rmc_sender_t *sender, const rmc_send_params_t *params, uint64_t now_ns,
+                       rmc_batch_t *batch, uint64_t *retry_ns)
+{
+    RMC_LIST_EACH (rmc_path_t, path, &sender->apart, in_apart) {
+        rmc_repairs_t *repairs = &path->own.repairs;
+        rmc_repairs_drop_below(repairs, path->received);
+        if (rmc_repairs_next(repairs) == NULL) {
+            rmc_repairs_request(repairs, path, rmc_max(path->queued, path->received), sender->sent,
+                                path->acked_number);
+            /* The gaps that multicast shows the receiver meanwhile are no sign of congestion. */
+            path->queued = path->join_position = sender->sent;
+        }
+        if (next_batch(sender, path, params, now_ns, batch, retry_ns)) {
+            rmc_list_remove(&path->in_apart);
+            rmc_list_append(&sender->apart, &path->in_apart);
+            return true;
+        }
+        if (rmc_repairs_next(repairs) == NULL && path->unanswered == 0 &&
+            path->max_position > sender->sent &&
+            2 * in_window(path) < rmc_min(path->window, rmc_congestion_window(&path->congestion))) {
+            end_apart(path);
+            sender->paused_ns = 0;
+        }
+    }
+    return false;
+}
+
+/* At full speed a path that is no faster than the others would never catch up, and every byte would
+ * go twice. So a busy shared transmission pauses for such paths now and then. */
+static bool pauses(rmc_sender_t *sender, const rmc_send_params_t *params, uint64_t now_ns,
+                   uint64_t *retry_ns)
+{
+    bool is_catching_up = false;
+
+    if (params->tail - sender->sent < (uint64_t)params->payload * params->datagrams)
+        return false;
+    RMC_LIST_EACH (rmc_path_t, path, &sender->apart, in_apart)
+        is_catching_up |= path->unanswered <= PROBES_WHILE_ANSWERING &&
+                          path->max_position >= sender->sent &&
+                          rmc_repairs_next(&path->own.repairs) != NULL;
+    if (is_catching_up && now_ns - sender->paused_ns > RMC_PAUSE_INTERVAL_NS)
+        sender->paused_ns = now_ns;
+    if (!is_catching_up || now_ns - sender->paused_ns >= RMC_PATH_PATIENCE_NS)
+        return false;
+    *retry_ns = rmc_min(*retry_ns, sender->paused_ns + RMC_PATH_PATIENCE_NS);
+    return true;
+}
+
+/* Whether the path waits only for others. `pacing_ns` is a pace that it would accept. */
+static bool is_waiting(const rmc_sender_t *sender, const rmc_path_t *path, uint64_t pacing_ns)
+{
+    return in_window(path) == 0 && path->window > 0 && path->max_position > sender->sent &&
+           rmc_congestion_pacing_ns(&path->congestion) <= pacing_ns;
+}
+
+/* The shared transmission cannot go on. If no path is idle, the cause may be a queue that all of
+ * them share, and sending more would make it worse. Returns whether a path has been set apart. */
+static bool blame_paths(rmc_sender_t *sender, uint64_t now_ns, uint64_t *retry_ns)
+{
+    uint64_t pacing_ns = UINT64_MAX;
+    uint32_t sharing = 0, waiting = 0;
+
+    RMC_LIST_EACH (rmc_path_t, path, &sender->paths, in_sender) {
+        if (!rmc_path_is_apart(path) && sender->shared.paced_ns > now_ns + RMC_PACING_BURST_NS)
+            pacing_ns = rmc_min(pacing_ns, 2 * rmc_congestion_pacing_ns(&path->congestion));
+    }
+    RMC_LIST_EACH (rmc_path_t, path, &sender->paths, in_sender) {
+        sharing += !rmc_path_is_apart(path);
+        waiting += !rmc_path_is_apart(path) && is_waiting(sender, path, pacing_ns);
+    }
+    if (waiting == 0 || waiting == sharing)
+        return false;
+    if (sender->waiting_since_ns == 0)
+        sender->waiting_since_ns = now_ns;
+    uint64_t due_ns = sender->waiting_since_ns + rmc_excess(RMC_PATH_PATIENCE_NS, sender->waited_ns);
+    if (now_ns < due_ns) {
+        *retry_ns = rmc_min(*retry_ns, due_ns);
+        return false;
+    }
+    RMC_LIST_EACH (rmc_path_t, path, &sender->paths, in_sender) {
+        if (rmc_path_is_apart(path) || is_waiting(sender, path, pacing_ns))
+            continue;
+        rmc_repairs_drop_requester(&sender->shared.repairs, path);
+        rmc_list_append(&sender->apart, &path->in_apart);
+        path->own.paced_ns = sender->shared.paced_ns;
+        path->queued = sender->sent;
+    }
+    sender->shared.paced_ns = sender->waited_ns = sender->waiting_since_ns = 0;
+    return true;
+}
+
+static bool has_shared_paths(const rmc_sender_t *sender)
+{
+    RMC_LIST_EACH (rmc_path_t, path, &sender->paths, in_sender) {
+        if (!rmc_path_is_apart(path))
+            return true;
+    }
+    return false;
+}
+
+bool rmc_sender_next(rmc_sender_t *sender, const rmc_send_params_t *params, uint64_t now_ns,
+                     rmc_batch_t *batch, uint64_t *retry_ns)
+{
+    *retry_ns = RMC_NEVER;
+    if (RMC_UNLIKELY(!rmc_list_empty(&sender->apart))) {
+        if (!has_shared_paths(sender))
+            sender->sent = rmc_max(sender->sent, params->tail);
+        if (next_apart(sender, params, now_ns, batch, retry_ns))
+            return true;
+        if (!has_shared_paths(sender) || pauses(sender, params, now_ns, retry_ns))
+            return false;
+    }
+    bool found = next_batch(sender, NULL, params, now_ns, batch, retry_ns);
+    if (!found && batch->start >= params->tail)
+        sender->waited_ns = sender->waiting_since_ns = 0;
+    else if (!found && blame_paths(sender, now_ns, retry_ns))
+        found = next_batch(sender, NULL, params, now_ns, batch, retry_ns);
+    if (found && sender->waiting_since_ns != 0) {
+        sender->waited_ns += now_ns - sender->waiting_since_ns;
+        sender->waiting_since_ns = 0;
+    }
+    return found;
+}
+
+/* Acknowledgements and probes. */
 
 /* The round trip leaves out the time that datagrams wait in the receiver's socket. The probe timer
  * must allow for that time, or many senders would flood a busy receiver with probes. */
@@ -322,23 +461,10 @@ static void measure_path(rmc_path_t *path, const rmc_ack_t *ack, uint32_t payloa
     rmc_congestion_on_ack(&path->congestion, &feedback);
 }
 
-/* Nothing is in flight on a path that was silent, and its gaps are no sign of congestion. A probe
- * shows the receiver how much it has missed. */
-static void end_silence(const rmc_sender_t *sender, rmc_path_t *path, uint64_t now_ns)
-{
-    path->silent = path->data_in_flight = false;
-    path->join_position = sender->sent;
-    path->number = path->data_number = path->acked_number = sender->number;
-    path->skip_count = path->probes = 0;
-    path->probe_due_ns = now_ns;
-}
-
 void rmc_sender_on_ack(rmc_sender_t *sender, rmc_path_t *path, const rmc_ack_t *ack,
                        uint32_t payload, uint64_t arrived_ns, uint64_t now_ns)
 {
     path->unanswered = 0;
-    if (path->silent)
-        end_silence(sender, path, now_ns);
 
     /* Any peer can send any ack. A number or a position that was never sent is ignored. */
     bool numbered = ack->echoes && !rmc_serial_after(ack->number, sender->number);
@@ -359,7 +485,7 @@ void rmc_sender_on_ack(rmc_sender_t *sender, rmc_path_t *path, const rmc_ack_t *
     for (size_t i = 0; numbered && !stale && i < ack->gap_count; i++) {
         uint64_t start = ack->received + ack->gaps[i].offset;
         lost_bytes +=
-            rmc_repairs_request(&sender->repairs, path, rmc_max(start, path->received),
+            rmc_repairs_request(&transmission_of(sender, path)->repairs, path, rmc_max(start, path->received),
                                 rmc_min(start + ack->gaps[i].length, sender->sent), ack->number);
     }
     if (numbered)
@@ -381,28 +507,6 @@ static uint64_t probe_wait_ns(const rmc_sender_t *sender, const rmc_path_t *path
                        rmc_backoff_ns(RMC_PROBE_BACKOFF_BASE_NS, path->probes, RMC_PROBE_MAX_NS));
 }
 
-/* Whether another path has nothing in flight. If none has, the delay may be in a queue that all of
- * them share, and sending more would make it worse. */
-static bool holds_others_up(const rmc_sender_t *sender, const rmc_path_t *path)
-{
-    RMC_LIST_EACH (rmc_path_t, other, &sender->paths, in_sender) {
-        if (other != path && !other->silent && in_window(other) == 0)
-            return true;
-    }
-    return false;
-}
-
-static void count_unanswered(rmc_sender_t *sender, rmc_path_t *path, uint64_t now_ns)
-{
-    if (path->unanswered++ == 0)
-        path->unanswered_ns = now_ns;
-    if (path->silent || path->unanswered <= SILENT_PROBES_MIN ||
-        now_ns - path->unanswered_ns < RMC_PATH_SILENT_NS || !holds_others_up(sender, path))
-        return;
-    path->silent = true;
-    rmc_repairs_drop_requester(&sender->repairs, path);
-}
-
 rmc_batch_t rmc_sender_probe(rmc_sender_t *sender, rmc_path_t *path, uint64_t now_ns)
 {
     assert(rmc_listed(&path->in_sender));
@@ -410,7 +514,7 @@ rmc_batch_t rmc_sender_probe(rmc_sender_t *sender, rmc_path_t *path, uint64_t no
         path->acked_number = sender->number;
     path->number = ++sender->number;
     path->probes++;
-    count_unanswered(sender, path, now_ns);
+    path->unanswered++;
     path->ack_requested = true;
     path->probe_due_ns = now_ns + probe_wait_ns(sender, path);
     return (rmc_batch_t){

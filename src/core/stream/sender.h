@@ -1,6 +1,9 @@
 /* The sending end of a stream that goes in datagrams. One sender serves a set of paths, one per
- * receiver, in step, but for those that have fallen silent. It decides which range to transmit
- * next, and to whom, and processes the receivers' acknowledgements. */
+ * receiver. It decides which range to transmit next, and to whom, and processes the receivers'
+ * acknowledgements.
+ *
+ * The paths share one transmission, at the pace of the slowest. A path that keeps the others waiting
+ * is served apart: it gets each byte as a repair of its own, until it has caught up. */
 #ifndef RMC_CORE_STREAM_SENDER_H
 #define RMC_CORE_STREAM_SENDER_H
 
@@ -18,6 +21,12 @@ typedef struct rmc_skip {
     uint32_t last;
     uint32_t count;
 } rmc_skip_t;
+
+/* What the shared transmission, or one path that is served apart, has to repair, and how soon. */
+typedef struct rmc_transmission {
+    rmc_repairs_t repairs;
+    uint64_t paced_ns; /* when the bytes sent so far should have left */
+} rmc_transmission_t;
 
 /* The sender's state for one receiver. */
 typedef struct rmc_path {
@@ -43,11 +52,11 @@ typedef struct rmc_path {
     /* How many times in a row a probe arrived, but none of the data before the probe. */
     unsigned probe_only_rounds;
 
-    /* A silent path is only probed, and limits no other. When it answers, it asks for what it has
-     * missed, as one that joins late does. */
-    bool silent;
-    unsigned unanswered;    /* probes since the last ack */
-    uint64_t unanswered_ns; /* when the first of them left */
+    unsigned unanswered; /* probes since the last ack */
+
+    rmc_list_t in_apart;
+    rmc_transmission_t own;
+    uint64_t queued; /* its own repairs have covered the bytes below this */
 
     uint32_t skip_count;
     rmc_skip_t skips[RMC_PATH_SKIPS_MAX]; /* before `data_number`, oldest first */
@@ -60,8 +69,13 @@ typedef struct rmc_sender {
     uint32_t number;               /* of the last datagram */
     uint32_t ack_requested_number; /* of the last datagram to all paths with RMC_DATA_ACK_NOW */
     uint64_t sent_ns;
-    uint64_t paced_ns; /* when the bytes sent so far should have left */
-    rmc_repairs_t repairs;
+    rmc_transmission_t shared;
+
+    rmc_list_t apart;
+    /* How long some paths have waited for others, since the shared transmission last had nothing to
+     * send: before the present wait, and when that began. */
+    uint64_t waited_ns, waiting_since_ns;
+    uint64_t paused_ns; /* when it last paused for the paths that are apart; 0: one caught up */
 } rmc_sender_t;
 
 /* What there is to send, and how the transport takes it. */
@@ -82,7 +96,7 @@ typedef struct rmc_batch {
     uint32_t number;
     uint32_t datagrams;
     unsigned flags;       /* RMC_DATA_*; ACK_NOW is for the last datagram */
-    const rmc_path_t *to; /* NULL: all that are not silent */
+    const rmc_path_t *to; /* NULL: all that are not apart */
 } rmc_batch_t;
 
 void rmc_sender_init(rmc_sender_t *sender, uint64_t position);
@@ -101,9 +115,14 @@ bool rmc_sender_next(rmc_sender_t *sender, const rmc_send_params_t *params, uint
 void rmc_sender_on_ack(rmc_sender_t *sender, rmc_path_t *path, const rmc_ack_t *ack,
                        uint32_t payload, uint64_t arrived_ns, uint64_t now_ns);
 
+static inline bool rmc_path_is_apart(const rmc_path_t *path)
+{
+    return rmc_listed(&path->in_apart);
+}
+
 static inline bool rmc_batch_goes_to(const rmc_batch_t *batch, const rmc_path_t *path)
 {
-    return batch->to != NULL ? batch->to == path : !path->silent;
+    return batch->to != NULL ? batch->to == path : !rmc_path_is_apart(path);
 }
 
 /* Whether the receiver has yet to acknowledge some datagram or byte. */

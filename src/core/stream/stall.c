@@ -2,6 +2,9 @@
  * if the channel says so. */
 #include "core/stream/internal.h"
 
+/* When many receivers are slow at once, serving each of them itself would only load the sender. */
+#define ISOLATED_MAX 16U
+
 static void look_again(rmc_send_stream_t *stream)
 {
     uint64_t patience_ns = stream->stall.after_ns;
@@ -47,35 +50,90 @@ static void report_expected(rmc_send_stream_t *stream)
         report(stream, rmc_rank_name(stream->streams->ctx, stream->expected[i]), cause);
 }
 
+/* Whether the receiver has all that was sent, and room for more, so that the delay is another's. */
+static bool waits_for_bytes(const rmc_receiver_state_t *receiver)
+{
+    const rmc_flow_t *flow = receiver != NULL ? receiver->flow : NULL;
+
+    return flow != NULL && flow->sender.sent < rmc_log_tail(flow->stream->log) &&
+           receiver->path.received == flow->sender.sent && receiver->path.window > 0 &&
+           receiver->path.max_position > flow->sender.sent;
+}
+
+/* How long a receiver with this progress has been in the program's way. `session` may be NULL. */
+static uint64_t read_clock(const rmc_send_stream_t *stream, rmc_stall_clock_t *clock,
+                           const rmc_progress_t *progress, const rmc_receiver_state_t *session)
+{
+    uint64_t now_ns = rmc_now_ns(stream->streams->ctx);
+    uint64_t sum = progress->released + progress->consumed_seq;
+    bool in_the_way = progress->consumed_seq < stream->wanted_seq ||
+                      (rmc_send_stream_needs_window(stream) &&
+                       progress->released < rmc_send_stream_half_free_at(stream));
+
+    if (!in_the_way || sum != clock->progress || waits_for_bytes(session))
+        *clock = (rmc_stall_clock_t){.progress = sum, .since_ns = now_ns};
+    return now_ns - rmc_max(clock->since_ns, stream->stall.waiting_since_ns);
+}
+
+static bool is_to_be_evicted(const rmc_send_stream_t *stream, uint64_t stalled_ns)
+{
+    return stream->stall.evict_after_ns != 0 && stalled_ns >= stream->stall.evict_after_ns;
+}
+
+/* Reports the stall when that is due. Returns whether the receiver is to be evicted. */
+static bool judge(rmc_send_stream_t *stream, rmc_stall_clock_t *clock, uint64_t stalled_ns,
+                  rmc_name_t name)
+{
+    rmc_link_t *link = rmc_links_by_id(stream->streams->links, rmc_name_id(&name));
+    bool evicts = is_to_be_evicted(stream, stalled_ns);
+
+    if (!clock->reported && (evicts || stalled_ns >= stream->stall.after_ns)) {
+        clock->reported = true;
+        if (link != NULL)
+            rmc_link_counters(link)->stalls++;
+        report(stream, name, NULL);
+    }
+    if (evicts)
+        RMC_TRACE(stream->streams->ctx,
+                  "channel \"%s\": evicting %s, which has held the sender up for %.0f ms",
+                  stream->channel->name, rmc_name_text(&name).text, (double)stalled_ns / RMC_MS);
+    return evicts;
+}
+
 static void check_receiver(rmc_send_stream_t *stream, rmc_receiver_state_t *receiver)
 {
-    rmc_context_t *ctx = stream->streams->ctx;
-    uint64_t released = rmc_receiver_state_released(receiver);
-    uint64_t consumed_seq = rmc_receiver_state_consumed_seq(receiver);
-    bool in_the_way =
-        consumed_seq < stream->wanted_seq ||
-        (rmc_send_stream_needs_window(stream) && released < rmc_send_stream_half_free_at(stream));
+    rmc_progress_t progress = {.released = rmc_receiver_state_released(receiver),
+                               .consumed_seq = rmc_receiver_state_consumed_seq(receiver)};
 
-    if (!in_the_way || released + consumed_seq != receiver->stall.progress) {
-        receiver->stall.progress = released + consumed_seq;
-        receiver->stall.since_ns = rmc_now_ns(ctx);
-        receiver->stall.reported = false;
-        return;
+    if (judge(stream, &receiver->stall, read_clock(stream, &receiver->stall, &progress, receiver),
+              *rmc_link_name(receiver->link)))
+        rmc_receiver_state_evict(receiver);
+}
+
+/* A subtree's laggard may only be waiting for a relay above it. So the sender first serves the
+ * laggard itself, and blames it only if it then still does not move. */
+static void check_subtrees(rmc_send_stream_t *stream)
+{
+    const rmc_context_t *ctx = stream->streams->ctx;
+    unsigned isolated = 0;
+
+    RMC_LIST_EACH (rmc_subtree_t, subtree, &stream->fanout->subtrees, in_fanout)
+        isolated += rmc_subtree_child(subtree)->suspected_ns != 0;
+    RMC_LIST_EACH (rmc_subtree_t, subtree, &stream->fanout->subtrees, in_fanout) {
+        uint64_t stalled_ns =
+            read_clock(stream, &subtree->stall, rmc_subtree_progress(subtree), subtree->session);
+        if (stalled_ns == 0 || (rmc_subtree_child(subtree)->flags & RMC_FLAG_OBSERVER))
+            continue;
+
+        rmc_fanout_receiver_t *laggard = rmc_subtree_laggard(subtree);
+        if (is_to_be_evicted(stream, stalled_ns) ||
+            (stalled_ns >= rmc_min(RMC_ISOLATE_AFTER_NS, stream->stall.after_ns) &&
+             (subtree->leaf || isolated++ < ISOLATED_MAX)))
+            rmc_fanout_suspect(laggard);
+        if ((subtree->size == 1 || !subtree->has_suspect) &&
+            judge(stream, &subtree->stall, stalled_ns, rmc_record_name(&laggard->member, ctx)))
+            rmc_fanout_evict_receiver(stream->fanout, laggard);
     }
-    uint64_t stalled_ns =
-        rmc_now_ns(ctx) - rmc_max(receiver->stall.since_ns, stream->stall.waiting_since_ns);
-    bool evict = stream->stall.evict_after_ns != 0 && stalled_ns >= stream->stall.evict_after_ns;
-    if (!receiver->stall.reported && (evict || stalled_ns >= stream->stall.after_ns)) {
-        receiver->stall.reported = true;
-        rmc_link_counters(receiver->link)->stalls++;
-        report(stream, rmc_receiver_state_laggard(receiver), NULL);
-    }
-    if (!evict)
-        return;
-    RMC_TRACE(ctx, "channel \"%s\": evicting %s, which has held the sender up for %.0f ms",
-              stream->channel->name, rmc_name_text(rmc_link_name(receiver->link)).text,
-              (double)stalled_ns / RMC_MS);
-    rmc_receiver_state_evict(receiver);
 }
 
 void rmc_stall_on_timer(rmc_timer_t *timer)
@@ -85,9 +143,11 @@ void rmc_stall_on_timer(rmc_timer_t *timer)
         return;
 
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
-        if (rmc_receiver_state_counts(receiver))
+        if (rmc_receiver_state_counts(receiver) && receiver->subtree == NULL)
             check_receiver(stream, receiver);
     }
+    if (stream->fanout != NULL)
+        check_subtrees(stream);
     if (!stream->stall.expected_reported &&
         rmc_now_ns(stream->streams->ctx) - stream->stall.waiting_since_ns >= stream->stall.after_ns)
         report_expected(stream);

@@ -164,6 +164,13 @@ typedef struct rmc_flow {
     rmc_list_t in_ready;
 } rmc_flow_t;
 
+/* How long a receiver, or a subtree, has held the program up. */
+typedef struct rmc_stall_clock {
+    uint64_t progress; /* released plus consumed, when last looked at */
+    uint64_t since_ns;
+    bool reported;
+} rmc_stall_clock_t;
+
 typedef enum rmc_session_status {
     RMC_SESSION_READING,
     RMC_SESSION_EVICTED, /* the receiver rejoins once it has released the session */
@@ -187,13 +194,10 @@ typedef struct rmc_receiver_state {
     rmc_backing_t *backing; /* the oldest ring that the peer may be mapping or reading by RDMA */
     rmc_flow_t *flow;       /* NULL if mapped */
     rmc_path_t path;
+    bool traced_apart;
     rmc_subtree_t *subtree; /* if set, the peer speaks for it, and its receivers count instead */
 
-    struct {
-        uint64_t progress; /* released plus consumed, when last looked at */
-        uint64_t since_ns;
-        bool reported;
-    } stall;
+    rmc_stall_clock_t stall; /* unless it has a subtree */
 
     /* Allocated in advance, so that reporting a loss cannot fail. */
     rmc_undelivered_t *undelivered;
@@ -271,6 +275,7 @@ typedef struct rmc_fanout_receiver {
     bool was_assigned;
     bool evicted;                  /* it no longer counts, and has yet to be told */
     rmc_undelivered_t *open_range; /* what it misses until it is told */
+    uint64_t suspected_ns; /* when it last was silent, or held the sender up; 0: never */
     rmc_mark_t start;
     uint64_t live_seq;
     rmc_progress_t known; /* it had come this far at least when it was last assigned */
@@ -283,6 +288,7 @@ struct rmc_subtree {
     rmc_list_t receivers; /* the child first */
     uint32_t size;
     bool leaf;      /* the child relays to nobody */
+    bool has_suspect;
     uint64_t start; /* the child has no bytes before this */
 
     rmc_job_member_t *awaited; /* the child, until there is a link to it */
@@ -290,6 +296,7 @@ struct rmc_subtree {
     rmc_progress_t progress; /* until there is a session */
     rmc_receiver_state_t *session;
 
+    rmc_stall_clock_t stall;
     uint64_t trimmed_at;
     rmc_edits_t edits;
     uint64_t laggard;

@@ -6,12 +6,10 @@
 /* Without multicast, a node sends this many copies of a stream. */
 #define CHILDREN_MAX 4U
 
-/* An eviction must reach its one receiver and hurt no other, so a receiver that may be evicted has
- * a plain session with the sender too. */
-static bool is_plain(const rmc_send_stream_t *stream, const rmc_fanout_receiver_t *receiver)
+/* Such a receiver gets a session of its own with the sender. So does one that has been evicted. */
+static bool is_plain(const rmc_fanout_receiver_t *receiver)
 {
-    return receiver->plain || (receiver->flags & RMC_FLAG_OBSERVER) ||
-           stream->stall.evict_after_ns != 0;
+    return receiver->plain || (receiver->flags & RMC_FLAG_OBSERVER);
 }
 
 static rmc_frame_t describe(const rmc_fanout_receiver_t *receiver, rmc_frame_kind_t kind,
@@ -163,6 +161,20 @@ void rmc_subtrees_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member
         rmc_subtree_on_departure(subtree, how);
 }
 
+void rmc_subtrees_on_silence(const rmc_link_t *link)
+{
+    const rmc_peer_streams_t *peer = rmc_peer_streams(link);
+
+    RMC_LIST_EACH (rmc_receiver_state_t, receiver, &peer->receivers, in_peer) {
+        if (receiver->subtree != NULL)
+            rmc_fanout_suspect(rmc_subtree_child(receiver->subtree));
+    }
+    for (const rmc_subtree_t *subtree =
+             rmc_map_get(&peer->streams->waiting_subtrees, (uintptr_t)rmc_peer_member(link));
+         subtree != NULL; subtree = subtree->next_waiting)
+        rmc_fanout_suspect(rmc_subtree_child(subtree));
+}
+
 /* Gives the subtree's only receiver an ordinary session, and takes it out of the fan-out. */
 static void offer_plain_session(rmc_subtree_t *subtree, rmc_link_t *link)
 {
@@ -202,7 +214,7 @@ static void offer(rmc_subtree_t *subtree, rmc_link_t *link)
     rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
 
     stop_waiting(subtree);
-    if (is_plain(stream, child)) {
+    if (is_plain(child)) {
         offer_plain_session(subtree, link);
         return;
     }
@@ -277,6 +289,7 @@ static void add_child(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver, boo
         .awaited = member,
         .next_waiting = next_waiting,
         .progress = receiver->known,
+        .stall.since_ns = rmc_now_ns(streams->ctx),
         .laggard = rmc_record_id(&receiver->member),
     };
     rmc_list_init(&subtree->receivers);
@@ -331,12 +344,16 @@ static void assign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
     rmc_context_t *ctx = stream->streams->ctx;
     const rmc_membership_t *membership = stream->streams->membership;
     const rmc_job_member_t *member = rmc_view_get(membership, &receiver->member.incarnation);
-    bool plain = is_plain(stream, receiver);
-    bool is_doubtful = member == NULL || rmc_member_is_unreachable(member) ||
-                       rmc_member_has_ended(member, NULL) || rmc_member_is_severed(member);
+    bool plain = is_plain(receiver);
+    if (member == NULL || rmc_member_is_unreachable(member) || rmc_member_has_ended(member, NULL) ||
+        rmc_member_is_severed(member))
+        receiver->suspected_ns = rmc_now_ns(ctx);
+    else if (!rmc_fanout_receiver_is_suspect(receiver, ctx))
+        receiver->suspected_ns = 0;
+    bool is_doubtful = receiver->suspected_ns != 0;
     bool leaf = plain || is_doubtful || rmc_record_is_neighbour(&receiver->member, membership);
     const char *reason = plain         ? "it gets a session of its own"
-                         : is_doubtful ? "it may be out of reach"
+                         : is_doubtful ? "it may be slow or out of reach"
                                        : "it is on this host";
     rmc_subtree_t *subtree = leaf ? NULL : choose(fanout, receiver, &reason);
 
@@ -353,6 +370,23 @@ static void assign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
         send_graft(subtree, receiver);
 }
 
+static void review(rmc_subtree_t *subtree)
+{
+    rmc_context_t *ctx = subtree->fanout->stream->streams->ctx;
+
+    if (subtree->has_suspect && subtree->size == 1) {
+        forget_hosts(subtree);
+        subtree->leaf = true;
+        subtree->has_suspect = false;
+    } else if (subtree->has_suspect || rmc_subtree_is_cleared(subtree)) {
+        RMC_TRACE(ctx, "channel \"%s\": the subtree of %s is assigned again: %s",
+                  subtree->fanout->stream->channel->name,
+                  text_of(rmc_subtree_child(subtree), ctx).text,
+                  subtree->has_suspect ? "it has a slow or silent member" : "it has caught up");
+        rmc_subtree_dissolve(subtree, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
+    }
+}
+
 void rmc_fanout_assign(rmc_fanout_t *fanout)
 {
     rmc_send_stream_t *stream = fanout->stream;
@@ -361,10 +395,17 @@ void rmc_fanout_assign(rmc_fanout_t *fanout)
 
     if (rmc_view_is_rejoining(stream->streams->membership))
         return;
+    RMC_LIST_EACH (rmc_subtree_t, subtree, &fanout->subtrees, in_fanout)
+        review(subtree);
     /* Receivers that wait their turn stay on the list, where their progress counts. Any that come
      * back to it meanwhile are assigned by the next call. */
     RMC_LIST_EACH (rmc_fanout_receiver_t, receiver, &fanout->unassigned, in_list)
         count++;
+    /* The first to be assigned become relays, so each stream starts somewhere else. */
+    for (size_t turns = count > 1 ? rmc_context_random(stream->streams->ctx) % count : 0; turns > 0;
+         turns--)
+        rmc_fanout_unassign(fanout,
+                            RMC_LIST_POP(&fanout->unassigned, rmc_fanout_receiver_t, in_list));
     for (; count > 0 && !rmc_list_empty(&fanout->unassigned); count--) {
         rmc_fanout_receiver_t *receiver =
             RMC_LIST_FIRST(&fanout->unassigned, rmc_fanout_receiver_t, in_list);

@@ -29,15 +29,20 @@
  * process, and says nothing about the next acknowledgement. */
 #define RMC_ACK_LATENESS_MAX_NS (20 * RMC_MS)
 
-/* A receiver that has answered no probe for this long no longer holds the others up. It is longer
- * than a busy host keeps a process waiting, and short of the delay that a job would notice. */
-#define RMC_PATH_SILENT_NS (150 * RMC_MS)
 /* While this host holds a batch back, a probe would only queue behind it, so it is put off. */
 #define RMC_PROBE_BLOCKED_NS RMC_MS
 /* A receiver that has every byte but has yet to consume them reports by itself. It is asked only in
  * case that report is lost: this often at first, and with backoff up to the second. */
 #define RMC_WATCH_NS (4 * RMC_MS)
 #define RMC_WATCH_MAX_NS (250 * RMC_MS)
+
+/* Slow receivers. */
+
+/* Receivers that share a transmission wait this long in all for the slowest, which is then served
+ * apart. A mistake costs only some copies. */
+#define RMC_PATH_PATIENCE_NS (50 * RMC_MS)
+/* They wait as long again for it to catch up, but only this often. */
+#define RMC_PAUSE_INTERVAL_NS RMC_SECOND
 
 /* Credit and pacing. */
 
@@ -82,9 +87,13 @@
 
 /* Relays. */
 
-/* A child that is silent for this long is named as the laggard. It is longer than the time between
- * two probes. */
-#define RMC_CHILD_SILENT_NS (400 * RMC_MS)
+/* A child that has not answered for this long is bypassed. That leaves time to find a detour. */
+#define RMC_BYPASS_AFTER_NS (110 * RMC_MS)
+/* The sender serves a receiver itself once that has held the program up for this long. */
+#define RMC_ISOLATE_AFTER_NS (200 * RMC_MS)
+/* Either kind of suspect relays to nobody for this long, so that a busy host changes a tree rarely.
+ */
+#define RMC_SUSPECT_NS (10 * RMC_SECOND)
 /* When a job ends, its receivers close at about the same time. A relay that waits this long for the
  * next of those below it saves them all from being assigned again. */
 #define RMC_RELAY_LINGER_NS (250 * RMC_MS)

@@ -128,8 +128,22 @@ static void on_sent(rmc_flow_t *flow, const rmc_batch_t *batch)
         if (batch->to != NULL && batch->to != path)
             continue;
         rmc_arm_at(ctx, &flow->timer, path->probe_due_ns);
-        if (!path->silent)
+        if (rmc_batch_goes_to(batch, path))
             count_batch(rmc_link_counters(rmc_path_receiver(path)->link), batch);
+    }
+}
+
+static void trace_changes(const rmc_flow_t *flow)
+{
+    RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
+        rmc_receiver_state_t *receiver = rmc_path_receiver(path);
+        if (receiver->traced_apart == rmc_path_is_apart(path))
+            continue;
+        receiver->traced_apart = !receiver->traced_apart;
+        RMC_TRACE(flow->stream->streams->ctx, "channel \"%s\": %s %s", flow->stream->channel->name,
+                  rmc_name_text(rmc_link_name(receiver->link)).text,
+                  receiver->traced_apart ? "has kept other receivers waiting, and is served apart"
+                                         : "has caught up");
     }
 }
 
@@ -150,7 +164,10 @@ static bool prepare_batch(rmc_flow_t *flow)
     uint64_t retry_ns;
 
     const rmc_backing_t *source = allow_pulls(flow, &params);
-    if (!rmc_sender_next(&flow->sender, &params, rmc_now_ns(ctx), &batch, &retry_ns)) {
+    bool found = rmc_sender_next(&flow->sender, &params, rmc_now_ns(ctx), &batch, &retry_ns);
+    if (RMC_UNLIKELY(ctx->log_trace != NULL))
+        trace_changes(flow);
+    if (!found) {
         rmc_arm_at(ctx, &flow->timer, retry_ns);
         return false;
     }
