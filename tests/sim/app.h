@@ -45,6 +45,7 @@ typedef struct sim_stream {
     uint64_t completed;
     unsigned pending;              /* completions that have yet to run */
     bool named[SIM_PROCESSES_MAX]; /* as having missed something */
+    bool owes_report[SIM_PROCESSES_MAX]; /* an event has said that the receiver is short */
 
     /* What is left to send. */
     uint64_t backlog;
@@ -80,6 +81,7 @@ typedef struct sim_subscriber {
     rmc_channel_opts_t opts;
     uint64_t opened_ns;
     uint64_t ready_tick;
+    bool ready_while_disturbed;
     uint64_t end_tick;
     sim_progress_t *progress[SIM_STREAMS_MAX];
     sim_loss_t *losses;
@@ -95,7 +97,7 @@ typedef struct sim_subscriber {
 typedef struct sim_known_peer {
     unsigned joins;
     unsigned repeats; /* joins under a generation that had already departed */
-    uint32_t generation;
+    uint32_t generation, first_generation;
     bool member;
     bool met_cleanly; /* nothing had kept the two from finding each other */
     bool overtaken;   /* its departure came after a later change */

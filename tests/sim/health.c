@@ -5,8 +5,9 @@
 #define REMOVABLE_TENTHS 7
 /* A new node waits half a second for a host, and its last hello leaves somewhat before that. */
 #define DISTURBING_NS (400 * RMC_MS)
-/* A refusal is proof of death together with this much silence. */
-#define REFUSED_SILENCE_NS (1100 * RMC_MS)
+/* A refusal is proof of death together with this much silence. With the wait for the next heartbeat,
+ * any more would leave a killed process unreported for over 1.5 s. */
+#define REFUSED_SILENCE_NS (900 * RMC_MS)
 /* A member that is silent for this long may not count towards its side of a partition. */
 #define SUSPECT_NS RMC_SECOND
 /* A new node looks for the job for at most this long before it founds a view. */
@@ -134,6 +135,40 @@ static void mark_healthy(const graph_t *graph)
         graph->running[largest[i]]->health.is.unhealthy = false;
 }
 
+/* The larger side of a partition may change as processes start and end. A side that was once the
+ * smaller stays unhealthy until the partition heals, as it may have been given up by then. A process
+ * that starts on such a side takes over the side's view, and with it the length of the outage. */
+static void mark_sides(const graph_t *graph)
+{
+    bool any_healthy = false;
+
+    for (unsigned a = 0; a < graph->count; a++)
+        any_healthy |= !graph->running[a]->health.is.unhealthy;
+    for (unsigned a = 0; a < graph->count; a++) {
+        sim_health_t *own = &graph->running[a]->health;
+        for (unsigned b = 0; b < graph->count; b++) {
+            bool *cut = &own->cut_from[graph->running[b]->index];
+            *cut = !graph->in_touch[a][b] &&
+                   (*cut || (own->is.unhealthy &&
+                             (!any_healthy || !graph->running[b]->health.is.unhealthy)));
+        }
+    }
+    for (unsigned a = 0; a < graph->count; a++) {
+        sim_health_t *own = &graph->running[a]->health;
+        for (unsigned b = 0; b < graph->count; b++) {
+            const sim_health_t *other = &graph->running[b]->health;
+            own->is.unhealthy |= own->cut_from[graph->running[b]->index];
+            if (b >= a || !graph->in_touch[a][b] || !other->is.unhealthy ||
+                own->born_ns + SEARCH_NS < graph->running[a]->sim->assessed_ns)
+                continue;
+            own->sum.unhealthy_ns = rmc_max(own->sum.unhealthy_ns, other->sum.split_ns);
+            own->sum.split_ns = rmc_max(own->sum.split_ns, other->sum.split_ns);
+            for (unsigned i = 0; i < SIM_PROCESSES_MAX; i++)
+                own->cut_from[i] |= other->cut_from[i];
+        }
+    }
+}
+
 static bool lists(const sim_process_t *process, unsigned host)
 {
     for (unsigned i = 0; process->seed_hosts != NULL && i < process->seed_host_count; i++) {
@@ -159,11 +194,12 @@ static void mark_apart(sim_t *sim, sim_process_t *process)
 
         has_elder |= elder->alive;
         if (!elder->alive || is->unlisted || is->claimant ||
+            is_recent(elder->health.last.starved_ns, RECOVERY_NS, sim->assessed_ns) ||
             !(lists(process, elder->host) || (!searching && lists(elder, process->host))))
             continue;
         if (!is->stopped && !is->apart && is_direct(sim, process, elder))
             return;
-        lists_elder = true;
+        lists_elder |= !holds(sim, sim->hosts[elder->host].rejecting_until_ns);
     }
     holds(sim, health->born_ns + SEARCH_NS);
     health->is.apart = has_elder;
@@ -209,6 +245,12 @@ static void assess(sim_t *sim)
     }
     connect_graph(sim, &graph);
     mark_healthy(&graph);
+    mark_sides(&graph);
+    for (unsigned i = 0; i < sim->process_count; i++) {
+        for (unsigned b = 0; b < graph.count && sim->processes[i]->health.is.stopped; b++)
+            sim->processes[i]->health.cut_from[graph.running[b]->index] =
+                !graph.running[b]->health.is.unhealthy;
+    }
     for (unsigned i = 0; i < sim->process_count; i++) {
         sim_condition_t *is = &sim->processes[i]->health.is;
         if (sim->processes[i]->alive && is->unhealthy)
@@ -245,11 +287,11 @@ static void record(sim_process_t *process, uint64_t until_ns)
     bool refused =
         add_up(sim, &health->sum.unheard_ns, is->unheard, elapsed_ns, REFUSED_SILENCE_NS) &&
         is_recent(health->last.refused_ns, health->sum.unheard_ns + RMC_SECOND, sim->assessed_ns);
-    /* A listed host with no member refuses at once, and is not waited for. */
+    /* A listed host that refuses, as one with no member does, is not waited for. */
     bool apart =
         add_up(sim, &health->sum.apart_ns, is->apart, elapsed_ns, is->unlisted ? 0 : DISTURBING_NS);
 
-    if (add_up(sim, &health->sum.split_ns, is->unhealthy && !is->stopped && !is->claimant,
+    if (add_up(sim, &health->sum.split_ns, is->unhealthy && !is->claimant && sim->opts.hosts > 1,
                elapsed_ns, long_ns))
         health->last.split_ns = until_ns;
     if (silent || refused || is->claimant)
@@ -296,6 +338,20 @@ static void record_lost_majority(sim_t *sim)
     }
 }
 
+/* Two views that were founded apart may each have a holder of one rank. When they merge, one side has
+ * to give up a member. */
+static void record_split_claim(sim_t *sim)
+{
+    bool has_claim = false;
+
+    for (unsigned i = 0; i < sim->process_count; i++)
+        has_claim |= sim->processes[i]->alive && sim->processes[i]->health.is.challenged;
+    for (unsigned i = 0; i < sim->process_count; i++) {
+        if (has_claim && is_recent(sim->last_apart_ns, RECOVERY_NS, sim->assessed_ns))
+            sim->processes[i]->health.last.removable_ns = sim->assessed_ns;
+    }
+}
+
 static void catch_up(sim_t *sim)
 {
     while (sim->assessed_ns < sim->now_ns && !sim->opts.large_scale) {
@@ -308,6 +364,7 @@ static void catch_up(sim_t *sim)
                 record(sim->processes[i], until_ns);
         }
         record_lost_majority(sim);
+        record_split_claim(sim);
         sim->assessed_ns = until_ns;
     }
 }

@@ -35,6 +35,10 @@ static bool was_counted(const sim_subscriber_t *subscriber, const sim_stream_t *
         return false;
     if (progress != NULL && progress->first_live_seq <= seq)
         return true;
+    /* A node that is cut off goes on by itself, and no sender can know of a channel that it opens. */
+    if (subscriber->ready_while_disturbed &&
+        sim_was_disturbed(subscriber->process, stream->messages[seq].sent_ns))
+        return false;
     /* A receiver that ends before a new sender has found it never counted as that sender's
      * receiver. */
     return subscriber->ready_tick < tick &&
@@ -61,9 +65,12 @@ static const char *fault_about_subscriber(const sim_stream_t *stream,
      */
     if (result->status == RMC_ENORECEIVERS && sim_was_removable(stream->process, since_ns))
         return NULL;
-    /* A close gives no list, and a stream that is not ready has yet to learn whom to name. */
-    bool listed =
-        stream->handle != NULL && stream->ready_tick != SIM_NOT_YET && !stream->process->starved;
+    /* A close gives no list. A stream that is not ready has yet to learn whom to name, and so may one
+     * whose node has been cut off since the subscriber came. */
+    bool listed = stream->handle != NULL && stream->ready_tick != SIM_NOT_YET &&
+                  !stream->process->starved &&
+                  (subscriber->progress[stream->index] != NULL ||
+                   !sim_was_disturbed(stream->process, subscriber->opened_ns));
     return listed && !names(result, receiver) ? "the result does not name it" : NULL;
 }
 
@@ -128,6 +135,9 @@ void sim_judge_undelivered(sim_stream_t *stream, const rmc_event_t *event)
     if (event->status == RMC_ENOMEM && stream->process->starved)
         memset(stream->named, true, sizeof stream->named);
     judge_blame(stream, &event->peer, event->first_seq);
+    const sim_process_t *receiver = sim_process_named(stream->process->sim, &event->peer);
+    if (receiver != NULL)
+        stream->owes_report[receiver->index] = true;
 }
 
 static void judge_range(sim_stream_t *stream, const rmc_completion_t *result, uint64_t first_seq,
@@ -143,7 +153,9 @@ void sim_judge_drain(sim_stream_t *stream, const rmc_completion_t *result, bool 
 {
     judge_range(stream, result, stream->judged, result->seq);
     for (size_t i = 0; i < result->missed_count; i++) {
-        if (timed)
+        /* A drain repeats what no complete drain has reported, and that has been judged. */
+        const sim_process_t *missed = sim_process_named(stream->process->sim, &result->missed[i]);
+        if (timed || (missed != NULL && stream->owes_report[missed->index]))
             note_named(stream, &result->missed[i]);
         else
             judge_blame(stream, &result->missed[i], rmc_excess(stream->judged, 1));

@@ -31,7 +31,8 @@ bool sim_stayed_together(const sim_process_t *a, const sim_process_t *b, uint64_
 {
     if (met_cleanly(a, b))
         return !sim_either_was_removable(a, b, since_ns);
-    return !sim_was_disturbed(a, since_ns) && !sim_was_disturbed(b, since_ns);
+    return !sim_was_disturbed(a, since_ns) && !sim_was_disturbed(b, since_ns) &&
+           !sim_was_founded_apart(a->sim, since_ns);
 }
 
 bool sim_may_lose_rank(const sim_process_t *process)
@@ -84,9 +85,12 @@ static const char *fault_in_join(sim_process_t *process, const sim_process_t *pe
     /* A removed node forgets the job, and may then receive stale member records. */
     bool forgetful = sim_was_removable(process, sim_raised_since_ns(process));
     uint64_t both_ns = rmc_max(process->health.born_ns, peer->health.born_ns);
+    if (known->joins == 0)
+        known->first_generation = generation;
     if (known->joins++ == 0)
         known->met_cleanly =
-            !sim_was_disturbed(process, both_ns) && !sim_was_disturbed(peer, both_ns);
+            !sim_was_disturbed(process, both_ns) && !sim_was_disturbed(peer, both_ns) &&
+            !sim_was_founded_apart(process->sim, both_ns);
     else if (rmc_serial_after(known->generation, generation) && !forgetful)
         return "a later generation has departed";
     else if (known->generation == generation && ++known->repeats > renewals && !process->starved)
@@ -164,8 +168,10 @@ void sim_judge_event(sim_process_t *process, const rmc_event_t *event, sim_strea
                                              subscriber != NULL ? subscriber->opened_ns : 0));
     if (event->kind == RMC_EVENT_READY && stream != NULL)
         stream->ready_tick = ++sim->tick;
-    if (event->kind == RMC_EVENT_READY && subscriber != NULL)
+    if (event->kind == RMC_EVENT_READY && subscriber != NULL) {
         subscriber->ready_tick = ++sim->tick;
+        subscriber->ready_while_disturbed = sim_was_disturbed(process, subscriber->opened_ns);
+    }
     if (event->kind == RMC_EVENT_LOSS && subscriber != NULL)
         sim_judge_loss(subscriber, event);
     if (event->kind == RMC_EVENT_UNDELIVERED && stream != NULL)

@@ -154,7 +154,8 @@ uint64_t sim_skipped_view(const sim_process_t *process)
             change->raised_ns[process->index] != 0 || witness == NULL)
             continue;
         /* A node starts from the members at the time at which it gets the view. */
-        if (process->app->known_peers[change->peer->index].joins > 0 ||
+        const sim_known_peer_t *known = &process->app->known_peers[change->peer->index];
+        if ((known->joins > 0 && !rmc_serial_after(known->first_generation, change->generation)) ||
             change->raised_ns[witness->index] > process->app->views.first_event_ns)
             return change->view;
     }

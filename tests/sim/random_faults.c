@@ -1,7 +1,7 @@
 #include "random_job.h"
 
 /* Longer than this, refusals and silence together are proof of death. */
-#define REJECTION_MAX_NS RMC_SECOND
+#define REJECTION_MAX_NS (850 * RMC_MS)
 
 /* A fault of one host. */
 typedef struct fault {

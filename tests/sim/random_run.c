@@ -1,6 +1,8 @@
 /* The course of a run: drawing the job, letting it act, healing it and seeing it settle. */
 #include "random_job.h"
 
+#include <stdio.h>
+
 #define ACTIONS_MAX 160
 #define STEADY_GAP_NS (60 * RMC_MS)
 #define STEADY_SIZE_MAX 100
@@ -246,6 +248,10 @@ static sim_t *run_seed(uint64_t seed, bool tree, sim_fabric_use_t fabric)
     run_t *run = create_run(seed, tree, fabric);
     sim_t *sim = run->sim;
 
+    if (sim->tracing)
+        fprintf(stderr, "%u hosts, dead_after %u ms, loss %u in 1000, delay %.2f ms%s\n",
+                sim->opts.hosts, sim->opts.dead_after_ms, sim->faults.loss,
+                (double)sim->faults.delay_ns / RMC_MS, sim->opts.unicast_only ? ", no multicast" : "");
     start_job(run);
     if (run->kind == RUN_STORM)
         begin_storm(run);

@@ -9,10 +9,17 @@ typedef struct rmc_rtt {
     uint64_t variation_ns;
 } rmc_rtt_t;
 
+/* Whether the sample shows that a long delay is over. An average would need dozens of samples to
+ * follow, and they come only as often as the old delay allows. */
+static inline bool rmc_rtt_has_recovered(uint64_t smoothed_ns, uint64_t sample_ns)
+{
+    return smoothed_ns > 20 * RMC_MS && sample_ns < smoothed_ns / 4;
+}
+
 static inline void rmc_rtt_sample(rmc_rtt_t *rtt, uint64_t sample_ns)
 {
     sample_ns = rmc_max(sample_ns, RMC_US);
-    if (rtt->smoothed_ns == 0) {
+    if (rtt->smoothed_ns == 0 || rmc_rtt_has_recovered(rtt->smoothed_ns, sample_ns)) {
         *rtt = (rmc_rtt_t){.smoothed_ns = sample_ns, .variation_ns = sample_ns / 2};
         return;
     }

@@ -114,6 +114,7 @@ bool rmc_connect_is_wanted(const rmc_membership_t *membership, const rmc_job_mem
     if (member->ended)
         return false;
     return (member->introduced && !rmc_membership_is_large(membership)) || member->severed ||
+ member->hidden ||
            (rank != RMC_RANK_NONE && rank == rmc_own_name(membership->ctx)->rank &&
             rmc_is_listed(member)) ||
            rmc_map_get(&membership->pending_frames, (uintptr_t)member) != NULL ||

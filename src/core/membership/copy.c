@@ -86,25 +86,11 @@ void rmc_copy_send(const rmc_peer_t *child)
     rmc_link_queue_frame(child->link, &end);
 }
 
-/* Whether this node has ended its sessions with a member that the copy lists. Such a member counts
- * on them, and has done no wrong, since only this node's side has missed it. */
-static bool is_disputed(const rmc_membership_t *membership, const rmc_frame_t *entry)
-{
-    const rmc_job_member_t *member = rmc_member_find(membership, &entry->member.incarnation);
-
-    return entry->kind == RMC_FRAME_JOIN && member != NULL && member->introduced &&
-           member->state == RMC_MEMBER_GONE &&
-           (member->disputed ||
-            (member->how == RMC_DEPARTURE_SILENT && !(entry->flags & RMC_FLAG_DOWN)));
-}
-
 static void check_entry(rmc_membership_t *membership, const rmc_frame_t *entry)
 {
     const rmc_name_t *own = rmc_own_name(membership->ctx);
 
-    if (is_disputed(membership, entry))
-        rmc_view_rejoin(membership, "it was on the smaller side of a partition");
-    else if (entry->kind == RMC_FRAME_GONE && membership->withdrawn_ns == 0 &&
+    if (entry->kind == RMC_FRAME_GONE && membership->withdrawn_ns == 0 &&
              !memcmp(&entry->member.incarnation, &own->incarnation, sizeof own->incarnation))
         rmc_view_rejoin(membership, "the job has removed it");
 }

@@ -43,6 +43,9 @@ bool rmc_membership_find_witness(const rmc_link_t *link, rmc_address_t *address)
     for (unsigned i = 0; i < WITNESS_TRIES && (*witness = next_in_ring(membership, *witness));
          i++) {
         const rmc_member_record_t *record = &(*witness)->record;
+        const rmc_link_t *own_link = rmc_links_by_id(membership->links, rmc_record_id(record));
+        if (own_link != NULL && rmc_link_unanswered_ns(own_link) >= rmc_span_ns(membership, RMC_SPAN_STEP))
+            continue;
         if (rmc_record_role(record) == RMC_ROLE_NETWORKED && !(*witness)->ended &&
             !rmc_address_same_host(&record->address, own) &&
             !rmc_address_same_host(&record->address, rmc_link_address(link))) {
@@ -160,8 +163,6 @@ static void check_severed(rmc_peer_t *peer)
 
     if ((peer->status.flags & RMC_STATUS_LISTS_YOU) && peer->status.root == membership->side.root)
         rmc_view_rejoin(membership, "a member has ended all its sessions with this node");
-    else
-        rmc_peer_await(peer);
 }
 
 static void check_peer(rmc_peer_t *peer)

@@ -109,7 +109,7 @@ bool rmc_feed_is_ahead(const rmc_membership_t *membership)
         return false;
     bool has_root = (parent->status.flags & RMC_STATUS_MAJORITY) && parent->status.lease_us > 0;
     return parent->status.term == view->term ||
-           (!has_root && rmc_now_ns(membership->ctx) >= view->contested_until_ns);
+           (!has_root && !rmc_is_contested(membership));
 }
 
 static void start_feeding(rmc_peer_t *child)

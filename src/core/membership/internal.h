@@ -57,6 +57,12 @@ static inline bool rmc_has_lease(const rmc_membership_t *membership)
     return rmc_now_ns(membership->ctx) < membership->side.lease_end_ns;
 }
 
+/* Whether a minority has lately changed the view. */
+static inline bool rmc_is_contested(const rmc_membership_t *membership)
+{
+    return rmc_now_ns(membership->ctx) < membership->view.contested_until_ns;
+}
+
 static inline bool rmc_is_listed(const rmc_job_member_t *member)
 {
     return member != NULL && member->state == RMC_MEMBER_LISTED;
@@ -142,6 +148,8 @@ rmc_job_member_t *rmc_member_find(const rmc_membership_t *membership,
 /* A stranger with this record, whatever else is known of its id. NULL if memory runs out. */
 rmc_job_member_t *rmc_member_create(rmc_membership_t *membership,
                                     const rmc_member_record_t *record);
+/* For a member that has ended. */
+void rmc_member_drop_link(rmc_membership_t *membership, const rmc_job_member_t *member);
 /* Notes proof that the member has ended, which the root is then told of. */
 void rmc_member_end(rmc_membership_t *membership, rmc_job_member_t *member, rmc_departure_t how);
 /* Whether this node could have a link with it. */
@@ -251,7 +259,7 @@ void rmc_feed_run(rmc_membership_t *membership);
 
 /* status.c */
 /* Of the nodes without a view, the one with the least key founds the job. The key goes by role, by
- * the place of the host in the list, and by id. A node that has a parent passes that one's on. */
+ * having known the job, by the place of the host in the list, and by id. A node that has a parent passes that one's on. */
 uint64_t rmc_founder_key(const rmc_membership_t *membership);
 /* Sums up what the children have reported. */
 void rmc_status_gather(rmc_membership_t *membership);

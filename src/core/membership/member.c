@@ -166,18 +166,29 @@ int rmc_view_learn(rmc_membership_t *membership, const rmc_member_record_t *reco
     return (*out = make_stranger(membership, record)) != NULL ? 0 : RMC_ENOMEM;
 }
 
+void rmc_member_drop_link(rmc_membership_t *membership, const rmc_job_member_t *member)
+{
+    rmc_link_t *link = rmc_links_by_id(membership->links, rmc_record_id(&member->record));
+    rmc_departure_t how = (rmc_departure_t)member->how;
+
+    /* A member that leaves has its last frames and its own goodbye on the way over the link. */
+    if (link == NULL || rmc_peer_of(link)->member != member ||
+        (how == RMC_DEPARTURE_LEFT && rmc_link_is_up(link)))
+        return;
+    /* Only the kernel's word shows that a neighbour no longer reads this node's memory. */
+    rmc_link_abort_later(link, rmc_link_is_local(link) && how == RMC_DEPARTURE_DIED
+                                   ? RMC_DEPARTURE_SILENT
+                                   : how);
+}
+
 void rmc_member_end(rmc_membership_t *membership, rmc_job_member_t *member, rmc_departure_t how)
 {
     if (member->ended || member->state == RMC_MEMBER_GONE || member == membership->view.self)
         return;
-    rmc_link_t *link = rmc_links_by_id(membership->links, rmc_record_id(&member->record));
-
     member->ended = true;
     member->how = (uint8_t)how;
     membership->view.ended[rmc_record_role(&member->record)] += rmc_is_listed(member);
-    /* A member that leaves has its last frames and its own goodbye on the way over the link. */
-    if (link != NULL && rmc_peer_of(link)->member == member && how != RMC_DEPARTURE_LEFT)
-        rmc_link_abort_later(link, how);
+    rmc_member_drop_link(membership, member);
     rmc_requests_plan(membership, how == RMC_DEPARTURE_LEFT
                                       ? rmc_span_ns(membership, RMC_SPAN_SECOND_REPORT)
                                       : 0);

@@ -147,7 +147,7 @@ static void check_lease(rmc_membership_t *membership)
     membership->current_until_ns =
         counts && (side->flags & RMC_STATUS_MAJORITY) ? side->lease_end_ns : 0;
     if (rmc_membership_is_current(membership))
-        side->went_on_alone = side->flags & RMC_STATUS_PARTIAL;
+        side->went_on_alone = (side->flags & RMC_STATUS_PARTIAL) || rmc_is_contested(membership);
     if (!was_current && rmc_membership_is_current(membership))
         membership->ops->on_own_change(membership->links, RMC_OWN_CAUGHT_UP);
     if (counts && !view->is_confirmed && rmc_is_listed(view->self) &&

@@ -62,8 +62,6 @@ static void choose_first_parent(rmc_membership_t *membership)
         return;
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         rmc_peer_t *peer = rmc_peer_of(link);
-        if (rmc_link_is_up(link) && peer->status_ns == 0 && !rmc_link_is_self(link))
-            rmc_peer_await(peer);
         if (can_be_parent(peer) &&
             (peer->status.root != 0 || (parent == NULL && peer->status.view == 0 &&
                                         peer->status.term < rmc_founder_key(membership))) &&
@@ -109,7 +107,7 @@ static bool is_acceptable(const rmc_peer_t *peer)
     return can_be_parent(peer) && status->view != 0 &&
            (!(status->flags & RMC_STATUS_CONTESTED) ||
             (status->term == view->term &&
-             rmc_now_ns(membership->ctx) < view->contested_until_ns) ||
+             rmc_is_contested(membership)) ||
             2 * (uint64_t)status->weight > view->listed[rmc_counted_role(view)]);
 }
 

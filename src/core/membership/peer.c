@@ -136,6 +136,8 @@ void rmc_membership_on_link_up(rmc_link_t *link)
     if (member != NULL && member->state != RMC_MEMBER_GONE)
         peer->member = rmc_member_ref(member);
     rmc_member_unref(membership, sought);
+    if (member != NULL && member->hidden && !member->ended)
+        rmc_view_rejoin(membership, "it has given up a member that the job has kept");
     if (!rmc_link_is_self(link))
         rmc_link_send_status(link);
     rmc_peer_check_usable(peer);

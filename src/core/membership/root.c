@@ -146,7 +146,8 @@ static bool must_yield_to(const rmc_peer_t *rival)
 
     return root->missing <= root->excused || rival->status.root_role < membership->side.root_role ||
            2 * (uint64_t)rival->status.weight > expected ||
-           (uint64_t)rival->status.weight + membership->side.weight >= expected;
+           (rmc_is_listed(rmc_map_get(&membership->view.by_id, rival->status.root)) &&
+            (uint64_t)rival->status.weight + membership->side.weight >= expected);
 }
 
 static void gather(rmc_membership_t *membership)

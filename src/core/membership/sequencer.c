@@ -18,7 +18,7 @@ static int number(rmc_membership_t *membership, const rmc_frame_t *request)
     /* A minority becomes a majority of what is left, half way through removing the others. */
     if (!membership->root.has_majority ||
         (request->kind == RMC_FRAME_GONE && request->how == RMC_DEPARTURE_SILENT &&
-         rmc_now_ns(membership->ctx) < membership->view.contested_until_ns))
+         rmc_is_contested(membership)))
         change.flags |= RMC_FLAG_CONTESTED;
     int rc = rmc_feed_append(membership, &change);
     if (rc != 0)

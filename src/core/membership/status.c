@@ -42,9 +42,9 @@ uint64_t rmc_founder_key(const rmc_membership_t *membership)
 
     if (parent != NULL)
         return parent->status.term;
-    return (uint64_t)rmc_own_role(membership) << 62 |
-           rmc_min(membership->search.host_index, UINT16_MAX) << 46 |
-           rmc_own_id(membership->ctx) >> 18;
+    return (uint64_t)rmc_own_role(membership) << 62 | (uint64_t)!membership->has_joined << 61 |
+           rmc_min(membership->search.host_index, UINT16_MAX) << 45 |
+           rmc_own_id(membership->ctx) >> 19;
 }
 
 static rmc_status_t status_for(const rmc_peer_t *peer)
@@ -54,7 +54,7 @@ static rmc_status_t status_for(const rmc_peer_t *peer)
     uint64_t now_ns = rmc_now_ns(membership->ctx);
     unsigned flags =
         side->flags | (is_in_doubt(membership) ? RMC_STATUS_DOUBT : 0U) |
-        (now_ns < membership->view.contested_until_ns ? RMC_STATUS_CONTESTED : 0U) |
+        (rmc_is_contested(membership) ? RMC_STATUS_CONTESTED : 0U) |
         (rmc_is_listed(peer->member) && !peer->member->ended ? RMC_STATUS_LISTS_YOU : 0U);
     rmc_status_t status = {
         .root_role = (uint8_t)side->root_role,
@@ -318,7 +318,10 @@ static void publish_to_other(rmc_peer_t *peer, const rmc_status_t *status)
     const rmc_status_t *sent = &peer->sent;
     bool new_root = status->root != sent->root;
 
-    peer->awaited_ns = 0;
+    if (peer->status_ns == 0 || (rmc_is_listed(peer->member) && peer->member->severed))
+        rmc_peer_await(peer);
+    else
+        peer->awaited_ns = 0;
     if ((sent->flags & RMC_STATUS_CHILD) || (status->flags & ~sent->flags & RMC_STATUS_DOUBT) ||
         (new_root && sent->root != 0))
         rmc_link_ask(peer->link);

@@ -114,7 +114,6 @@ void rmc_view_remove(rmc_membership_t *membership, rmc_job_member_t *member, rmc
 {
     rmc_view_state_t *view = &membership->view;
     rmc_name_t name = rmc_record_name(&member->record, membership->ctx);
-    rmc_link_t *link = rmc_links_by_id(membership->links, rmc_name_id(&name));
 
     assert(member->state != RMC_MEMBER_GONE);
     rmc_view_unlist(membership, member);
@@ -136,10 +135,7 @@ void rmc_view_remove(rmc_membership_t *membership, rmc_job_member_t *member, rmc
     if (has_own_rank(membership, member))
         rmc_requests_plan(membership, 0);
 
-    /* A member that leaves has its last frames and its own goodbye on the way over the link. */
-    if (link != NULL && rmc_peer_member(link) == member &&
-        (how != RMC_DEPARTURE_LEFT || !rmc_link_is_up(link)))
-        rmc_link_abort_later(link, how);
+    rmc_member_drop_link(membership, member);
     rmc_subscription_table_sweep(membership, member);
     membership->ops->on_left(membership->links, member, &name);
     rmc_connect_flush(membership, member, NULL);
@@ -167,17 +163,17 @@ static int enter(rmc_membership_t *membership, rmc_job_member_t *member, uint64_
     return 0;
 }
 
-/* A root that never knew of a departure may list the member once more. If the departure stands, the
- * root is told, and the program hears nothing. */
+/* A root that never knew of a departure may list the member once more. The program hears nothing of
+ * that. If the departure stands, the root is told. If only this node's side has missed the member,
+ * this node rejoins once the member proves to be alive, as it has ended their sessions. */
 static void check_return(rmc_membership_t *membership, rmc_job_member_t *member,
-                         const rmc_job_member_t *gone)
+                         const rmc_job_member_t *gone, bool is_down)
 {
     rmc_departure_t how = (rmc_departure_t)gone->how;
+    bool stands = !gone->disputed && (how != RMC_DEPARTURE_SILENT || (gone->introduced && is_down));
 
-    if (gone->disputed && gone->introduced)
-        rmc_view_rejoin(membership, "it has given up a member that the job has kept");
-    member->hidden = !gone->disputed && (gone->introduced || how != RMC_DEPARTURE_SILENT);
-    if (member->hidden)
+    member->hidden = stands || gone->introduced;
+    if (stands)
         rmc_member_end(membership, member, how == RMC_DEPARTURE_SILENT ? RMC_DEPARTURE_RESET : how);
 }
 
@@ -226,7 +222,7 @@ static int apply_join(rmc_membership_t *membership, const rmc_frame_t *join)
         const rmc_job_member_t *gone = member;
         member = rmc_member_create(membership, &join->member);
         if (member != NULL && gone != NULL)
-            check_return(membership, member, gone);
+            check_return(membership, member, gone, join->flags & RMC_FLAG_DOWN);
     }
     if (member == NULL || set_host(member, join->name) != 0 ||
         (member->state == RMC_MEMBER_STRANGER && enter(membership, member, join->view) != 0) ||
@@ -250,7 +246,7 @@ static int apply_join(rmc_membership_t *membership, const rmc_frame_t *join)
     if (view->admitted && !membership->must_rejoin)
         introduce(membership, member);
     /* Two claims to one rank are settled in the handshake. */
-    if (member != view->self && has_own_rank(membership, member))
+    if (member != view->self && (member->hidden || has_own_rank(membership, member)))
         rmc_view_connect(membership, member);
     return 0;
 }

@@ -1,5 +1,6 @@
 #include "core/stream/congestion.h"
 
+#include "core/base/rtt.h"
 #include "core/stream/timing.h"
 
 #include <assert.h>
@@ -136,7 +137,7 @@ static void sample_rtt(rmc_congestion_t *congestion, uint64_t rtt_ns, uint64_t n
         congestion->rtt_floor_ns = 0;
     }
     congestion->base_rtt_ns[0] = rmc_min(congestion->base_rtt_ns[0], rtt_ns);
-    congestion->rtt_ns = congestion->rtt_ns == 0
+    congestion->rtt_ns = congestion->rtt_ns == 0 || rmc_rtt_has_recovered(congestion->rtt_ns, rtt_ns)
                              ? rtt_ns
                              : ((RTT_SMOOTHING - 1) * congestion->rtt_ns + rtt_ns) / RTT_SMOOTHING;
 

@@ -6,9 +6,6 @@
 /* Probes arriving this many times without the data before them means that the data is too large. */
 #define BLACK_HOLE_ROUNDS 12U
 
-/* Some milliseconds of probes, which a receiver that runs would have answered. */
-#define PROBES_BEFORE_ASKING 6U
-
 uint32_t rmc_flow_payload_size(const rmc_flow_t *flow)
 {
     uint64_t mtu = rmc_adapter_mtu(flow->adapter);
@@ -69,7 +66,7 @@ static void on_timer(rmc_timer_t *timer)
         } else if (path->probe_due_ns <= now_ns) {
             rmc_batch_t probe = rmc_sender_probe(&flow->sender, path, now_ns);
             /* The link finds out whether the receiver can be reached by another route. */
-            if (path->unanswered > PROBES_BEFORE_ASKING &&
+            if (path->unanswered > 1 && now_ns - path->unanswered_ns >= RMC_ASK_LINK_AFTER_NS &&
                 !rmc_link_is_asking(rmc_path_receiver(path)->link))
                 rmc_link_ask(rmc_path_receiver(path)->link);
             rmc_flow_send_probe(flow, rmc_path_receiver(path)->link, &probe);

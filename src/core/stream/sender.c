@@ -99,9 +99,8 @@ static uint64_t ack_timeout_ns(const rmc_sender_t *sender, const rmc_path_t *pat
     uint64_t delay_ns = (flags & RMC_DATA_ACK_NOW) ? 0
                         : (flags & RMC_DATA_BULK)  ? RMC_ACK_DELAY_BULK_NS
                                                    : RMC_ACK_DELAY_NS;
-    return rmc_max(sender->reliable ? RMC_PROBE_MIN_RELIABLE_NS : RMC_PROBE_MIN_NS,
-                   rmc_rtt_timeout_ns(&path->rtt) + delay_ns +
-                       LATENESS_FACTOR * path->ack_lateness_ns);
+    return rmc_clamp(rmc_rtt_timeout_ns(&path->rtt) + delay_ns + LATENESS_FACTOR * path->ack_lateness_ns,
+                     sender->reliable ? RMC_PROBE_MIN_RELIABLE_NS : RMC_PROBE_MIN_NS, RMC_PROBE_MAX_NS);
 }
 
 /* How many data datagrams are in flight on the path. Probes do not count. Probes to a receiver that
@@ -488,8 +487,11 @@ void rmc_sender_on_ack(rmc_sender_t *sender, rmc_path_t *path, const rmc_ack_t *
             rmc_repairs_request(&transmission_of(sender, path)->repairs, path, rmc_max(start, path->received),
                                 rmc_min(start + ack->gaps[i].length, sender->sent), ack->number);
     }
+    uint64_t rtt_ns = path->congestion.rtt_ns;
     if (numbered)
         measure_path(path, ack, payload, lost_bytes, arrived_ns, now_ns);
+    if (rmc_rtt_has_recovered(rtt_ns, path->congestion.rtt_ns))
+        transmission_of(sender, path)->paced_ns = 0;
     assert(!rmc_serial_after(path->acked_number, path->number));
 }
 
@@ -514,7 +516,8 @@ rmc_batch_t rmc_sender_probe(rmc_sender_t *sender, rmc_path_t *path, uint64_t no
         path->acked_number = sender->number;
     path->number = ++sender->number;
     path->probes++;
-    path->unanswered++;
+    if (path->unanswered++ == 0)
+        path->unanswered_ns = now_ns;
     path->ack_requested = true;
     path->probe_due_ns = now_ns + probe_wait_ns(sender, path);
     return (rmc_batch_t){

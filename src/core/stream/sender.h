@@ -53,6 +53,7 @@ typedef struct rmc_path {
     unsigned probe_only_rounds;
 
     unsigned unanswered; /* probes since the last ack */
+    uint64_t unanswered_ns; /* when the first of them left */
 
     rmc_list_t in_apart;
     rmc_transmission_t own;

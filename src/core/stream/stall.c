@@ -70,6 +70,9 @@ static uint64_t read_clock(const rmc_send_stream_t *stream, rmc_stall_clock_t *c
                       (rmc_send_stream_needs_window(stream) &&
                        progress->released < rmc_send_stream_half_free_at(stream));
 
+    /* A message that is longer than the log cannot be consumed before all have made room. */
+    in_the_way &= !rmc_log_is_fragmenting(stream->log) ||
+                  progress->released < rmc_send_stream_half_free_at(stream);
     if (!in_the_way || sum != clock->progress || waits_for_bytes(session))
         *clock = (rmc_stall_clock_t){.progress = sum, .since_ns = now_ns};
     return now_ns - rmc_max(clock->since_ns, stream->stall.waiting_since_ns);
