@@ -44,12 +44,26 @@ void sim_judge_delay(const sim_subscriber_t *subscriber, const sim_stream_t *str
                  stream->process->index);
 }
 
+/* A job that has lost its majority gives a silent holder's rank away only after dead_after. */
+static uint64_t rank_is_free_ns(const sim_process_t *process)
+{
+    const sim_t *sim = process->sim;
+    uint64_t free_ns = 0;
+
+    for (unsigned i = 0; i < process->index && process->rank != RMC_RANK_NONE; i++) {
+        const sim_process_t *holder = sim->processes[i];
+        if (holder->rank == process->rank && !holder->alive && sim_was_disturbed(holder, holder->health.ended_ns))
+            free_ns = holder->health.ended_ns + sim->opts.dead_after_ms * RMC_MS;
+    }
+    return free_ns;
+}
+
 void sim_judge_readiness(const sim_process_t *process, uint64_t opened_ns)
 {
     sim_t *sim = process->sim;
 
     if (sim->opts.bound_readiness &&
-        sim->now_ns > rmc_max(opened_ns, sim_last_held_ns(process)) + READY_MAX_NS &&
+        sim->now_ns > rmc_max(rmc_max(opened_ns, rank_is_free_ns(process)), sim_last_held_ns(process)) + READY_MAX_NS &&
         !sim_was_rough(sim, opened_ns) && !sim_was_unhealthy(process, opened_ns))
         sim_fail(sim, "p%u's channel is not ready within %.0f ms, but p%u is healthy",
                  process->index, to_ms(sim->now_ns - opened_ns), process->index);

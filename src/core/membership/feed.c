@@ -73,7 +73,7 @@ static void on_request(rmc_membership_t *membership, const rmc_frame_t *request)
     }
 }
 
-int rmc_feed_on_frame(rmc_peer_t *peer, const rmc_frame_t *frame)
+int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
 {
     rmc_membership_t *membership = peer->membership;
     const rmc_view_state_t *view = &membership->view;
@@ -84,6 +84,10 @@ int rmc_feed_on_frame(rmc_peer_t *peer, const rmc_frame_t *frame)
     if (membership->must_rejoin || rmc_context_is_leaving(membership->ctx))
         return 0;
     if (frame->view == 0) {
+        /* The request may have waited out a partition, and the subscription be ready by now. */
+        
+        if (frame->kind == RMC_FRAME_SUBSCRIBE && !peer->fed && rmc_is_listed(peer->member))
+            frame->flags |= RMC_FLAG_OWED;
         on_request(membership, frame);
         return 0;
     }
@@ -95,6 +99,9 @@ int rmc_feed_on_frame(rmc_peer_t *peer, const rmc_frame_t *frame)
                       membership->root.state != RMC_ROOT_NUMBERING &&
                       (frame->kind != RMC_FRAME_ROOT || !rmc_membership_is_current(membership));
     bool fits = frame->view == view->number + 1 && frame->term == view->term;
+    /* Another root may have made a subscription ready while this side went on sending. */
+    if (frame->kind == RMC_FRAME_SUBSCRIBE && membership->overlay.yielded && membership->side.went_on_alone)
+        frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
     return fits && (from_parent || from_child) ? rmc_feed_append(membership, frame) : 0;
 }
 

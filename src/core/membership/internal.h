@@ -252,7 +252,7 @@ int rmc_copy_on_frame(rmc_membership_t *membership, const rmc_frame_t *frame);
 /* feed.c */
 /* Applies the next change, and passes it to the children. */
 int rmc_feed_append(rmc_membership_t *membership, const rmc_frame_t *change);
-int rmc_feed_on_frame(rmc_peer_t *peer, const rmc_frame_t *frame);
+int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame);
 /* Whether this node has changes for its parent. */
 bool rmc_feed_is_ahead(const rmc_membership_t *membership);
 void rmc_feed_run(rmc_membership_t *membership);

@@ -237,8 +237,10 @@ uint32_t rmc_membership_max_peers(const rmc_membership_t *membership)
 
 int rmc_membership_on_frame(rmc_link_t *link, const rmc_frame_t *frame)
 {
-    if (rmc_frame_is_about_view(frame->kind))
-        return rmc_link_is_self(link) ? RMC_EPROTO : rmc_feed_on_frame(rmc_peer_of(link), frame);
+    if (rmc_frame_is_about_view(frame->kind)) {
+        rmc_frame_t copy = *frame;
+        return rmc_link_is_self(link) ? RMC_EPROTO : rmc_feed_on_frame(rmc_peer_of(link), &copy);
+    }
     if (frame->kind == RMC_FRAME_CLOSE_IDLE)
         rmc_peer_on_close_offer(rmc_peer_of(link));
     else if (frame->kind == RMC_FRAME_KEEP_OPEN)

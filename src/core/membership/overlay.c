@@ -55,15 +55,17 @@ static void choose_first_parent(rmc_membership_t *membership)
 {
     rmc_peer_t *parent = membership->overlay.parent;
     rmc_peer_t *best = NULL;
+    /* For a moment, the nodes below this one still pass on the key of the parent that it has lost. */
+    bool lines_up = parent == NULL && (membership->overlay.attachment == 0 ||
+                                       rmc_has_lasted(membership, membership->overlay.since_ns, RMC_SPAN_STEP));
 
-    if (parent != NULL &&
-        (parent->status.root != 0 ||
+    if (parent != NULL && (parent->status.root != 0 ||
          !rmc_has_lasted(membership, membership->overlay.since_ns, RMC_SPAN_POLL)))
         return;
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         rmc_peer_t *peer = rmc_peer_of(link);
         if (can_be_parent(peer) &&
-            (peer->status.root != 0 || (parent == NULL && peer->status.view == 0 &&
+            (peer->status.root != 0 || (lines_up && peer->status.view == 0 &&
                                         peer->status.term < rmc_founder_key(membership))) &&
             (best == NULL || merit(peer) > merit(best)))
             best = peer;
@@ -71,7 +73,7 @@ static void choose_first_parent(rmc_membership_t *membership)
     /* A side that has lately been a minority may be about to give way. */
     if (best != NULL && (!(best->status.flags & RMC_STATUS_CONTESTED) || rmc_search_run(membership)))
         rmc_overlay_set_parent(membership, best);
-    else if (best == NULL && parent == NULL && rmc_search_run(membership))
+    else if (best == NULL && parent == NULL && rmc_search_run(membership) && lines_up)
         rmc_root_take_over(membership, 0);
 }
 

@@ -193,7 +193,7 @@ rmc_peer_t *rmc_root_run(rmc_membership_t *membership)
     count_missing(membership);
     bool is_settled = root->state == RMC_ROOT_NUMBERING && root->has_majority;
     side->flags = (is_settled ? RMC_STATUS_MAJORITY : 0U) |
-                  (root->excused > 0 ? RMC_STATUS_PARTIAL : 0U) |
+                  (root->excused > 0 || (root->missing > 0 && root->missing >= side->weight) ? RMC_STATUS_PARTIAL : 0U) |
                   (needs_roll_call(membership) ? RMC_STATUS_ROLL_CALL : 0U);
 
     rmc_peer_t *rival = find_rival(membership);

@@ -55,7 +55,7 @@ static rmc_status_t status_for(const rmc_peer_t *peer)
     unsigned flags =
         side->flags | (is_in_doubt(membership) ? RMC_STATUS_DOUBT : 0U) |
         (rmc_is_contested(membership) ? RMC_STATUS_CONTESTED : 0U) |
-        (rmc_is_listed(peer->member) && !peer->member->ended ? RMC_STATUS_LISTS_YOU : 0U);
+        (rmc_is_listed(peer->member) && !peer->member->ended && !peer->member->hidden ? RMC_STATUS_LISTS_YOU : 0U);
     rmc_status_t status = {
         .root_role = (uint8_t)side->root_role,
         .root = side->root,
