@@ -1,6 +1,7 @@
 #include "fixture.h"
 
 #include "core/log/record.h"
+#include "inspect.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -36,10 +37,75 @@ sim_t *fixture_start(const sim_opts_t *opts, unsigned ranks)
     return sim;
 }
 
+void fixture_list_hosts(sim_t *sim, unsigned first, unsigned count)
+{
+    unsigned *hosts = sim_allocate(sim, count * sizeof *hosts);
+
+    for (unsigned i = 0; i < count; i++)
+        hosts[i] = first + i;
+    sim->seed_hosts = hosts;
+    sim->seed_host_count = count;
+}
+
+sim_t *fixture_start_shape(fixture_shape_t shape, sim_opts_t opts)
+{
+    unsigned ranks = shape == FIXTURE_LARGE ? 40 : 8;
+
+    opts.hosts += ranks;
+    opts.tree = shape == FIXTURE_DEEP;
+    sim_t *sim = sim_create(&opts);
+
+    /* At first, a node of a flat overlay reaches only the root. One of a deep overlay knows only of
+     * its parent in a binary heap. */
+    for (unsigned from = 1; from < ranks && shape == FIXTURE_FLAT; from++) {
+        for (unsigned to = 1; to < ranks; to++) {
+            if (to != from)
+                sim_cut(sim, from, to, RMC_MS);
+        }
+    }
+    sim->faults.no_multicast |= shape == FIXTURE_DEEP;
+    for (unsigned rank = 0; rank < ranks; rank++) {
+        if (shape == FIXTURE_DEEP)
+            fixture_list_hosts(sim, rank > 0 ? (rank - 1) / 2 : 0, 1);
+        else
+            fixture_list_hosts(sim, 0, ranks);
+        fixture_join(sim, rank, rank, rank == 0 ? RMC_XMIT : RMC_RECV);
+        if (shape == FIXTURE_DEEP)
+            fixture_settle(sim, 2 * RMC_SECOND);
+    }
+    fixture_settle(sim, 2 * RMC_SECOND);
+    sim->faults.no_multicast = opts.faults.no_multicast;
+    fixture_list_hosts(sim, 0, ranks);
+    sim_run_for(sim, 20 * RMC_MS);
+
+    cr_assert_null(inspect_parent(sim->processes[0]));
+    for (unsigned rank = 1; rank < ranks && shape == FIXTURE_FLAT; rank++)
+        cr_assert_eq(inspect_depth(sim->processes[rank]), 1);
+    cr_assert(shape != FIXTURE_DEEP || inspect_depth(sim->processes[ranks - 1]) == 3);
+    return sim;
+}
+
 void fixture_settle(sim_t *sim, uint64_t within_ns)
 {
     sim_settle(sim, within_ns);
     cr_assert_not(sim_failed(sim), "%s", sim->failure);
+}
+
+void fixture_flow(sim_t *sim, uint64_t count)
+{
+    sim_send(fixture_stream(sim), count, 1000, 1000);
+    fixture_settle(sim, 30 * RMC_SECOND);
+}
+
+sim_stream_t *fixture_write_to(sim_process_t *process, uint32_t rank)
+{
+    sim_stream_t *stream = process->app->streams[SIM_DIRECT + rank];
+
+    if (stream == NULL)
+        stream = sim_open_direct(process, &(rmc_name_t){.rank = rank});
+    sim_receive(process->sim->processes[rank]->app->subscribers[SIM_DIRECT]);
+    sim_send(stream, 1, 100, 100);
+    return stream;
 }
 
 void fixture_end(sim_t *sim)

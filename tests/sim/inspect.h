@@ -2,7 +2,7 @@
 #ifndef RMC_TESTS_SIM_INSPECT_H
 #define RMC_TESTS_SIM_INSPECT_H
 
-#include "world.h"
+#include "promises.h"
 
 #include "core/link/internal.h"
 #include "core/membership/internal.h"
@@ -16,6 +16,23 @@ static inline rmc_link_t *inspect_link(const rmc_node_t *node, uint32_t rank)
             return link;
     }
     return NULL;
+}
+
+/* The process's parent in the overlay, or NULL. */
+static inline sim_process_t *inspect_parent(const sim_process_t *process)
+{
+    const rmc_peer_t *parent = rmc_node_membership(process->node)->overlay.parent;
+    return parent != NULL ? sim_process_named(process->sim, rmc_link_name(parent->link)) : NULL;
+}
+
+/* How many links of the overlay lie between the process and the root. */
+static inline unsigned inspect_depth(const sim_process_t *process)
+{
+    unsigned depth = 0;
+
+    while ((process = inspect_parent(process)) != NULL)
+        depth++;
+    return depth;
 }
 
 /* NULL if the node has none. */

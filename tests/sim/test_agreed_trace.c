@@ -58,11 +58,13 @@ Test(agreed_trace, says_why_a_joiner_waits_once)
     expect_line(0, reason);
     cr_assert_eq(fixture_count_in_trace(apps[0]->process, "channel \"table\""), 1);
 
+    /* Rank 1 has heard everyone while the founder still lacks a vote. */
+    sim_cut(sim, 2, 0, 50 * RMC_MS);
     join(1);
     join(2);
     agreed_settle(record, TIMEOUT_NS);
     expect_line(0, "rank 0: founds the channel");
-    expect_line(2, "rank 2: waits to join: another joiner is to found the channel");
+    expect_line(1, "rank 1: waits to join: another joiner is to found the channel");
 
     join(3);
     agreed_settle(record, TIMEOUT_NS);

@@ -1,4 +1,5 @@
 /* A completion says success only for a message that was consumed. */
+#include "fixture.h"
 #include "plain.h"
 
 /* The link is reset while the receiver has the log mapped. Its old session goes on to hold messages
@@ -12,7 +13,8 @@ static sim_t *hold_in_two_sessions(plain_t **sender, plain_t **receiver)
     sim_run_for(sim, 100 * RMC_MS);
     cr_assert_eq(plain_send(*sender, PLAIN_TAG, 8), 0);
     plain_reset_link(*sender, 1);
-    sim_run_for(sim, 100 * RMC_MS);
+    /* The unread message holds the sender's new join back for a second. */
+    sim_run_for(sim, 1100 * RMC_MS);
     for (unsigned i = 0; i < 3; i++)
         cr_assert_eq(plain_send(*sender, PLAIN_TAG, 8), 0);
     cr_assert_eq(plain_subscribe(*receiver, PLAIN_TAG, RMC_ONCE), 0);
@@ -47,22 +49,28 @@ Test(completions, a_message_held_from_before_a_reset_fails_if_the_receiver_close
     plain_end(sim);
 }
 
-/* A silent host keeps the sender from being ready, so a receiver that returns is offered the log
- * from its start. Returns whether the sender made that many allocations. */
+static uint64_t lose_data(const sim_packet_t *packet, void *arg)
+{
+    (void)arg;
+    return fixture_inspect(packet).is_data ? RMC_NEVER : 0;
+}
+
+/* The link is reset before the message has arrived, and the receiver's next session starts after
+ * it. Returns whether the sender made that many allocations. */
 static bool return_after_a_late_start(unsigned failing_allocation)
 {
-    static const unsigned live_hosts[] = {0, 1};
-    sim_t *sim = sim_create(&(sim_opts_t){.hosts = 3, .faults.no_refusals = true});
+    sim_t *sim = sim_create(&(sim_opts_t){.hosts = 2});
     plain_t *sender = plain_start(sim, 0, 0, RMC_XMIT, NULL);
-
-    cr_assert_eq(plain_send(sender, PLAIN_TAG, 8), 0);
-    sim->seed_hosts = live_hosts;
-    sim->seed_host_count = RMC_COUNT(live_hosts);
     plain_t *receiver = plain_start(sim, 1, 1, RMC_RECV, NULL);
+
     cr_assert_eq(plain_subscribe(receiver, PLAIN_TAG, 0), 0);
+    sim_run_for(sim, 50 * RMC_MS);
+    sim->script = lose_data;
+    cr_assert_eq(plain_send(sender, PLAIN_TAG, 8), 0);
     sim_run_for(sim, 50 * RMC_MS);
     cr_assert_eq(sender->failures, 0);
 
+    sim->script = NULL;
     sender->process->fail_countdown = failing_allocation;
     plain_reset_link(sender, 1);
     sim_run_for(sim, 30 * RMC_SECOND);

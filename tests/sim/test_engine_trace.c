@@ -46,9 +46,9 @@ Test(engine_trace, says_who_is_suspected_and_why)
     cr_assert_eq(fixture_count_in_trace(sender, "suspecting"), 0);
     sim_crash(sim->processes[2]);
     send_to_all(sim);
-    fixture_expect_trace(sender, "suspecting rank 2, which has ");
-    fixture_expect_trace(sender, " ms to answer: its host has refused a packet\n");
-    fixture_expect_trace(sender, "rank 2 has failed: as a suspect, it answered none of ");
+    fixture_expect_trace(sender, "suspecting rank 2: its host has refused a packet\n");
+    fixture_expect_trace(sender, "rank 2 has failed: it has answered by no route for ");
+    fixture_expect_trace(sender, " ms, and its host refuses packets\n");
     cr_expect_eq(fixture_count_in_trace(sender, "suspecting rank 1"), 0);
     fixture_end(sim);
 }
@@ -59,7 +59,9 @@ Test(engine_trace, says_that_a_peer_failed_by_silence)
 
     sim_crash(sim->processes[2]);
     send_to_all(sim);
-    fixture_expect_trace(sim->processes[0], "rank 2 has failed: this node has not heard it for ");
+    fixture_expect_trace(sim->processes[0], "rank 2 has failed: it has answered by no route for ");
+    fixture_expect_trace(sim->processes[1], " removes rank 2: it was silent for too long\n");
+    cr_expect_eq(fixture_count_in_trace(sim->processes[0], "refuses"), 0);
     cr_expect_eq(fixture_count_in_trace(sim->processes[0], "rank 1 has failed"), 0);
     fixture_end(sim);
 }
@@ -91,9 +93,13 @@ Test(engine_trace, says_why_a_relay_is_replaced)
     unsigned orphans = inspect_receivers_below(relay);
     sim_crash(relay);
     send_to_all(sim);
+    /* The relay is bypassed on suspicion, so none is left below it by the time of the verdict. */
+    fixture_expect_trace(
+        sim->processes[0],
+        "the subtree of rank %u is assigned again: it has a slow or silent member\n", relay->rank);
     fixture_expect_trace(sim->processes[0],
-                         "child rank %u has failed, so %u receivers below it need a new relay\n",
-                         relay->rank, orphans);
+                         "child rank %u has failed, so 0 receivers below it need a new relay\n",
+                         relay->rank);
     for (unsigned rank = 1; rank < TREE_HOSTS; rank++)
         reparented +=
             fixture_count_in_trace(sim->processes[rank], "rank 0 now comes through rank ") > 0;

@@ -1,6 +1,8 @@
 /* An agreed channel is founded once. Where two foundings cannot be avoided, the right group wins.
  */
 #include "agreed_app.h"
+#include "fixture.h"
+#include "inspect.h"
 #include "random_run.h"
 
 #include <criterion/criterion.h>
@@ -76,7 +78,7 @@ Test(agreed_late_joiner, does_not_found_a_second_channel)
     sim_run_seeds(start_a_late_joiner, false, 400);
 }
 
-Test(agreed_late_joiner, does_not_found_a_second_channel_in_a_tree)
+Test(agreed_late_joiner, does_not_found_a_second_channel_with_relays)
 {
     sim_run_seeds(start_a_late_joiner, true, 100);
 }
@@ -142,9 +144,32 @@ Test(agreed_founding, a_minority_of_the_hosts_waits_and_is_told)
     start_in_a_minority(0, false);
 }
 
-Test(agreed_founding, a_minority_of_a_trees_hosts_waits_and_is_told)
+Test(agreed_founding, a_minority_of_a_large_jobs_hosts_waits_and_is_told)
 {
     start_in_a_minority(0, true);
+}
+
+Test(agreed_founding, nodes_that_open_at_once_at_depth_three_found_one_channel)
+{
+    enum { RANKS = 4 };
+
+    for (uint64_t seed = 0; seed < 20; seed++) {
+        if (sim != NULL)
+            end();
+        begin((sim_opts_t){.seed = seed, .hosts = RANKS, .tree = seed % 2, .unicast_only = true});
+        for (unsigned rank = 0; rank < RANKS; rank++) {
+            fixture_list_hosts(sim, rank > 0 ? rank - 1 : 0, 1);
+            agreed_spawn(record, rank, rank);
+            sim_run_for(sim, 10 * RMC_MS);
+        }
+        cr_assert_eq(inspect_depth(sim->processes[RANKS - 1]), 3);
+
+        sim->faults.loss = 100;
+        for (unsigned rank = 0; rank < RANKS; rank++)
+            cr_assert(agreed_send(agreed_open(record, sim->processes[rank], RMC_BIDIR, true), 10));
+        settle();
+        cr_assert(record->groups == 1 && record->losses == 0 && record->messages == RANKS);
+    }
 }
 
 Test(agreed_founding, hosts_that_run_no_node_are_not_waited_for)

@@ -81,8 +81,8 @@ static bool kill_joiner_after(unsigned steps, unsigned host)
     bool ready = joiner->app->subscribers[0]->ready_tick != SIM_NOT_YET;
     sim_crash(joiner);
 
-    /* Its rank is free at once, and no stale member holds the sender up. */
-    fixture_settle(sim, RMC_SECOND);
+    /* Its rank is free within 1.5 s, and no stale member holds the sender up. */
+    fixture_settle(sim, 1500 * RMC_MS);
     sim_process_t *heir = fixture_join(sim, host, 2, RMC_RECV);
     fixture_settle(sim, RMC_SECOND);
     sim_send(stream, 100, 1000, 1000);
@@ -196,7 +196,8 @@ Test(members, a_job_that_is_suspended_as_a_whole_goes_on)
     fixture_end(sim);
 }
 
-/* A paused neighbour is dropped, and the sender goes round its log twice more. */
+/* A paused neighbour is dropped, and the sender goes round its log again. After a reset the sender
+ * rejoins, and keeps for the neighbour all that it sends from then on. */
 static void overrun_neighbour(bool by_eviction)
 {
     sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 1}, 2);
@@ -217,11 +218,11 @@ static void overrun_neighbour(bool by_eviction)
         sim_leave(stream->process);
     }
     sim_run_for(sim, RMC_MS);
-    cr_assert_eq(stream->count, 100);
+    cr_assert_eq(stream->count, by_eviction ? 100 : 2 * mapped);
     sim_receive(neighbour->app->subscribers[0]);
     fixture_settle(sim, 5 * RMC_SECOND);
 
-    cr_assert_eq(fixture_received(neighbour, stream), mapped);
+    cr_assert_eq(fixture_received(neighbour, stream), by_eviction ? mapped : 100);
     fixture_end(sim);
 }
 

@@ -24,18 +24,19 @@ Test(scale, a_job_that_starts_slowly_outlives_its_busiest_receivers_under_loss)
                              .spread_ns = 100 * RMC_MS});
 }
 
-Test(scale, channels_that_are_opened_at_the_start_share_the_first_wave)
+Test(scale, channels_that_are_opened_at_the_start_cost_no_further_round_trips)
 {
-    /* The overlay is four links across, so a wave takes eight of the 50 us steps. */
-    cr_assert_lt(take((census_opts_t){.nodes = 64}).form_ns, 1100 * RMC_US);
+    /* A subscription goes to the root together with its node's join. The overlay is two links of
+     * 50 us deep, so numbering the subscription afterwards would take 400 us more. */
+    cr_assert_lt(take((census_opts_t){.nodes = 64}).form_ns, 1250 * RMC_US);
 }
 
-Test(scale, waves_wait_for_a_lull_while_nodes_keep_arriving)
+Test(scale, nodes_that_arrive_briskly_cost_few_more_packets_than_one_by_one)
 {
     census_t brisk = take((census_opts_t){.nodes = 128, .spread_ns = 40 * RMC_MS});
     census_t slow = take((census_opts_t){.nodes = 128, .spread_ns = 400 * RMC_MS});
 
-    /* In the slow start each node joins alone, and needs one wave. */
+    /* In the slow start each node joins alone. */
     cr_assert_lt(brisk.form_packets.mean, 1.5 * slow.form_packets.mean);
     cr_assert_lt(brisk.form_ns, 5 * RMC_MS);
 }

@@ -49,14 +49,12 @@ static void check_healthy(const sim_t *sim, unsigned victim, const char *job)
     }
 }
 
-static void run(fault_fn fault, sim_opts_t opts, unsigned victim, uint64_t duration_ns)
+static void run(sim_t *sim, fault_fn fault, unsigned victim, uint64_t duration_ns)
 {
     char job[96];
-    snprintf(job, sizeof job, "%u hosts, victim %u, %.1f s, seed %u", opts.hosts, victim,
-             (double)duration_ns / RMC_SECOND, (unsigned)opts.seed);
-    opts.dead_after_ms = DEAD_AFTER_MS;
-    sim_t *sim = fixture_start(&opts, opts.hosts);
 
+    snprintf(job, sizeof job, "%u hosts, victim %u, %.1f s, seed %u", sim->opts.hosts, victim,
+             (double)duration_ns / RMC_SECOND, (unsigned)sim->opts.seed);
     sim_run_for(sim, 3 * RMC_SECOND + sim_random(sim, RMC_SECOND));
     fault(sim, victim, duration_ns);
     for (int i = 0; i < 400; i++) {
@@ -72,45 +70,64 @@ static void run(fault_fn fault, sim_opts_t opts, unsigned victim, uint64_t durat
 
 /* The victim is the sender and the overlay's root, a relay, or a leaf. The short faults end just as
  * the first links are being given up. */
-static void run_all(fault_fn fault, unsigned hosts)
+static void run_all(fault_fn fault, fixture_shape_t shape)
 {
-    const unsigned victims[] = {0, 1, hosts - 1};
     const uint64_t durations_ns[] = {FAULT_NS, 9800 * RMC_MS, 10200 * RMC_MS};
 
     for (unsigned i = 0; i < 18; i++) {
-        sim_opts_t opts = {.seed = i, .hosts = hosts, .tree = hosts > 16, .unicast_only = i % 2};
-        run(fault, opts, victims[i % 3], durations_ns[i / 6]);
+        sim_opts_t opts = {.seed = i, .dead_after_ms = DEAD_AFTER_MS, .unicast_only = i % 2};
+        /* Twenty hosts are a large job, and take a fraction of the time of the fixture's forty. */
+        opts.hosts = shape == FIXTURE_LARGE ? 20 : 0;
+        sim_t *sim = shape == FIXTURE_LARGE ? fixture_start(&opts, opts.hosts)
+                                            : fixture_start_shape(shape, opts);
+        const unsigned victims[] = {0, 1, sim->process_count - 1};
+        run(sim, fault, victims[i % 3], durations_ns[i / 6]);
     }
 }
 
-Test(sick_hosts, a_deaf_host_of_a_mesh_hurts_no_other)
+Test(sick_hosts, a_deaf_host_hurts_no_other_at_depth_one)
 {
-    run_all(make_deaf, 5);
+    run_all(make_deaf, FIXTURE_FLAT);
 }
 
-Test(sick_hosts, a_deaf_host_of_a_tree_hurts_no_other)
+Test(sick_hosts, a_deaf_host_hurts_no_other_at_depth_three)
 {
-    run_all(make_deaf, 20);
+    run_all(make_deaf, FIXTURE_DEEP);
 }
 
-Test(sick_hosts, a_mute_host_of_a_mesh_hurts_no_other)
+Test(sick_hosts, a_deaf_host_hurts_no_other_in_a_large_job)
 {
-    run_all(make_mute, 5);
+    run_all(make_deaf, FIXTURE_LARGE);
 }
 
-Test(sick_hosts, a_mute_host_of_a_tree_hurts_no_other)
+Test(sick_hosts, a_mute_host_hurts_no_other_at_depth_one)
 {
-    run_all(make_mute, 20);
+    run_all(make_mute, FIXTURE_FLAT);
 }
 
-Test(sick_hosts, a_stopped_node_of_a_mesh_hurts_no_other)
+Test(sick_hosts, a_mute_host_hurts_no_other_at_depth_three)
 {
-    run_all(stop, 5);
+    run_all(make_mute, FIXTURE_DEEP);
 }
 
-Test(sick_hosts, a_stopped_node_of_a_tree_hurts_no_other)
+Test(sick_hosts, a_mute_host_hurts_no_other_in_a_large_job)
 {
-    run_all(stop, 20);
+    run_all(make_mute, FIXTURE_LARGE);
+}
+
+Test(sick_hosts, a_stopped_node_hurts_no_other_at_depth_one)
+{
+    run_all(stop, FIXTURE_FLAT);
+}
+
+Test(sick_hosts, a_stopped_node_hurts_no_other_at_depth_three)
+{
+    run_all(stop, FIXTURE_DEEP);
+}
+
+Test(sick_hosts, a_stopped_node_hurts_no_other_in_a_large_job)
+{
+    run_all(stop, FIXTURE_LARGE);
 }
 
 /* The log holds all that the victim misses, so the sender need not wait for it. */

@@ -233,6 +233,7 @@ void rmc_membership_on_refused(rmc_adapter_t *adapter, const rmc_address_t *addr
 {
     rmc_seeds_on_refused(adapter, address);
     rmc_links_on_refused(adapter, address);
+    rmc_membership_at(adapter)->recheck = true;
 }
 
 /* A fence closes a link and no more. If the peer had reason to drop it, the view will say so. */

@@ -171,9 +171,11 @@ static void run_round(rmc_membership_t *membership)
         raise_evicted(membership);
     if (membership->withdrawn_ns != 0)
         rmc_has_lasted(membership, membership->withdrawn_ns, RMC_SPAN_STEP);
+    /* The change log is trimmed first, so that it and the joins' events never take memory together.
+     */
+    rmc_feed_run(membership);
     check_lease(membership);
     rmc_peers_run(membership);
-    rmc_feed_run(membership);
     rmc_status_gather(membership);
     rmc_overlay_run(membership);
     check_lease(membership);

@@ -47,8 +47,8 @@ static bool can_be_parent(const rmc_peer_t *peer)
 /* The higher, the better a first parent the peer makes. */
 static unsigned merit(const rmc_peer_t *peer)
 {
-    return 8U * (peer->status.root != 0) + 4U * !(peer->status.flags & RMC_STATUS_CONTESTED) + 2U * rmc_link_is_local(peer->link) +
-           (peer->status.root == rmc_link_id(peer->link));
+    return 8U * (peer->status.root != 0) + 4U * !(peer->status.flags & RMC_STATUS_CONTESTED) +
+           2U * rmc_link_is_local(peer->link) + (peer->status.root == rmc_link_id(peer->link));
 }
 
 static void choose_first_parent(rmc_membership_t *membership)
@@ -71,7 +71,8 @@ static void choose_first_parent(rmc_membership_t *membership)
             best = peer;
     }
     /* A side that has lately been a minority may be about to give way. */
-    if (best != NULL && (!(best->status.flags & RMC_STATUS_CONTESTED) || rmc_search_run(membership)))
+    if (best != NULL &&
+        (!(best->status.flags & RMC_STATUS_CONTESTED) || rmc_search_run(membership)))
         rmc_overlay_set_parent(membership, best);
     else if (best == NULL && parent == NULL && rmc_search_run(membership) && lines_up)
         rmc_root_take_over(membership, 0);
@@ -166,7 +167,8 @@ static void try_member(rmc_membership_t *membership, rmc_job_member_t *member, a
     } else if (!answered) {
         rmc_failure_check(membership, member);
         attempt->undecided = true;
-        attempt->width--;
+        /* One whose host refuses packets has most likely ended, so the next is asked at once. */
+        attempt->width -= peer == NULL || !rmc_link_was_refused(peer->link);
     } else if (is_acceptable(peer)) {
         attempt->found = peer;
     }
@@ -256,6 +258,22 @@ static void improve(rmc_membership_t *membership)
     }
 }
 
+/* The root's children have no links with each other. With links, all hear of one's doubt and check
+ * the root, so that they give it up together. They are about the first in the view. */
+static void share_doubt(rmc_membership_t *membership, const rmc_link_t *parent)
+{
+    uint32_t left = RMC_OVERLAY_DEGREE + 1;
+
+    if (rmc_link_id(parent) != membership->side.root ||
+        rmc_link_unanswered_ns(parent) < rmc_span_ns(membership, RMC_SPAN_DOUBT))
+        return;
+    RMC_EACH_LISTED (member, membership) {
+        if (left-- == 0)
+            return;
+        rmc_view_connect(membership, member);
+    }
+}
+
 static const char *why_to_leave(rmc_peer_t *parent)
 {
     rmc_membership_t *membership = parent->membership;
@@ -301,6 +319,7 @@ void rmc_overlay_run(rmc_membership_t *membership)
     } else if (membership->view.number == 0) {
         choose_first_parent(membership);
     } else if (overlay->parent != NULL) {
+        share_doubt(membership, overlay->parent->link);
         improve(membership);
     } else if (membership->withdrawn_ns == 0 || membership->view.self != NULL) {
         attempt_t attempt = look_for_parent(membership, false);

@@ -85,7 +85,9 @@ static void count_missing(rmc_membership_t *membership)
         !rmc_spans_hosts(membership) || 2 * (uint64_t)weight + root->incumbent > expected;
     root->incumbent &= root->has_majority || root->state == RMC_ROOT_GATHERING;
     if (root->missing <= root->excused) {
-        root->excused = root->missing;
+        /* After a take-over many members move, and each may be counted twice for a moment. */
+        if (rmc_is_due(membership, root->stable_from_ns))
+            root->excused = root->missing;
         root->missing_ns = 0;
         return;
     }

@@ -150,8 +150,8 @@ void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint
     }
 }
 
-/* Whether the child's last report still holds. On one host there are no heartbeats, and a child
- * that has moved has said so. */
+/* Whether the child's last report still holds. On one host there are no heartbeats, so only a
+ * child that has been heard is asked: its questions may have left no room for its last word. */
 static bool is_present(rmc_peer_t *child)
 {
     rmc_membership_t *membership = child->membership;
@@ -159,10 +159,11 @@ static bool is_present(rmc_peer_t *child)
 
     if (!child->fed || (child->status.flags & RMC_STATUS_DOUBT))
         return false;
-    if (!rmc_spans_hosts(membership))
-        return true;
     bool is_stale = membership->root.state != RMC_ROOT_NONE &&
                     rmc_link_answered_ns(child->link) + RMC_US < membership->root.since_ns;
+    if (!rmc_spans_hosts(membership) &&
+        !(is_stale && rmc_is_within(membership, heard_ns, RMC_SPAN_SILENT)))
+        return true;
     if (is_stale || rmc_has_lasted(membership, heard_ns, RMC_SPAN_SILENT))
         rmc_peer_poll(child);
     return !is_stale && rmc_is_within(membership, heard_ns, RMC_SPAN_LEASE);
