@@ -287,6 +287,9 @@ static void record(sim_process_t *process, uint64_t until_ns)
     bool refused =
         add_up(sim, &health->sum.unheard_ns, is->unheard, elapsed_ns, REFUSED_SILENCE_NS) &&
         is_recent(health->last.refused_ns, health->sum.unheard_ns + RMC_SECOND, sim->assessed_ns);
+    /* The same the other way round: it has given up a member, and has to rejoin for that. */
+    refused |= is->unhealthy && health->sum.unhealthy_ns >= REFUSED_SILENCE_NS &&
+               is_recent(health->last.misled_ns, health->sum.unhealthy_ns + RMC_SECOND, sim->assessed_ns);
     /* A listed host that refuses, as one with no member does, is not waited for. */
     bool apart =
         add_up(sim, &health->sum.apart_ns, is->apart, elapsed_ns, is->unlisted ? 0 : DISTURBING_NS);
@@ -344,12 +347,16 @@ static void record_split_claim(sim_t *sim)
 {
     bool has_claim = false;
 
-    for (unsigned i = 0; i < sim->process_count; i++)
-        has_claim |= sim->processes[i]->alive && sim->processes[i]->health.is.challenged;
+    if (!is_recent(sim->last_apart_ns, RECOVERY_NS, sim->assessed_ns))
+        return;
     for (unsigned i = 0; i < sim->process_count; i++) {
-        if (has_claim && is_recent(sim->last_apart_ns, RECOVERY_NS, sim->assessed_ns))
-            sim->processes[i]->health.last.removable_ns = sim->assessed_ns;
+        const sim_process_t *elder = sim->processes[i];
+        for (unsigned j = i + 1; j < sim->process_count && elder->rank != RMC_RANK_NONE; j++)
+            has_claim |= sim->processes[j]->rank == elder->rank && sim->processes[j]->alive &&
+                         (elder->alive || is_recent(elder->health.ended_ns, removal_lasts_ns(sim), sim->assessed_ns));
     }
+    for (unsigned i = 0; i < sim->process_count && has_claim; i++)
+        sim->processes[i]->health.last.removable_ns = sim->assessed_ns;
 }
 
 static void catch_up(sim_t *sim)

@@ -107,7 +107,7 @@ static void on_notification(rmc_timer_t *timer)
         RMC_LIST_EACH (sim_process_t, process, &sim->hosts[sim_host_at(about)].processes, in_host) {
             const rmc_address_t *own = &process->network.address;
             if (own->port == about->port || own->data_port == about->port)
-                process->health.last.refused_ns = sim->now_ns;
+                process->health.last.refused_ns = packet->from->health.last.misled_ns = sim->now_ns;
         }
     }
     sim_post(packet->from, packet);

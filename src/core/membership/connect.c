@@ -134,7 +134,7 @@ bool rmc_peer_is_usable(const rmc_link_t *link)
     if (!rmc_link_is_up(link) || rmc_link_is_aborting(link, NULL))
         return false;
     return rmc_link_is_self(link) || (member != NULL && member->introduced && !member->ended &&
-                                      !member->severed && peer->idle != RMC_IDLE_CLOSING);
+                                      peer->idle != RMC_IDLE_CLOSING);
 }
 
 void rmc_peer_check_usable(rmc_peer_t *peer)
@@ -142,6 +142,10 @@ void rmc_peer_check_usable(rmc_peer_t *peer)
     if (!rmc_peer_is_usable(peer->link))
         return;
     rmc_connect_flush(peer->membership, peer->member, peer->link);
+    if (peer->member != NULL && peer->member->severed) {
+        peer->member->severed = false;
+        rmc_subscription_table_introduce(peer->membership, peer->member, RMC_FLAG_OWED | RMC_FLAG_OVERRUN);
+    }
     peer->membership->ops->on_peer(peer->link, RMC_PEER_USABLE);
 }
 

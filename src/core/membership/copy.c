@@ -109,9 +109,7 @@ static void apply_member(rmc_membership_t *membership, const rmc_frame_t *entry)
 
 static void apply_subscription(rmc_membership_t *membership, const rmc_frame_t *entry)
 {
-    /* The subscriber may have been ready for long. If this node has been sending as though it knew
-     * every subscriber, it has not kept what that one is owed. */
-    unsigned flags = RMC_FLAG_OWED | (membership->side.went_on_alone ? RMC_FLAG_OVERRUN : 0U);
+    unsigned flags = RMC_FLAG_OWED | (membership->view.has_overrun ? RMC_FLAG_OVERRUN : 0U);
 
     if ((entry->kind == RMC_FRAME_SUBSCRIBE || entry->kind == RMC_FRAME_RETIRE) &&
         rmc_view_apply(membership, entry, flags) != 0)
@@ -148,6 +146,11 @@ static void install(rmc_membership_t *membership, const rmc_frame_t *end)
         return;
     RMC_TRACE(membership->ctx, "taking a copy of view %" PRIu64 " in place of view %" PRIu64,
               end->view, view->number);
+    /* Another side's subscribers may have been ready for long. If this node has been sending as though
+     * it knew every subscriber, it has not kept what they are owed. */
+    view->has_overrun = view->admitted && view->term != end->term &&
+                        (((view->term ^ end->term) & RMC_TERM_ORIGIN) ||
+                         rmc_now_ns(membership->ctx) < membership->side.alone_until_ns);
     rmc_change_log_trim(membership, UINT64_MAX);
     view->number = view->members_changed = end->view;
     view->term = end->term;

@@ -155,16 +155,6 @@ static void report(rmc_peer_t *peer)
                                 .silence_us = (uint32_t)rmc_min(silent_ns / RMC_US, UINT32_MAX)});
 }
 
-/* The member had dropped its link with this node, and yet both are members. Its program takes this
- * generation for failed, and has lost messages. */
-static void check_severed(rmc_peer_t *peer)
-{
-    rmc_membership_t *membership = peer->membership;
-
-    if ((peer->status.flags & RMC_STATUS_LISTS_YOU) && peer->status.root == membership->side.root)
-        rmc_view_rejoin(membership, "a member has ended all its sessions with this node");
-}
-
 static void check_peer(rmc_peer_t *peer)
 {
     rmc_membership_t *membership = peer->membership;
@@ -180,8 +170,7 @@ static void check_peer(rmc_peer_t *peer)
         return;
     if (!rmc_link_is_up(peer->link) && !rmc_link_is_local(peer->link))
         check_address(peer);
-    else if (member->severed)
-        check_severed(peer);
+    
     /* The kernel reports a neighbour's death, so on one host silence only means that it is busy. */
     if (rmc_spans_hosts(membership))
         report(peer);

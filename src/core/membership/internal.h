@@ -165,7 +165,7 @@ int rmc_subscription_table_add(rmc_membership_t *membership, rmc_job_member_t *m
 void rmc_subscription_table_remove(rmc_membership_t *membership, rmc_job_member_t *member,
                                    uint32_t id);
 /* Tells the layers above of all that the member has. */
-void rmc_subscription_table_introduce(rmc_membership_t *membership, rmc_job_member_t *member);
+void rmc_subscription_table_introduce(rmc_membership_t *membership, rmc_job_member_t *member, unsigned flags);
 /* Removes the member's subscriptions, but for those marked since the last sweep. */
 void rmc_subscription_table_mark(rmc_job_member_t *member, uint32_t id);
 void rmc_subscription_table_sweep(rmc_membership_t *membership, rmc_job_member_t *member);

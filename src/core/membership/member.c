@@ -239,11 +239,6 @@ bool rmc_member_is_unreachable(const rmc_job_member_t *member)
     return member->unreachable;
 }
 
-bool rmc_member_is_severed(const rmc_job_member_t *member)
-{
-    return member->severed;
-}
-
 bool rmc_view_has_departed(const rmc_membership_t *membership, const rmc_incarnation_t *incarnation,
                            rmc_departure_t *how)
 {

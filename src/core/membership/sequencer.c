@@ -271,6 +271,7 @@ bool rmc_sequencer_begin_term(rmc_membership_t *membership)
 
     if (view->number == 0)
         view->term = change.new_term;
+    change.new_term = (view->term & RMC_TERM_ORIGIN) | (change.new_term & ~RMC_TERM_ORIGIN);
     if (number(membership, &change) != 0)
         return false;
     RMC_TRACE(membership->ctx, "this node is the root from view %" PRIu64 " on", view->number);

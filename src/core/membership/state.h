@@ -12,6 +12,9 @@
 /* A node of the overlay has about this many children on other hosts. */
 #define RMC_OVERLAY_DEGREE 8U
 
+/* These bits are the same in all terms that go back to one founding. */
+#define RMC_TERM_ORIGIN UINT64_C(0xffffffff00000000)
+
 #define RMC_HOST_INDEX_NONE UINT32_MAX
 
 /* A node never hangs from one in a later role, which could not reach or speak for the job. */
@@ -91,6 +94,7 @@ typedef struct rmc_view_state {
     uint32_t introduced; /* members that have not gone, without observers */
     uint32_t serial;
     bool is_quiet; /* about changes of the ranks */
+    bool has_overrun; /* the subscribers that are new in the copy that it is taking */
     rmc_job_member_t *first_join, **last_join;
 } rmc_view_state_t;
 
@@ -167,7 +171,7 @@ typedef struct rmc_side_state {
     unsigned flags; /* RMC_STATUS_SIDE_FLAGS */
     uint64_t stable;
     uint64_t lease_end_ns;
-    bool went_on_alone; /* it has counted as current while some members were missing */
+    uint64_t alone_until_ns; /* it has lately counted as current while some members were missing */
 } rmc_side_state_t;
 
 typedef enum rmc_root_state {

@@ -54,8 +54,7 @@ static rmc_status_t status_for(const rmc_peer_t *peer)
     uint64_t now_ns = rmc_now_ns(membership->ctx);
     unsigned flags =
         side->flags | (is_in_doubt(membership) ? RMC_STATUS_DOUBT : 0U) |
-        (rmc_is_contested(membership) ? RMC_STATUS_CONTESTED : 0U) |
-        (rmc_is_listed(peer->member) && !peer->member->ended && !peer->member->hidden ? RMC_STATUS_LISTS_YOU : 0U);
+        (rmc_is_contested(membership) ? RMC_STATUS_CONTESTED : 0U) ;
     rmc_status_t status = {
         .root_role = (uint8_t)side->root_role,
         .root = side->root,
@@ -319,7 +318,7 @@ static void publish_to_other(rmc_peer_t *peer, const rmc_status_t *status)
     const rmc_status_t *sent = &peer->sent;
     bool new_root = status->root != sent->root;
 
-    if (peer->status_ns == 0 || (rmc_is_listed(peer->member) && peer->member->severed))
+    if (peer->status_ns == 0)
         rmc_peer_await(peer);
     else
         peer->awaited_ns = 0;

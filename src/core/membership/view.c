@@ -67,7 +67,7 @@ static void introduce(rmc_membership_t *membership, rmc_job_member_t *member)
     if (member->unreachable)
         raise_reachability(membership, member);
 
-    rmc_subscription_table_introduce(membership, member);
+    rmc_subscription_table_introduce(membership, member, RMC_FLAG_OWED);
     rmc_link_t *link = rmc_connect_is_wanted(membership, member)
                            ? rmc_view_connect(membership, member)
                            : rmc_links_by_id(membership->links, rmc_record_id(&member->record));

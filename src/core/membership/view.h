@@ -71,9 +71,6 @@ bool rmc_member_has_ended(const rmc_job_member_t *member, rmc_departure_t *how);
 
 bool rmc_member_is_unreachable(const rmc_job_member_t *member);
 
-/* Whether it has dropped its link with this node, so that one of the two will have to rejoin. */
-bool rmc_member_is_severed(const rmc_job_member_t *member);
-
 /* Whether the member is on this host, and reached through the local transport. */
 bool rmc_record_is_neighbour(const rmc_member_record_t *record, const rmc_membership_t *membership);
 

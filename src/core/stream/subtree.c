@@ -345,8 +345,7 @@ static void assign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
     const rmc_membership_t *membership = stream->streams->membership;
     const rmc_job_member_t *member = rmc_view_get(membership, &receiver->member.incarnation);
     bool plain = is_plain(receiver);
-    if (member == NULL || rmc_member_is_unreachable(member) || rmc_member_has_ended(member, NULL) ||
-        rmc_member_is_severed(member))
+    if (member == NULL || rmc_member_is_unreachable(member) || rmc_member_has_ended(member, NULL) )
         receiver->suspected_ns = rmc_now_ns(ctx);
     else if (!rmc_fanout_receiver_is_suspect(receiver, ctx))
         receiver->suspected_ns = 0;
