@@ -92,7 +92,7 @@ local ACK = {
 local STATUS_FLAGS = {
     child = 0x0001, ahead = 0x0002, waiting = 0x0004, placed = 0x0008, parent = 0x0010,
     crowded = 0x0020, majority = 0x0040, partial = 0x0080, roll_call = 0x0100, doubt = 0x0200,
-    contested = 0x0400,
+    contested = 0x0400, searching = 0x0800,
 }
 local STATUS = {
     function(reader) reader:read_flags("status.flags", STATUS_FLAGS) end,

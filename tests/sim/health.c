@@ -154,10 +154,13 @@ static void mark_sides(const graph_t *graph)
         }
     }
     for (unsigned a = 0; a < graph->count; a++) {
+        const sim_t *sim = graph->running[a]->sim;
         sim_health_t *own = &graph->running[a]->health;
+        for (unsigned i = 0; i < sim->process_count; i++)
+            own->is.unhealthy |= own->cut_from[i] && sim->processes[i]->alive && !sim->processes[i]->health.is.claimant;
         for (unsigned b = 0; b < graph->count; b++) {
             const sim_health_t *other = &graph->running[b]->health;
-            own->is.unhealthy |= own->cut_from[graph->running[b]->index];
+            
             if (b >= a || !graph->in_touch[a][b] || !other->is.unhealthy ||
                 own->born_ns + SEARCH_NS < graph->running[a]->sim->assessed_ns)
                 continue;

@@ -161,6 +161,8 @@ static void install(rmc_membership_t *membership, const rmc_frame_t *end)
     membership->current_until_ns = 0;
     membership->overlay.yielded = false;
 
+    if (!view->is_confirmed)
+        rmc_member_events_forget(membership);
     RMC_EACH_LISTED (member, membership)
         rmc_view_unlist(membership, member);
     for_each_entry(membership, apply_member);

@@ -139,6 +139,8 @@ void rmc_ask_root(rmc_membership_t *membership, const rmc_frame_t *request);
 /* member_events.c */
 /* Raises the joins and departures that are due, and lets go of the departed. */
 void rmc_member_events_raise(rmc_membership_t *membership);
+/* For a node that has told its program nothing yet: the joins so far are of a view that has lost. */
+void rmc_member_events_forget(rmc_membership_t *membership);
 void rmc_member_destroy(rmc_membership_t *membership, rmc_job_member_t *member);
 
 /* member.c */
@@ -198,6 +200,8 @@ bool rmc_seeds_has_unmet_neighbour(const rmc_membership_t *membership);
 /* search.c */
 /* For a node without a parent or a view: asks more hosts. Returns whether nothing is awaited. */
 bool rmc_search_run(rmc_membership_t *membership);
+/* Whether this node may yet find a running job that the peer on `asker` would not. */
+bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker);
 void rmc_search_restart(rmc_membership_t *membership);
 /* For the root: now and then, asks where another side of the job might be. */
 void rmc_search_sweep(rmc_membership_t *membership);

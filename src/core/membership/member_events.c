@@ -49,7 +49,7 @@ static void remember(rmc_membership_t *membership, rmc_job_member_t *member)
 /* Returns false if there is no memory, and tries again later. */
 static bool post(rmc_membership_t *membership, const rmc_job_member_t *member, rmc_event_t event)
 {
-    if (!member->introduced || member->record.observer || rmc_context_is_leaving(membership->ctx))
+    if (!rmc_member_is_announced(member) || member->record.observer || rmc_context_is_leaving(membership->ctx))
         return true;
 
     event.peer = rmc_record_name(&member->record, membership->ctx);
@@ -132,6 +132,27 @@ void rmc_member_events_raise(rmc_membership_t *membership)
         }
     }
     raise_joins(membership, &join, UINT32_MAX);
+}
+
+void rmc_member_events_forget(rmc_membership_t *membership)
+{
+    rmc_view_state_t *view = &membership->view;
+    rmc_job_member_t **at = &view->first_join;
+
+    for (rmc_job_member_t *member; (member = *at) != NULL;) {
+        /* One that has gone may have left messages, which come after its join. */
+        member->owes_join = member->state == RMC_MEMBER_GONE && member->references > 0;
+        if (member->owes_join)
+            at = &member->next_join;
+        else
+            *at = member->next_join;
+    }
+    view->last_join = at;
+}
+
+bool rmc_member_is_announced(const rmc_job_member_t *member)
+{
+    return member->owes_join || member->delivers;
 }
 
 void rmc_member_unref(rmc_membership_t *membership, rmc_job_member_t *member)

@@ -146,8 +146,12 @@ static bool must_yield_to(const rmc_peer_t *rival)
     const rmc_root_t *root = &membership->root;
     uint32_t expected = count_expected(&membership->view);
 
-    return root->missing <= root->excused || rival->status.root_role < membership->side.root_role ||
-           2 * (uint64_t)rival->status.weight > expected ||
+    if (rival->status.root_role < membership->side.root_role || 2 * (uint64_t)rival->status.weight > expected)
+        return true;
+    /* The rival may have given this side up, and a third side may be about to join this one. */
+    if ((rival->status.flags & RMC_STATUS_CONTESTED) && !rmc_has_lasted(rival->membership, root->rival_ns, RMC_SPAN_MISSING))
+        return false;
+    return root->missing <= root->excused ||
            (rmc_is_listed(rmc_map_get(&membership->view.by_id, rival->status.root)) &&
             (uint64_t)rival->status.weight + membership->side.weight >= expected);
 }
@@ -199,6 +203,8 @@ rmc_peer_t *rmc_root_run(rmc_membership_t *membership)
                   (needs_roll_call(membership) ? RMC_STATUS_ROLL_CALL : 0U);
 
     rmc_peer_t *rival = find_rival(membership);
+    if (rival == NULL || root->rival_ns == 0)
+        root->rival_ns = rival != NULL ? rmc_now_ns(membership->ctx) : 0;
     if (rival != NULL)
         return must_yield_to(rival) ? rival : NULL;
     if (root->state == RMC_ROOT_GATHERING) {

@@ -93,16 +93,36 @@ static bool is_awaited(rmc_membership_t *membership, const rmc_link_t *link)
            !rmc_has_lasted(membership, rmc_link_created_ns(link), RMC_SPAN_SILENT);
 }
 
+bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker)
+{
+    /* A neighbour meets this host's other nodes by itself. */
+    bool skips_local = rmc_link_is_local(asker);
+    bool is_open = membership->search.awaited_seeds > (skips_local ? membership->search.awaited_neighbours : 0);
+
+    if (membership->view.number != 0 || membership->side.root != 0)
+        return false;
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN)
+        is_open = is_open || (link != asker && !(skips_local && rmc_link_is_local(link)) && is_awaited(membership, link));
+    return is_open;
+}
+
 bool rmc_search_run(rmc_membership_t *membership)
 {
     if (membership->search.began_ns == 0)
         membership->search.began_ns = membership->search.step_ns = rmc_now_ns(membership->ctx);
 
     bool is_over = rmc_is_due(membership, membership->search.began_ns + 3 * membership->period_ns);
-    bool awaits_links = false;
+    bool awaits_links = false, awaits_peers = false;
 
-    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN)
+    /* A peer's list may name a host that this node's does not. */
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         awaits_links |= is_awaited(membership, link);
+        if ((rmc_peer_of(link)->status.flags & RMC_STATUS_SEARCHING) &&
+            !rmc_has_lasted(membership, membership->search.began_ns, RMC_SPAN_SILENT)) {
+            awaits_peers = true;
+            rmc_peer_poll(rmc_peer_of(link));
+        }
+    }
     if (has_steps_left(membership) && !is_over) {
         uint32_t awaited = membership->search.steps == 0 ? membership->search.awaited_neighbours
                                                          : membership->search.awaited_seeds;
@@ -111,7 +131,7 @@ bool rmc_search_run(rmc_membership_t *membership)
             take_step(membership);
         return false;
     }
-    return is_over || (membership->search.awaited_seeds == 0 && !awaits_links);
+    return is_over || (membership->search.awaited_seeds == 0 && !awaits_links && !awaits_peers);
 }
 
 void rmc_search_restart(rmc_membership_t *membership)

@@ -259,6 +259,8 @@ void rmc_sequencer_run(rmc_membership_t *membership)
             (rmc_spans_hosts(membership) || member->unreachable))
             judge(rmc_peer_of(link));
     }
+    if (rmc_is_listed(membership->view.self) && membership->view.self->unreachable)
+        number(membership, &(rmc_frame_t){.kind = RMC_FRAME_REACHABLE, .member = membership->view.self->record});
     check_suspects(membership);
 }
 

@@ -194,6 +194,7 @@ typedef struct rmc_root {
     uint32_t excused;       /* so many have been missing for too long to wait for */
     uint32_t least_missing; /* since `missing_ns`, when more went missing */
     uint64_t missing_ns;
+ uint64_t rival_ns; /* since when another side has outranked this one */
     uint64_t checked_ns; /* when it last went through the suspects, */
     uint64_t checked;    /* and the view's latest join or departure then */
 } rmc_root_t;

@@ -53,15 +53,19 @@ static void introduce(rmc_membership_t *membership, rmc_job_member_t *member)
 {
     rmc_view_state_t *view = &membership->view;
 
-    if (member->introduced || member->hidden || has_own_rank(membership, member) ||
+    if (rmc_member_is_announced(member) || member->hidden || has_own_rank(membership, member) ||
         rmc_record_id(&member->record) == rmc_own_id(membership->ctx) ||
         !rmc_record_is_in_reach(&member->record, membership))
         return;
+    bool is_new = !member->introduced;
     member->introduced = member->owes_join = true;
-    member->returned |= view->has_forgotten;
     member->join_serial = ++view->serial;
+    member->next_join = NULL;
     *view->last_join = member;
     view->last_join = &member->next_join;
+    if (!is_new)
+        return;
+    member->returned |= view->has_forgotten;
     view->introduced += !member->record.observer;
     rmc_member_events_raise(membership);
     if (member->unreachable)

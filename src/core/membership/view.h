@@ -60,6 +60,8 @@ const rmc_member_record_t *rmc_member_record(const rmc_job_member_t *member);
 /* Whether the node's join has taken effect here. Until then the program must not hear of the node.
  */
 bool rmc_member_has_joined(const rmc_job_member_t *member);
+/* Whether the program has been told of its join, or will be. */
+bool rmc_member_is_announced(const rmc_job_member_t *member);
 /* A member's messages wait until the program has been told of its join. */
 bool rmc_member_may_deliver(const rmc_job_member_t *member);
 

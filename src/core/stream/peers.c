@@ -211,7 +211,7 @@ void rmc_streams_on_left(rmc_links_t *links, rmc_job_member_t *member, const rmc
 
     if (member != NULL) {
         rmc_subtrees_on_gone(streams, member);
-        if (!rmc_member_has_joined(member))
+        if (!rmc_member_is_announced(member))
             rmc_recv_sessions_drop_waiting(links, member);
         rmc_relays_on_gone(streams, member);
     }

@@ -181,6 +181,7 @@ enum {
     /* About the sender. */
     RMC_STATUS_DOUBT = 0x0200,     /* its parent does not answer, or it has none */
     RMC_STATUS_CONTESTED = 0x0400, /* its view has recent changes that a minority made */
+    RMC_STATUS_SEARCHING = 0x0800, /* it has no view, and may yet find a running job */
 };
 
 /* Where a node stands in the view and in the overlay. The latest replaces all earlier ones. */
