@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(rmcast VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "Reliable multicast and messaging for cluster runtimes")
+# Rises whenever programs must be rebuilt, as when a struct that the caller allocates has grown.
+set(RMC_SOVERSION 1)
 
 option(RMC_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RMC_EXAMPLES "Build the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})

@@ -51,7 +51,7 @@ def cases(build: Path, seconds: float, crossed: bool) -> Iterator[harness.Case]:
     program = build / "bench" / "rmcast_bench"
     timing = ["--seconds", str(seconds), "--warm", str(seconds / 3)]
     for name, environment in TRANSPORTS.items():
-        if name == "fabric" and not (build / "librmcast-fabric.so.0").exists():
+        if name == "fabric" and not (build / "librmcast-fabric.so.1").exists():
             continue
         for row, figure in rows(crossed):
             yield harness.Case(row, name, program, row.split() + timing, figure,

@@ -20,8 +20,8 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
-set(library librmcast${PROJECT_VERSION_MAJOR})
-set(fabric librmcast-fabric${PROJECT_VERSION_MAJOR})
+set(library librmcast${RMC_SOVERSION})
+set(fabric librmcast-fabric${RMC_SOVERSION})
 set(needs_library "${library} (= ${PROJECT_VERSION})")
 set(promise "Every subscriber gets every message once and in order, or is told what it\nmissed.")
 

@@ -16,7 +16,7 @@ target_include_directories(rmcast_fabric PRIVATE include src)
 target_compile_definitions(rmcast_fabric PRIVATE RMC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(rmcast_fabric PRIVATE PkgConfig::RMC_LIBFABRIC)
 set_target_properties(rmcast_fabric PROPERTIES
-    OUTPUT_NAME rmcast-fabric SUFFIX .so.${PROJECT_VERSION_MAJOR}
+    OUTPUT_NAME rmcast-fabric SUFFIX .so.${RMC_SOVERSION}
     C_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_options(rmcast_fabric PRIVATE LINKER:-soname,$<TARGET_FILE_NAME:rmcast_fabric>)
 if(RMC_LTO)

@@ -8,7 +8,7 @@ if(NOT TARGET rmcast_fabric OR NOT RMC_TESTS)
 endif()
 
 # Test programs hold the library's code, so the plug-in has to be beside them.
-file(CREATE_LINK ../librmcast-fabric.so.0 ${PROJECT_BINARY_DIR}/tests/librmcast-fabric.so.0
+file(CREATE_LINK ../librmcast-fabric.so.1 ${PROJECT_BINARY_DIR}/tests/librmcast-fabric.so.1
      SYMBOLIC)
 get_directory_property(test_programs DIRECTORY tests BUILDSYSTEM_TARGETS)
 foreach(program ${test_programs})

@@ -46,7 +46,7 @@ endif()
 target_link_options(rmcast PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/rmcast.map)
 set_target_properties(rmcast PROPERTIES
     VERSION ${PROJECT_VERSION}
-    SOVERSION ${PROJECT_VERSION_MAJOR}
+    SOVERSION ${RMC_SOVERSION}
     LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/rmcast.map)
 
 # Visibility means nothing to an archive. Merging the objects into one lets the internal names

@@ -44,7 +44,8 @@ typedef enum rmc_event_kind {
     RMC_EVENT_VIEW,
     /* channel, status: an agreed channel has stopped here (RMC_ENOQUORUM), or goes on (0) */
     RMC_EVENT_QUORUM,
-    /* view, receivers: the whole job now has this many ranks. See rmc_node_grow */
+    /* view, receivers: the whole job now has this many ranks. See rmc_node_grow. It also comes as
+     * a node joins, unless the whole job is all the ranks below the size that the node was given */
     RMC_EVENT_RESIZED,
 } rmc_event_kind_t;
 

@@ -96,6 +96,10 @@ RMC_API int rmc_node_retire(rmc_node_t *node, uint32_t rank);
 /* Lists the retired ranks in ascending order. Fills at most `capacity`; returns how many exist. */
 RMC_API int rmc_node_retired(rmc_node_t *node, uint32_t *ranks, size_t capacity);
 
+/* The number of the latest view that this node has, or 0 while it is not a member. Events of views
+ * up to this one may have yet to be delivered. */
+RMC_API uint64_t rmc_node_view(rmc_node_t *node);
+
 /* The config's max_message_size. */
 RMC_API uint64_t rmc_node_max_message_size(const rmc_node_t *node);
 

@@ -48,7 +48,9 @@ RMC_API void rmc_result_free(rmc_result_t *result);
  * Calls meet if their kind, name and set of ranks are the same. A name may be used again as soon as
  * its call has returned; before that it is RMC_EEXIST. A failed result lists the ranks at fault:
  *   RMC_EPEER      they have left or failed
- *   RMC_ETIMEDOUT  they never came. Finding them takes a little longer than the timeout */
+ *   RMC_ETIMEDOUT  they never came. Finding them takes a little longer than the timeout
+ * A call for the whole job follows RMC_EVENT_RESIZED while it waits, so all ranks that it releases
+ * agree on the set. It is RMC_EINVAL for a rank that is retired, even meanwhile. */
 
 /* Start from RMC_COLLECTIVE_OPTS_INIT. */
 typedef struct rmc_collective_opts {
@@ -120,8 +122,9 @@ RMC_API int rmc_request_notify(rmc_node_t *node, const rmc_name_t *to, rmc_tag_t
                                const void *data, size_t size, rmc_result_fn done, void *arg,
                                int timeout_ms);
 
-/* Asks many with one multicast. With `ranks` NULL that is every other rank of the job or, if its
- * size is unknown, of its present members. The result has an answer for each, in order of rank.
+/* Asks many with one multicast. With `ranks` NULL that is every other rank of the whole job or, if
+ * its size is unknown, of its present members. A node that has yet to join chooses them again when
+ * it does. The result has an answer for each, in order of rank.
  *   RMC_EPARTIAL      some answer's status is not 0
  *   RMC_ENORECEIVERS  there is nobody to ask */
 RMC_API int rmc_ask(rmc_node_t *node, const uint32_t *ranks, size_t rank_count, rmc_tag_t tag,

@@ -11,11 +11,6 @@
 
 int rmc_names_add(rmc_names_t *names, const rmc_name_t *name)
 {
-    for (size_t i = 0; i < names->count; i++) {
-        if (names->items[i].rank == name->rank &&
-            memcmp(&names->items[i].incarnation, &name->incarnation, sizeof name->incarnation) == 0)
-            return 0;
-    }
     if (names->count == names->capacity) {
         size_t capacity = 2 * names->capacity + 4;
         rmc_name_t *items = realloc(names->items, capacity * sizeof *items);
@@ -26,6 +21,30 @@ int rmc_names_add(rmc_names_t *names, const rmc_name_t *name)
     }
     names->items[names->count++] = *name;
     return 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    const rmc_name_t *left = a;
+    const rmc_name_t *right = b;
+
+    if (left->rank != right->rank)
+        return left->rank < right->rank ? -1 : 1;
+    return memcmp(&left->incarnation, &right->incarnation, sizeof left->incarnation);
+}
+
+void rmc_names_sort(rmc_names_t *names)
+{
+    size_t kept = 1;
+
+    if (names->count < 2)
+        return;
+    qsort(names->items, names->count, sizeof *names->items, compare_names);
+    for (size_t i = 1; i < names->count; i++) {
+        if (compare_names(&names->items[kept - 1], &names->items[i]) != 0)
+            names->items[kept++] = names->items[i];
+    }
+    names->count = kept;
 }
 
 void rmc_completion_queue_init(rmc_completion_queue_t *completions)
@@ -255,6 +274,7 @@ bool rmc_completion_queue_run_next(rmc_channel_t *channel)
     } else {
         completion.status = message_status(completions, --completion.seq, &missed);
     }
+    rmc_names_sort(&missed);
     completion.missed = missed.items;
     completion.missed_count = missed.count;
     completions->first++;

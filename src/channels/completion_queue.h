@@ -29,15 +29,16 @@ typedef struct rmc_completion_queue {
     rmc_list_t
         subscribed_runs;  /* earlier than the run in `acked`; kept while a completion needs them */
     uint64_t drained_seq; /* where the last settled drain ended */
-    rmc_names_t missed;   /* at the last drain */
+    rmc_names_t missed;   /* at the last drain; sorted only when the program asks */
 
     rmc_queued_completion_t *entries; /* a ring */
     size_t first, count, capacity;
     rmc_list_t in_completing;
 } rmc_completion_queue_t;
 
-/* Adds the name unless it is there already. */
 int rmc_names_add(rmc_names_t *names, const rmc_name_t *name);
+/* Sorts the names by rank, and drops repeats. */
+void rmc_names_sort(rmc_names_t *names);
 
 void rmc_completion_queue_init(rmc_completion_queue_t *completions);
 void rmc_completion_queue_fini(rmc_completion_queue_t *completions);

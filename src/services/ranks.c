@@ -9,38 +9,49 @@ static int compare(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* The ranks 0 to count - 1 are always stored without a list, so that equal sets hash alike. */
-static int simplify(rmc_ranks_t *ranks)
+/* Adds the ranks from `first` to before `end`, which are above all that the set has. */
+static void append(rmc_ranks_t *ranks, uint32_t first, uint32_t end)
 {
-    if (ranks->list[ranks->count - 1] == ranks->count - 1)
-        rmc_ranks_fini(ranks);
-    return 0;
+    const rmc_rank_run_t *last = ranks->run_count > 0 ? &ranks->runs[ranks->run_count - 1] : NULL;
+
+    if (first >= end)
+        return;
+    if (last == NULL || first - last->rank != ranks->count - last->index)
+        ranks->runs[ranks->run_count++] = (rmc_rank_run_t){first, ranks->count};
+    ranks->count += end - first;
 }
 
+static int simplify(rmc_ranks_t *ranks)
+{
+    if (ranks->run_count == 1 && ranks->runs[0].rank == 0)
+        rmc_ranks_fini(ranks);
+    return ranks->count > 0 ? 0 : RMC_EINVAL;
+}
+
+/* Another thread may change the view between the calls, and RMC_EVENT_RESIZED then follows. */
 static int init_whole_job(rmc_ranks_t *ranks, rmc_node_t *node, uint32_t size)
 {
-    uint32_t capacity = (uint32_t)rmc_node_retired(node, NULL, 0);
+    size_t capacity = (size_t)rmc_node_retired(node, NULL, 0);
 
-    *ranks = (rmc_ranks_t){.count = size};
-    if (capacity == 0)
+    if (capacity == 0) {
+        ranks->count = size;
         return 0;
+    }
     uint32_t *retired = malloc(capacity * sizeof *retired);
-    ranks->list = malloc(size * sizeof *ranks->list);
-    if (retired == NULL || ranks->list == NULL) {
+    ranks->runs = calloc(capacity + 1, sizeof *ranks->runs);
+    if (retired == NULL || ranks->runs == NULL) {
         free(retired);
         return RMC_ENOMEM;
     }
-    uint32_t count = (uint32_t)rmc_node_retired(node, retired, capacity);
+    size_t count = (size_t)rmc_node_retired(node, retired, capacity);
     uint32_t next = 0;
-    ranks->count = 0;
-    for (uint32_t rank = 0; rank < size; rank++) {
-        if (next < count && next < capacity && retired[next] == rank)
-            next++;
-        else
-            ranks->list[ranks->count++] = rank;
+    for (size_t i = 0; i < count && i < capacity && retired[i] < size; i++) {
+        append(ranks, next, retired[i]);
+        next = retired[i] + 1;
     }
+    append(ranks, next, size);
     free(retired);
-    return ranks->count > 0 ? simplify(ranks) : RMC_EINVAL;
+    return simplify(ranks);
 }
 
 int rmc_ranks_init(rmc_ranks_t *ranks, rmc_node_t *node, const uint32_t *list, size_t count)
@@ -48,34 +59,70 @@ int rmc_ranks_init(rmc_ranks_t *ranks, rmc_node_t *node, const uint32_t *list, s
     uint32_t size = rmc_node_size(node);
     uint32_t end = size != 0 ? size : RMC_RANK_AUTO;
 
-    *ranks = (rmc_ranks_t){.count = size};
+    *ranks = (rmc_ranks_t){0};
     if (list == NULL)
         return size > 0 && count == 0 ? init_whole_job(ranks, node, size) : RMC_EINVAL;
     if (count == 0 || count > end)
         return RMC_EINVAL;
-    ranks->list = malloc(count * sizeof *list);
-    if (ranks->list == NULL)
-        return RMC_ENOMEM;
+    uint32_t *sorted = malloc(count * sizeof *list);
+    ranks->runs = calloc(count, sizeof *ranks->runs);
+    int rc = sorted != NULL && ranks->runs != NULL ? 0 : RMC_ENOMEM;
 
-    ranks->count = (uint32_t)count;
-    qsort(memcpy(ranks->list, list, count * sizeof *list), count, sizeof *list, compare);
-    for (size_t i = 0; i < count; i++) {
-        if (ranks->list[i] >= end || (i > 0 && ranks->list[i] == ranks->list[i - 1]))
-            return RMC_EINVAL;
+    if (rc == 0)
+        qsort(memcpy(sorted, list, count * sizeof *list), count, sizeof *list, compare);
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        if (sorted[i] >= end || (i > 0 && sorted[i] == sorted[i - 1]))
+            rc = RMC_EINVAL;
+        else
+            append(ranks, sorted[i], sorted[i] + 1);
     }
-    return simplify(ranks);
+    free(sorted);
+    return rc != 0 ? rc : simplify(ranks);
 }
 
 void rmc_ranks_fini(rmc_ranks_t *ranks)
 {
-    free(ranks->list);
-    ranks->list = NULL;
+    free(ranks->runs);
+    ranks->runs = NULL;
+    ranks->run_count = 0;
+}
+
+bool rmc_ranks_equal(const rmc_ranks_t *a, const rmc_ranks_t *b)
+{
+    return a->count == b->count && a->run_count == b->run_count &&
+           (a->run_count == 0 || memcmp(a->runs, b->runs, a->run_count * sizeof *a->runs) == 0);
+}
+
+/* The last run that begins at or before this rank or index, or else the first run. */
+static uint32_t find_run(const rmc_ranks_t *ranks, uint32_t value, bool is_rank)
+{
+    uint32_t low = 0;
+
+    for (uint32_t high = ranks->run_count; high - low > 1;) {
+        uint32_t middle = low + (high - low) / 2;
+        if ((is_rank ? ranks->runs[middle].rank : ranks->runs[middle].index) <= value)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+uint32_t rmc_ranks_at(const rmc_ranks_t *ranks, uint32_t index)
+{
+    if (ranks->run_count == 0)
+        return index;
+    const rmc_rank_run_t *run = &ranks->runs[find_run(ranks, index, false)];
+    return run->rank + (index - run->index);
 }
 
 uint32_t rmc_ranks_find(const rmc_ranks_t *ranks, uint32_t rank)
 {
-    if (ranks->list == NULL)
+    if (ranks->run_count == 0)
         return rank < ranks->count ? rank : RMC_NOT_A_MEMBER;
-    const uint32_t *found = bsearch(&rank, ranks->list, ranks->count, sizeof rank, compare);
-    return found != NULL ? (uint32_t)(found - ranks->list) : RMC_NOT_A_MEMBER;
+    uint32_t at = find_run(ranks, rank, true);
+    const rmc_rank_run_t *run = &ranks->runs[at];
+    uint32_t length = (at + 1 < ranks->run_count ? run[1].index : ranks->count) - run->index;
+    return rank >= run->rank && rank - run->rank < length ? run->index + (rank - run->rank)
+                                                          : RMC_NOT_A_MEMBER;
 }

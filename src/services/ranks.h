@@ -7,9 +7,17 @@
 
 #define RMC_NOT_A_MEMBER UINT32_MAX
 
-/* Ranks in ascending order. A rank's index is its position in the set. */
+/* Consecutive ranks, which last until the next run's index. */
+typedef struct rmc_rank_run {
+    uint32_t rank;
+    uint32_t index;
+} rmc_rank_run_t;
+
+/* Ranks in ascending order. A rank's index is its position in the set. Equal sets have equal
+ * runs. */
 typedef struct rmc_ranks {
-    uint32_t *list; /* NULL: 0 to count - 1 */
+    rmc_rank_run_t *runs; /* NULL: 0 to count - 1 */
+    uint32_t run_count;
     uint32_t count;
 } rmc_ranks_t;
 
@@ -18,10 +26,9 @@ typedef struct rmc_ranks {
 int rmc_ranks_init(rmc_ranks_t *ranks, rmc_node_t *node, const uint32_t *list, size_t count);
 void rmc_ranks_fini(rmc_ranks_t *ranks);
 
-static inline uint32_t rmc_ranks_at(const rmc_ranks_t *ranks, uint32_t index)
-{
-    return ranks->list != NULL ? ranks->list[index] : index;
-}
+bool rmc_ranks_equal(const rmc_ranks_t *a, const rmc_ranks_t *b);
+
+uint32_t rmc_ranks_at(const rmc_ranks_t *ranks, uint32_t index);
 
 /* The rank's index, or RMC_NOT_A_MEMBER. */
 uint32_t rmc_ranks_find(const rmc_ranks_t *ranks, uint32_t rank);

@@ -12,6 +12,7 @@ typedef struct client {
 
     /* Only for an ask, which is sent again when new receivers appear. */
     rmc_ranks_t ranks;
+    bool awaits_join; /* it is for the whole job, which this node does not know yet */
     rmc_tag_t tag;
     rmc_wire_t data;       /* kept for retransmission */
     uint64_t previous_seq; /* seq of the last copy sent, plus 1 */
@@ -180,15 +181,12 @@ static int list_others(rmc_services_t *services, uint32_t **list, size_t *count)
     return rc != 0 || *list != NULL ? rc : RMC_ENOMEM;
 }
 
-static int choose_ranks(client_t *client, const rmc_request_args_t *arguments)
+static int choose_others(client_t *client)
 {
     rmc_services_t *services = client->operation.services;
     uint32_t *others;
     size_t count;
 
-    if (arguments->ranks != NULL || arguments->rank_count > 0)
-        return rmc_ranks_init(&client->ranks, services->node, arguments->ranks,
-                              arguments->rank_count);
     int rc = list_others(services, &others, &count);
     if (rc == 0)
         rc = count > 0 ? rmc_ranks_init(&client->ranks, services->node, others, count)
@@ -197,26 +195,57 @@ static int choose_ranks(client_t *client, const rmc_request_args_t *arguments)
     return rc;
 }
 
-static int start_ask(client_t *client, const rmc_request_args_t *arguments)
+static int expect_ranks(client_t *client)
 {
-    rmc_services_t *services = client->operation.services;
+    int rc = 0;
 
-    int rc = choose_ranks(client, arguments);
-    if (rc != 0)
-        return rc;
     client->is_final = malloc(client->ranks.count * sizeof *client->is_final);
     if (client->is_final == NULL)
         return RMC_ENOMEM;
     for (uint32_t i = 0; rc == 0 && i < client->ranks.count; i++)
         rc = expect(client, (rmc_name_t){.rank = rmc_ranks_at(&client->ranks, i)});
+    return rc;
+}
 
+static int start_ask(client_t *client, const rmc_request_args_t *arguments)
+{
+    rmc_services_t *services = client->operation.services;
+    bool is_whole_job = arguments->ranks == NULL && arguments->rank_count == 0;
+
+    client->awaits_join = is_whole_job && rmc_node_view(services->node) == 0;
+    int rc = is_whole_job ? choose_others(client)
+                          : rmc_ranks_init(&client->ranks, services->node, arguments->ranks,
+                                           arguments->rank_count);
+    if (rc == 0)
+        rc = expect_ranks(client);
     client->tag = arguments->tag;
     rmc_wire_put_rest(&client->data, arguments->data, arguments->size);
     client->backoff_ns = RMC_ASK_BACKOFF_FIRST_NS;
     if (rc != 0 || (rc = client->data.status) != 0 || client->outstanding == 0)
         return rc;
     rc = rmc_send_queue_open(services, &services->asks, RMC_ASKS, RMC_ASKS_OPTS);
-    return rc != 0 ? rc : send_copy(client);
+    return rc != 0 || client->awaits_join ? rc : send_copy(client);
+}
+
+/* Replaces the ranks that the node assumed with the job's, and sends the first copy. */
+static void on_joined(client_t *client)
+{
+    client->awaits_join = false;
+    client->outstanding = 0;
+    rmc_results_clear(client->operation.results);
+    rmc_ranks_fini(&client->ranks);
+    free(client->is_final);
+    client->is_final = NULL;
+
+    int rc = choose_others(client);
+    if (rc == 0)
+        rc = expect_ranks(client);
+    if (rc == 0 && client->outstanding > 0)
+        rc = send_copy(client);
+    if (rc != 0)
+        rmc_operation_finish(&client->operation, rc);
+    else if (client->outstanding == 0)
+        finish(client);
 }
 
 static int start(rmc_operation_t *operation, const void *given)
@@ -268,6 +297,12 @@ static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
                      event->channel == operation->services->asks.channel &&
                      event->receivers != client->receivers;
 
+    /* A first join makes the channel of asks ready, and a later one introduces the members. */
+    if (client->awaits_join) {
+        if (rmc_node_view(operation->services->node) != 0)
+            on_joined(client);
+        return;
+    }
     /* If one receiver joins as another leaves, the count does not change. */
     if (is_ask(client) && (recounted || rmc_is_departure(event)))
         schedule_copy(client);

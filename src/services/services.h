@@ -73,6 +73,8 @@ struct rmc_services {
     rmc_send_queue_t releases;
     rmc_channel_t *releases_in;
     bool releases_ready;
+    uint64_t *departed;    /* a bit for each rank that has gone, and may have been restarted */
+    uint32_t departed_end; /* the ranks from here on have never been looked up, and have no bit */
 
     /* Requests. */
     LIST_HEAD(, rmc_handler) handlers;

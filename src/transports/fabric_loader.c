@@ -12,7 +12,7 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#define PLUGIN_FILE "librmcast-fabric.so.0"
+#define PLUGIN_FILE "librmcast-fabric.so.1"
 
 static const rmc_fabric_library_t library = {
     .on_packet = rmc_adapter_on_packet,

@@ -20,11 +20,18 @@ static rmc_channel_t *open_sender(rmc_job_t *job, const rmc_channel_opts_t *opts
     return out;
 }
 
+/* Until a sender is sure that it knew every subscriber, it keeps its messages for the next one. */
+static void send_to_nobody(rmc_job_t *job, rmc_channel_t *out, size_t count)
+{
+    send_run(job, out, TAG_A, count);
+    EQUAL(drained(job, out), RMC_ENORECEIVERS);
+}
+
 RMC_JOB_BASIC_TEST(subscribers, a_latecomer_gets_all_that_is_sent_once_it_is_ready, 2)
 {
     rmc_channel_t *out = open_sender(job, OPTS(.history_size = 4096));
 
-    send_run(job, out, TAG_A, 10);
+    send_to_nobody(job, out, 10);
     rmc_channel_t *in = join(job, 1, NULL, &counter);
     send_run(job, out, TAG_A, 10);
     OK(drained(job, out));
@@ -50,7 +57,7 @@ RMC_JOB_BASIC_TEST(subscribers, history_is_replayed_from_its_oldest_message_and_
     static counter_t later;
     rmc_channel_t *out = open_sender(job, OPTS(.log_size = SMALL_LOG, .history_size = HISTORY));
 
-    send_run(job, out, TAG_A, KEPT);
+    send_to_nobody(job, out, KEPT);
     join(job, 1, OPTS(.replay = true), &counter);
     send_run(job, out, TAG_A, 500 - KEPT);
     join(job, 2, OPTS(.replay = true), &later);

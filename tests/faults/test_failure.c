@@ -173,9 +173,29 @@ Test(failure, a_node_that_hears_but_is_not_heard_recovers)
     trio_t trio = start_trio();
 
     rmc_lab_cut_one_way(trio.lab, 3, 1);
+    rmc_lab_cut_one_way(trio.lab, 3, 2);
     await_giving_up(&trio);
     rmc_lab_heal(trio.lab, 3);
     check_recovery(&trio);
+}
+
+Test(failure, a_link_that_is_cut_one_way_takes_a_detour_and_loses_nothing)
+{
+    trio_t trio = start_trio();
+    actor_t *const *ranks = trio.ranks;
+
+    rmc_lab_cut_one_way(trio.lab, 3, 1);
+    /* At the senders' rate, these messages take longer than dead_after. */
+    uint64_t end = ranks[2]->sent + 2500;
+    AWAIT(ranks[0]->from[2].next_seq > end);
+    for (size_t rank = 0; rank < 3; rank++)
+        actor_stop_sending(ranks[rank]);
+    for (size_t rank = 0; rank < 3; rank++) {
+        actor_await_all(ranks[(rank + 1) % 3], ranks[rank]);
+        actor_await_all(ranks[(rank + 2) % 3], ranks[rank]);
+        CHECK_EQ(actor_count(ranks[rank], RMC_EVENT_FAILED), 0);
+        CHECK_EQ(actor_count(ranks[rank], RMC_EVENT_EVICTED), 0);
+    }
 }
 
 Test(failure, a_node_that_was_stopped_for_too_long_recovers)

@@ -24,7 +24,7 @@ unset rmcast_ROOT rmcast_DIR "${!RMCAST_@}"
 IFS=: read -ra folders <<<"${LD_LIBRARY_PATH:-}"
 unset LD_LIBRARY_PATH
 for folder in "${folders[@]}"; do
-    [[ -e $folder/librmcast.so.0 ]] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$folder
+    [[ -e $folder/librmcast.so.1 ]] || export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$folder
 done
 
 cp -r "$source_dir/tests/package/consumer" .
@@ -58,7 +58,7 @@ build_with_pkg_config() {
 # before it reaches the system's folders.
 without_other_plugin() {
     mkdir -p empty
-    touch empty/librmcast-fabric.so.0
+    touch empty/librmcast-fabric.so.1
     LD_LIBRARY_PATH=$scratch/empty${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} timeout 60 "$1"
 }
 
@@ -67,7 +67,7 @@ run_hello() {
     local program uses
     for program in "${@:2}"; do
         [[ $(timeout 60 "$1" run -n 2 -- "$program") == $'heard: hello\nheard: hello' ]]
-        uses=$(readelf --dynamic "$program" | grep -c 'NEEDED.*\[librmcast\.so\.0\]' || true)
+        uses=$(readelf --dynamic "$program" | grep -c 'NEEDED.*\[librmcast\.so\.1\]' || true)
         [[ $program == *_shared_* && $uses == 1 || $program == *_static_* && $uses == 0 ]]
     done
 }

@@ -5,8 +5,8 @@ command -v dpkg-shlibdeps >/dev/null || exit 77
 source "$1/tests/package/consume.sh"
 
 cpack --config "$build_dir/CPackConfig.cmake" -B debs >/dev/null
-dpkg-deb --field debs/librmcast0_*.deb Depends | grep libjansson4 | grep -v libfabric
-[[ $(dpkg-deb --info debs/librmcast0_*.deb triggers) == 'activate-noawait ldconfig' ]]
+dpkg-deb --field debs/librmcast1_*.deb Depends | grep libjansson4 | grep -v libfabric
+[[ $(dpkg-deb --info debs/librmcast1_*.deb triggers) == 'activate-noawait ldconfig' ]]
 apt-get --simulate --quiet --allow-downgrades install ./debs/*.deb
 
 # Their dependencies are this system's, as apt has just confirmed, and not this root's.
@@ -16,5 +16,5 @@ dpkg=(dpkg --root="$scratch/root" --log=/dev/null "--force-not-root,depends")
 [[ -f root/usr/share/doc/rmcast/copyright && -f root/usr/share/man/man3/rmc_send.3.gz ]]
 consume "$scratch/root/usr"
 
-"${dpkg[@]}" --purge rmcast librmcast-dev librmcast-fabric0 librmcast0
+"${dpkg[@]}" --purge rmcast librmcast-dev librmcast-fabric1 librmcast1
 [[ ! -e root/usr ]]

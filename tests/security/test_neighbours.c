@@ -104,7 +104,8 @@ Test(neighbours, odd_descriptors_are_refused_and_closed)
 Test(neighbours, another_version_is_counted_reported_and_told)
 {
     for (int i = 0; i < 3; i++)
-        cr_assert_eq(send_refused_handshake(RMC_WIRE_VERSION + 1, &(int){0}, 0), RMC_WIRE_VERSION);
+        cr_assert_eq(send_refused_handshake(i == 0 ? 1 : RMC_WIRE_VERSION + 1, &(int){0}, 0),
+                     RMC_WIRE_VERSION);
 
     member_pass(job, &alice, &bob, "after");
     cr_assert_eq(member_stats(&alice).packets_invalid, 3);

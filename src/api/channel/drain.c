@@ -127,8 +127,10 @@ int rmc_channel_missed(rmc_channel_t *channel, rmc_name_t *names, size_t capacit
     if (channel == NULL || (names == NULL && capacity > 0))
         return RMC_EINVAL;
     int rc = rmc_channel_call_begin(channel, RMC_XMIT, 0);
-    const rmc_names_t *missed = &channel->completions.missed;
+    rmc_names_t *missed = &channel->completions.missed;
 
+    if (rc == 0)
+        rmc_names_sort(missed);
     for (size_t i = 0; rc == 0 && i < missed->count && i < capacity; i++)
         names[i] = missed->items[i];
     return rmc_channel_call_end(channel, rc != 0 ? rc : (int)missed->count);

@@ -22,6 +22,16 @@ uint64_t rmc_node_max_message_size(const rmc_node_t *node)
     return node != NULL ? rmc_node_config(node)->max_message_size : 0;
 }
 
+uint64_t rmc_node_view(rmc_node_t *node)
+{
+    if (node == NULL)
+        return 0;
+    rmc_node_lock_passive(node);
+    uint64_t view = rmc_membership_view(rmc_node_membership(node));
+    rmc_node_unlock_passive(node);
+    return view;
+}
+
 int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
 {
     if (node == NULL || (members == NULL && capacity > 0))

@@ -180,7 +180,7 @@ bool rmc_ranks_has_retired(const rmc_job_ranks_t *ranks, uint32_t rank);
 void rmc_size_grow(rmc_membership_t *membership, uint32_t size);
 int rmc_size_retire(rmc_membership_t *membership, uint32_t rank);
 void rmc_size_on_join(rmc_membership_t *membership, const rmc_frame_t *join);
-/* Tells the program if the size that it gave is not the job's. */
+/* Tells the program if the ranks that it has assumed are not the job's. */
 void rmc_size_check_own(rmc_membership_t *membership);
 void rmc_size_raise_event(rmc_membership_t *membership);
 

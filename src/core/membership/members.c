@@ -20,6 +20,11 @@ bool rmc_membership_is_large(const rmc_membership_t *membership)
            (hosts > 1 && rmc_max(hosts, size) > (size > hosts ? CROWDED_MESH_MAX : MESH_MAX));
 }
 
+bool rmc_membership_is_current(const rmc_membership_t *membership)
+{
+    return rmc_now_ns(membership->ctx) < membership->current_until_ns;
+}
+
 void rmc_membership_describe(const rmc_membership_t *membership, const rmc_job_member_t *member,
                              rmc_member_t *out)
 {
@@ -46,6 +51,11 @@ void rmc_membership_describe(const rmc_membership_t *membership, const rmc_job_m
              member != NULL ? member->host : membership->settings.host);
     if (network != NULL && record.address.port != 0)
         rmc_transport_print(rmc_adapter_transport(network), &record.address, out->address);
+}
+
+uint64_t rmc_membership_view(const rmc_membership_t *membership)
+{
+    return membership->view.admitted ? membership->view.number : 0;
 }
 
 size_t rmc_membership_count(const rmc_membership_t *membership)

@@ -215,11 +215,6 @@ bool rmc_membership_is_discovering(const rmc_membership_t *membership)
     return !membership->has_joined;
 }
 
-bool rmc_membership_is_current(const rmc_membership_t *membership)
-{
-    return rmc_now_ns(membership->ctx) < membership->current_until_ns;
-}
-
 bool rmc_membership_stay_current(rmc_membership_t *membership)
 {
     uint64_t now_ns = rmc_now_ns(membership->ctx);

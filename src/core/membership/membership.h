@@ -126,6 +126,9 @@ rmc_opener_t *rmc_membership_find_opener(const rmc_packet_t *packet, bool *known
 void rmc_membership_describe(const rmc_membership_t *membership, const rmc_job_member_t *member,
                              rmc_member_t *out);
 
+/* The view's number, or 0 until the view lists this node. */
+uint64_t rmc_membership_view(const rmc_membership_t *membership);
+
 /* Of the members that rmc_view_next gives. */
 size_t rmc_membership_count(const rmc_membership_t *membership);
 

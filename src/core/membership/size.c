@@ -100,6 +100,8 @@ void rmc_size_check_own(rmc_membership_t *membership)
                                "its size is %u, but the running job's is %u, which it takes; a "
                                "member can call rmc_node_grow",
                                own, size);
+    if (own != size || membership->view.ranks.retired_count > 0)
+        rmc_size_raise_event(membership);
 }
 
 const rmc_job_ranks_t *rmc_membership_ranks(const rmc_membership_t *membership)

@@ -332,8 +332,8 @@ void rmc_receiver_state_on_moved(rmc_receiver_state_t *receiver, uint64_t handle
 void rmc_send_stream_publish(rmc_send_stream_t *stream);
 /* Whether the log still has its bytes from `position` on, though it was not kept for them. */
 bool rmc_send_stream_still_has(const rmc_send_stream_t *stream, uint64_t position);
-/* Starts or stops timing the program's wait. */
-void rmc_stall_watch(rmc_send_stream_t *stream, bool waiting);
+/* Sets the timer for the next check of the receivers that the program waits for. */
+void rmc_stall_arm(rmc_send_stream_t *stream);
 void rmc_stall_on_timer(rmc_timer_t *timer);
 
 /* fanout_receivers.c */

@@ -5,29 +5,6 @@
 /* When many receivers are slow at once, serving each of them itself would only load the sender. */
 #define ISOLATED_MAX 16U
 
-static void look_again(rmc_send_stream_t *stream)
-{
-    uint64_t patience_ns = stream->stall.after_ns;
-
-    if (stream->stall.evict_after_ns != 0)
-        patience_ns = rmc_min(patience_ns, stream->stall.evict_after_ns);
-    rmc_arm_in(stream->streams->ctx, &stream->stall.timer, patience_ns / RMC_STALL_CHECKS + 1);
-}
-
-void rmc_stall_watch(rmc_send_stream_t *stream, bool waiting)
-{
-    uint64_t now_ns = rmc_now_ns(stream->streams->ctx);
-
-    if (!waiting) {
-        if (stream->stall.waiting_since_ns != 0)
-            stream->stall.waited_ns += rmc_excess(now_ns, stream->stall.waiting_since_ns);
-        stream->stall.waiting_since_ns = 0;
-    } else if (stream->stall.waiting_since_ns == 0) {
-        stream->stall.waiting_since_ns = now_ns;
-        look_again(stream);
-    }
-}
-
 static void report(rmc_send_stream_t *stream, rmc_name_t receiver, const char *cause)
 {
     rmc_context_stats(stream->streams->ctx)->stalls++;
@@ -154,6 +131,6 @@ void rmc_stall_on_timer(rmc_timer_t *timer)
     if (!stream->stall.expected_reported &&
         rmc_now_ns(stream->streams->ctx) - stream->stall.waiting_since_ns >= stream->stall.after_ns)
         report_expected(stream);
-    look_again(stream);
+    rmc_stall_arm(stream);
     rmc_send_stream_update(stream);
 }

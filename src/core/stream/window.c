@@ -204,6 +204,30 @@ static bool place_requests(rmc_send_stream_t *stream)
     return crossed;
 }
 
+void rmc_stall_arm(rmc_send_stream_t *stream)
+{
+    uint64_t patience_ns = stream->stall.after_ns;
+
+    if (stream->stall.evict_after_ns != 0)
+        patience_ns = rmc_min(patience_ns, stream->stall.evict_after_ns);
+    rmc_arm_in(stream->streams->ctx, &stream->stall.timer, patience_ns / RMC_STALL_CHECKS + 1);
+}
+
+/* Starts or stops timing the program's wait. */
+static void time_wait(rmc_send_stream_t *stream, bool waiting)
+{
+    uint64_t now_ns = rmc_now_ns(stream->streams->ctx);
+
+    if (!waiting) {
+        if (stream->stall.waiting_since_ns != 0)
+            stream->stall.waited_ns += rmc_excess(now_ns, stream->stall.waiting_since_ns);
+        stream->stall.waiting_since_ns = 0;
+    } else if (stream->stall.waiting_since_ns == 0) {
+        stream->stall.waiting_since_ns = now_ns;
+        rmc_stall_arm(stream);
+    }
+}
+
 void rmc_send_stream_update(rmc_send_stream_t *stream)
 {
     bool waiting;
@@ -215,7 +239,7 @@ void rmc_send_stream_update(rmc_send_stream_t *stream)
     do
         waiting = serve_program(stream);
     while (waiting && place_requests(stream));
-    rmc_stall_watch(stream, waiting);
+    time_wait(stream, waiting);
 }
 
 void rmc_send_stream_await(rmc_send_stream_t *stream, uint64_t seq)

@@ -21,6 +21,7 @@ static const handler_fn handlers[RMC_WIRE_END] = {
     [RMC_WIRE_REPLY] = rmc_request_on_reply,
     [RMC_WIRE_ACCEPT] = rmc_file_on_accept,
     [RMC_WIRE_FILE_RESULT] = rmc_file_on_result,
+    [RMC_WIRE_RESTART] = rmc_collective_on_restart,
 };
 
 static void on_message(const rmc_message_t *message, void *services)

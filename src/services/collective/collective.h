@@ -27,22 +27,29 @@ typedef enum rmc_phase {
     RMC_RELEASING,
 } rmc_phase_t;
 
-/* In `identities`: the member has left or failed, and has not been restarted yet. */
+/* As an identity: the member has left or failed, and has not been restarted yet. */
 #define RMC_AWAITING_RESTART 1U
 
 typedef struct rmc_collective {
     rmc_operation_t operation;
+    uint64_t name_hash;
     rmc_ranks_t ranks;
-    uint64_t *identities; /* of each member; 0 if it has yet to join */
+    uint64_t view; /* as the members were looked up */
+    /* 0 for a member that has yet to join. */
+    uint64_t parent_identity;
+    uint64_t child_identities[RMC_TREE_RADIX_MAX];
     rmc_subtree_t subtree;
     rmc_phase_t phase;
     bool is_allgather;
+    bool is_whole_job;
     bool awaits_restarts;
+    bool awaits_join; /* the job may be larger than this node alone */
     bool by_channel;
     bool reported_departure;
+    bool asked_to_restart;
     rmc_contribution_t *children[RMC_TREE_RADIX_MAX];
 
-    rmc_wire_t parts; /* this node's data, then its subtree's */
+    rmc_wire_t own_part;
     uint32_t delivered;
     void (*on_answer)(const rmc_answer_t *answer, void *arg);
     void *arg;
@@ -74,8 +81,29 @@ static inline bool rmc_collective_has_child(const rmc_collective_t *collective, 
 
 /* collective.c */
 
+/* Takes this node's place among `ranks`, and contributes if it can. May finish the collective. */
+int rmc_collective_begin(rmc_collective_t *collective);
 void rmc_collectives_on_event(rmc_services_t *services, const rmc_event_t *event);
 void rmc_collectives_fini(rmc_services_t *services);
+
+/* members.c: which members have gone, and the incarnations of the parent and the children. */
+
+/* Returns RMC_EPEER if it has blamed members that are gone. */
+int rmc_collective_look_up_members(rmc_collective_t *collective);
+
+/* NULL unless the member is the parent or a child. */
+uint64_t *rmc_collective_identity(rmc_collective_t *collective, uint32_t index);
+
+/* Whether the event is of a member's incarnation that the collective counts on. */
+bool rmc_collective_counts_on(rmc_collective_t *collective, uint32_t index,
+                              const rmc_event_t *departure);
+void rmc_collectives_note_departure(rmc_services_t *services, uint32_t rank);
+
+/* resize.c */
+
+void rmc_collective_on_resized(rmc_collective_t *collective);
+void rmc_collective_on_restart(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
+                               rmc_wire_t *wire);
 
 /* contribution.c */
 

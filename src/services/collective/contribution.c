@@ -60,7 +60,7 @@ void rmc_collective_attach(rmc_collective_t *collective, rmc_contribution_t *con
     for (uint32_t i = 0; i < rmc_subtree_children(&collective->subtree); i++) {
         if (rmc_subtree_child(&collective->subtree, i).root != index)
             continue;
-        uint64_t identity = collective->identities[index];
+        uint64_t identity = collective->child_identities[i];
         if (identity == 0 || identity == rmc_identity(&contribution->child))
             collective->children[i] = contribution;
         return;

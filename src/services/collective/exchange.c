@@ -182,19 +182,27 @@ static bool is_ready(const rmc_collective_t *collective)
         if (!rmc_collective_has_child(collective, i))
             return false;
     }
-    return collective->identities[collective->subtree.parent] != RMC_AWAITING_RESTART;
+    return !collective->awaits_join && collective->parent_identity != RMC_AWAITING_RESTART;
 }
 
-static int join_parts(rmc_collective_t *collective)
+/* This node's own part is kept, in case the collective is restarted. */
+static int join_parts(rmc_collective_t *collective, rmc_wire_t *joined)
 {
+    rmc_bytes_t own = rmc_wire_rest(&collective->own_part);
+
+    if (rmc_subtree_children(&collective->subtree) == 0) {
+        *joined = rmc_wire_view(own);
+        return 0;
+    }
+    rmc_wire_put_rest(joined, own.data, own.size);
     for (uint32_t i = 0; i < rmc_subtree_children(&collective->subtree); i++) {
         rmc_wire_t *parts = &collective->children[i]->parts;
         rmc_bytes_t bytes = rmc_wire_rest(parts);
-        rmc_wire_keep_error(&collective->parts, parts->status);
-        rmc_wire_put_rest(&collective->parts, bytes.data, bytes.size);
+        rmc_wire_keep_error(joined, parts->status);
+        rmc_wire_put_rest(joined, bytes.data, bytes.size);
         rmc_buffer_fini(&parts->buffer);
     }
-    return collective->parts.status;
+    return joined->status;
 }
 
 void rmc_collective_advance(rmc_collective_t *collective)
@@ -202,8 +210,9 @@ void rmc_collective_advance(rmc_collective_t *collective)
     if (collective->phase != RMC_GATHERING || !is_ready(collective))
         return;
 
-    int rc = join_parts(collective);
-    rmc_wire_t parts = rmc_wire_view(rmc_wire_rest(&collective->parts));
+    rmc_wire_t joined = {.status = 0};
+    int rc = join_parts(collective, &joined);
+    rmc_wire_t parts = rmc_wire_view(rmc_wire_rest(&joined));
     frame_t frame = {.last = false};
     collective->phase = RMC_CONTRIBUTED;
     while (rc == 0 && !frame.last && !collective->operation.finished) {
@@ -212,6 +221,6 @@ void rmc_collective_advance(rmc_collective_t *collective)
             rc = collective->subtree.root == 0 ? release(collective, &frame)
                                                : send_up(collective, &frame);
     }
-    rmc_buffer_fini(&collective->parts.buffer);
+    rmc_buffer_fini(&joined.buffer);
     fail(collective, rc);
 }

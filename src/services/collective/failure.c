@@ -96,15 +96,16 @@ void rmc_collective_on_departure(rmc_collective_t *collective, uint32_t index)
     const rmc_subtree_t *subtree = &collective->subtree;
     uint32_t rank = rmc_ranks_at(&collective->ranks, index);
     bool is_below = index - subtree->root < subtree->size;
+    uint64_t *identity = rmc_collective_identity(collective, index);
 
     /* Nobody below this node can have been released before it. */
     if (collective->phase == RMC_CONTRIBUTED && is_below)
         fail_for_departure(collective, rank);
-    else if (collective->awaits_restarts &&
-             (collective->phase == RMC_GATHERING || index != subtree->parent))
-        collective->identities[index] = RMC_AWAITING_RESTART;
-    else
+    else if (!collective->awaits_restarts ||
+             (collective->phase != RMC_GATHERING && index == subtree->parent))
         fail_or_report_departure(collective, rank);
+    else if (identity != NULL)
+        *identity = RMC_AWAITING_RESTART;
 }
 
 /* The contribution of the message's sender if it has this call id, or NULL. */

@@ -17,15 +17,15 @@ build_with_cmake -DCMAKE_PREFIX_PATH="$scratch/prefix"
 # loads_plugin PROGRAM FOLDER
 loads_plugin() {
     LD_DEBUG=libs "$1" 2>trace
-    grep "calling init: $(realpath "$2")/.*librmcast-fabric.so.0" trace
+    grep "calling init: $(realpath "$2")/.*librmcast-fabric.so.1" trace
 }
 for program in bin/{cmake_shared,cmake_static,pkg_static}_c; do
     loads_plugin "$program" prefix
 done
 
-mv "$(find prefix -name librmcast-fabric.so.0)" bin
+mv "$(find prefix -name librmcast-fabric.so.1)" bin
 loads_plugin bin/pkg_static_c bin
 if without_other_plugin bin/cmake_shared_c 2>message; then
     exit 1
 fi
-grep 'librmcast-fabric.so.0.*available transports: shm, udp' message
+grep 'librmcast-fabric.so.1.*available transports: shm, udp' message

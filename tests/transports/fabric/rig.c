@@ -73,7 +73,7 @@ int rig_create(int index, const char *provider, rmc_error_t *error)
 
     /* The library's loader would undo these handlers. */
     setenv("IPATH_NO_BACKTRACE", "1", 1);
-    void *handle = dlopen(RMC_BINARY_DIR "/librmcast-fabric.so.0", RTLD_NOW | RTLD_NODELETE);
+    void *handle = dlopen(RMC_BINARY_DIR "/librmcast-fabric.so.1", RTLD_NOW | RTLD_NODELETE);
     cr_assert_not_null(handle, "%s", dlerror());
     const rmc_fabric_plugin_t *plugin = dlsym(handle, RMC_FABRIC_ENTRY);
     dlclose(handle);
