@@ -96,7 +96,7 @@ local STATUS_FLAGS = {
 }
 local STATUS = {
     function(reader) reader:read_flags("status.flags", STATUS_FLAGS) end,
-    "root_role", "root", "weight", "lease_us", "term", "view", "attachment", "below", "stable",
+    "root_role", "depth", "root", "weight", "lease_us", "term", "view", "attachment", "below", "stable",
     function(reader) reader:note("STATUS") end,
 }
 
@@ -207,7 +207,7 @@ local function declare_flags(field, size, lists)
     end
 end
 
-declare_integers(1, base.DEC, "version newest_version group observer echoes ack_count root_role")
+declare_integers(1, base.DEC, "version newest_version group observer echoes ack_count root_role depth")
 declare_integers(2, base.DEC, "port data_port grafts prunes gap_count frame.length")
 declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt session rank
     mtu subscription channel_number arrivals delay_us window window_after_idle gap_bytes gap.offset

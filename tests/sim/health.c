@@ -12,6 +12,7 @@
 #define SUSPECT_NS RMC_SECOND
 /* A new node looks for the job for at most this long before it founds a view. */
 #define SEARCH_NS RMC_SECOND
+#define FIRST_HOSTS 9U
 /* A fault has effects for this long after its end, or dead_after longer if it allows removal. */
 #define RECOVERY_NS (3 * RMC_SECOND)
 /* A program needs up to this long to get through what it has held up. */
@@ -174,6 +175,9 @@ static void mark_sides(const graph_t *graph)
 
 static bool lists(const sim_process_t *process, unsigned host)
 {
+    /* In a large job, a node that has met any other asks no more than the first hosts. */
+    if (process->sim->opts.tree && host >= FIRST_HOSTS && host != process->host)
+        return false;
     for (unsigned i = 0; process->seed_hosts != NULL && i < process->seed_host_count; i++) {
         if (process->seed_hosts[i] == host)
             return true;

@@ -126,9 +126,14 @@ static void start_feeding(rmc_peer_t *child)
     bool is_ahead = (status->flags & RMC_STATUS_AHEAD) || (status->term == membership->view.term &&
                                                            status->view > membership->view.number);
 
+    /* A child with a higher number may have the last changes of a root that has since failed. */
+    uint64_t granted_ns = rmc_excess(membership->side.lease_end_ns, rmc_span_ns(membership, RMC_SPAN_LEASE));
+    bool may_replace = rmc_has_lease(membership) &&
+                       (status->view < membership->view.number || membership->overlay.parent == NULL || granted_ns > child->attached_ns);
+
     if (rmc_change_log_has(membership, status->term, status->view))
         rmc_change_log_send(membership, child->link, status->view);
-    else if (status->view == 0 || (!is_ahead && rmc_has_lease(membership) &&
+    else if (status->view == 0 || (!is_ahead && may_replace &&
                                    membership->root.state != RMC_ROOT_GATHERING))
         rmc_copy_send(child);
     else

@@ -22,7 +22,7 @@ void rmc_overlay_set_parent(rmc_membership_t *membership, rmc_peer_t *parent)
     overlay->yielded = false;
     membership->root.state = RMC_ROOT_NONE;
     membership->side.lease_end_ns = membership->current_until_ns = membership->renew_ns = 0;
-    membership->side.flags = 0;
+    membership->side.flags = membership->side.depth = 0;
     if (membership->view.number == 0)
         membership->side.root = 0;
     rmc_frame_list_clear(&membership->copy);
@@ -40,7 +40,7 @@ static bool can_be_parent(const rmc_peer_t *peer)
            peer->idle != RMC_IDLE_CLOSING && !(peer->status.flags & RMC_STATUS_CHILD) &&
            rmc_record_role(&record) <= rmc_own_role(membership) &&
            (peer->member == NULL || !peer->member->ended) &&
-           (peer->shunned_ns == 0 ||
+           (peer->shunned_ns == 0 || (peer->status.lease_us > 0 && peer->status.depth < UINT8_MAX / 2) ||
             !rmc_is_within(membership, peer->shunned_ns, RMC_SPAN_ROOTLESS));
 }
 
@@ -76,6 +76,20 @@ static void choose_first_parent(rmc_membership_t *membership)
         rmc_overlay_set_parent(membership, best);
     else if (best == NULL && parent == NULL && rmc_search_run(membership) && lines_up)
         rmc_root_take_over(membership, 0);
+}
+
+/* A node that has yet to join owes nothing to a side whose root has gone. */
+static rmc_peer_t *find_live_side(const rmc_membership_t *membership)
+{
+    if (membership->view.admitted || membership->overlay.yielded || (rmc_has_lease(membership) && membership->overlay.parent != NULL))
+        return NULL;
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        rmc_peer_t *peer = rmc_peer_of(link);
+        if (peer != membership->overlay.parent && peer->status.root != membership->side.root && (peer->status.flags & RMC_STATUS_MAJORITY) &&
+            rmc_now_ns(membership->ctx) < peer->status_ns + peer->status.lease_us * RMC_US && can_be_parent(peer))
+            return peer;
+    }
+    return NULL;
 }
 
 static bool precedes(const rmc_view_state_t *view, const rmc_job_member_t *a,
@@ -224,6 +238,15 @@ static attempt_t look_for_parent(rmc_membership_t *membership, bool only_place)
     return attempt;
 }
 
+/* Whether this node could move to the peer, which must not be below it. */
+static bool is_safe_move(const rmc_peer_t *peer)
+{
+    const rmc_membership_t *membership = peer->membership;
+
+    return peer != membership->overlay.parent && peer->status.root == membership->side.root &&
+           (peer->status.depth <= membership->side.depth || rmc_list_empty(&membership->overlay.children));
+}
+
 static void improve(rmc_membership_t *membership)
 {
     rmc_overlay_t *overlay = &membership->overlay;
@@ -239,14 +262,13 @@ static void improve(rmc_membership_t *membership)
 
     /* Until a new root has begun its term, it may be junior to a neighbour that has been stopped.
      */
-    if (neighbour != NULL && neighbour != parent &&
+    if (neighbour != NULL && is_safe_move(neighbour) &&
         membership->view.root == membership->side.root &&
         rmc_link_unanswered_ns(neighbour->link) == 0) {
         rmc_overlay_set_parent(membership, neighbour);
     } else if (is_junior || is_crowded) {
         attempt_t attempt = look_for_parent(membership, !is_junior);
-        if (attempt.found != NULL && attempt.found != parent &&
-            attempt.found->status.root == membership->side.root)
+        if (attempt.found != NULL && is_safe_move(attempt.found))
             rmc_overlay_set_parent(membership, attempt.found);
         else if (!attempt.undecided && !is_junior)
             overlay->place = rmc_link_id(parent->link);
@@ -287,6 +309,10 @@ static const char *why_to_leave(rmc_peer_t *parent)
         return "it has gone";
     if (parent->status.flags & RMC_STATUS_CHILD)
         return "it has taken this node as its own";
+    if (parent->status.depth == UINT8_MAX) {
+        parent->shunned_ns = rmc_now_ns(membership->ctx);
+        return "it hangs from this node";
+    }
     if (!overlay->needs_lease || rmc_has_lease(membership) ||
         !rmc_has_lasted(membership, overlay->since_ns, RMC_SPAN_ROOTLESS))
         return NULL;
@@ -303,6 +329,8 @@ void rmc_overlay_run(rmc_membership_t *membership)
     rmc_overlay_t *overlay = &membership->overlay;
     const char *reason = overlay->parent != NULL ? why_to_leave(overlay->parent) : NULL;
 
+    rmc_peer_t *other;
+
     if (reason != NULL) {
         RMC_TRACE(membership->ctx, "leaving %s as parent: %s",
                   rmc_name_text(rmc_link_name(overlay->parent->link)).text, reason);
@@ -318,6 +346,9 @@ void rmc_overlay_run(rmc_membership_t *membership)
         overlay->yielded = true;
     } else if (membership->view.number == 0) {
         choose_first_parent(membership);
+    } else if ((other = find_live_side(membership)) != NULL) {
+        rmc_overlay_set_parent(membership, other);
+        overlay->yielded = true;
     } else if (overlay->parent != NULL) {
         share_doubt(membership, overlay->parent->link);
         improve(membership);

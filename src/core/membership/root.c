@@ -77,12 +77,18 @@ static void count_missing(rmc_membership_t *membership)
     uint32_t expected = count_expected(&membership->view);
     uint32_t weight = membership->overlay.below;
 
+    /* Members that have only just joined have yet to be counted, and cannot have split off. */
+    uint32_t newest = root->joins > 0 && !rmc_has_lasted(membership, root->joins_ns, RMC_SPAN_RETRY) ? root->joins : 0;
+    bool was_minority = !root->has_majority && root->state == RMC_ROOT_NUMBERING && weight > membership->side.weight;
+
     membership->side.weight = weight;
     root->missing = (uint32_t)rmc_excess(expected, weight);
     root->incumbent |= 2 * (uint64_t)weight > expected;
     /* No partition runs between neighbours. */
     root->has_majority =
-        !rmc_spans_hosts(membership) || 2 * (uint64_t)weight + root->incumbent > expected;
+        !rmc_spans_hosts(membership) || 2 * (uint64_t)weight + root->incumbent + newest > expected;
+    if (was_minority && root->has_majority)
+        root->regained_ns = rmc_now_ns(membership->ctx);
     root->incumbent &= root->has_majority || root->state == RMC_ROOT_GATHERING;
     if (root->missing <= root->excused) {
         /* After a take-over many members move, and each may be counted twice for a moment. */

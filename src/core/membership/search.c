@@ -198,9 +198,11 @@ static void sweep_former_members(rmc_membership_t *membership)
 
 void rmc_search_sweep(rmc_membership_t *membership)
 {
-    if (network_of(membership) == NULL ||
-        !rmc_is_due(membership, rmc_max(membership->search.swept_ns, membership->search.began_ns) +
-                                    RMC_SEED_RETRY_SLOW_NS))
+    /* Sides are most often founded apart while a job starts. */
+    uint64_t last_ns = rmc_max(membership->search.swept_ns, membership->search.began_ns);
+    uint64_t wait_ns = rmc_clamp(last_ns - membership->search.began_ns, RMC_SEARCH_STEP_NS, RMC_SEED_RETRY_SLOW_NS);
+
+    if (network_of(membership) == NULL || !rmc_is_due(membership, last_ns + wait_ns))
         return;
     membership->search.swept_ns = rmc_now_ns(membership->ctx);
     membership->recheck = true;

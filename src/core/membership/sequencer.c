@@ -90,8 +90,12 @@ static void on_join(rmc_membership_t *membership, const rmc_frame_t *join)
         return;
     } else if (count_listed(&membership->view) > membership->settings.max_peers) {
         turn_away(membership, record);
-    } else if (claim_rank(membership, record->rank)) {
-        number(membership, join);
+    } else if (claim_rank(membership, record->rank) && number(membership, join) == 0) {
+        if (!rmc_is_within(membership, membership->root.joins_ns, RMC_SPAN_STEP)) {
+            membership->root.joins_ns = rmc_now_ns(membership->ctx);
+            membership->root.joins = 0;
+        }
+        membership->root.joins++;
     }
 }
 
@@ -153,6 +157,19 @@ static void on_request(rmc_membership_t *membership, rmc_frame_t *request)
     }
 }
 
+/* A root that hears nobody may itself be deaf, until its side has settled as it is. */
+static bool doubts_itself(const rmc_peer_t *suspect)
+{
+    const rmc_root_t *root = &suspect->membership->root;
+
+    RMC_LINKS_EACH (link, suspect->membership->links, RMC_LINKS_OPEN) {
+        if (rmc_link_is_up(link) && !rmc_link_is_local(link) && link != suspect->link &&
+            2 * rmc_link_unheard_ns(link) < rmc_link_unanswered_ns(suspect->link) && !rmc_link_is_asking(link))
+            return false;
+    }
+    return !rmc_link_is_local(suspect->link) && (root->missing == 0 || root->missing > root->excused);
+}
+
 /* Why the member is to be removed, or RMC_DEPARTURE_IDLE if it is not. */
 static rmc_departure_t verdict_on(const rmc_peer_t *peer)
 {
@@ -174,8 +191,9 @@ static rmc_departure_t verdict_on(const rmc_peer_t *peer)
     bool is_claimed = membership->root.has_majority &&
                       rmc_is_within(membership, peer->claimed_ns, RMC_SPAN_SILENT) &&
                       unanswered_ns >= dead_after_ns / RMC_CLAIM_DIVISOR;
-    return is_claimed || rmc_link_silent_ns(peer->link) >= dead_after_ns ? RMC_DEPARTURE_SILENT
-                                                                         : RMC_DEPARTURE_IDLE;
+    /* While the root was with a minority, the silence may have been its own. */
+    bool is_overdue = rmc_min(rmc_link_silent_ns(peer->link), rmc_now_ns(membership->ctx) - membership->root.regained_ns) >= dead_after_ns;
+    return (is_claimed || is_overdue) && !doubts_itself(peer) ? RMC_DEPARTURE_SILENT : RMC_DEPARTURE_IDLE;
 }
 
 static void judge(rmc_peer_t *peer)
@@ -192,7 +210,7 @@ static void judge(rmc_peer_t *peer)
                   how == RMC_DEPARTURE_DIED ? ", and its host refuses packets" : "");
         number_departure(membership, &member->record, how);
     } else if (!member->unreachable && rmc_peer_is_silent(peer) &&
-               silent_ns >= rmc_links_unreachable_after_ns(membership->links)) {
+               silent_ns >= rmc_links_unreachable_after_ns(membership->links) && !doubts_itself(peer)) {
         change.kind = RMC_FRAME_UNREACHABLE;
         number(membership, &change);
     } else if (member->unreachable && rmc_link_is_up(peer->link) && silent_ns == 0 &&

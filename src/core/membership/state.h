@@ -135,6 +135,7 @@ typedef struct rmc_peer {
     uint64_t shunned_ns; /* when this node left it as a parent that led to no root */
 
     rmc_list_t in_children;
+ uint64_t attached_ns;
     bool fed; /* the child is sent each change */
 
     uint64_t reported_ns; /* when this node last told the root of it */
@@ -168,6 +169,7 @@ typedef struct rmc_side_state {
     uint64_t root;
     rmc_role_t root_role;
     uint32_t weight;
+    uint8_t depth; /* of this node below the root. In a cycle it counts up to its limit */
     unsigned flags; /* RMC_STATUS_SIDE_FLAGS */
     uint64_t stable;
     uint64_t lease_end_ns;
@@ -194,6 +196,9 @@ typedef struct rmc_root {
     uint32_t excused;       /* so many have been missing for too long to wait for */
     uint32_t least_missing; /* since `missing_ns`, when more went missing */
     uint64_t missing_ns;
+    uint64_t regained_ns; /* when it last came back from a minority */
+    uint32_t joins; /* that it has numbered since `joins_ns` */
+    uint64_t joins_ns;
  uint64_t rival_ns; /* since when another side has outranked this one */
     uint64_t checked_ns; /* when it last went through the suspects, */
     uint64_t checked;    /* and the view's latest join or departure then */

@@ -57,7 +57,8 @@ static rmc_status_t status_for(const rmc_peer_t *peer)
         (rmc_is_contested(membership) ? RMC_STATUS_CONTESTED : 0U) ;
     rmc_status_t status = {
         .root_role = (uint8_t)side->root_role,
-        .root = side->root,
+        .depth = side->depth,
+ .root = side->root,
         .weight = side->weight,
         .lease_us = (uint32_t)(rmc_excess(side->lease_end_ns, now_ns) / RMC_US),
         .term = membership->view.number != 0 ? membership->view.term : rmc_founder_key(membership),
@@ -97,6 +98,7 @@ static void follow_parent(rmc_membership_t *membership, const rmc_peer_t *parent
     side->root = status->root;
     side->root_role = (rmc_role_t)rmc_min(status->root_role, RMC_ROLES - 1);
     side->weight = status->weight;
+ side->depth = (uint8_t)rmc_min(status->depth + 1U, UINT8_MAX);
     side->flags = status->flags & RMC_STATUS_SIDE_FLAGS;
     if (!(status->flags & RMC_STATUS_PARENT) ||
         status->attachment != membership->overlay.attachment ||
@@ -110,7 +112,7 @@ static void follow_parent(rmc_membership_t *membership, const rmc_peer_t *parent
         rmc_is_within(membership, rmc_link_answered_ns(parent->link), RMC_SPAN_RETRY))
         side->lease_end_ns =
             rmc_max(side->lease_end_ns,
-                    parent->status_ns + rmc_min(status->lease_us * RMC_US,
+                    parent->status_ns + rmc_min(rmc_excess(status->lease_us * RMC_US, rmc_frame_queue_rtt(rmc_link_frames(parent->link))->smoothed_ns / 2),
                                                 rmc_span_ns(membership, RMC_SPAN_LEASE)));
 }
 
@@ -134,6 +136,8 @@ void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint
         status->lease_us / 1000, (unsigned)status->term & 255, (unsigned)status->view,
         status->attachment, status->below, (unsigned)status->stable); // DEBUGHACK
     peer->fed &= is_child && status->attachment == peer->status.attachment;
+    if (!rmc_listed(&peer->in_children))
+        peer->attached_ns = arrived_ns;
     peer->status = *status;
     peer->status_ns = arrived_ns;
     if (!is_child)
@@ -303,7 +307,7 @@ static void publish_to_child(rmc_peer_t *child, const rmc_status_t *status)
         status->root != sent->root || status->attachment != sent->attachment ||
         (status->view == 0 && status->term != sent->term))
         rmc_link_ask(child->link);
-    else if ((is_pulse && (waits || rmc_spans_hosts(membership))) ||
+    else if (status->depth > sent->depth || (is_pulse && (waits || rmc_spans_hosts(membership))) ||
              (waits && status->stable != sent->stable))
         rmc_link_send_status(child->link);
 

@@ -74,6 +74,7 @@ void rmc_codec_status(rmc_codec_t *codec, rmc_status_t *status)
 {
     rmc_codec_u16(codec, &status->flags);
     rmc_codec_u8(codec, &status->root_role);
+    rmc_codec_u8(codec, &status->depth);
     rmc_codec_u64(codec, &status->root);
     rmc_codec_u32(codec, &status->weight);
     rmc_codec_u32(codec, &status->lease_us);
