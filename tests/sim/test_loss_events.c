@@ -124,7 +124,7 @@ static bool be_offered_an_overtaken_stream(void)
     rmc_frame_t offer = {
         .kind = RMC_FRAME_MISSED,
         .member = later->sender->record,
-        .subscription = later->subscription,
+        .subscription = later->in->subscription,
         .origin_stream = later->in->source.number - 1,
         .mark.position = RMC_LOG_ORIGIN,
         .log_size = later->log.ring.size,

@@ -192,13 +192,13 @@ static void forget_strangers(rmc_membership_t *membership)
                 rmc_has_lasted(membership, member->since_ns, RMC_SPAN_MISSING))
                 expired = member;
         }
-        if (expired != NULL && !rmc_has_lease(membership))
+        if (expired != NULL && !rmc_membership_is_current(membership))
             membership->overlay.checked_ns = rmc_now_ns(membership->ctx);
         else if (expired != NULL)
             rmc_view_remove(membership, expired,
                             expired->ended ? (rmc_departure_t)expired->how : RMC_DEPARTURE_SILENT,
                             0);
-    } while (expired != NULL && rmc_has_lease(membership));
+    } while (expired != NULL && rmc_membership_is_current(membership));
 }
 
 void rmc_failure_run(rmc_membership_t *membership)

@@ -200,8 +200,8 @@ bool rmc_seeds_has_unmet_neighbour(const rmc_membership_t *membership);
 /* search.c */
 /* For a node without a parent or a view: asks more hosts. Returns whether nothing is awaited. */
 bool rmc_search_run(rmc_membership_t *membership);
-/* Whether this node may yet find a running job that the peer on `asker` would not. */
-bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker);
+/* Whether this node may yet find a running job that the peer on `asker` would not, or has found a founder that comes before `key`. */
+bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker, uint64_t key);
 void rmc_search_restart(rmc_membership_t *membership);
 /* For the root: now and then, asks where another side of the job might be. */
 void rmc_search_sweep(rmc_membership_t *membership);

@@ -93,7 +93,7 @@ static bool is_awaited(rmc_membership_t *membership, const rmc_link_t *link)
            !rmc_has_lasted(membership, rmc_link_created_ns(link), RMC_SPAN_SILENT);
 }
 
-bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker)
+bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker, uint64_t key)
 {
     /* A neighbour meets this host's other nodes by itself. */
     bool skips_local = rmc_link_is_local(asker);
@@ -102,7 +102,8 @@ bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker)
     if (membership->view.number != 0 || membership->side.root != 0)
         return false;
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN)
-        is_open = is_open || (link != asker && !(skips_local && rmc_link_is_local(link)) && is_awaited(membership, link));
+        is_open = is_open || (link != asker && !(skips_local && rmc_link_is_local(link)) &&
+                              (is_awaited(membership, link) || (rmc_peer_of(link)->status_ns != 0 && rmc_peer_of(link)->status.term < key)));
     return is_open;
 }
 

@@ -65,7 +65,7 @@ static rmc_status_t status_for(const rmc_peer_t *peer)
         .view = membership->view.number,
     };
 
-    flags |= rmc_search_is_open(peer->membership, peer->link) ? RMC_STATUS_SEARCHING : 0U;
+    flags |= rmc_search_is_open(peer->membership, peer->link, status.term) ? RMC_STATUS_SEARCHING : 0U;
     if (peer == membership->overlay.parent) {
         flags |= flags_for_parent(peer);
         status.attachment = membership->overlay.attachment;
@@ -343,7 +343,7 @@ void rmc_status_publish(rmc_membership_t *membership)
         if (!rmc_link_is_up(link) || rmc_link_is_self(link))
             continue;
         rmc_status_t status = status_for(peer);
-        if (peer->sent.flags & ~status.flags & RMC_STATUS_SEARCHING)
+        if ((peer->sent.flags ^ status.flags) & RMC_STATUS_SEARCHING)
             rmc_link_send_status(link);
         if (peer == membership->overlay.parent)
             publish_to_parent(peer, &status);

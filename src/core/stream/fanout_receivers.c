@@ -171,6 +171,8 @@ void rmc_fanout_prune(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver,
     if ((flags & RMC_FLAG_REJOIN) && rmc_member_has_subscription(member, pruned.subscription))
         rmc_fanout_admit(stream, member, pruned.subscription, RMC_FLAG_OWED | RMC_FLAG_OVERRUN,
                          pruned.plain);
+    else if (rmc_member_has_subscription(member, pruned.subscription))
+        rmc_rearm_in(stream->streams->ctx, &stream->rematch_timer, RMC_REMATCH_NS);
 }
 
 void rmc_fanout_withdraw(rmc_send_stream_t *stream, const rmc_job_member_t *member,

@@ -387,8 +387,8 @@ void rmc_fanout_on_prune(rmc_link_t *link, const rmc_frame_t *prune);
 void rmc_fanout_on_orphan_query(rmc_link_t *link, const rmc_frame_t *query);
 
 /* late_offers.c */
-/* The relay's stream has ended for good, so a later offer of it makes no relay. */
-void rmc_relay_remember_ended(const rmc_relay_t *relay);
+/* A later offer of the stream from before `position` makes no relay. */
+void rmc_recv_stream_remember_end(const rmc_recv_stream_t *stream, uint64_t position);
 bool rmc_offer_is_for_closed(const rmc_streams_t *streams, const rmc_frame_t *offer);
 /* Keeps a new relay's messages from the program if a later stream of its sender's has come first.
  */
@@ -419,6 +419,7 @@ void rmc_recv_session_destroy(rmc_recv_stream_t *stream);
 void rmc_recv_sessions_drop_waiting(rmc_links_t *links, const rmc_job_member_t *member);
 
 /* matching.c */
+void rmc_match_on_timer(rmc_timer_t *timer);
 /* Admits every node that wants a new stream. */
 void rmc_match_stream(rmc_send_stream_t *stream);
 /* Gives a peer the direct messages that were kept for it, and this node its own channels. */

@@ -170,6 +170,22 @@ static void pair(const rmc_remote_subscription_t *subscription, void *stream)
     pair_with_member(stream, subscription);
 }
 
+static void pair_again(const rmc_remote_subscription_t *subscription, void *stream)
+{
+    rmc_remote_subscription_t owed = *subscription;
+
+    owed.flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
+    if (!clashes(stream, subscription) && !is_second(stream, subscription))
+        pair_with_member(stream, &owed);
+}
+
+void rmc_match_on_timer(rmc_timer_t *timer)
+{
+    rmc_send_stream_t *stream = RMC_OWNER(timer, rmc_send_stream_t, rematch_timer);
+
+    rmc_subscribers_visit(stream->streams->membership, stream->channel->name, stream->number, pair_again, stream);
+}
+
 static void match_own(rmc_send_stream_t *stream)
 {
     if (stream->channel->subscription == NULL || rmc_send_stream_is_direct(stream))

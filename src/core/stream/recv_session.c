@@ -39,6 +39,8 @@ void rmc_recv_session_on_end(rmc_recv_stream_t *stream, const rmc_frame_t *end)
         return;
 
     stream->rejoin = end->flags & RMC_FLAG_REJOIN;
+    if (stream->rejoin)
+        rmc_recv_stream_remember_end(stream, end->mark.position);
     stream->end_position = rmc_min(stream->end_position, end->mark.position);
     stream->end = (rmc_end_of_stream_t){
         .known = true,

@@ -11,7 +11,7 @@ static uint64_t session_key(const rmc_job_member_t *sender, uint32_t stream, uin
 
 static uint64_t own_session_key(const rmc_relay_t *relay)
 {
-    return session_key(relay->sender, relay->in->source.number, relay->subscription);
+    return session_key(relay->sender, relay->in->source.number, relay->in->subscription);
 }
 
 static uint64_t own_stream_key(const rmc_relay_t *relay)
@@ -84,7 +84,7 @@ static void end_orphan(rmc_relay_t *relay)
 static void end_with(rmc_relay_t *relay, int status, uint64_t end_seq)
 {
     if (status == RMC_ECLOSED)
-        rmc_relay_remember_ended(relay);
+        rmc_recv_stream_remember_end(relay->in, UINT64_MAX);
     orphan(relay);
     relay->in->end = (rmc_end_of_stream_t){true, true, status, end_seq};
     end_orphan(relay);
@@ -103,7 +103,7 @@ static void on_timer(rmc_timer_t *timer)
     } else {
         rmc_view_send(streams->membership, relay->sender,
                       &(rmc_frame_t){.kind = RMC_FRAME_ORPHAN_QUERY,
-                                     .subscription = relay->subscription,
+                                     .subscription = relay->in->subscription,
                                      .stream = relay->in->source.number});
         rmc_rearm_in(streams->ctx, timer, RMC_ORPHAN_QUERY_NS);
     }
@@ -131,7 +131,6 @@ static rmc_relay_t *create(rmc_streams_t *streams, rmc_job_member_t *sender,
                 .group = offer->group},
         .log = {.tail = offer->mark.position, .checkpoint = offer->mark},
         .sender = rmc_member_ref(sender),
-        .subscription = offer->subscription,
         .ring_start = offer->mark.position,
         .timer.fire = on_timer,
     };
@@ -295,7 +294,7 @@ bool rmc_relay_on_end(rmc_relay_t *relay, const rmc_frame_t *end)
     }
     /* An END without a mark only confirms a RELEASE, and the stream goes on. */
     if (end->mark.position != 0)
-        rmc_relay_remember_ended(relay);
+        rmc_recv_stream_remember_end(relay->in, UINT64_MAX);
     rmc_fanout_close(&relay->out, end);
     unlist(relay);
     if (relay->in->reader != RMC_READER_FINISHED)

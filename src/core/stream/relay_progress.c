@@ -44,7 +44,7 @@ void rmc_relay_report_refusal(rmc_relay_t *relay, const rmc_progress_t *own)
         return;
     rmc_member_record_t self = rmc_view_own_record(relay->in->streams->membership);
     relay->acked.refused_seq = own->refused_seq;
-    rmc_relay_prune(relay, &self, relay->subscription, &refusal, RMC_FLAG_REFUSED);
+    rmc_relay_prune(relay, &self, relay->in->subscription, &refusal, RMC_FLAG_REFUSED);
 }
 
 uint64_t rmc_relay_merge(const rmc_relay_t *relay, rmc_progress_t *progress)

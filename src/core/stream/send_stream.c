@@ -18,6 +18,7 @@ static void destroy(rmc_send_stream_t *stream)
     rmc_list_remove(&stream->in_recheck);
     rmc_list_remove(&stream->in_news);
     rmc_disarm(streams->ctx, &stream->stall.timer);
+ rmc_disarm(streams->ctx, &stream->rematch_timer);
     rmc_log_drop_fragments(stream->log);
     stream->log->limit = 0;
     rmc_backing_unref(stream->backing);
@@ -86,7 +87,8 @@ int rmc_send_stream_open(rmc_streams_t *streams, rmc_shared_channel_t *channel,
         .stall = {.after_ns = opts->stall_after_ns,
                   .evict_after_ns = opts->evict_after_ns,
                   .timer.fire = rmc_stall_on_timer},
-        .unrecorded_seq = UINT64_MAX,
+        .rematch_timer.fire = rmc_match_on_timer,
+ .unrecorded_seq = UINT64_MAX,
     };
     rmc_list_init(&stream->receiver_states);
     rmc_list_init(&stream->flows);

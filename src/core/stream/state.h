@@ -62,7 +62,10 @@ struct rmc_streams {
         uint64_t end_seq;
     } ended[RMC_ENDED_STREAMS_KEPT]; /* this node's latest streams, for orphans that ask */
     uint64_t ended_count;
-    uint64_t closed[RMC_ENDED_STREAMS_KEPT]; /* other nodes' streams that have just ended here */
+    struct {
+        uint64_t key;
+        uint64_t position; /* an offer that starts before this is out of date */
+    } closed[RMC_ENDED_STREAMS_KEPT]; /* other nodes' streams that have just ended here */
     uint64_t closed_count;
 };
 
@@ -128,6 +131,9 @@ struct rmc_send_stream {
     /* Only one flow may multicast: the one that the first receiver on another host is meant for. */
     enum { RMC_MULTICAST_UNDECIDED, RMC_MULTICAST_TO_PLAIN, RMC_MULTICAST_TO_CHILDREN } multicast;
     uint32_t receivers; /* of both kinds, that are neither observers nor evicted */
+    /* A receiver that has let go of the stream and is still subscribed is offered it again. It may
+     * have taken this node for gone, in a view that has since lost. */
+    rmc_timer_t rematch_timer;
 
     /* What the program is waiting for. */
     bool wants_window;
@@ -226,6 +232,7 @@ struct rmc_recv_stream {
     rmc_link_t *link;   /* NULL while a relay is between two sessions */
     rmc_relay_t *relay; /* if the stream comes down a tree */
     uint32_t session;
+    uint32_t subscription;
     uint32_t id; /* by which the link's peer sends it */
     bool direct;
     bool mapped;
@@ -337,7 +344,6 @@ struct rmc_relay {
     rmc_log_t log;
     rmc_list_t in_streams;
     rmc_job_member_t *sender;
-    uint32_t subscription;
     rmc_relay_status_t status;
 
     uint64_t ring_start;    /* the ring has nothing from before this position */

@@ -78,6 +78,9 @@
  * late the event comes. */
 #define RMC_STALL_CHECKS 8
 
+/* By now the view has the end of a subscription whose receiver has let go of a stream. */
+#define RMC_REMATCH_NS (3 * RMC_SECOND)
+
 /* Memory. */
 
 /* A stream is idle, and gives its pages back, once a whole interval has passed without a message.
