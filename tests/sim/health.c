@@ -204,6 +204,9 @@ static void mark_apart(sim_t *sim, sim_process_t *process)
             is_recent(elder->health.last.starved_ns, RECOVERY_NS, sim->assessed_ns) ||
             !(lists(process, elder->host) || (!searching && lists(elder, process->host))))
             continue;
+        /* In a large job, a node that has met another does not go through its own list. */
+        if (sim->opts.tree && elder->seed_hosts != NULL && sim->assessed_ns < elder->health.born_ns + SEARCH_NS && searching)
+            continue;
         if (!is->stopped && !is->apart && is_direct(sim, process, elder))
             return;
         lists_elder |= !holds(sim, sim->hosts[elder->host].rejecting_until_ns);

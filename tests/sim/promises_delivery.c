@@ -78,7 +78,7 @@ static bool were_kept_apart(const sim_process_t *a, const sim_stream_t *stream)
            (!met_cleanly || has_lost_a_link(a) || has_lost_a_link(b));
 }
 
-/* A stream that ended before the two were linked, or whose offer died with its sender, is unknown
+/* A stream that ended before its sender could hear of the subscriber, or whose offer died with its sender, is unknown
  * to the receiver. */
 static bool may_be_unknown(const sim_subscriber_t *subscriber, const sim_stream_t *stream)
 {
@@ -88,7 +88,8 @@ static bool may_be_unknown(const sim_subscriber_t *subscriber, const sim_stream_
         (stream->channel == SIM_DIRECT && were_kept_apart(subscriber->process, stream)))
         return true;
     return stream->closing && (!stream->process->alive || stream->ready_tick == SIM_NOT_YET ||
-                               were_kept_apart(subscriber->process, stream));
+                               were_kept_apart(subscriber->process, stream) || subscriber->ready_while_disturbed ||
+        sim_was_disturbed(stream->process, subscriber->opened_ns));
 }
 
 uint64_t sim_first_unaccounted(const sim_subscriber_t *subscriber, const sim_stream_t *stream)

@@ -16,7 +16,7 @@ struct sim_change {
     rmc_event_kind_t kind;
     const sim_process_t *peer;
     uint32_t generation;
- uint64_t first_raised_ns;
+ 
  uint64_t raised_ns[SIM_PROCESSES_MAX]; /* at the earliest, at each process; 0: it was not */
 };
 
@@ -48,7 +48,7 @@ static struct sim_change *note_change(sim_t *sim, const sim_process_t *peer,
         return change;
 
     change = sim_allocate(sim, sizeof *change);
-    *change = (struct sim_change){sim->changes, event->view, event->kind, peer, generation, sim->now_ns, {0}};
+    *change = (struct sim_change){sim->changes, event->view, event->kind, peer, generation, {0}};
     return sim->changes = change;
 }
 
@@ -157,7 +157,7 @@ uint64_t sim_skipped_view(const sim_process_t *process)
         /* A node starts from the members at the time at which it gets the view. */
         const sim_known_peer_t *known = &process->app->known_peers[change->peer->index];
         if ((known->joins > 0 && !rmc_serial_after(known->first_generation, change->generation)) ||
-            change->first_raised_ns > process->app->views.first_event_ns)
+            change->peer->health.born_ns > process->app->views.first_event_ns)
             return change->view;
     }
     return 0;

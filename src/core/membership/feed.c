@@ -100,7 +100,7 @@ int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
                       (frame->kind != RMC_FRAME_ROOT || !rmc_membership_is_current(membership));
     bool fits = frame->view == view->number + 1 && frame->term == view->term;
     /* Another root may have made a subscription ready while this side went on sending. */
-    if (frame->kind == RMC_FRAME_SUBSCRIBE && membership->overlay.yielded && rmc_now_ns(membership->ctx) < membership->side.alone_until_ns)
+    if (frame->kind == RMC_FRAME_SUBSCRIBE && (membership->overlay.yielded || from_child) && frame->term != membership->side.alone_term && rmc_now_ns(membership->ctx) < membership->side.alone_until_ns)
         frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
     return fits && (from_parent || from_child) ? rmc_feed_append(membership, frame) : 0;
 }

@@ -309,7 +309,8 @@ static const char *why_to_leave(rmc_peer_t *parent)
         return "it has gone";
     if (parent->status.flags & RMC_STATUS_CHILD)
         return "it has taken this node as its own";
-    if (parent->status.depth == UINT8_MAX) {
+    /* Every cycle has a node that hangs from a junior one, in its own view or in the winner's. */
+    if (parent->status.depth == UINT8_MAX && (overlay->yielded || !is_senior(membership, parent->member))) {
         parent->shunned_ns = rmc_now_ns(membership->ctx);
         return "it hangs from this node";
     }

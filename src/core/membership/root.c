@@ -75,7 +75,8 @@ static void count_missing(rmc_membership_t *membership)
 {
     rmc_root_t *root = &membership->root;
     uint32_t expected = count_expected(&membership->view);
-    uint32_t weight = membership->overlay.below;
+    /* A member that moves is counted twice for a moment. */
+ uint32_t weight = (uint32_t)rmc_min(membership->overlay.below, expected);
 
     /* Members that have only just joined have yet to be counted, and cannot have split off. */
     uint32_t newest = root->joins > 0 && !rmc_has_lasted(membership, root->joins_ns, RMC_SPAN_RETRY) ? root->joins : 0;

@@ -101,9 +101,12 @@ bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker, u
 
     if (membership->view.number != 0 || membership->side.root != 0)
         return false;
-    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN)
-        is_open = is_open || (link != asker && !(skips_local && rmc_link_is_local(link)) &&
-                              (is_awaited(membership, link) || (rmc_peer_of(link)->status_ns != 0 && rmc_peer_of(link)->status.term < key)));
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        const rmc_peer_t *peer = rmc_peer_of(link);
+        if (link != asker && !(skips_local && rmc_link_is_local(link)))
+            is_open |= is_awaited(membership, link) || peer->status.root != 0 ||
+                       (peer->status_ns != 0 && peer->status.term < key);
+    }
     return is_open;
 }
 

@@ -86,12 +86,11 @@ static bool is_second(const rmc_send_stream_t *stream,
 static bool is_served(const rmc_send_stream_t *stream,
                       const rmc_remote_subscription_t *subscription, const rmc_link_t *link)
 {
-    const rmc_receiver_state_t *receiver =
-        link != NULL ? rmc_map_get(&rmc_peer_streams(link)->receivers_by_stream, stream->id) : NULL;
-
-    return (receiver != NULL && receiver->subtree == NULL &&
-            receiver->subscription == subscription->id) ||
-           rmc_fanout_find(stream->fanout, &rmc_member_record(subscription->member)->incarnation,
+    RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
+        if (receiver->link == link && receiver->subtree == NULL && receiver->subscription == subscription->id)
+            return true;
+    }
+    return rmc_fanout_find(stream->fanout, &rmc_member_record(subscription->member)->incarnation,
                            subscription->id) != NULL;
 }
 

@@ -90,15 +90,21 @@ static void end_with(rmc_relay_t *relay, int status, uint64_t end_seq)
     end_orphan(relay);
 }
 
-/* With a session, the relay has lingered long enough. Without one, it asks the sender. */
+/* The relay has lingered long enough, or waited long enough for a departed sender's last bytes. Or it
+ * has no session, and asks the sender. */
 static void on_timer(rmc_timer_t *timer)
 {
     rmc_relay_t *relay = RMC_OWNER(timer, rmc_relay_t, timer);
     rmc_streams_t *streams = relay->in->streams;
 
-    if (relay->in->link != NULL) {
+    if (relay->in->link != NULL && relay->in->reader == RMC_READER_FINISHED) {
         release(relay, 0);
+    } else if (relay->in->link != NULL && !rmc_member_is_gone(relay->sender, NULL)) {
+        return;
+    } else if (relay->in->link != NULL && rmc_now_ns(streams->ctx) < relay->in->bytes_ns + RMC_LAST_BYTES_NS) {
+        rmc_arm_at(streams->ctx, timer, relay->in->bytes_ns + RMC_LAST_BYTES_NS);
     } else if (rmc_member_is_gone(relay->sender, NULL)) {
+        orphan(relay);
         end_orphan(relay);
     } else {
         rmc_view_send(streams->membership, relay->sender,
@@ -164,6 +170,8 @@ static int take_session(rmc_relay_t *relay, rmc_link_t *link, const rmc_frame_t 
               relay->out.channel->name, rmc_name_text(&relay->in->source.sender).text,
               rmc_name_text(rmc_link_name(link)).text);
     rmc_disarm(streams->ctx, &relay->timer);
+    if (rmc_member_is_gone(relay->sender, NULL))
+        rmc_arm_in(streams->ctx, &relay->timer, RMC_LAST_BYTES_NS);
     relay->out.id = streams->next_id++;
     relay->status = RMC_RELAY_SERVING;
     relay->edits = (rmc_edits_t){0};
@@ -200,6 +208,7 @@ int rmc_relay_on_offer(rmc_link_t *link, const rmc_frame_t *offer)
     }
     /* An offer from past the start is for a relay that has been here and ended. */
     bool lost_place = subscription != NULL && offer->progress.released > offer->mark.position;
+    if (relay == NULL) RMC_TRACE(streams->ctx, "OFFER %p %p %d %d pos %lu", (void*)sender, (void*)subscription, lost_place, rmc_offer_is_for_closed(streams, offer), offer->mark.position); // DEBUGHACK
     if (relay == NULL && (sender == NULL || subscription == NULL || lost_place ||
                           rmc_offer_is_for_closed(streams, offer))) {
         if (offer->kind == RMC_FRAME_RELAY)
@@ -313,10 +322,14 @@ bool rmc_relay_on_departure(rmc_relay_t *relay)
 
 void rmc_relays_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member)
 {
-    /* A relay that has a parent hears from it, after the last bytes. */
+    /* A relay that has a parent hears from it after the last bytes, unless the parent has stopped. */
     RMC_LIST_EACH (rmc_relay_t, relay, &streams->relays, in_streams) {
-        if (relay->sender == member && relay->in->link == NULL && !relay->in->end.known)
+        if (relay->sender != member || relay->in->end.known)
+            continue;
+        if (relay->in->link == NULL)
             end_orphan(relay);
+        else
+            rmc_arm_in(streams->ctx, &relay->timer, RMC_LAST_BYTES_NS);
     }
 }
 

@@ -102,6 +102,9 @@
 /* When a job ends, its receivers close at about the same time. A relay that waits this long for the
  * next of those below it saves them all from being assigned again. */
 #define RMC_RELAY_LINGER_NS (250 * RMC_MS)
+/* How long a receiver waits for its parent's next bytes from a sender that has gone. The departure
+ * waits as long, and must not be overtaken by later ones. */
+#define RMC_LAST_BYTES_NS (600 * RMC_MS)
 /* How often a receiver that has lost its parent asks the sender whether to go on waiting. */
 #define RMC_ORPHAN_QUERY_NS (2 * RMC_SECOND)
 /* The sender's multicast counts as arriving while it is no further than this behind the parent. */
