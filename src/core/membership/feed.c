@@ -86,8 +86,8 @@ int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
     if (frame->view == 0) {
         /* The request may have waited out a partition, and the subscription be ready by now. */
         
-        if (frame->kind == RMC_FRAME_SUBSCRIBE && !peer->fed && rmc_is_listed(peer->member))
-            frame->flags |= RMC_FLAG_OWED;
+        if (frame->kind == RMC_FRAME_SUBSCRIBE && (rmc_peer_is_overdue(peer) || rmc_is_within(membership, peer->returned_ns, RMC_SPAN_RETRY)))
+            frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
         on_request(membership, frame);
         return 0;
     }

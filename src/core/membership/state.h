@@ -128,7 +128,8 @@ typedef struct rmc_peer {
 
     rmc_status_t status; /* the peer's latest, */
     uint64_t status_ns;  /* and when it came; 0: never */
-    rmc_status_t sent;
+    uint64_t returned_ns; /* when one last came that was overdue */
+ rmc_status_t sent;
     uint64_t granted_ns; /* the end of the lease in `sent` */
     uint64_t polled_ns;
     uint64_t awaited_ns; /* since when this node has waited for another status; 0: it does not */

@@ -136,6 +136,8 @@ void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint
         status->lease_us / 1000, (unsigned)status->term & 255, (unsigned)status->view,
         status->attachment, status->below, (unsigned)status->stable); // DEBUGHACK
     peer->fed &= is_child && status->attachment == peer->status.attachment;
+    if (rmc_peer_is_overdue(peer))
+        peer->returned_ns = rmc_now_ns(membership->ctx);
     if (!rmc_listed(&peer->in_children))
         peer->attached_ns = arrived_ns;
     peer->status = *status;

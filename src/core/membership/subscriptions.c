@@ -13,15 +13,17 @@ static uint32_t free_id(rmc_membership_t *membership)
     return (*next_id)++;
 }
 
-static void request(const rmc_subscription_t *subscription)
+static void request(rmc_subscription_t *subscription)
 {
     rmc_membership_t *membership = subscription->membership;
     rmc_frame_t frame = rmc_subscription_frame(&rmc_own_name(membership->ctx)->incarnation,
                                                &subscription->described);
 
     /* One that is ready already was so in another generation, or on another side of the job. */
-    if (subscription->ready == NULL)
-        frame.flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
+    if (subscription->ready == NULL) {
+        frame.flags |= RMC_FLAG_OWED;
+        subscription->serial_at_ready = 0;
+    }
     rmc_ask_root(membership, &frame);
 }
 
@@ -112,10 +114,11 @@ rmc_remote_subscription_t rmc_subscription_describe(const rmc_subscription_t *su
     return subscription->described;
 }
 
-bool rmc_subscription_predates(const rmc_subscription_t *subscription,
-                               const rmc_job_member_t *member)
+bool rmc_subscription_is_owed(const rmc_subscription_t *subscription,
+                              const rmc_job_member_t *sender, unsigned flags)
 {
-    return subscription->ready == NULL && rmc_member_serial(member) > subscription->serial_at_ready;
+    return subscription->ready == NULL &&
+           ((flags & RMC_FLAG_OVERRUN) || rmc_member_serial(sender) > subscription->serial_at_ready);
 }
 
 bool rmc_peer_has_subscription(const rmc_link_t *link, uint32_t id)

@@ -35,9 +35,10 @@ rmc_subscription_t *rmc_subscriptions_next(const rmc_membership_t *membership,
 rmc_channel_t *rmc_subscription_channel(const rmc_subscription_t *subscription);
 rmc_remote_subscription_t rmc_subscription_describe(const rmc_subscription_t *subscription);
 
-/* Whether the subscription was ready before `member` had joined. */
-bool rmc_subscription_predates(const rmc_subscription_t *subscription,
-                               const rmc_job_member_t *member);
+/* Whether the messages before the start of an offer with these flags count as lost. A subscription
+ * becomes ready only once the senders that it knows have heard of it, or are keeping their logs. */
+bool rmc_subscription_is_owed(const rmc_subscription_t *subscription,
+                              const rmc_job_member_t *sender, unsigned flags);
 
 /* Other members', in subscription_table.c. */
 

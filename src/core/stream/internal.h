@@ -162,16 +162,6 @@ static inline void rmc_progress_raise(rmc_progress_t *progress, const rmc_progre
     progress->consumed_seq = rmc_max(progress->consumed_seq, other->consumed_seq);
 }
 
-/* A sender can only guess whether a subscription was ready before the sender heard of it. It was
- * not, if the subscriber knew of the sender by then. */
-static inline bool rmc_offer_is_owed(const rmc_frame_t *offer,
-                                     const rmc_subscription_t *subscription,
-                                     const rmc_job_member_t *sender)
-{
-    return (offer->flags & RMC_FLAG_OVERRUN) ||
-           ((offer->flags & RMC_FLAG_OWED) && rmc_subscription_predates(subscription, sender));
-}
-
 /* fanout_progress.c. `fanout` may be NULL. */
 /* Lowers `*least` to the slowest receiver's progress, and returns that receiver's id, or 0. */
 uint64_t rmc_fanout_least(const rmc_fanout_t *fanout, rmc_progress_t *least);
