@@ -338,7 +338,8 @@ static void record_lost_majority(sim_t *sim)
     for (unsigned i = 0; i < sim->process_count && split_ns != 0; i++) {
         const sim_process_t *process = sim->processes[i];
         const sim_health_t *health = &process->health;
-        bool suspect = health->sum.unhealthy_ns >= SUSPECT_NS || health->is.claimant;
+        bool suspect = health->sum.unhealthy_ns >= SUSPECT_NS || health->is.claimant ||
+ is_recent(health->last.starved_ns, RECOVERY_NS, sim->assessed_ns);
         bool may_have_joined_them = health->born_ns >= split_ns || health->is.apart ||
                                     (health->is.unhealthy && !health->is.stopped);
 

@@ -236,7 +236,7 @@ static bool explains(const sim_stream_t *stream, const sim_subscriber_t *subscri
     case RMC_ELOST:
         /* The log may overtake an observer before the stream has reached it. */
         return sim_was_disturbed(receiver, since_ns) || sim_was_disturbed(sender, since_ns) ||
-               sim_was_founded_apart(sender->sim, since_ns) ||
+               sim_was_founded_apart(sender->sim, since_ns) || (stream->evicts && subscriber->end_tick != SIM_NOT_YET) ||
                (subscriber->opts.observer && stream->bytes > sim_log_size(stream) / 2);
     default:
         return false;

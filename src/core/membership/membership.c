@@ -120,6 +120,10 @@ static void rejoin(rmc_membership_t *membership)
     rmc_context_next_generation(membership->ctx);
     membership->must_rejoin = false;
     membership->owes_evicted = true;
+    /* A node that keeps failing, as for lack of memory, must not keep the whole job busy. */
+    uint64_t now_ns = rmc_now_ns(membership->ctx);
+    membership->rejoins = now_ns < membership->resting_until_ns + membership->period_ns ? membership->rejoins + 1 : 0;
+    membership->resting_until_ns = now_ns + (membership->rejoins > 1 ? rmc_backoff_ns(rmc_span_ns(membership, RMC_SPAN_POLL), membership->rejoins, membership->period_ns) : 0);
     rmc_search_restart(membership);
 }
 

@@ -59,6 +59,8 @@ static void choose_first_parent(rmc_membership_t *membership)
     bool lines_up = parent == NULL && (membership->overlay.attachment == 0 ||
                                        rmc_has_lasted(membership, membership->overlay.since_ns, RMC_SPAN_STEP));
 
+    if (!rmc_is_due(membership, membership->resting_until_ns))
+        return;
     if (parent != NULL && (parent->status.root != 0 ||
          !rmc_has_lasted(membership, membership->overlay.since_ns, RMC_SPAN_POLL)))
         return;

@@ -100,6 +100,10 @@ static void on_timer(rmc_timer_t *timer)
     seed_t *seed = RMC_OWNER(timer, seed_t, timer);
     rmc_context_t *ctx = seed->membership->ctx;
 
+    if (rmc_now_ns(ctx) < seed->membership->resting_until_ns) {
+        rmc_arm_at(ctx, timer, seed->membership->resting_until_ns);
+        return;
+    }
     if (seed->left_ns == 0) {
         set_awaited(seed, false);
         if (is_temporary(seed)) {

@@ -192,7 +192,9 @@ static rmc_departure_t verdict_on(const rmc_peer_t *peer)
                       rmc_is_within(membership, peer->claimed_ns, RMC_SPAN_SILENT) &&
                       unanswered_ns >= dead_after_ns / RMC_CLAIM_DIVISOR;
     /* While the root was with a minority, the silence may have been its own. */
-    bool is_overdue = rmc_min(rmc_link_silent_ns(peer->link), rmc_now_ns(membership->ctx) - membership->root.regained_ns) >= dead_after_ns;
+    uint64_t sound_ns = membership->root.has_majority ? membership->root.regained_ns
+                            : rmc_excess(membership->root.since_ns, rmc_span_ns(membership, RMC_SPAN_SILENT));
+    bool is_overdue = rmc_min(rmc_link_silent_ns(peer->link), rmc_now_ns(membership->ctx) - sound_ns) >= dead_after_ns;
     return (is_claimed || is_overdue) && !doubts_itself(peer) ? RMC_DEPARTURE_SILENT : RMC_DEPARTURE_IDLE;
 }
 

@@ -233,7 +233,9 @@ struct rmc_membership {
     bool has_joined; /* in any generation */
     bool was_small;  /* when it did */
     bool must_rejoin;
-    bool owes_evicted;     /* the event has yet to be raised */
+    unsigned rejoins; /* in quick succession */
+ uint64_t resting_until_ns; /* it makes no links until then */
+ bool owes_evicted;     /* the event has yet to be raised */
     uint64_t withdrawn_ns; /* when it asked for its own departure; 0: it has not */
 
     uint64_t current_until_ns;

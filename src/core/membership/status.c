@@ -93,8 +93,10 @@ static void follow_parent(rmc_membership_t *membership, const rmc_peer_t *parent
     const rmc_status_t *status = &parent->status;
     rmc_side_state_t *side = &membership->side;
 
-    if (side->root != status->root && side->root != 0)
+    if (side->root != status->root && side->root != 0) {
+        side->lease_end_ns = 0;
         rmc_requests_plan(membership, 0);
+    }
     side->root = status->root;
     side->root_role = (rmc_role_t)rmc_min(status->root_role, RMC_ROLES - 1);
     side->weight = status->weight;

@@ -13,17 +13,15 @@ static uint32_t free_id(rmc_membership_t *membership)
     return (*next_id)++;
 }
 
-static void request(rmc_subscription_t *subscription)
+static void request(const rmc_subscription_t *subscription)
 {
     rmc_membership_t *membership = subscription->membership;
     rmc_frame_t frame = rmc_subscription_frame(&rmc_own_name(membership->ctx)->incarnation,
                                                &subscription->described);
 
     /* One that is ready already was so in another generation, or on another side of the job. */
-    if (subscription->ready == NULL) {
+    if (subscription->ready == NULL)
         frame.flags |= RMC_FLAG_OWED;
-        subscription->serial_at_ready = 0;
-    }
     rmc_ask_root(membership, &frame);
 }
 

@@ -185,11 +185,12 @@ void rmc_match_on_timer(rmc_timer_t *timer)
     rmc_subscribers_visit(stream->streams->membership, stream->channel->name, stream->number, pair_again, stream);
 }
 
-static void match_own(rmc_send_stream_t *stream)
+static void match_own(rmc_send_stream_t *stream, unsigned flags)
 {
     if (stream->channel->subscription == NULL || rmc_send_stream_is_direct(stream))
         return;
     rmc_remote_subscription_t own = rmc_subscription_describe(stream->channel->subscription);
+    own.flags |= flags;
     pair_with_self(stream, &own);
 }
 
@@ -197,7 +198,7 @@ void rmc_match_stream(rmc_send_stream_t *stream)
 {
     rmc_membership_t *membership = stream->streams->membership;
 
-    match_own(stream);
+    match_own(stream, 0);
     if (rmc_send_stream_is_direct(stream))
         rmc_send_stream_connect(stream, rmc_membership_reach(membership, &stream->target));
     else
@@ -233,7 +234,7 @@ void rmc_match_peer(rmc_link_t *link)
                    in_streams) {
         if (!rmc_link_is_self(link))
             break;
-        match_own(stream);
+        match_own(stream, rmc_peer_is_relinked(link) ? RMC_FLAG_OWED : 0);
     }
     for (size_t i = 0; i < RMC_COUNT(direct_numbers); i++) {
         rmc_send_stream_t *stream =
