@@ -39,6 +39,9 @@ static bool was_counted(const sim_subscriber_t *subscriber, const sim_stream_t *
     if (subscriber->ready_while_disturbed &&
         sim_was_disturbed(subscriber->process, stream->messages[seq].sent_ns))
         return false;
+    /* Nor can a sender that is cut off know of a channel that is opened and closed meanwhile. */
+    if (subscriber->end_tick != SIM_NOT_YET && sim_was_disturbed(stream->process, subscriber->opened_ns))
+        return false;
     /* A receiver that ends before a new sender has found it never counted as that sender's
      * receiver. */
     return subscriber->ready_tick < tick &&

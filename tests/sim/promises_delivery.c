@@ -137,6 +137,18 @@ static const char *fault_in_content(const sim_stream_t *stream, const rmc_messag
     return NULL;
 }
 
+/* A join waits for the departure of the rank's last holder, and so for that one's unread messages. */
+static bool has_earlier_holder(const sim_process_t *process, const sim_process_t *peer)
+{
+    const sim_t *sim = process->sim;
+
+    for (unsigned i = 0; i < sim->process_count && peer->rank != RMC_RANK_NONE; i++) {
+        if (sim->processes[i]->rank == peer->rank && process->app->known_peers[i].member)
+            return true;
+    }
+    return false;
+}
+
 static const char *fault_in_order(const sim_subscriber_t *subscriber, const sim_stream_t *stream,
                                   const rmc_message_t *message)
 {
@@ -152,7 +164,7 @@ static const char *fault_in_order(const sim_subscriber_t *subscriber, const sim_
         return "no loss event covers the gap before it exactly";
     if (was_reported(subscriber, stream, message->seq, true) && is_only_stream(stream))
         return "it was reported lost";
-    if (known->joins > 0 && !known->member)
+    if (known->joins > 0 && !known->member && !has_earlier_holder(subscriber->process, stream->process))
         return "its sender has been reported gone";
     if ((message->flags & RMC_MESSAGE_REPLAYED) && !subscriber->opts.replay)
         return "it is history, which was not asked for";

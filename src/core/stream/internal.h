@@ -377,8 +377,8 @@ void rmc_fanout_on_prune(rmc_link_t *link, const rmc_frame_t *prune);
 void rmc_fanout_on_orphan_query(rmc_link_t *link, const rmc_frame_t *query);
 
 /* late_offers.c */
-/* A later offer of the stream from before `position` makes no relay. */
-void rmc_recv_stream_remember_end(const rmc_recv_stream_t *stream, uint64_t position);
+/* Until then, an offer of the stream is out of date and makes no relay. */
+void rmc_recv_stream_remember_end(const rmc_recv_stream_t *stream, uint64_t until_ns);
 bool rmc_offer_is_for_closed(const rmc_streams_t *streams, const rmc_frame_t *offer);
 /* Keeps a new relay's messages from the program if a later stream of its sender's has come first.
  */

@@ -6,13 +6,13 @@ static uint64_t closed_key(uint64_t sender, uint32_t stream, uint32_t subscripti
     return rmc_stream_key(sender, stream) + subscription;
 }
 
-void rmc_recv_stream_remember_end(const rmc_recv_stream_t *stream, uint64_t position)
+void rmc_recv_stream_remember_end(const rmc_recv_stream_t *stream, uint64_t until_ns)
 {
     rmc_streams_t *streams = stream->streams;
     size_t oldest = streams->closed_count++ % RMC_ENDED_STREAMS_KEPT;
 
     streams->closed[oldest].key = closed_key(rmc_name_id(&stream->source.sender), stream->source.number, stream->subscription);
-    streams->closed[oldest].position = position;
+    streams->closed[oldest].until_ns = until_ns;
 }
 
 bool rmc_offer_is_for_closed(const rmc_streams_t *streams, const rmc_frame_t *offer)
@@ -21,7 +21,7 @@ bool rmc_offer_is_for_closed(const rmc_streams_t *streams, const rmc_frame_t *of
         closed_key(rmc_record_id(&offer->member), offer->origin_stream, offer->subscription);
 
     for (size_t i = 0; i < RMC_ENDED_STREAMS_KEPT; i++) {
-        if (streams->closed[i].key == key && offer->mark.position < streams->closed[i].position)
+        if (streams->closed[i].key == key && rmc_now_ns(streams->ctx) < streams->closed[i].until_ns)
             return true;
     }
     return false;
@@ -85,5 +85,5 @@ void rmc_relay_check_overtaken(rmc_relay_t *relay)
     }
     source->overtaken = true;
     if (same_sender)
-        rmc_recv_stream_remember_end(relay->in, UINT64_MAX);
+        rmc_recv_stream_remember_end(relay->in, RMC_NEVER);
 }

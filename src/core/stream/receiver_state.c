@@ -110,7 +110,7 @@ rmc_receiver_state_t *rmc_receiver_state_offer(rmc_send_stream_t *stream, rmc_li
         return NULL;
 
     receiver->subscription = subscription;
-    if (earlier != NULL && !observer)
+    if (earlier != NULL && !observer && !rmc_serial_after(earlier->subscription, subscription))
         earlier->replaced_seq = rmc_log_end(stream->log).seq;
     /* Nobody waits for a receiver to consume history. */
     receiver->progress.consumed_seq = rmc_max(admission->start.seq, admission->live_seq);

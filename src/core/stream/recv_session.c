@@ -40,7 +40,7 @@ void rmc_recv_session_on_end(rmc_recv_stream_t *stream, const rmc_frame_t *end)
 
     stream->rejoin = end->flags & RMC_FLAG_REJOIN;
     if (stream->rejoin)
-        rmc_recv_stream_remember_end(stream, end->mark.position);
+        rmc_recv_stream_remember_end(stream, rmc_now_ns(stream->streams->ctx) + RMC_REMATCH_NS / 2);
     stream->end_position = rmc_min(stream->end_position, end->mark.position);
     stream->end = (rmc_end_of_stream_t){
         .known = true,
@@ -197,6 +197,8 @@ static void end_wait(rmc_recv_stream_t *stream, bool joined)
 {
     if (stream->reader != RMC_READER_UNATTACHED)
         return;
+    /* The streams of one rank's holders must reach the program in the order of their joins. */
+    rmc_list_remove(&stream->in_news);
     if (joined)
         rmc_recv_stream_make_news(stream);
     else

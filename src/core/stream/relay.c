@@ -84,7 +84,7 @@ static void end_orphan(rmc_relay_t *relay)
 static void end_with(rmc_relay_t *relay, int status, uint64_t end_seq)
 {
     if (status == RMC_ECLOSED)
-        rmc_recv_stream_remember_end(relay->in, UINT64_MAX);
+        rmc_recv_stream_remember_end(relay->in, RMC_NEVER);
     orphan(relay);
     relay->in->end = (rmc_end_of_stream_t){true, true, status, end_seq};
     end_orphan(relay);
@@ -208,7 +208,6 @@ int rmc_relay_on_offer(rmc_link_t *link, const rmc_frame_t *offer)
     }
     /* An offer from past the start is for a relay that has been here and ended. */
     bool lost_place = subscription != NULL && offer->progress.released > offer->mark.position;
-    if (relay == NULL) RMC_TRACE(streams->ctx, "OFFER %p %p %d %d pos %lu", (void*)sender, (void*)subscription, lost_place, rmc_offer_is_for_closed(streams, offer), offer->mark.position); // DEBUGHACK
     if (relay == NULL && (sender == NULL || subscription == NULL || lost_place ||
                           rmc_offer_is_for_closed(streams, offer))) {
         if (offer->kind == RMC_FRAME_RELAY)
@@ -303,7 +302,7 @@ bool rmc_relay_on_end(rmc_relay_t *relay, const rmc_frame_t *end)
     }
     /* An END without a mark only confirms a RELEASE, and the stream goes on. */
     if (end->mark.position != 0)
-        rmc_recv_stream_remember_end(relay->in, UINT64_MAX);
+        rmc_recv_stream_remember_end(relay->in, RMC_NEVER);
     rmc_fanout_close(&relay->out, end);
     unlist(relay);
     if (relay->in->reader != RMC_READER_FINISHED)

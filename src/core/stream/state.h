@@ -64,7 +64,7 @@ struct rmc_streams {
     uint64_t ended_count;
     struct {
         uint64_t key;
-        uint64_t position; /* an offer that starts before this is out of date */
+        uint64_t until_ns;
     } closed[RMC_ENDED_STREAMS_KEPT]; /* other nodes' streams that have just ended here */
     uint64_t closed_count;
 };
