@@ -80,7 +80,8 @@ static void check_link(rmc_link_t *link)
     rmc_fabric_path_t *path = &link->fabric;
 
     path->answers = path->echoed ? path->answers + 1 : 0;
-    if (path->answers >= RMC_FABRIC_CHECK_ANSWERS) {
+    /* A peer that answers only by a detour is not merely stopped. */
+    if (path->answers >= RMC_FABRIC_CHECK_ANSWERS || (rmc_link_is_detoured(link) && path->can_fall_back)) {
         declare(link, RMC_FABRIC_DOWN);
         return;
     }

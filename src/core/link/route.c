@@ -20,6 +20,8 @@ void rmc_route_set(rmc_link_t *link, const rmc_address_t *via)
               via->port != 0 ? "by way of a member at " : "directly",
               via->port != 0 ? rmc_transport_print(link->adapter->transport, via, host) : "");
     link->route = (rmc_route_t){.via = *via, .changed_ns = rmc_now_ns(link->ctx)};
+    if (link->fabric.state == RMC_FABRIC_SUSPECT)
+        rmc_rearm_in(link->ctx, &link->fabric.timer, 0);
 }
 
 bool rmc_route_find_other(rmc_link_t *link, rmc_address_t *via)

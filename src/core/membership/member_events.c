@@ -141,7 +141,7 @@ void rmc_member_events_forget(rmc_membership_t *membership)
 
     for (rmc_job_member_t *member; (member = *at) != NULL;) {
         /* One that has gone may have left messages, which come after its join. */
-        member->owes_join = member->state == RMC_MEMBER_GONE && member->references > 0;
+        member->owes_join = member->delivers || (member->state == RMC_MEMBER_GONE && member->references > 0);
         if (member->owes_join)
             at = &member->next_join;
         else

@@ -303,7 +303,10 @@ static const char *why_to_leave(rmc_peer_t *parent)
     rmc_membership_t *membership = parent->membership;
     rmc_overlay_t *overlay = &membership->overlay;
 
-    if (rmc_has_lease(membership) || !overlay->needs_lease)
+    bool lacked_lease = overlay->lacks_lease;
+
+    overlay->lacks_lease = overlay->needs_lease && !rmc_has_lease(membership);
+    if (!lacked_lease)
         overlay->since_ns = rmc_now_ns(membership->ctx);
     if (rmc_peer_is_silent(parent))
         return "it does not answer";
@@ -316,7 +319,7 @@ static const char *why_to_leave(rmc_peer_t *parent)
         parent->shunned_ns = rmc_now_ns(membership->ctx);
         return "it hangs from this node";
     }
-    if (!overlay->needs_lease || rmc_has_lease(membership) ||
+    if (!overlay->lacks_lease ||
         !rmc_has_lasted(membership, overlay->since_ns, RMC_SPAN_ROOTLESS))
         return NULL;
     /* A large view may take longer than that to come. */

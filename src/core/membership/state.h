@@ -162,6 +162,7 @@ typedef struct rmc_overlay {
     uint32_t below;
     uint64_t acked;
     bool needs_lease;
+ bool lacks_lease;
     bool waiting; /* for a lease, or for the stable view to advance */
 } rmc_overlay_t;
 
