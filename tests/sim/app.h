@@ -43,8 +43,8 @@ typedef struct sim_stream {
     uint64_t judged; /* messages that drains have covered */
     int result;      /* of the last drain */
     uint64_t completed;
-    unsigned pending;              /* completions that have yet to run */
-    bool named[SIM_PROCESSES_MAX]; /* as having missed something */
+    unsigned pending;                    /* completions that have yet to run */
+    bool named[SIM_PROCESSES_MAX];       /* as having missed something */
     bool owes_report[SIM_PROCESSES_MAX]; /* an event has said that the receiver is short */
 
     /* What is left to send. */

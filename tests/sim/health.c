@@ -5,8 +5,8 @@
 #define REMOVABLE_TENTHS 7
 /* A new node waits half a second for a host, and its last hello leaves somewhat before that. */
 #define DISTURBING_NS (400 * RMC_MS)
-/* A refusal is proof of death together with this much silence. With the wait for the next heartbeat,
- * any more would leave a killed process unreported for over 1.5 s. */
+/* A refusal is proof of death together with this much silence. With the wait for the next
+ * heartbeat, any more would leave a killed process unreported for over 1.5 s. */
 #define REFUSED_SILENCE_NS (900 * RMC_MS)
 /* A member that is silent for this long may not count towards its side of a partition. */
 #define SUSPECT_NS RMC_SECOND
@@ -137,8 +137,9 @@ static void mark_healthy(const graph_t *graph)
 }
 
 /* The larger side of a partition may change as processes start and end. A side that was once the
- * smaller stays unhealthy until the partition heals, as it may have been given up by then. A process
- * that starts on such a side takes over the side's view, and with it the length of the outage. */
+ * smaller stays unhealthy until the partition heals, as it may have been given up by then. A
+ * process that starts on such a side takes over the side's view, and with it the length of the
+ * outage. */
 static void mark_sides(const graph_t *graph)
 {
     bool any_healthy = false;
@@ -158,10 +159,11 @@ static void mark_sides(const graph_t *graph)
         const sim_t *sim = graph->running[a]->sim;
         sim_health_t *own = &graph->running[a]->health;
         for (unsigned i = 0; i < sim->process_count; i++)
-            own->is.unhealthy |= own->cut_from[i] && sim->processes[i]->alive && !sim->processes[i]->health.is.claimant;
+            own->is.unhealthy |= own->cut_from[i] && sim->processes[i]->alive &&
+                                 !sim->processes[i]->health.is.claimant;
         for (unsigned b = 0; b < graph->count; b++) {
             const sim_health_t *other = &graph->running[b]->health;
-            
+
             if (b >= a || !graph->in_touch[a][b] || !other->is.unhealthy ||
                 own->born_ns + SEARCH_NS < graph->running[a]->sim->assessed_ns)
                 continue;
@@ -205,7 +207,8 @@ static void mark_apart(sim_t *sim, sim_process_t *process)
             !(lists(process, elder->host) || (!searching && lists(elder, process->host))))
             continue;
         /* In a large job, a node that has met another does not go through its own list. */
-        if (sim->opts.tree && elder->seed_hosts != NULL && sim->assessed_ns < elder->health.born_ns + SEARCH_NS && searching)
+        if (sim->opts.tree && elder->seed_hosts != NULL &&
+            sim->assessed_ns < elder->health.born_ns + SEARCH_NS && searching)
             continue;
         if (!is->stopped && !is->apart && is_direct(sim, process, elder))
             return;
@@ -298,8 +301,9 @@ static void record(sim_process_t *process, uint64_t until_ns)
         add_up(sim, &health->sum.unheard_ns, is->unheard, elapsed_ns, REFUSED_SILENCE_NS) &&
         is_recent(health->last.refused_ns, health->sum.unheard_ns + RMC_SECOND, sim->assessed_ns);
     /* The same the other way round: it has given up a member, and has to rejoin for that. */
-    refused |= is->unhealthy && health->sum.unhealthy_ns >= REFUSED_SILENCE_NS &&
-               is_recent(health->last.misled_ns, health->sum.unhealthy_ns + RMC_SECOND, sim->assessed_ns);
+    refused |=
+        is->unhealthy && health->sum.unhealthy_ns >= REFUSED_SILENCE_NS &&
+        is_recent(health->last.misled_ns, health->sum.unhealthy_ns + RMC_SECOND, sim->assessed_ns);
     /* A listed host that refuses, as one with no member does, is not waited for. */
     bool apart =
         add_up(sim, &health->sum.apart_ns, is->apart, elapsed_ns, is->unlisted ? 0 : DISTURBING_NS);
@@ -339,7 +343,7 @@ static void record_lost_majority(sim_t *sim)
         const sim_process_t *process = sim->processes[i];
         const sim_health_t *health = &process->health;
         bool suspect = health->sum.unhealthy_ns >= SUSPECT_NS || health->is.claimant ||
- is_recent(health->last.starved_ns, RECOVERY_NS, sim->assessed_ns);
+                       is_recent(health->last.starved_ns, RECOVERY_NS, sim->assessed_ns);
         bool may_have_joined_them = health->born_ns >= split_ns || health->is.apart ||
                                     (health->is.unhealthy && !health->is.stopped);
 
@@ -352,8 +356,8 @@ static void record_lost_majority(sim_t *sim)
     }
 }
 
-/* Two views that were founded apart may each have a holder of one rank. When they merge, one side has
- * to give up a member. */
+/* Two views that were founded apart may each have a holder of one rank. When they merge, one side
+ * has to give up a member. */
 static void record_split_claim(sim_t *sim)
 {
     bool has_claim = false;
@@ -364,7 +368,8 @@ static void record_split_claim(sim_t *sim)
         const sim_process_t *elder = sim->processes[i];
         for (unsigned j = i + 1; j < sim->process_count && elder->rank != RMC_RANK_NONE; j++)
             has_claim |= sim->processes[j]->rank == elder->rank && sim->processes[j]->alive &&
-                         (elder->alive || is_recent(elder->health.ended_ns, removal_lasts_ns(sim), sim->assessed_ns));
+                         (elder->alive || is_recent(elder->health.ended_ns, removal_lasts_ns(sim),
+                                                    sim->assessed_ns));
     }
     for (unsigned i = 0; i < sim->process_count && has_claim; i++)
         sim->processes[i]->health.last.removable_ns = sim->assessed_ns;

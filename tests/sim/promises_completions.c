@@ -35,12 +35,14 @@ static bool was_counted(const sim_subscriber_t *subscriber, const sim_stream_t *
         return false;
     if (progress != NULL && progress->first_live_seq <= seq)
         return true;
-    /* A node that is cut off goes on by itself, and no sender can know of a channel that it opens. */
+    /* A node that is cut off goes on by itself, and no sender can know of a channel that it opens.
+     */
     if (subscriber->ready_while_disturbed &&
         sim_was_disturbed(subscriber->process, stream->messages[seq].sent_ns))
         return false;
     /* Nor can a sender that is cut off know of a channel that is opened and closed meanwhile. */
-    if (subscriber->end_tick != SIM_NOT_YET && sim_was_disturbed(stream->process, subscriber->opened_ns))
+    if (subscriber->end_tick != SIM_NOT_YET &&
+        sim_was_disturbed(stream->process, subscriber->opened_ns))
         return false;
     /* A receiver that ends before a new sender has found it never counted as that sender's
      * receiver. */
@@ -68,8 +70,8 @@ static const char *fault_about_subscriber(const sim_stream_t *stream,
      */
     if (result->status == RMC_ENORECEIVERS && sim_was_removable(stream->process, since_ns))
         return NULL;
-    /* A close gives no list. A stream that is not ready has yet to learn whom to name, and so may one
-     * whose node has been cut off since the subscriber came. */
+    /* A close gives no list. A stream that is not ready has yet to learn whom to name, and so may
+     * one whose node has been cut off since the subscriber came. */
     bool listed = stream->handle != NULL && stream->ready_tick != SIM_NOT_YET &&
                   !stream->process->starved &&
                   (subscriber->progress[stream->index] != NULL ||

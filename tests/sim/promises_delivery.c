@@ -78,8 +78,8 @@ static bool were_kept_apart(const sim_process_t *a, const sim_stream_t *stream)
            (!met_cleanly || has_lost_a_link(a) || has_lost_a_link(b));
 }
 
-/* A stream that ended before its sender could hear of the subscriber, or whose offer died with its sender, is unknown
- * to the receiver. */
+/* A stream that ended before its sender could hear of the subscriber, or whose offer died with its
+ * sender, is unknown to the receiver. */
 static bool may_be_unknown(const sim_subscriber_t *subscriber, const sim_stream_t *stream)
 {
     if (subscriber->progress[stream->index] != NULL)
@@ -87,9 +87,10 @@ static bool may_be_unknown(const sim_subscriber_t *subscriber, const sim_stream_
     if (stream->target_unknown ||
         (stream->channel == SIM_DIRECT && were_kept_apart(subscriber->process, stream)))
         return true;
-    return stream->closing && (!stream->process->alive || stream->ready_tick == SIM_NOT_YET ||
-                               were_kept_apart(subscriber->process, stream) || subscriber->ready_while_disturbed ||
-        sim_was_disturbed(stream->process, subscriber->opened_ns));
+    return stream->closing &&
+           (!stream->process->alive || stream->ready_tick == SIM_NOT_YET ||
+            were_kept_apart(subscriber->process, stream) || subscriber->ready_while_disturbed ||
+            sim_was_disturbed(stream->process, subscriber->opened_ns));
 }
 
 uint64_t sim_first_unaccounted(const sim_subscriber_t *subscriber, const sim_stream_t *stream)
@@ -137,7 +138,8 @@ static const char *fault_in_content(const sim_stream_t *stream, const rmc_messag
     return NULL;
 }
 
-/* A join waits for the departure of the rank's last holder, and so for that one's unread messages. */
+/* A join waits for the departure of the rank's last holder, and so for that one's unread messages.
+ */
 static bool has_earlier_holder(const sim_process_t *process, const sim_process_t *peer)
 {
     const sim_t *sim = process->sim;
@@ -164,7 +166,8 @@ static const char *fault_in_order(const sim_subscriber_t *subscriber, const sim_
         return "no loss event covers the gap before it exactly";
     if (was_reported(subscriber, stream, message->seq, true) && is_only_stream(stream))
         return "it was reported lost";
-    if (known->joins > 0 && !known->member && !has_earlier_holder(subscriber->process, stream->process))
+    if (known->joins > 0 && !known->member &&
+        !has_earlier_holder(subscriber->process, stream->process))
         return "its sender has been reported gone";
     if ((message->flags & RMC_MESSAGE_REPLAYED) && !subscriber->opts.replay)
         return "it is history, which was not asked for";
@@ -248,7 +251,8 @@ static bool explains(const sim_stream_t *stream, const sim_subscriber_t *subscri
     case RMC_ELOST:
         /* The log may overtake an observer before the stream has reached it. */
         return sim_was_disturbed(receiver, since_ns) || sim_was_disturbed(sender, since_ns) ||
-               sim_was_founded_apart(sender->sim, since_ns) || (stream->evicts && subscriber->end_tick != SIM_NOT_YET) ||
+               sim_was_founded_apart(sender->sim, since_ns) ||
+               (stream->evicts && subscriber->end_tick != SIM_NOT_YET) ||
                (subscriber->opts.observer && stream->bytes > sim_log_size(stream) / 2);
     default:
         return false;

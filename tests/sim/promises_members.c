@@ -88,9 +88,9 @@ static const char *fault_in_join(sim_process_t *process, const sim_process_t *pe
     if (known->joins == 0)
         known->first_generation = generation;
     if (known->joins++ == 0)
-        known->met_cleanly =
-            !sim_was_disturbed(process, both_ns) && !sim_was_disturbed(peer, both_ns) &&
-            !sim_was_founded_apart(process->sim, both_ns);
+        known->met_cleanly = !sim_was_disturbed(process, both_ns) &&
+                             !sim_was_disturbed(peer, both_ns) &&
+                             !sim_was_founded_apart(process->sim, both_ns);
     else if (rmc_serial_after(known->generation, generation) && !forgetful)
         return "a later generation has departed";
     else if (known->generation == generation && ++known->repeats > renewals && !process->starved)

@@ -52,7 +52,8 @@ static uint64_t rank_is_free_ns(const sim_process_t *process)
 
     for (unsigned i = 0; i < process->index && process->rank != RMC_RANK_NONE; i++) {
         const sim_process_t *holder = sim->processes[i];
-        if (holder->rank == process->rank && !holder->alive && sim_was_disturbed(holder, holder->health.ended_ns))
+        if (holder->rank == process->rank && !holder->alive &&
+            sim_was_disturbed(holder, holder->health.ended_ns))
             free_ns = holder->health.ended_ns + sim->opts.dead_after_ms * RMC_MS;
     }
     return free_ns;
@@ -63,7 +64,9 @@ void sim_judge_readiness(const sim_process_t *process, uint64_t opened_ns)
     sim_t *sim = process->sim;
 
     if (sim->opts.bound_readiness &&
-        sim->now_ns > rmc_max(rmc_max(opened_ns, rank_is_free_ns(process)), sim_last_held_ns(process)) + READY_MAX_NS &&
+        sim->now_ns >
+            rmc_max(rmc_max(opened_ns, rank_is_free_ns(process)), sim_last_held_ns(process)) +
+                READY_MAX_NS &&
         !sim_was_rough(sim, opened_ns) && !sim_was_unhealthy(process, opened_ns))
         sim_fail(sim, "p%u's channel is not ready within %.0f ms, but p%u is healthy",
                  process->index, to_ms(sim->now_ns - opened_ns), process->index);

@@ -16,8 +16,8 @@ struct sim_change {
     rmc_event_kind_t kind;
     const sim_process_t *peer;
     uint32_t generation;
- 
- uint64_t raised_ns[SIM_PROCESSES_MAX]; /* at the earliest, at each process; 0: it was not */
+
+    uint64_t raised_ns[SIM_PROCESSES_MAX]; /* at the earliest, at each process; 0: it was not */
 };
 
 static bool is_steady(const sim_process_t *process, uint64_t since_ns)

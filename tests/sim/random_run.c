@@ -251,7 +251,8 @@ static sim_t *run_seed(uint64_t seed, bool tree, sim_fabric_use_t fabric)
     if (sim->tracing)
         fprintf(stderr, "%u hosts, dead_after %u ms, loss %u in 1000, delay %.2f ms%s\n",
                 sim->opts.hosts, sim->opts.dead_after_ms, sim->faults.loss,
-                (double)sim->faults.delay_ns / RMC_MS, sim->opts.unicast_only ? ", no multicast" : "");
+                (double)sim->faults.delay_ns / RMC_MS,
+                sim->opts.unicast_only ? ", no multicast" : "");
     start_job(run);
     if (run->kind == RUN_STORM)
         begin_storm(run);

@@ -171,7 +171,8 @@ typedef struct sim_condition {
 typedef struct sim_health {
     uint64_t born_ns, ended_ns; /* both 0 before it can be reached; then `ended_ns` is RMC_NEVER */
     sim_condition_t is;
-    /* The lengths of the present outages. A process is split off while it is unhealthy and no claimant. */
+    /* The lengths of the present outages. A process is split off while it is unhealthy and no
+     * claimant. */
     struct {
         uint64_t unhealthy_ns, unheard_ns, apart_ns, split_ns;
     } sum;
@@ -180,8 +181,8 @@ typedef struct sim_health {
         uint64_t unhealthy_ns, disturbed_ns, removable_ns;
         uint64_t apart_ns, split_ns; /* for long enough to have a view of its own */
         uint64_t refused_ns;         /* a refusal for its port reached someone */
-        uint64_t misled_ns; /* it got a refusal for a live process */
- uint64_t starved_ns;
+        uint64_t misled_ns;          /* it got a refusal for a live process */
+        uint64_t starved_ns;
     } last;
     /* Those that it has been out of touch with ever since it was unhealthy and they were not. */
     bool cut_from[SIM_PROCESSES_MAX];

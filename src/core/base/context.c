@@ -26,7 +26,6 @@ void rmc_context_init(rmc_context_t *ctx, const rmc_name_t *name, bool observer,
         .now_ns = now_ns,
     };
     rmc_list_init(&ctx->events);
-    if (getenv("RMC_DBG")) ctx->log_trace = (rmc_queued_event_fn)1; // DEBUGHACK
 }
 
 void rmc_context_fini(rmc_context_t *ctx)
@@ -109,7 +108,6 @@ void rmc_context_add_trace(rmc_context_t *ctx, const char *format, ...)
 {
     va_list arguments;
 
-    if (getenv("RMC_DBG")) { va_start(arguments, format); fprintf(stderr, "           r%d/%02x: ", (int)ctx->name.rank, (unsigned)ctx->id & 255); vfprintf(stderr, format, arguments); fputc(10, stderr); va_end(arguments); return; } // DEBUGHACK
     if (ctx->event_count >= EVENTS_MAX_FOR_TRACE) {
         ctx->trace_dropped++;
         return;

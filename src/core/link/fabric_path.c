@@ -81,7 +81,8 @@ static void check_link(rmc_link_t *link)
 
     path->answers = path->echoed ? path->answers + 1 : 0;
     /* A peer that answers only by a detour is not merely stopped. */
-    if (path->answers >= RMC_FABRIC_CHECK_ANSWERS || (rmc_link_is_detoured(link) && path->can_fall_back)) {
+    if (path->answers >= RMC_FABRIC_CHECK_ANSWERS ||
+        (rmc_link_is_detoured(link) && path->can_fall_back)) {
         declare(link, RMC_FABRIC_DOWN);
         return;
     }

@@ -193,6 +193,8 @@ void rmc_link_backdate(rmc_link_t *link, uint64_t silence_ns);
 /* Call every heartbeat interval on a link that is up. Unless `must_send`, the caller is expected to
  * send a status about as often by itself. */
 void rmc_link_heartbeat(rmc_link_t *link, bool must_send);
+/* Whether it has a detour or small packets, which only heartbeats undo. */
+bool rmc_link_is_impaired(const rmc_link_t *link);
 
 /* The peer has sent something under the link's token, or is not expected to. */
 void rmc_link_on_heard(rmc_link_t *link);

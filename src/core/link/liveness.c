@@ -23,6 +23,11 @@ void rmc_link_heartbeat(rmc_link_t *link, bool must_send)
     }
 }
 
+bool rmc_link_is_impaired(const rmc_link_t *link)
+{
+    return rmc_link_is_detoured(link) || link->black_hole_ns != 0;
+}
+
 void rmc_link_on_heard(rmc_link_t *link)
 {
     link->heard_ns = rmc_now_ns(link->ctx);

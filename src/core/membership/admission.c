@@ -98,7 +98,8 @@ static void on_hello_while_not_up(const rmc_packet_t *packet, const rmc_hello_t 
                                        ? &packet->meta->from
                                        : &hello->address;
 
-    if (membership->must_rejoin || (rmc_now_ns(membership->ctx) < membership->resting_until_ns && packet->prefix.source != rmc_own_id(membership->ctx)))
+    if (membership->must_rejoin || (rmc_now_ns(membership->ctx) < membership->resting_until_ns &&
+                                    packet->prefix.source != rmc_own_id(membership->ctx)))
         return;
     rmc_peer_t *peer = rmc_peer_of(rmc_links_by_id(membership->links, packet->prefix.source));
     if ((peer == NULL && (peer = admit(packet, name, address)) == NULL) ||

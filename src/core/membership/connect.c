@@ -114,7 +114,7 @@ bool rmc_connect_is_wanted(const rmc_membership_t *membership, const rmc_job_mem
     if (member->ended)
         return false;
     return (member->introduced && !rmc_membership_is_large(membership)) || member->severed ||
- member->hidden ||
+           member->hidden ||
            (rank != RMC_RANK_NONE && rank == rmc_own_name(membership->ctx)->rank &&
             rmc_is_listed(member)) ||
            rmc_map_get(&membership->pending_frames, (uintptr_t)member) != NULL ||
@@ -144,7 +144,8 @@ void rmc_peer_check_usable(rmc_peer_t *peer)
     rmc_connect_flush(peer->membership, peer->member, peer->link);
     if (peer->member != NULL && peer->member->severed) {
         peer->member->severed = false;
-        rmc_subscription_table_introduce(peer->membership, peer->member, RMC_FLAG_OWED | RMC_FLAG_OVERRUN);
+        rmc_subscription_table_introduce(peer->membership, peer->member,
+                                         RMC_FLAG_OWED | RMC_FLAG_OVERRUN);
     }
     peer->membership->ops->on_peer(peer->link, RMC_PEER_USABLE);
 }

@@ -91,7 +91,7 @@ static void check_entry(rmc_membership_t *membership, const rmc_frame_t *entry)
     const rmc_name_t *own = rmc_own_name(membership->ctx);
 
     if (entry->kind == RMC_FRAME_GONE && membership->withdrawn_ns == 0 &&
-             !memcmp(&entry->member.incarnation, &own->incarnation, sizeof own->incarnation))
+        !memcmp(&entry->member.incarnation, &own->incarnation, sizeof own->incarnation))
         rmc_view_rejoin(membership, "the job has removed it");
 }
 
@@ -146,8 +146,8 @@ static void install(rmc_membership_t *membership, const rmc_frame_t *end)
         return;
     RMC_TRACE(membership->ctx, "taking a copy of view %" PRIu64 " in place of view %" PRIu64,
               end->view, view->number);
-    /* Another side's subscribers may have been ready for long. If this node has been sending as though
-     * it knew every subscriber, it has not kept what they are owed. */
+    /* Another side's subscribers may have been ready for long. If this node has been sending as
+     * though it knew every subscriber, it has not kept what they are owed. */
     view->has_overrun = view->admitted && view->term != end->term &&
                         (((view->term ^ end->term) & RMC_TERM_ORIGIN) ||
                          rmc_now_ns(membership->ctx) < membership->side.alone_until_ns);

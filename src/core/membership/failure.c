@@ -44,7 +44,8 @@ bool rmc_membership_find_witness(const rmc_link_t *link, rmc_address_t *address)
          i++) {
         const rmc_member_record_t *record = &(*witness)->record;
         const rmc_link_t *own_link = rmc_links_by_id(membership->links, rmc_record_id(record));
-        if (own_link != NULL && rmc_link_unanswered_ns(own_link) >= rmc_span_ns(membership, RMC_SPAN_STEP))
+        if (own_link != NULL &&
+            rmc_link_unanswered_ns(own_link) >= rmc_span_ns(membership, RMC_SPAN_STEP))
             continue;
         if (rmc_record_role(record) == RMC_ROLE_NETWORKED && !(*witness)->ended &&
             !rmc_address_same_host(&record->address, own) &&
@@ -170,7 +171,7 @@ static void check_peer(rmc_peer_t *peer)
         return;
     if (!rmc_link_is_up(peer->link) && !rmc_link_is_local(peer->link))
         check_address(peer);
-    
+
     /* The kernel reports a neighbour's death, so on one host silence only means that it is busy. */
     if (rmc_spans_hosts(membership))
         report(peer);

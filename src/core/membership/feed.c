@@ -14,9 +14,6 @@ int rmc_feed_append(rmc_membership_t *membership, const rmc_frame_t *change)
     assert(change->view == view->number + 1 && change->term == view->term);
     if (entry == NULL)
         return RMC_ENOMEM;
-    RMC_TRACE(membership->ctx, "change %u kind %u flags %x id %02x", (unsigned)change->view,
-              change->kind, change->flags,
-              (unsigned)rmc_record_id(&change->member) & 255); // DEBUGHACK
     view->number++;
     if (rmc_view_apply(membership, change, 0) != 0) {
         view->number--;
@@ -85,8 +82,10 @@ int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
         return 0;
     if (frame->view == 0) {
         /* The request may have waited out a partition, and the subscription be ready by now. */
-        
-        if (frame->kind == RMC_FRAME_SUBSCRIBE && (rmc_peer_is_overdue(peer) || rmc_is_within(membership, peer->returned_ns, RMC_SPAN_RETRY)))
+
+        if (frame->kind == RMC_FRAME_SUBSCRIBE &&
+            (rmc_peer_is_overdue(peer) ||
+             rmc_is_within(membership, peer->returned_ns, RMC_SPAN_RETRY)))
             frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
         on_request(membership, frame);
         return 0;
@@ -100,7 +99,9 @@ int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
                       (frame->kind != RMC_FRAME_ROOT || !rmc_membership_is_current(membership));
     bool fits = frame->view == view->number + 1 && frame->term == view->term;
     /* Another root may have made a subscription ready while this side went on sending. */
-    if (frame->kind == RMC_FRAME_SUBSCRIBE && (membership->overlay.yielded || from_child) && frame->term != membership->side.alone_term && rmc_now_ns(membership->ctx) < membership->side.alone_until_ns)
+    if (frame->kind == RMC_FRAME_SUBSCRIBE && (membership->overlay.yielded || from_child) &&
+        frame->term != membership->side.alone_term &&
+        rmc_now_ns(membership->ctx) < membership->side.alone_until_ns)
         frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
     return fits && (from_parent || from_child) ? rmc_feed_append(membership, frame) : 0;
 }
@@ -115,8 +116,7 @@ bool rmc_feed_is_ahead(const rmc_membership_t *membership)
         !rmc_change_log_has(membership, parent->status.term, parent->status.view))
         return false;
     bool has_root = (parent->status.flags & RMC_STATUS_MAJORITY) && parent->status.lease_us > 0;
-    return parent->status.term == view->term ||
-           (!has_root && !rmc_is_contested(membership));
+    return parent->status.term == view->term || (!has_root && !rmc_is_contested(membership));
 }
 
 static void start_feeding(rmc_peer_t *child)
@@ -127,14 +127,16 @@ static void start_feeding(rmc_peer_t *child)
                                                            status->view > membership->view.number);
 
     /* A child with a higher number may have the last changes of a root that has since failed. */
-    uint64_t granted_ns = rmc_excess(membership->side.lease_end_ns, rmc_span_ns(membership, RMC_SPAN_LEASE));
+    uint64_t granted_ns =
+        rmc_excess(membership->side.lease_end_ns, rmc_span_ns(membership, RMC_SPAN_LEASE));
     bool may_replace = rmc_has_lease(membership) &&
-                       (status->view < membership->view.number || membership->overlay.parent == NULL || granted_ns > child->attached_ns);
+                       (status->view < membership->view.number ||
+                        membership->overlay.parent == NULL || granted_ns > child->attached_ns);
 
     if (rmc_change_log_has(membership, status->term, status->view))
         rmc_change_log_send(membership, child->link, status->view);
-    else if (status->view == 0 || (!is_ahead && may_replace &&
-                                   membership->root.state != RMC_ROOT_GATHERING))
+    else if (status->view == 0 ||
+             (!is_ahead && may_replace && membership->root.state != RMC_ROOT_GATHERING))
         rmc_copy_send(child);
     else
         return;

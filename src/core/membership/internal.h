@@ -97,7 +97,9 @@ static inline bool rmc_peer_is_silent(const rmc_peer_t *peer)
 static inline bool rmc_peer_is_overdue(const rmc_peer_t *peer)
 {
     return !rmc_link_is_local(peer->link) &&
-           !rmc_is_within(peer->membership, rmc_max(peer->status_ns, rmc_link_created_ns(peer->link)), RMC_SPAN_LEASE);
+           !rmc_is_within(peer->membership,
+                          rmc_max(peer->status_ns, rmc_link_created_ns(peer->link)),
+                          RMC_SPAN_LEASE);
 }
 
 /* Has this node's requests to the root worked out anew within `delay_ns`. */
@@ -146,7 +148,8 @@ void rmc_ask_root(rmc_membership_t *membership, const rmc_frame_t *request);
 /* member_events.c */
 /* Raises the joins and departures that are due, and lets go of the departed. */
 void rmc_member_events_raise(rmc_membership_t *membership);
-/* For a node that has told its program nothing yet: the joins so far are of a view that has lost. */
+/* For a node that has told its program nothing yet: the joins so far are of a view that has lost.
+ */
 void rmc_member_events_forget(rmc_membership_t *membership);
 void rmc_member_destroy(rmc_membership_t *membership, rmc_job_member_t *member);
 
@@ -174,7 +177,8 @@ int rmc_subscription_table_add(rmc_membership_t *membership, rmc_job_member_t *m
 void rmc_subscription_table_remove(rmc_membership_t *membership, rmc_job_member_t *member,
                                    uint32_t id);
 /* Tells the layers above of all that the member has. */
-void rmc_subscription_table_introduce(rmc_membership_t *membership, rmc_job_member_t *member, unsigned flags);
+void rmc_subscription_table_introduce(rmc_membership_t *membership, rmc_job_member_t *member,
+                                      unsigned flags);
 /* Removes the member's subscriptions, but for those marked since the last sweep. */
 void rmc_subscription_table_mark(rmc_job_member_t *member, uint32_t id);
 void rmc_subscription_table_sweep(rmc_membership_t *membership, rmc_job_member_t *member);
@@ -207,7 +211,8 @@ bool rmc_seeds_has_unmet_neighbour(const rmc_membership_t *membership);
 /* search.c */
 /* For a node without a parent or a view: asks more hosts. Returns whether nothing is awaited. */
 bool rmc_search_run(rmc_membership_t *membership);
-/* Whether this node may yet find a running job that the peer on `asker` would not, or has found a founder that comes before `key`. */
+/* Whether this node may yet find a running job that the peer on `asker` would not, or has found a
+ * founder that comes before `key`. */
 bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker, uint64_t key);
 void rmc_search_restart(rmc_membership_t *membership);
 /* For the root: now and then, asks where another side of the job might be. */
@@ -270,7 +275,8 @@ void rmc_feed_run(rmc_membership_t *membership);
 
 /* status.c */
 /* Of the nodes without a view, the one with the least key founds the job. The key goes by role, by
- * having known the job, by the place of the host in the list, and by id. A node that has a parent passes that one's on. */
+ * having known the job, by the place of the host in the list, and by id. A node that has a parent
+ * passes that one's on. */
 uint64_t rmc_founder_key(const rmc_membership_t *membership);
 /* Sums up what the children have reported. */
 void rmc_status_gather(rmc_membership_t *membership);

@@ -176,9 +176,8 @@ void rmc_member_drop_link(rmc_membership_t *membership, const rmc_job_member_t *
         (how == RMC_DEPARTURE_LEFT && rmc_link_is_up(link)))
         return;
     /* Only the kernel's word shows that a neighbour no longer reads this node's memory. */
-    rmc_link_abort_later(link, rmc_link_is_local(link) && how == RMC_DEPARTURE_DIED
-                                   ? RMC_DEPARTURE_SILENT
-                                   : how);
+    rmc_link_abort_later(
+        link, rmc_link_is_local(link) && how == RMC_DEPARTURE_DIED ? RMC_DEPARTURE_SILENT : how);
 }
 
 void rmc_member_end(rmc_membership_t *membership, rmc_job_member_t *member, rmc_departure_t how)

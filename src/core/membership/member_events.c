@@ -49,7 +49,8 @@ static void remember(rmc_membership_t *membership, rmc_job_member_t *member)
 /* Returns false if there is no memory, and tries again later. */
 static bool post(rmc_membership_t *membership, const rmc_job_member_t *member, rmc_event_t event)
 {
-    if (!rmc_member_is_announced(member) || member->record.observer || rmc_context_is_leaving(membership->ctx))
+    if (!rmc_member_is_announced(member) || member->record.observer ||
+        rmc_context_is_leaving(membership->ctx))
         return true;
 
     event.peer = rmc_record_name(&member->record, membership->ctx);
@@ -141,7 +142,8 @@ void rmc_member_events_forget(rmc_membership_t *membership)
 
     for (rmc_job_member_t *member; (member = *at) != NULL;) {
         /* One that has gone may have left messages, which come after its join. */
-        member->owes_join = member->delivers || (member->state == RMC_MEMBER_GONE && member->references > 0);
+        member->owes_join =
+            member->delivers || (member->state == RMC_MEMBER_GONE && member->references > 0);
         if (member->owes_join)
             at = &member->next_join;
         else

@@ -122,8 +122,13 @@ static void rejoin(rmc_membership_t *membership)
     membership->owes_evicted = true;
     /* A node that keeps failing, as for lack of memory, must not keep the whole job busy. */
     uint64_t now_ns = rmc_now_ns(membership->ctx);
-    membership->rejoins = now_ns < membership->resting_until_ns + membership->period_ns ? membership->rejoins + 1 : 0;
-    membership->resting_until_ns = now_ns + (membership->rejoins > 1 ? rmc_backoff_ns(rmc_span_ns(membership, RMC_SPAN_POLL), membership->rejoins, membership->period_ns) : 0);
+    membership->rejoins =
+        now_ns < membership->resting_until_ns + membership->period_ns ? membership->rejoins + 1 : 0;
+    membership->resting_until_ns =
+        now_ns + (membership->rejoins > 1
+                      ? rmc_backoff_ns(rmc_span_ns(membership, RMC_SPAN_POLL), membership->rejoins,
+                                       membership->period_ns)
+                      : 0);
     rmc_search_restart(membership);
 }
 
@@ -150,7 +155,8 @@ static void check_lease(rmc_membership_t *membership)
     membership->renew_ns = rmc_excess(side->lease_end_ns, rmc_span_ns(membership, RMC_SPAN_RENEW));
     membership->current_until_ns =
         counts && (side->flags & RMC_STATUS_MAJORITY) ? side->lease_end_ns : 0;
-    if (rmc_membership_is_current(membership) && ((side->flags & RMC_STATUS_PARTIAL) || rmc_is_contested(membership))) {
+    if (rmc_membership_is_current(membership) &&
+        ((side->flags & RMC_STATUS_PARTIAL) || rmc_is_contested(membership))) {
         side->alone_until_ns = rmc_now_ns(membership->ctx) + rmc_recent_ns(membership);
         side->alone_term = view->term;
     }

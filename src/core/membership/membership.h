@@ -36,7 +36,6 @@ typedef enum rmc_peer_change {
 typedef enum rmc_peer_use {
     RMC_USE_RECEIVING,      /* a stream from the peer has messages to deliver, or may get more */
     RMC_USE_STREAMS,        /* any stream, in either direction */
-    RMC_USE_ACTIVE_STREAMS, /* one that is not both direct and idle */
     RMC_USE_REQUEST,        /* the peer has yet to answer a request */
     RMC_USE_TRANSFERABLE,   /* something that `on_peer_replaced` would move to a new link */
 } rmc_peer_use_t;

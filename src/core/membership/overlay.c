@@ -40,7 +40,8 @@ static bool can_be_parent(const rmc_peer_t *peer)
            peer->idle != RMC_IDLE_CLOSING && !(peer->status.flags & RMC_STATUS_CHILD) &&
            rmc_record_role(&record) <= rmc_own_role(membership) &&
            (peer->member == NULL || !peer->member->ended) &&
-           (peer->shunned_ns == 0 || (peer->status.lease_us > 0 && peer->status.depth < UINT8_MAX / 2) ||
+           (peer->shunned_ns == 0 ||
+            (peer->status.lease_us > 0 && peer->status.depth < UINT8_MAX / 2) ||
             !rmc_is_within(membership, peer->shunned_ns, RMC_SPAN_ROOTLESS));
 }
 
@@ -55,13 +56,16 @@ static void choose_first_parent(rmc_membership_t *membership)
 {
     rmc_peer_t *parent = membership->overlay.parent;
     rmc_peer_t *best = NULL;
-    /* For a moment, the nodes below this one still pass on the key of the parent that it has lost. */
-    bool lines_up = parent == NULL && (membership->overlay.attachment == 0 ||
-                                       rmc_has_lasted(membership, membership->overlay.since_ns, RMC_SPAN_STEP));
+    /* For a moment, the nodes below this one still pass on the key of the parent that it has lost.
+     */
+    bool lines_up =
+        parent == NULL && (membership->overlay.attachment == 0 ||
+                           rmc_has_lasted(membership, membership->overlay.since_ns, RMC_SPAN_STEP));
 
     if (!rmc_is_due(membership, membership->resting_until_ns))
         return;
-    if (parent != NULL && (parent->status.root != 0 ||
+    if (parent != NULL &&
+        (parent->status.root != 0 ||
          !rmc_has_lasted(membership, membership->overlay.since_ns, RMC_SPAN_POLL)))
         return;
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
@@ -83,12 +87,15 @@ static void choose_first_parent(rmc_membership_t *membership)
 /* A node that has yet to join owes nothing to a side whose root has gone. */
 static rmc_peer_t *find_live_side(const rmc_membership_t *membership)
 {
-    if (membership->view.admitted || membership->overlay.yielded || (rmc_has_lease(membership) && membership->overlay.parent != NULL))
+    if (membership->view.admitted || membership->overlay.yielded ||
+        (rmc_has_lease(membership) && membership->overlay.parent != NULL))
         return NULL;
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         rmc_peer_t *peer = rmc_peer_of(link);
-        if (peer != membership->overlay.parent && peer->status.root != membership->side.root && (peer->status.flags & RMC_STATUS_MAJORITY) &&
-            rmc_now_ns(membership->ctx) < peer->status_ns + peer->status.lease_us * RMC_US && can_be_parent(peer))
+        if (peer != membership->overlay.parent && peer->status.root != membership->side.root &&
+            (peer->status.flags & RMC_STATUS_MAJORITY) &&
+            rmc_now_ns(membership->ctx) < peer->status_ns + peer->status.lease_us * RMC_US &&
+            can_be_parent(peer))
             return peer;
     }
     return NULL;
@@ -125,8 +132,7 @@ static bool is_acceptable(const rmc_peer_t *peer)
 
     return can_be_parent(peer) && status->view != 0 &&
            (!(status->flags & RMC_STATUS_CONTESTED) ||
-            (status->term == view->term &&
-             rmc_is_contested(membership)) ||
+            (status->term == view->term && rmc_is_contested(membership)) ||
             2 * (uint64_t)status->weight > view->listed[rmc_counted_role(view)]);
 }
 
@@ -246,7 +252,8 @@ static bool is_safe_move(const rmc_peer_t *peer)
     const rmc_membership_t *membership = peer->membership;
 
     return peer != membership->overlay.parent && peer->status.root == membership->side.root &&
-           (peer->status.depth <= membership->side.depth || rmc_list_empty(&membership->overlay.children));
+           (peer->status.depth <= membership->side.depth ||
+            rmc_list_empty(&membership->overlay.children));
 }
 
 static void improve(rmc_membership_t *membership)
@@ -315,12 +322,12 @@ static const char *why_to_leave(rmc_peer_t *parent)
     if (parent->status.flags & RMC_STATUS_CHILD)
         return "it has taken this node as its own";
     /* Every cycle has a node that hangs from a junior one, in its own view or in the winner's. */
-    if (parent->status.depth == UINT8_MAX && (overlay->yielded || !is_senior(membership, parent->member))) {
+    if (parent->status.depth == UINT8_MAX &&
+        (overlay->yielded || !is_senior(membership, parent->member))) {
         parent->shunned_ns = rmc_now_ns(membership->ctx);
         return "it hangs from this node";
     }
-    if (!overlay->lacks_lease ||
-        !rmc_has_lasted(membership, overlay->since_ns, RMC_SPAN_ROOTLESS))
+    if (!overlay->lacks_lease || !rmc_has_lasted(membership, overlay->since_ns, RMC_SPAN_ROOTLESS))
         return NULL;
     /* A large view may take longer than that to come. */
     if (membership->is_copying &&

@@ -25,13 +25,12 @@ static bool is_needed(const rmc_peer_t *peer)
            !rmc_frame_queue_is_settled(rmc_link_frames(peer->link));
 }
 
-/* Whether all that the link carries is streams between these two nodes, and none is waited for. It
- * then needs no heartbeats, since the view tells of a death. Closing it would end the sessions, and
- * a receiver without one could not report what a dying sender had yet to send. */
+/* Whether all that the link carries is streams. It then needs no heartbeats: the view tells of a
+ * death, and a sender probes a receiver that it waits for. */
 static bool is_dormant(const rmc_peer_t *peer)
 {
     return rmc_peer_is_usable(peer->link) && !rmc_link_is_asking(peer->link) && !has_duties(peer) &&
-           uses(peer, RMC_USE_STREAMS) && !uses(peer, RMC_USE_ACTIVE_STREAMS);
+           uses(peer, RMC_USE_STREAMS) && !rmc_link_is_impaired(peer->link);
 }
 
 static void close_if_idle(rmc_peer_t *peer)

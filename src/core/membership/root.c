@@ -76,11 +76,14 @@ static void count_missing(rmc_membership_t *membership)
     rmc_root_t *root = &membership->root;
     uint32_t expected = count_expected(&membership->view);
     /* A member that moves is counted twice for a moment. */
- uint32_t weight = (uint32_t)rmc_min(membership->overlay.below, expected);
+    uint32_t weight = (uint32_t)rmc_min(membership->overlay.below, expected);
 
     /* Members that have only just joined have yet to be counted, and cannot have split off. */
-    uint32_t newest = root->joins > 0 && !rmc_has_lasted(membership, root->joins_ns, RMC_SPAN_RETRY) ? root->joins : 0;
-    bool was_minority = !root->has_majority && root->state == RMC_ROOT_NUMBERING && weight > membership->side.weight;
+    uint32_t newest = root->joins > 0 && !rmc_has_lasted(membership, root->joins_ns, RMC_SPAN_RETRY)
+                          ? root->joins
+                          : 0;
+    bool was_minority = !root->has_majority && root->state == RMC_ROOT_NUMBERING &&
+                        weight > membership->side.weight;
 
     membership->side.weight = weight;
     root->missing = (uint32_t)rmc_excess(expected, weight);
@@ -153,10 +156,12 @@ static bool must_yield_to(const rmc_peer_t *rival)
     const rmc_root_t *root = &membership->root;
     uint32_t expected = count_expected(&membership->view);
 
-    if (rival->status.root_role < membership->side.root_role || 2 * (uint64_t)rival->status.weight > expected)
+    if (rival->status.root_role < membership->side.root_role ||
+        2 * (uint64_t)rival->status.weight > expected)
         return true;
     /* The rival may have given this side up, and a third side may be about to join this one. */
-    if ((rival->status.flags & RMC_STATUS_CONTESTED) && !rmc_has_lasted(rival->membership, root->rival_ns, RMC_SPAN_MISSING))
+    if ((rival->status.flags & RMC_STATUS_CONTESTED) &&
+        !rmc_has_lasted(rival->membership, root->rival_ns, RMC_SPAN_MISSING))
         return false;
     return root->missing <= root->excused ||
            (rmc_is_listed(rmc_map_get(&membership->view.by_id, rival->status.root)) &&
@@ -206,7 +211,9 @@ rmc_peer_t *rmc_root_run(rmc_membership_t *membership)
     count_missing(membership);
     bool is_settled = root->state == RMC_ROOT_NUMBERING && root->has_majority;
     side->flags = (is_settled ? RMC_STATUS_MAJORITY : 0U) |
-                  (root->excused > 0 || (root->missing > 0 && root->missing >= side->weight) ? RMC_STATUS_PARTIAL : 0U) |
+                  (root->excused > 0 || (root->missing > 0 && root->missing >= side->weight)
+                       ? RMC_STATUS_PARTIAL
+                       : 0U) |
                   (needs_roll_call(membership) ? RMC_STATUS_ROLL_CALL : 0U);
 
     rmc_peer_t *rival = find_rival(membership);

@@ -97,7 +97,8 @@ bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker, u
 {
     /* A neighbour meets this host's other nodes by itself. */
     bool skips_local = rmc_link_is_local(asker);
-    bool is_open = membership->search.awaited_seeds > (skips_local ? membership->search.awaited_neighbours : 0);
+    bool is_open = membership->search.awaited_seeds >
+                   (skips_local ? membership->search.awaited_neighbours : 0);
 
     if (membership->view.number != 0 || membership->side.root != 0)
         return false;
@@ -204,7 +205,8 @@ void rmc_search_sweep(rmc_membership_t *membership)
 {
     /* Sides are most often founded apart while a job starts. */
     uint64_t last_ns = rmc_max(membership->search.swept_ns, membership->search.began_ns);
-    uint64_t wait_ns = rmc_clamp(last_ns - membership->search.began_ns, RMC_SEARCH_STEP_NS, RMC_SEED_RETRY_SLOW_NS);
+    uint64_t wait_ns = rmc_clamp(last_ns - membership->search.began_ns, RMC_SEARCH_STEP_NS,
+                                 RMC_SEED_RETRY_SLOW_NS);
 
     if (network_of(membership) == NULL || !rmc_is_due(membership, last_ns + wait_ns))
         return;

@@ -164,10 +164,12 @@ static bool doubts_itself(const rmc_peer_t *suspect)
 
     RMC_LINKS_EACH (link, suspect->membership->links, RMC_LINKS_OPEN) {
         if (rmc_link_is_up(link) && !rmc_link_is_local(link) && link != suspect->link &&
-            2 * rmc_link_unheard_ns(link) < rmc_link_unanswered_ns(suspect->link) && !rmc_link_is_asking(link))
+            2 * rmc_link_unheard_ns(link) < rmc_link_unanswered_ns(suspect->link) &&
+            !rmc_link_is_asking(link))
             return false;
     }
-    return !rmc_link_is_local(suspect->link) && (root->missing == 0 || root->missing > root->excused);
+    return !rmc_link_is_local(suspect->link) &&
+           (root->missing == 0 || root->missing > root->excused);
 }
 
 /* Why the member is to be removed, or RMC_DEPARTURE_IDLE if it is not. */
@@ -192,10 +194,14 @@ static rmc_departure_t verdict_on(const rmc_peer_t *peer)
                       rmc_is_within(membership, peer->claimed_ns, RMC_SPAN_SILENT) &&
                       unanswered_ns >= dead_after_ns / RMC_CLAIM_DIVISOR;
     /* While the root was with a minority, the silence may have been its own. */
-    uint64_t sound_ns = membership->root.has_majority ? membership->root.regained_ns
-                            : rmc_excess(membership->root.since_ns, rmc_span_ns(membership, RMC_SPAN_SILENT));
-    bool is_overdue = rmc_min(rmc_link_silent_ns(peer->link), rmc_now_ns(membership->ctx) - sound_ns) >= dead_after_ns;
-    return (is_claimed || is_overdue) && !doubts_itself(peer) ? RMC_DEPARTURE_SILENT : RMC_DEPARTURE_IDLE;
+    uint64_t sound_ns =
+        membership->root.has_majority
+            ? membership->root.regained_ns
+            : rmc_excess(membership->root.since_ns, rmc_span_ns(membership, RMC_SPAN_SILENT));
+    bool is_overdue = rmc_min(rmc_link_silent_ns(peer->link),
+                              rmc_now_ns(membership->ctx) - sound_ns) >= dead_after_ns;
+    return (is_claimed || is_overdue) && !doubts_itself(peer) ? RMC_DEPARTURE_SILENT
+                                                              : RMC_DEPARTURE_IDLE;
 }
 
 static void judge(rmc_peer_t *peer)
@@ -212,7 +218,8 @@ static void judge(rmc_peer_t *peer)
                   how == RMC_DEPARTURE_DIED ? ", and its host refuses packets" : "");
         number_departure(membership, &member->record, how);
     } else if (!member->unreachable && rmc_peer_is_silent(peer) &&
-               silent_ns >= rmc_links_unreachable_after_ns(membership->links) && !doubts_itself(peer)) {
+               silent_ns >= rmc_links_unreachable_after_ns(membership->links) &&
+               !doubts_itself(peer)) {
         change.kind = RMC_FRAME_UNREACHABLE;
         number(membership, &change);
     } else if (member->unreachable && rmc_link_is_up(peer->link) && silent_ns == 0 &&
@@ -280,7 +287,8 @@ void rmc_sequencer_run(rmc_membership_t *membership)
             judge(rmc_peer_of(link));
     }
     if (rmc_is_listed(membership->view.self) && membership->view.self->unreachable)
-        number(membership, &(rmc_frame_t){.kind = RMC_FRAME_REACHABLE, .member = membership->view.self->record});
+        number(membership, &(rmc_frame_t){.kind = RMC_FRAME_REACHABLE,
+                                          .member = membership->view.self->record});
     check_suspects(membership);
 }
 

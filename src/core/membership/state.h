@@ -93,7 +93,7 @@ typedef struct rmc_view_state {
     bool has_forgotten;  /* some departure, so any new member may be one that returns */
     uint32_t introduced; /* members that have not gone, without observers */
     uint32_t serial;
-    bool is_quiet; /* about changes of the ranks */
+    bool is_quiet;    /* about changes of the ranks */
     bool has_overrun; /* the subscribers that are new in the copy that it is taking */
     rmc_job_member_t *first_join, **last_join;
 } rmc_view_state_t;
@@ -126,17 +126,17 @@ typedef struct rmc_peer {
     rmc_idle_state_t idle;
     unsigned idle_heartbeats;
 
-    rmc_status_t status; /* the peer's latest, */
-    uint64_t status_ns;  /* and when it came; 0: never */
+    rmc_status_t status;  /* the peer's latest, */
+    uint64_t status_ns;   /* and when it came; 0: never */
     uint64_t returned_ns; /* when one last came that was overdue */
- rmc_status_t sent;
+    rmc_status_t sent;
     uint64_t granted_ns; /* the end of the lease in `sent` */
     uint64_t polled_ns;
     uint64_t awaited_ns; /* since when this node has waited for another status; 0: it does not */
     uint64_t shunned_ns; /* when this node left it as a parent that led to no root */
 
     rmc_list_t in_children;
- uint64_t attached_ns;
+    uint64_t attached_ns;
     bool fed; /* the child is sent each change */
 
     uint64_t reported_ns; /* when this node last told the root of it */
@@ -162,7 +162,7 @@ typedef struct rmc_overlay {
     uint32_t below;
     uint64_t acked;
     bool needs_lease;
- bool lacks_lease;
+    bool lacks_lease;
     bool waiting; /* for a lease, or for the stable view to advance */
 } rmc_overlay_t;
 
@@ -171,12 +171,12 @@ typedef struct rmc_side_state {
     uint64_t root;
     rmc_role_t root_role;
     uint32_t weight;
-    uint8_t depth; /* of this node below the root. In a cycle it counts up to its limit */
+    uint8_t depth;  /* of this node below the root. In a cycle it counts up to its limit */
     unsigned flags; /* RMC_STATUS_SIDE_FLAGS */
     uint64_t stable;
     uint64_t lease_end_ns;
     uint64_t alone_until_ns; /* it has lately counted as current while some members were missing, */
- uint64_t alone_term; /* in this term */
+    uint64_t alone_term;     /* in this term */
 } rmc_side_state_t;
 
 typedef enum rmc_root_state {
@@ -200,9 +200,9 @@ typedef struct rmc_root {
     uint32_t least_missing; /* since `missing_ns`, when more went missing */
     uint64_t missing_ns;
     uint64_t regained_ns; /* when it last came back from a minority */
-    uint32_t joins; /* that it has numbered since `joins_ns` */
+    uint32_t joins;       /* that it has numbered since `joins_ns` */
     uint64_t joins_ns;
- uint64_t rival_ns; /* since when another side has outranked this one */
+    uint64_t rival_ns;   /* since when another side has outranked this one */
     uint64_t checked_ns; /* when it last went through the suspects, */
     uint64_t checked;    /* and the view's latest join or departure then */
 } rmc_root_t;
@@ -234,10 +234,10 @@ struct rmc_membership {
     bool has_joined; /* in any generation */
     bool was_small;  /* when it did */
     bool must_rejoin;
-    unsigned rejoins; /* in quick succession */
- uint64_t resting_until_ns; /* it makes no links until then */
- bool owes_evicted;     /* the event has yet to be raised */
-    uint64_t withdrawn_ns; /* when it asked for its own departure; 0: it has not */
+    unsigned rejoins;          /* in quick succession */
+    uint64_t resting_until_ns; /* it makes no links until then */
+    bool owes_evicted;         /* the event has yet to be raised */
+    uint64_t withdrawn_ns;     /* when it asked for its own departure; 0: it has not */
 
     uint64_t current_until_ns;
     uint64_t renew_ns;   /* from then on, a sender wants a new lease */

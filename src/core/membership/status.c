@@ -52,20 +52,20 @@ static rmc_status_t status_for(const rmc_peer_t *peer)
     const rmc_membership_t *membership = peer->membership;
     const rmc_side_state_t *side = &membership->side;
     uint64_t now_ns = rmc_now_ns(membership->ctx);
-    unsigned flags =
-        side->flags | (is_in_doubt(membership) ? RMC_STATUS_DOUBT : 0U) |
-        (rmc_is_contested(membership) ? RMC_STATUS_CONTESTED : 0U) ;
+    unsigned flags = side->flags | (is_in_doubt(membership) ? RMC_STATUS_DOUBT : 0U) |
+                     (rmc_is_contested(membership) ? RMC_STATUS_CONTESTED : 0U);
     rmc_status_t status = {
         .root_role = (uint8_t)side->root_role,
         .depth = side->depth,
- .root = side->root,
+        .root = side->root,
         .weight = side->weight,
         .lease_us = (uint32_t)(rmc_excess(side->lease_end_ns, now_ns) / RMC_US),
         .term = membership->view.number != 0 ? membership->view.term : rmc_founder_key(membership),
         .view = membership->view.number,
     };
 
-    flags |= rmc_search_is_open(peer->membership, peer->link, status.term) ? RMC_STATUS_SEARCHING : 0U;
+    flags |=
+        rmc_search_is_open(peer->membership, peer->link, status.term) ? RMC_STATUS_SEARCHING : 0U;
     if (peer == membership->overlay.parent) {
         flags |= flags_for_parent(peer);
         status.attachment = membership->overlay.attachment;
@@ -100,7 +100,7 @@ static void follow_parent(rmc_membership_t *membership, const rmc_peer_t *parent
     side->root = status->root;
     side->root_role = (rmc_role_t)rmc_min(status->root_role, RMC_ROLES - 1);
     side->weight = status->weight;
- side->depth = (uint8_t)rmc_min(status->depth + 1U, UINT8_MAX);
+    side->depth = (uint8_t)rmc_min(status->depth + 1U, UINT8_MAX);
     side->flags = status->flags & RMC_STATUS_SIDE_FLAGS;
     if (!(status->flags & RMC_STATUS_PARENT) ||
         status->attachment != membership->overlay.attachment ||
@@ -112,10 +112,13 @@ static void follow_parent(rmc_membership_t *membership, const rmc_peer_t *parent
     /* After a lapse, the status may have waited for long in this node's socket. */
     if (rmc_has_lease(membership) ||
         rmc_is_within(membership, rmc_link_answered_ns(parent->link), RMC_SPAN_RETRY))
-        side->lease_end_ns =
-            rmc_max(side->lease_end_ns,
-                    parent->status_ns + rmc_min(rmc_excess(status->lease_us * RMC_US, rmc_frame_queue_rtt(rmc_link_frames(parent->link))->smoothed_ns / 2),
-                                                rmc_span_ns(membership, RMC_SPAN_LEASE)));
+        side->lease_end_ns = rmc_max(
+            side->lease_end_ns,
+            parent->status_ns +
+                rmc_min(
+                    rmc_excess(status->lease_us * RMC_US,
+                               rmc_frame_queue_rtt(rmc_link_frames(parent->link))->smoothed_ns / 2),
+                    rmc_span_ns(membership, RMC_SPAN_LEASE)));
 }
 
 void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint64_t arrived_ns)
@@ -131,12 +134,6 @@ void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint
     membership->recheck = true;
     if (rmc_link_is_self(link))
         return;
-    RMC_TRACE(
-        membership->ctx,
-        "ST from r%d fl %03x root %02x w %u lease %u term %02x view %u att %u below %u stable %u",
-        (int)rmc_link_name(link)->rank, status->flags, (unsigned)status->root & 255, status->weight,
-        status->lease_us / 1000, (unsigned)status->term & 255, (unsigned)status->view,
-        status->attachment, status->below, (unsigned)status->stable); // DEBUGHACK
     peer->fed &= is_child && status->attachment == peer->status.attachment;
     if (rmc_peer_is_overdue(peer))
         peer->returned_ns = rmc_now_ns(membership->ctx);

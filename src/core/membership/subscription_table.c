@@ -168,7 +168,8 @@ void rmc_subscription_table_remove(rmc_membership_t *membership, rmc_job_member_
     free(entry);
 }
 
-void rmc_subscription_table_introduce(rmc_membership_t *membership, rmc_job_member_t *member, unsigned flags)
+void rmc_subscription_table_introduce(rmc_membership_t *membership, rmc_job_member_t *member,
+                                      unsigned flags)
 {
     for (uint32_t i = 0; i < member->subscription_count; i++)
         tell(membership, member->subscriptions[i], flags);

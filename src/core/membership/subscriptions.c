@@ -116,7 +116,8 @@ bool rmc_subscription_is_owed(const rmc_subscription_t *subscription,
                               const rmc_job_member_t *sender, unsigned flags)
 {
     return subscription->ready == NULL &&
-           ((flags & RMC_FLAG_OVERRUN) || rmc_member_serial(sender) > subscription->serial_at_ready);
+           ((flags & RMC_FLAG_OVERRUN) ||
+            rmc_member_serial(sender) > subscription->serial_at_ready);
 }
 
 bool rmc_peer_has_subscription(const rmc_link_t *link, uint32_t id)
@@ -177,7 +178,8 @@ void rmc_subscriptions_check(rmc_membership_t *membership)
             return;
         rmc_list_remove(&subscription->in_waiting);
         /* The members on another side of a partition have yet to hear of the subscription. */
-        subscription->serial_at_ready = rmc_membership_is_current(membership) ? membership->view.serial : 0;
+        subscription->serial_at_ready =
+            rmc_membership_is_current(membership) ? membership->view.serial : 0;
         subscription->ready->event.view = subscription->listed;
         rmc_context_post(membership->ctx, &subscription->ready);
     }

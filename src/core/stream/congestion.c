@@ -137,9 +137,10 @@ static void sample_rtt(rmc_congestion_t *congestion, uint64_t rtt_ns, uint64_t n
         congestion->rtt_floor_ns = 0;
     }
     congestion->base_rtt_ns[0] = rmc_min(congestion->base_rtt_ns[0], rtt_ns);
-    congestion->rtt_ns = congestion->rtt_ns == 0 || rmc_rtt_has_recovered(congestion->rtt_ns, rtt_ns)
-                             ? rtt_ns
-                             : ((RTT_SMOOTHING - 1) * congestion->rtt_ns + rtt_ns) / RTT_SMOOTHING;
+    congestion->rtt_ns =
+        congestion->rtt_ns == 0 || rmc_rtt_has_recovered(congestion->rtt_ns, rtt_ns)
+            ? rtt_ns
+            : ((RTT_SMOOTHING - 1) * congestion->rtt_ns + rtt_ns) / RTT_SMOOTHING;
 
     uint64_t base_ns = base_rtt_ns(congestion);
     uint64_t threshold_ns =

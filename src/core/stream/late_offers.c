@@ -11,7 +11,8 @@ void rmc_recv_stream_remember_end(const rmc_recv_stream_t *stream, uint64_t unti
     rmc_streams_t *streams = stream->streams;
     size_t oldest = streams->closed_count++ % RMC_ENDED_STREAMS_KEPT;
 
-    streams->closed[oldest].key = closed_key(rmc_name_id(&stream->source.sender), stream->source.number, stream->subscription);
+    streams->closed[oldest].key = closed_key(rmc_name_id(&stream->source.sender),
+                                             stream->source.number, stream->subscription);
     streams->closed[oldest].until_ns = until_ns;
 }
 

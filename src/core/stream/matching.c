@@ -87,7 +87,8 @@ static bool is_served(const rmc_send_stream_t *stream,
                       const rmc_remote_subscription_t *subscription, const rmc_link_t *link)
 {
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
-        if (receiver->link == link && receiver->subtree == NULL && receiver->subscription == subscription->id)
+        if (receiver->link == link && receiver->subtree == NULL &&
+            receiver->subscription == subscription->id)
             return true;
     }
     return rmc_fanout_find(stream->fanout, &rmc_member_record(subscription->member)->incarnation,
@@ -182,7 +183,8 @@ void rmc_match_on_timer(rmc_timer_t *timer)
 {
     rmc_send_stream_t *stream = RMC_OWNER(timer, rmc_send_stream_t, rematch_timer);
 
-    rmc_subscribers_visit(stream->streams->membership, stream->channel->name, stream->number, pair_again, stream);
+    rmc_subscribers_visit(stream->streams->membership, stream->channel->name, stream->number,
+                          pair_again, stream);
 }
 
 static void match_own(rmc_send_stream_t *stream, unsigned flags)

@@ -173,22 +173,6 @@ void rmc_streams_on_peer_down(rmc_link_t *link, rmc_departure_t how)
         rmc_recv_session_on_departure(stream, how);
 }
 
-static bool has_active_streams(const rmc_peer_streams_t *peer)
-{
-    RMC_LIST_EACH (rmc_receiver_state_t, receiver, &peer->receivers, in_peer) {
-        const rmc_send_stream_t *stream = receiver->stream;
-        if (stream == NULL || !rmc_send_stream_is_direct(stream) || stream->wanted_seq != 0 ||
-            receiver->progress.released != rmc_log_tail(stream->log))
-            return true;
-    }
-    /* The sender of a direct stream asks by itself, for as long as it waits. */
-    RMC_LIST_EACH (rmc_recv_stream_t, stream, &peer->receiving, in_peer) {
-        if (!stream->direct)
-            return true;
-    }
-    return false;
-}
-
 bool rmc_streams_use_peer(const rmc_link_t *link, rmc_peer_use_t use)
 {
     const rmc_peer_streams_t *peer = rmc_peer_streams(link);
@@ -198,8 +182,7 @@ bool rmc_streams_use_peer(const rmc_link_t *link, rmc_peer_use_t use)
         return !rmc_list_empty(&peer->receiving);
     case RMC_USE_STREAMS:
         return !rmc_list_empty(&peer->receiving) || !rmc_list_empty(&peer->receivers);
-    case RMC_USE_ACTIVE_STREAMS:
-        return has_active_streams(peer);
+    
     default:
         return false;
     }

@@ -268,8 +268,9 @@ static void on_departure(rmc_receiver_state_t *receiver, rmc_departure_t how)
 {
     rmc_send_stream_t *stream = receiver->stream;
     /* A node that has lost its rank says goodbye before its program has let go of its channels. */
-    bool may_be_reading = receiver->backing != NULL &&
-                          (rmc_departure_may_return(how) || (how == RMC_DEPARTURE_LEFT && receiver->cursor != NULL));
+    bool may_be_reading =
+        receiver->backing != NULL &&
+        (rmc_departure_may_return(how) || (how == RMC_DEPARTURE_LEFT && receiver->cursor != NULL));
 
     if (may_be_reading)
         rmc_backing_abandon(receiver->backing,

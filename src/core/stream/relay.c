@@ -90,8 +90,8 @@ static void end_with(rmc_relay_t *relay, int status, uint64_t end_seq)
     end_orphan(relay);
 }
 
-/* The relay has lingered long enough, or waited long enough for a departed sender's last bytes. Or it
- * has no session, and asks the sender. */
+/* The relay has lingered long enough, or waited long enough for a departed sender's last bytes. Or
+ * it has no session, and asks the sender. */
 static void on_timer(rmc_timer_t *timer)
 {
     rmc_relay_t *relay = RMC_OWNER(timer, rmc_relay_t, timer);
@@ -101,7 +101,8 @@ static void on_timer(rmc_timer_t *timer)
         release(relay, 0);
     } else if (relay->in->link != NULL && !rmc_member_is_gone(relay->sender, NULL)) {
         return;
-    } else if (relay->in->link != NULL && rmc_now_ns(streams->ctx) < relay->in->bytes_ns + RMC_LAST_BYTES_NS) {
+    } else if (relay->in->link != NULL &&
+               rmc_now_ns(streams->ctx) < relay->in->bytes_ns + RMC_LAST_BYTES_NS) {
         rmc_arm_at(streams->ctx, timer, relay->in->bytes_ns + RMC_LAST_BYTES_NS);
     } else if (rmc_member_is_gone(relay->sender, NULL)) {
         orphan(relay);
@@ -321,7 +322,8 @@ bool rmc_relay_on_departure(rmc_relay_t *relay)
 
 void rmc_relays_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member)
 {
-    /* A relay that has a parent hears from it after the last bytes, unless the parent has stopped. */
+    /* A relay that has a parent hears from it after the last bytes, unless the parent has stopped.
+     */
     RMC_LIST_EACH (rmc_relay_t, relay, &streams->relays, in_streams) {
         if (relay->sender != member || relay->in->end.known)
             continue;

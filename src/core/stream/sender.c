@@ -99,8 +99,9 @@ static uint64_t ack_timeout_ns(const rmc_sender_t *sender, const rmc_path_t *pat
     uint64_t delay_ns = (flags & RMC_DATA_ACK_NOW) ? 0
                         : (flags & RMC_DATA_BULK)  ? RMC_ACK_DELAY_BULK_NS
                                                    : RMC_ACK_DELAY_NS;
-    return rmc_clamp(rmc_rtt_timeout_ns(&path->rtt) + delay_ns + LATENESS_FACTOR * path->ack_lateness_ns,
-                     sender->reliable ? RMC_PROBE_MIN_RELIABLE_NS : RMC_PROBE_MIN_NS, RMC_PROBE_MAX_NS);
+    return rmc_clamp(
+        rmc_rtt_timeout_ns(&path->rtt) + delay_ns + LATENESS_FACTOR * path->ack_lateness_ns,
+        sender->reliable ? RMC_PROBE_MIN_RELIABLE_NS : RMC_PROBE_MIN_NS, RMC_PROBE_MAX_NS);
 }
 
 /* How many data datagrams are in flight on the path. Probes do not count. Probes to a receiver that
@@ -268,7 +269,8 @@ static bool next_batch(rmc_sender_t *sender, rmc_path_t *apart, const rmc_send_p
         *retry_ns = rmc_min(*retry_ns, transmission->paced_ns - RMC_PACING_BURST_NS / 2);
         return false;
     }
-    transmission->paced_ns = rmc_max(transmission->paced_ns, now_ns) + batch->datagrams * limits.pacing_ns;
+    transmission->paced_ns =
+        rmc_max(transmission->paced_ns, now_ns) + batch->datagrams * limits.pacing_ns;
     sender->sent_ns = now_ns;
 
     if (repair != NULL) {
@@ -365,7 +367,8 @@ static bool blame_paths(rmc_sender_t *sender, uint64_t now_ns, uint64_t *retry_n
         return false;
     if (sender->waiting_since_ns == 0)
         sender->waiting_since_ns = now_ns;
-    uint64_t due_ns = sender->waiting_since_ns + rmc_excess(RMC_PATH_PATIENCE_NS, sender->waited_ns);
+    uint64_t due_ns =
+        sender->waiting_since_ns + rmc_excess(RMC_PATH_PATIENCE_NS, sender->waited_ns);
     if (now_ns < due_ns) {
         *retry_ns = rmc_min(*retry_ns, due_ns);
         return false;
@@ -483,9 +486,9 @@ void rmc_sender_on_ack(rmc_sender_t *sender, rmc_path_t *path, const rmc_ack_t *
     }
     for (size_t i = 0; numbered && !stale && i < ack->gap_count; i++) {
         uint64_t start = ack->received + ack->gaps[i].offset;
-        lost_bytes +=
-            rmc_repairs_request(&transmission_of(sender, path)->repairs, path, rmc_max(start, path->received),
-                                rmc_min(start + ack->gaps[i].length, sender->sent), ack->number);
+        lost_bytes += rmc_repairs_request(
+            &transmission_of(sender, path)->repairs, path, rmc_max(start, path->received),
+            rmc_min(start + ack->gaps[i].length, sender->sent), ack->number);
     }
     uint64_t rtt_ns = path->congestion.rtt_ns;
     if (numbered)

@@ -2,8 +2,8 @@
  * receiver. It decides which range to transmit next, and to whom, and processes the receivers'
  * acknowledgements.
  *
- * The paths share one transmission, at the pace of the slowest. A path that keeps the others waiting
- * is served apart: it gets each byte as a repair of its own, until it has caught up. */
+ * The paths share one transmission, at the pace of the slowest. A path that keeps the others
+ * waiting is served apart: it gets each byte as a repair of its own, until it has caught up. */
 #ifndef RMC_CORE_STREAM_SENDER_H
 #define RMC_CORE_STREAM_SENDER_H
 
@@ -52,7 +52,7 @@ typedef struct rmc_path {
     /* How many times in a row a probe arrived, but none of the data before the probe. */
     unsigned probe_only_rounds;
 
-    unsigned unanswered; /* probes since the last ack */
+    unsigned unanswered;    /* probes since the last ack */
     uint64_t unanswered_ns; /* when the first of them left */
 
     rmc_list_t in_apart;

@@ -282,7 +282,7 @@ typedef struct rmc_fanout_receiver {
     bool was_assigned;
     bool evicted;                  /* it no longer counts, and has yet to be told */
     rmc_undelivered_t *open_range; /* what it misses until it is told */
-    uint64_t suspected_ns; /* when it last was silent, or held the sender up; 0: never */
+    uint64_t suspected_ns;         /* when it last was silent, or held the sender up; 0: never */
     rmc_mark_t start;
     uint64_t live_seq;
     rmc_progress_t known; /* it had come this far at least when it was last assigned */
@@ -294,7 +294,7 @@ struct rmc_subtree {
     rmc_list_t in_fanout;
     rmc_list_t receivers; /* the child first */
     uint32_t size;
-    bool leaf;      /* the child relays to nobody */
+    bool leaf; /* the child relays to nobody */
     bool has_suspect;
     uint64_t start; /* the child has no bytes before this */
 

@@ -345,7 +345,7 @@ static void assign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
     const rmc_membership_t *membership = stream->streams->membership;
     const rmc_job_member_t *member = rmc_view_get(membership, &receiver->member.incarnation);
     bool plain = is_plain(receiver);
-    if (member == NULL || rmc_member_is_unreachable(member) || rmc_member_has_ended(member, NULL) )
+    if (member == NULL || rmc_member_is_unreachable(member) || rmc_member_has_ended(member, NULL))
         receiver->suspected_ns = rmc_now_ns(ctx);
     else if (!rmc_fanout_receiver_is_suspect(receiver, ctx))
         receiver->suspected_ns = 0;
@@ -367,6 +367,37 @@ static void assign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
     add_to(subtree, receiver);
     if (subtree->session != NULL)
         send_graft(subtree, receiver);
+}
+
+typedef struct placed {
+    uint64_t distance;
+    rmc_fanout_receiver_t *receiver;
+} placed_t;
+
+static int compare_places(const void *a, const void *b)
+{
+    uint64_t first = ((const placed_t *)a)->distance, second = ((const placed_t *)b)->distance;
+    return (first > second) - (first < second);
+}
+
+/* The first to be assigned become relays. Ids form a ring, and each node starts after its own. So
+ * every host relays as much as any other, and to the same few hosts whoever the sender is. */
+static void sort_unassigned(rmc_fanout_t *fanout, size_t count)
+{
+    uint64_t own = rmc_own_id(fanout->stream->streams->ctx);
+    placed_t *order = count > 1 ? malloc(count * sizeof *order) : NULL;
+    size_t i = 0;
+
+    if (order == NULL)
+        return;
+    RMC_LIST_EACH (rmc_fanout_receiver_t, receiver, &fanout->unassigned, in_list)
+        order[i++] = (placed_t){rmc_record_id(&receiver->member) - own, receiver};
+    qsort(order, count, sizeof *order, compare_places);
+    for (i = 0; i < count; i++) {
+        rmc_list_remove(&order[i].receiver->in_list);
+        rmc_list_append(&fanout->unassigned, &order[i].receiver->in_list);
+    }
+    free(order);
 }
 
 static void review(rmc_subtree_t *subtree)
@@ -400,11 +431,7 @@ void rmc_fanout_assign(rmc_fanout_t *fanout)
      * back to it meanwhile are assigned by the next call. */
     RMC_LIST_EACH (rmc_fanout_receiver_t, receiver, &fanout->unassigned, in_list)
         count++;
-    /* The first to be assigned become relays, so each stream starts somewhere else. */
-    for (size_t turns = count > 1 ? rmc_context_random(stream->streams->ctx) % count : 0; turns > 0;
-         turns--)
-        rmc_fanout_unassign(fanout,
-                            RMC_LIST_POP(&fanout->unassigned, rmc_fanout_receiver_t, in_list));
+    sort_unassigned(fanout, count);
     for (; count > 0 && !rmc_list_empty(&fanout->unassigned); count--) {
         rmc_fanout_receiver_t *receiver =
             RMC_LIST_FIRST(&fanout->unassigned, rmc_fanout_receiver_t, in_list);

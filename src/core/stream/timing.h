@@ -30,7 +30,7 @@
 #define RMC_ACK_LATENESS_MAX_NS (20 * RMC_MS)
 
 /* A receiver that runs would have answered a probe by now, so its link is checked. */
-#define RMC_ASK_LINK_AFTER_NS (4 * RMC_MS)
+#define RMC_ASK_LINK_AFTER_NS (15 * RMC_MS)
 /* While this host holds a batch back, a probe would only queue behind it, so it is put off. */
 #define RMC_PROBE_BLOCKED_NS RMC_MS
 /* A receiver that has every byte but has yet to consume them reports by itself. It is asked only in

@@ -188,7 +188,7 @@ enum {
 typedef struct rmc_status {
     uint16_t flags;
     uint8_t root_role; /* rmc_role_t */
- uint8_t depth; /* of the sender below the root */
+    uint8_t depth;     /* of the sender below the root */
     uint64_t root;     /* the id of the root that the sender follows; 0: it has no view */
     uint32_t weight;   /* how many members follow that root */
     uint32_t lease_us; /* for how much longer those hold */
