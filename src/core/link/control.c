@@ -44,7 +44,7 @@ static void send_packet(rmc_link_t *link)
 
     bool taken = rmc_adapter_send(adapter, &to, bytes, (size_t)(codec.at - bytes));
     link->refused = !taken || (link->refused && !rmc_frame_queue_is_settled(&link->frames));
-    link->must_ask = link->must_echo = link->owes_status = false;
+    link->must_ask = link->must_echo = link->owes_status = link->has_put_off = false;
     if (asks || (!taken && !only_acks))
         rmc_question_open(link);
 }

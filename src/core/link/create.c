@@ -22,7 +22,9 @@ static void on_timer(rmc_timer_t *timer)
     } else if (link->status == RMC_LINK_CONNECTING) {
         rmc_link_retry_handshake(link);
     } else {
-        if (link->frames.resend_ns <= rmc_now_ns(link->ctx)) {
+        if (link->has_put_off)
+ rmc_link_schedule_send(link);
+ if (link->frames.resend_ns <= rmc_now_ns(link->ctx)) {
             rmc_frame_queue_on_timeout(&link->frames);
             rmc_link_schedule_send(link);
         }

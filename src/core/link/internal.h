@@ -128,6 +128,7 @@ struct rmc_link {
     bool refused; /* the transport did not take the last packet */
     bool must_ask;
     bool must_echo;
+    bool has_put_off; /* that answer */
     bool owes_status;
     uint32_t newest_stamp; /* of the peer's packets, */
     uint64_t stamp_ns;     /* and when that came */
@@ -148,6 +149,7 @@ struct rmc_links {
     rmc_context_t *ctx;
     const rmc_link_ops_t *ops;
     uint64_t dead_after_ns;
+ uint64_t usual_wait_ns; /* about the median time that questions take */
     uint32_t job_tag;
     rmc_sealer_t *sealer; /* NULL: the job has no key */
     rmc_adapter_t adapters[RMC_ADAPTER_ROLES];

@@ -193,6 +193,18 @@ void rmc_link_send_status(rmc_link_t *link)
     rmc_link_schedule_send(link);
 }
 
+void rmc_link_put_off_answer(rmc_link_t *link)
+{
+    uint64_t due_ns = link->heard_ns + RMC_ANSWER_DELAY_NS;
+
+    if (!link->must_echo || link->must_ask || link->owes_status || link->has_put_off ||
+        rmc_frame_queue_has_output(&link->frames) || !rmc_list_empty(&link->pending_acks) || !rmc_listed(&link->in_sending))
+        return;
+    link->has_put_off = true;
+    rmc_list_remove(&link->in_sending);
+    rmc_arm_at(link->ctx, &link->timer, due_ns);
+}
+
 rmc_list_t *rmc_link_pending_acks(rmc_link_t *link)
 {
     return &link->pending_acks;

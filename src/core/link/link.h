@@ -139,6 +139,9 @@ void rmc_link_schedule_send(rmc_link_t *link);
 /* The same, and the packet has this node's status even if it also has acknowledgements. */
 void rmc_link_send_status(rmc_link_t *link);
 
+/* If the next packet would only answer the peer, has it wait a moment for something to go with. */
+void rmc_link_put_off_answer(rmc_link_t *link);
+
 /* The streams that owe the peer an acknowledgement. Each control packet has `write_acks` take as
  * many off this list as fit. */
 rmc_list_t *rmc_link_pending_acks(rmc_link_t *link);
@@ -179,6 +182,8 @@ bool rmc_link_is_asking(const rmc_link_t *link);
 /* For how long this node has been asking in vain; and that plus how long the peer had been unheard.
  */
 uint64_t rmc_link_unanswered_ns(const rmc_link_t *link);
+/* How much longer that is than the load on the job explains. */
+uint64_t rmc_link_overdue_ns(const rmc_link_t *link);
 uint64_t rmc_link_silent_ns(const rmc_link_t *link);
 
 /* The latest time at which packets are known to have passed both ways. */

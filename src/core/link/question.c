@@ -2,6 +2,11 @@
  * since only an answer shows that packets pass both ways. */
 #include "core/link/internal.h"
 
+uint64_t rmc_link_overdue_ns(const rmc_link_t *link)
+{
+    return rmc_excess(link->question.waited_ns, RMC_USUAL_WAIT_FACTOR * link->links->usual_wait_ns);
+}
+
 static void plan_repeat(rmc_link_t *link)
 {
     rmc_question_t *question = &link->question;
@@ -9,6 +14,7 @@ static void plan_repeat(rmc_link_t *link)
                            ? RMC_ASK_SLOW_NS
                            : rmc_backoff_ns(RMC_ASK_FIRST_NS, question->tries, RMC_ASK_BRISK_NS);
 
+    wait_ns = rmc_max(wait_ns, rmc_min(link->links->usual_wait_ns, RMC_ASK_SLOW_NS));
     /* The first answer may simply be on its way. Later questions overlap. */
     if (question->tries == 0)
         wait_ns += rmc_min(rmc_rtt_timeout_ns(&link->frames.rtt), RMC_DETOUR_AFTER_NS);
@@ -63,6 +69,11 @@ void rmc_question_on_answer(rmc_link_t *link, uint64_t sent_ns)
     rmc_question_t *question = &link->question;
     bool was_overdue = question->waited_ns >= RMC_DETOUR_AFTER_NS;
 
+    if (question->open) {
+        uint64_t *usual_ns = &link->links->usual_wait_ns;
+        bool was_slow = question->waited_ns + rmc_now_ns(link->ctx) - question->last_ns > *usual_ns + RMC_USUAL_WAIT_STEP_NS;
+        *usual_ns = was_slow ? rmc_min(*usual_ns + RMC_USUAL_WAIT_STEP_NS, RMC_USUAL_WAIT_MAX_NS) : rmc_excess(*usual_ns, RMC_USUAL_WAIT_STEP_NS);
+    }
     link->answered_ns = rmc_max(link->answered_ns, sent_ns);
     link->route.has_candidate = false;
     question->open &= sent_ns + RMC_US < question->renewed_ns;

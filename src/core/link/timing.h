@@ -13,6 +13,8 @@
 
 /* Added to the round trip, for a peer that has to be woken before it can confirm. */
 #define RMC_FRAME_RESEND_MIN_NS (2 * RMC_MS)
+/* An answer may be put off for this long, which is less than the peer waits. */
+#define RMC_ANSWER_DELAY_NS RMC_MS
 /* Keeps backoff well below the silence after which a peer counts as unreachable. */
 #define RMC_FRAME_RESEND_MAX_NS (250 * RMC_MS)
 
@@ -42,6 +44,13 @@
 /* A peer that has not answered by now is most likely away for long, and is asked less often. */
 #define RMC_ASK_SLOW_AFTER_NS (1500 * RMC_MS)
 #define RMC_ASK_SLOW_NS (100 * RMC_MS)
+
+/* On busy hosts every peer is slow. Looking for other routes or relays would only add to the load, so
+ * an answer is overdue only after this many times the usual wait, which follows each answer by a step.
+ */
+#define RMC_USUAL_WAIT_FACTOR 8U
+#define RMC_USUAL_WAIT_STEP_NS (2 * RMC_MS)
+#define RMC_USUAL_WAIT_MAX_NS (100 * RMC_MS)
 
 /* Detours. */
 

@@ -25,12 +25,12 @@ static bool is_needed(const rmc_peer_t *peer)
            !rmc_frame_queue_is_settled(rmc_link_frames(peer->link));
 }
 
-/* Whether all that the link carries is streams. It then needs no heartbeats: the view tells of a
+/* Whether the link carries nothing, or only streams. It then needs no heartbeats: the view tells of a
  * death, and a sender probes a receiver that it waits for. */
 static bool is_dormant(const rmc_peer_t *peer)
 {
     return rmc_peer_is_usable(peer->link) && !rmc_link_is_asking(peer->link) && !has_duties(peer) &&
-           uses(peer, RMC_USE_STREAMS) && !rmc_link_is_impaired(peer->link);
+           !rmc_link_is_impaired(peer->link);
 }
 
 static void close_if_idle(rmc_peer_t *peer)

@@ -1,10 +1,11 @@
 /* Which hosts a node asks for the job. A short list is asked all at once. In a long one, hosts form
  * a heap, and a node first asks the host above its own, so that nodes that start together form a
- * balanced overlay. If nobody is there, it asks more and more hosts from the top of the list. */
+ * balanced overlay. If nobody is there, it asks the host above that, and in the end more and more hosts from the top of the list. */
 #include "core/membership/internal.h"
 
 /* Each host that is asked takes an entry in the kernel's table of neighbours, which has 1,024. */
 #define ASKED_MAX 512U
+#define FIRST_HOSTS 9U
 #define SWEPT_MAX 32U
 
 static const rmc_transport_t *network_of(const rmc_membership_t *membership)
@@ -68,19 +69,19 @@ static bool has_steps_left(const rmc_membership_t *membership)
 
 static void take_step(rmc_membership_t *membership)
 {
-    uint32_t above = membership->search.host_index;
-    bool is_first = membership->search.steps++ == 0;
+    uint32_t *above = &membership->search.above;
     uint32_t asked = membership->search.asked;
 
+    if (membership->search.steps++ == 0)
+        *above = membership->search.host_index;
     membership->search.step_ns = rmc_now_ns(membership->ctx);
     membership->recheck = true;
-    while (asked == 0 && above != RMC_HOST_INDEX_NONE && above > 0) {
-        ask_host(membership, above = (above - 1) / RMC_OVERLAY_DEGREE);
-        if (is_first)
-            return;
+    if (*above != RMC_HOST_INDEX_NONE && *above > 0) {
+        ask_host(membership, *above = (*above - 1) / RMC_OVERLAY_DEGREE);
+        return;
     }
     membership->search.asked =
-        (uint32_t)rmc_min(asked == 0 ? RMC_OVERLAY_DEGREE + 1 : 4 * asked,
+        (uint32_t)rmc_min(asked == 0 ? FIRST_HOSTS : 4 * asked,
                           rmc_min(network_of(membership)->host_count, ASKED_MAX));
     for (; asked < membership->search.asked; asked++)
         ask_host(membership, asked);

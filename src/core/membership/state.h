@@ -10,7 +10,7 @@
 #include <assert.h>
 
 /* A node of the overlay has about this many children on other hosts. */
-#define RMC_OVERLAY_DEGREE 8U
+#define RMC_OVERLAY_DEGREE 4U
 
 /* These bits are the same in all terms that go back to one founding. */
 #define RMC_TERM_ORIGIN UINT64_C(0xffffffff00000000)
@@ -272,7 +272,9 @@ struct rmc_membership {
         uint32_t host_index;
         uint64_t patience_ns; /* for a host */
         uint64_t began_ns, step_ns;
-        uint32_t steps, asked;
+        uint32_t steps;
+ uint32_t above; /* the last host in the heap that it has asked, */
+ uint32_t asked; /* and how many from the top of the list */
         uint64_t swept_ns;
         uint32_t swept_host, swept_member;
         uint64_t covered; /* a view in which every listed host has a member */

@@ -6,6 +6,9 @@
  */
 #include "core/membership/internal.h"
 
+/* The receipt for this many changes waits for the children's. More would fill the link's window. */
+#define FEW_CHANGES 8U
+
 static bool is_in_doubt(const rmc_membership_t *membership)
 {
     const rmc_peer_t *parent = membership->overlay.parent;
@@ -288,6 +291,8 @@ static void publish_to_parent(rmc_peer_t *parent, const rmc_status_t *status)
         rmc_link_ask(parent->link);
     else if (is_answer || (changed & status->flags & RMC_STATUS_WAITING))
         rmc_link_send_status(parent->link);
+    else if (status->view - status->stable - 1 < FEW_CHANGES)
+        rmc_link_put_off_answer(parent->link);
 
     if (!membership->overlay.waiting && (parent->status.flags & RMC_STATUS_PARENT))
         parent->awaited_ns = 0;
