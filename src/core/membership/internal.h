@@ -93,15 +93,6 @@ static inline bool rmc_peer_is_silent(const rmc_peer_t *peer)
     return rmc_link_unanswered_ns(peer->link) >= rmc_span_ns(peer->membership, RMC_SPAN_SILENT);
 }
 
-/* Whether a peer on another host has sent no status for as long as a lease lasts. */
-static inline bool rmc_peer_is_overdue(const rmc_peer_t *peer)
-{
-    return !rmc_link_is_local(peer->link) &&
-           !rmc_is_within(peer->membership,
-                          rmc_max(peer->status_ns, rmc_link_created_ns(peer->link)),
-                          RMC_SPAN_LEASE);
-}
-
 /* Has this node's requests to the root worked out anew within `delay_ns`. */
 static inline void rmc_requests_plan(rmc_membership_t *membership, uint64_t delay_ns)
 {

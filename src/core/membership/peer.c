@@ -200,6 +200,8 @@ void rmc_membership_on_link_change(rmc_link_t *link, rmc_link_change_t change)
     rmc_membership_t *membership = peer->membership;
 
     membership->recheck = true;
+    if (rmc_peer_is_silent(peer))
+        peer->silent_ns = rmc_now_ns(membership->ctx);
     if (change == RMC_LINK_RESETTING && !rmc_link_is_self(link))
         rmc_view_rejoin(membership, "it has had to reset a link");
     else if (change == RMC_LINK_REJECTING && peer->member != NULL)

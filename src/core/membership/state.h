@@ -128,7 +128,7 @@ typedef struct rmc_peer {
 
     rmc_status_t status;  /* the peer's latest, */
     uint64_t status_ns;   /* and when it came; 0: never */
-    uint64_t returned_ns; /* when one last came that was overdue */
+    uint64_t silent_ns; /* when it was last found silent; 0: never */
     rmc_status_t sent;
     uint64_t granted_ns; /* the end of the lease in `sent` */
     uint64_t polled_ns;

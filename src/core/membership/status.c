@@ -138,8 +138,7 @@ void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint
     if (rmc_link_is_self(link))
         return;
     peer->fed &= is_child && status->attachment == peer->status.attachment;
-    if (rmc_peer_is_overdue(peer))
-        peer->returned_ns = rmc_now_ns(membership->ctx);
+    
     if (!rmc_listed(&peer->in_children))
         peer->attached_ns = arrived_ns;
     peer->status = *status;
