@@ -8,6 +8,8 @@
 /* A refusal is proof of death together with this much silence. With the wait for the next
  * heartbeat, any more would leave a killed process unreported for over 1.5 s. */
 #define REFUSED_SILENCE_NS (900 * RMC_MS)
+/* For this much of that time it must be unheard too. Its last heartbeat was before that. */
+#define REFUSED_UNHEARD_NS (650 * RMC_MS)
 /* A member that is silent for this long may not count towards its side of a partition. */
 #define SUSPECT_NS RMC_SECOND
 /* A new node looks for the job for at most this long before it founds a view. */
@@ -298,8 +300,8 @@ static void record(sim_process_t *process, uint64_t until_ns)
                          is->challenged ? long_ns / 10 : long_ns) &&
                   sim->opts.hosts > 1;
     bool refused =
-        add_up(sim, &health->sum.unheard_ns, is->unheard, elapsed_ns, REFUSED_SILENCE_NS) &&
-        is_recent(health->last.refused_ns, health->sum.unheard_ns + RMC_SECOND, sim->assessed_ns);
+        add_up(sim, &health->sum.unheard_ns, is->unheard, elapsed_ns, REFUSED_UNHEARD_NS) && health->sum.unhealthy_ns >= REFUSED_SILENCE_NS &&
+        is_recent(health->last.refused_ns, health->sum.unhealthy_ns + RMC_SECOND, sim->assessed_ns);
     /* The same the other way round: it has given up a member, and has to rejoin for that. */
     refused |=
         is->unhealthy && health->sum.unhealthy_ns >= REFUSED_SILENCE_NS &&

@@ -185,14 +185,14 @@ static void sweep_hosts(rmc_membership_t *membership)
     rmc_map_fini(&hosts, NULL);
 }
 
-/* A member that was removed for silence may be running on a host that no list here names. */
+/* A member that was removed for silence, or by a minority, may be running on a host that no list here names. */
 static void sweep_former_members(rmc_membership_t *membership)
 {
     uint32_t first = membership->search.swept_member;
     uint32_t index = 0;
 
     RMC_LIST_EACH (rmc_job_member_t, member, &membership->view.former, in_view) {
-        if (member->how != RMC_DEPARTURE_SILENT || member->record.address.port == 0 ||
+        if ((member->how != RMC_DEPARTURE_SILENT && !member->disputed) || member->record.address.port == 0 ||
             member != rmc_map_get(&membership->view.by_id, rmc_record_id(&member->record)))
             continue;
         if (index >= first && index < first + SWEPT_MAX)

@@ -177,9 +177,7 @@ void rmc_subscriptions_check(rmc_membership_t *membership)
             !rmc_has_lasted(membership, subscription->listed_ns, RMC_SPAN_MISSING))
             return;
         rmc_list_remove(&subscription->in_waiting);
-        /* The members on another side of a partition have yet to hear of the subscription. */
-        subscription->serial_at_ready =
-            rmc_membership_is_current(membership) ? membership->view.serial : 0;
+        subscription->serial_at_ready = membership->view.serial;
         subscription->ready->event.view = subscription->listed;
         rmc_context_post(membership->ctx, &subscription->ready);
     }
