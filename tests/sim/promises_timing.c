@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#define DELAY_MAX_NS (500 * RMC_MS)
+#define DELAY_MAX_NS (250 * RMC_MS)
 /* Sending goes on as long as messages are no further apart than this. */
 #define SENDING_GAP_NS (150 * RMC_MS)
 #define READY_MAX_NS (2500 * RMC_MS)

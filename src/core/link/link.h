@@ -182,8 +182,8 @@ bool rmc_link_is_asking(const rmc_link_t *link);
 /* For how long this node has been asking in vain; and that plus how long the peer had been unheard.
  */
 uint64_t rmc_link_unanswered_ns(const rmc_link_t *link);
-/* How much longer that is than the load on the job explains. */
-uint64_t rmc_link_overdue_ns(const rmc_link_t *link);
+/* How much of such a wait the load on the job's hosts explains. */
+uint64_t rmc_link_allowance_ns(const rmc_link_t *link);
 uint64_t rmc_link_silent_ns(const rmc_link_t *link);
 
 /* The latest time at which packets are known to have passed both ways. */

@@ -2,9 +2,9 @@
  * since only an answer shows that packets pass both ways. */
 #include "core/link/internal.h"
 
-uint64_t rmc_link_overdue_ns(const rmc_link_t *link)
+uint64_t rmc_link_allowance_ns(const rmc_link_t *link)
 {
-    return rmc_excess(link->question.waited_ns, RMC_USUAL_WAIT_FACTOR * link->links->usual_wait_ns);
+    return RMC_USUAL_WAIT_FACTOR * link->links->usual_wait_ns;
 }
 
 static void plan_repeat(rmc_link_t *link)

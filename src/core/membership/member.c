@@ -185,9 +185,11 @@ void rmc_member_end(rmc_membership_t *membership, rmc_job_member_t *member, rmc_
     if (member->ended || member->state == RMC_MEMBER_GONE || member == membership->view.self)
         return;
     member->ended = true;
+ member->since_ns = rmc_now_ns(membership->ctx);
     member->how = (uint8_t)how;
     membership->view.ended[rmc_record_role(&member->record)] += rmc_is_listed(member);
     rmc_member_drop_link(membership, member);
+    membership->ops->on_ended(membership->links, member);
     rmc_requests_plan(membership, how == RMC_DEPARTURE_LEFT
                                       ? rmc_span_ns(membership, RMC_SPAN_SECOND_REPORT)
                                       : 0);

@@ -58,7 +58,9 @@ typedef struct rmc_membership_ops {
     void (*on_joined)(rmc_links_t *links, const rmc_job_member_t *member);
     /* `member` is NULL for a node that was known by its link alone. */
     void (*on_left)(rmc_links_t *links, rmc_job_member_t *member, const rmc_name_t *name);
-    /* Whether something is waiting for a link to the member. */
+    /* This node has proof that the member has ended, and `on_left` will follow. */
+ void (*on_ended)(rmc_links_t *links, const rmc_job_member_t *member);
+ /* Whether something is waiting for a link to the member. */
     bool (*awaits_member)(rmc_links_t *links, const rmc_job_member_t *member);
 
     void (*on_subscribed)(rmc_links_t *links, const rmc_remote_subscription_t *subscription);

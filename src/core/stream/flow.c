@@ -51,6 +51,31 @@ static bool owes_answer(const rmc_flow_t *flow, const rmc_receiver_state_t *rece
            (!receiver->observer && receiver->progress.consumed_seq < flow->stream->wanted_seq);
 }
 
+/* A relay that is slow to take the bytes, while its siblings are not, holds up all those below it. */
+static void check_relay(rmc_flow_t *flow, rmc_receiver_state_t *relay)
+{
+    rmc_context_t *ctx = flow->stream->streams->ctx;
+    rmc_path_t *path = &relay->path;
+    uint64_t patience_ns = RMC_NEVER;
+
+    if (path->received >= path->lag_position) {
+        path->lag_position = flow->sender.sent;
+        path->lag_ns = rmc_now_ns(ctx);
+        return;
+    }
+    RMC_LIST_EACH (rmc_path_t, sibling, &flow->sender.paths, in_sender) {
+        if (sibling->received >= path->lag_position)
+            patience_ns = rmc_min(patience_ns, RMC_BYPASS_AFTER_NS + rmc_link_allowance_ns(relay->link) +
+                                                   RMC_BYPASS_ROUND_TRIPS * sibling->rtt.smoothed_ns);
+    }
+    if (patience_ns == RMC_NEVER)
+        return;
+    if (rmc_now_ns(ctx) - path->lag_ns >= patience_ns)
+        rmc_fanout_suspect(rmc_subtree_child(relay->subtree));
+    else
+        rmc_arm_at(ctx, &flow->timer, path->lag_ns + patience_ns);
+}
+
 static void on_timer(rmc_timer_t *timer)
 {
     rmc_flow_t *flow = RMC_OWNER(timer, rmc_flow_t, timer);
@@ -60,6 +85,8 @@ static void on_timer(rmc_timer_t *timer)
     RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
         if (!owes_answer(flow, rmc_path_receiver(path)))
             continue;
+        if (rmc_path_receiver(path)->subtree != NULL && rmc_path_receiver(path)->subtree->size > 1)
+            check_relay(flow, rmc_path_receiver(path));
         /* While this host holds a batch back, the receiver's silence is this host's doing. */
         if (path->probe_due_ns <= now_ns && rmc_adapter_holds_batch(flow->adapter)) {
             path->probe_due_ns = now_ns + RMC_PROBE_BLOCKED_NS;

@@ -55,6 +55,9 @@ typedef struct rmc_path {
     unsigned unanswered;    /* probes since the last ack */
     uint64_t unanswered_ns; /* when the first of them left */
 
+    /* The receiver has lacked some byte below `lag_position` since then. */
+    uint64_t lag_position, lag_ns;
+
     rmc_list_t in_apart;
     rmc_transmission_t own;
     uint64_t queued; /* its own repairs have covered the bytes below this */

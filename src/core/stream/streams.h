@@ -89,6 +89,8 @@ void rmc_streams_on_peer_down(rmc_link_t *link, rmc_departure_t how);
 bool rmc_streams_use_peer(const rmc_link_t *link, rmc_peer_use_t use);
 void rmc_streams_on_left(rmc_links_t *links, rmc_job_member_t *member, const rmc_name_t *name);
 void rmc_streams_on_joined(rmc_links_t *links, const rmc_job_member_t *member);
+/* No stream waits any longer for a link to the member in order to have it relay. */
+void rmc_streams_bypass(rmc_links_t *links, const rmc_job_member_t *member);
 bool rmc_streams_await_member(rmc_links_t *links, const rmc_job_member_t *member);
 void rmc_streams_on_subscribed(rmc_links_t *links, const rmc_remote_subscription_t *subscription);
 void rmc_streams_on_unsubscribed(rmc_links_t *links, const rmc_remote_subscription_t *subscription);

@@ -161,6 +161,13 @@ void rmc_subtrees_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member
         rmc_subtree_on_departure(subtree, how);
 }
 
+void rmc_streams_bypass(rmc_links_t *links, const rmc_job_member_t *member)
+{
+    for (const rmc_subtree_t *subtree = rmc_map_get(&rmc_streams_of(links)->waiting_subtrees, (uintptr_t)member);
+         subtree != NULL; subtree = subtree->next_waiting)
+        rmc_fanout_suspect(rmc_subtree_child(subtree));
+}
+
 void rmc_subtrees_on_silence(const rmc_link_t *link)
 {
     const rmc_peer_streams_t *peer = rmc_peer_streams(link);
@@ -169,10 +176,7 @@ void rmc_subtrees_on_silence(const rmc_link_t *link)
         if (receiver->subtree != NULL)
             rmc_fanout_suspect(rmc_subtree_child(receiver->subtree));
     }
-    for (const rmc_subtree_t *subtree =
-             rmc_map_get(&peer->streams->waiting_subtrees, (uintptr_t)rmc_peer_member(link));
-         subtree != NULL; subtree = subtree->next_waiting)
-        rmc_fanout_suspect(rmc_subtree_child(subtree));
+    rmc_streams_bypass(rmc_link_links(link), rmc_peer_member(link));
 }
 
 /* Gives the subtree's only receiver an ordinary session, and takes it out of the fan-out. */
