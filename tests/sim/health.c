@@ -300,7 +300,8 @@ static void record(sim_process_t *process, uint64_t until_ns)
                          is->challenged ? long_ns / 10 : long_ns) &&
                   sim->opts.hosts > 1;
     bool refused =
-        add_up(sim, &health->sum.unheard_ns, is->unheard, elapsed_ns, REFUSED_UNHEARD_NS) && health->sum.unhealthy_ns >= REFUSED_SILENCE_NS &&
+        add_up(sim, &health->sum.unheard_ns, is->unheard, elapsed_ns, REFUSED_UNHEARD_NS) &&
+        health->sum.unhealthy_ns >= REFUSED_SILENCE_NS &&
         is_recent(health->last.refused_ns, health->sum.unhealthy_ns + RMC_SECOND, sim->assessed_ns);
     /* The same the other way round: it has given up a member, and has to rejoin for that. */
     refused |=

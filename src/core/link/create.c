@@ -23,8 +23,8 @@ static void on_timer(rmc_timer_t *timer)
         rmc_link_retry_handshake(link);
     } else {
         if (link->has_put_off)
- rmc_link_schedule_send(link);
- if (link->frames.resend_ns <= rmc_now_ns(link->ctx)) {
+            rmc_link_schedule_send(link);
+        if (link->frames.resend_ns <= rmc_now_ns(link->ctx)) {
             rmc_frame_queue_on_timeout(&link->frames);
             rmc_link_schedule_send(link);
         }

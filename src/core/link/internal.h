@@ -149,7 +149,7 @@ struct rmc_links {
     rmc_context_t *ctx;
     const rmc_link_ops_t *ops;
     uint64_t dead_after_ns;
- uint64_t usual_wait_ns; /* about the median time that questions take */
+    uint64_t usual_wait_ns; /* about the median time that questions take */
     uint32_t job_tag;
     rmc_sealer_t *sealer; /* NULL: the job has no key */
     rmc_adapter_t adapters[RMC_ADAPTER_ROLES];

@@ -198,7 +198,8 @@ void rmc_link_put_off_answer(rmc_link_t *link)
     uint64_t due_ns = link->heard_ns + RMC_ANSWER_DELAY_NS;
 
     if (!link->must_echo || link->must_ask || link->owes_status || link->has_put_off ||
-        rmc_frame_queue_has_output(&link->frames) || !rmc_list_empty(&link->pending_acks) || !rmc_listed(&link->in_sending))
+        rmc_frame_queue_has_output(&link->frames) || !rmc_list_empty(&link->pending_acks) ||
+        !rmc_listed(&link->in_sending))
         return;
     link->has_put_off = true;
     rmc_list_remove(&link->in_sending);

@@ -71,8 +71,10 @@ void rmc_question_on_answer(rmc_link_t *link, uint64_t sent_ns)
 
     if (question->open) {
         uint64_t *usual_ns = &link->links->usual_wait_ns;
-        bool was_slow = question->waited_ns + rmc_now_ns(link->ctx) - question->last_ns > *usual_ns + RMC_USUAL_WAIT_STEP_NS;
-        *usual_ns = was_slow ? rmc_min(*usual_ns + RMC_USUAL_WAIT_STEP_NS, RMC_USUAL_WAIT_MAX_NS) : rmc_excess(*usual_ns, RMC_USUAL_WAIT_STEP_NS);
+        bool was_slow = question->waited_ns + rmc_now_ns(link->ctx) - question->last_ns >
+                        *usual_ns + RMC_USUAL_WAIT_STEP_NS;
+        *usual_ns = was_slow ? rmc_min(*usual_ns + RMC_USUAL_WAIT_STEP_NS, RMC_USUAL_WAIT_MAX_NS)
+                             : rmc_excess(*usual_ns, RMC_USUAL_WAIT_STEP_NS);
     }
     link->answered_ns = rmc_max(link->answered_ns, sent_ns);
     link->route.has_candidate = false;

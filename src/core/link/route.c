@@ -26,7 +26,8 @@ void rmc_route_set(rmc_link_t *link, const rmc_address_t *via)
 
 bool rmc_route_find_other(rmc_link_t *link, rmc_address_t *via)
 {
-    if (rmc_link_is_local(link) || link->question.waited_ns < RMC_DETOUR_AFTER_NS + rmc_link_allowance_ns(link))
+    if (rmc_link_is_local(link) ||
+        link->question.waited_ns < RMC_DETOUR_AFTER_NS + rmc_link_allowance_ns(link))
         return false;
     /* A peer that was only slow has answered on the link's own route too by now. */
     if (link->route.has_candidate) {

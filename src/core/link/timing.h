@@ -45,8 +45,9 @@
 #define RMC_ASK_SLOW_AFTER_NS (1500 * RMC_MS)
 #define RMC_ASK_SLOW_NS (100 * RMC_MS)
 
-/* On busy hosts every peer is slow. Looking for other routes or relays would only add to the load, so
- * an answer is overdue only after this many times the usual wait, which follows each answer by a step.
+/* On busy hosts every peer is slow. Looking for other routes or relays would only add to the load,
+ * so an answer is overdue only after this many times the usual wait, which follows each answer by a
+ * step.
  */
 #define RMC_USUAL_WAIT_FACTOR 8U
 #define RMC_USUAL_WAIT_STEP_NS (2 * RMC_MS)

@@ -102,8 +102,9 @@ static void on_hello_while_not_up(const rmc_packet_t *packet, const rmc_hello_t 
                                     packet->prefix.source != rmc_own_id(membership->ctx)))
         return;
     rmc_peer_t *peer = rmc_peer_of(rmc_links_by_id(membership->links, packet->prefix.source));
-    if ((peer == NULL && (peer = admit(packet, name, address)) == NULL) ||
-        rmc_link_is_aborting(peer->link, NULL))
+    if (peer == NULL && (peer = admit(packet, name, address)) != NULL)
+        peer->was_searching = hello->token == 0;
+    if (peer == NULL || rmc_link_is_aborting(peer->link, NULL))
         return;
     if (packet->prefix.flags & RMC_HELLO_MULTICAST)
         rmc_link_on_multicast(peer->link);

@@ -173,6 +173,7 @@ void rmc_peer_await(rmc_peer_t *peer)
     uint64_t wait_ns =
         rmc_clamp((now_ns - peer->awaited_ns) / 4, rmc_span_ns(membership, RMC_SPAN_POLL),
                   rmc_span_ns(membership, RMC_SPAN_SECOND_REPORT));
-    if (rmc_is_due(membership, rmc_max(peer->awaited_ns, peer->status_ns) + wait_ns))
+    if (rmc_is_due(membership, rmc_max(peer->awaited_ns, peer->status_ns) +
+                                   rmc_max(wait_ns, rmc_link_allowance_ns(peer->link))))
         rmc_peer_poll(peer);
 }

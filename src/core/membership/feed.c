@@ -83,8 +83,8 @@ int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
     if (frame->view == 0) {
         /* The request may have waited out a partition, and the subscription be ready by now. */
 
-        if (frame->kind == RMC_FRAME_SUBSCRIBE &&
-            peer->silent_ns != 0 && rmc_is_within(membership, peer->silent_ns, RMC_SPAN_SILENT))
+        if (frame->kind == RMC_FRAME_SUBSCRIBE && peer->silent_ns != 0 &&
+            rmc_is_within(membership, peer->silent_ns, RMC_SPAN_SILENT))
             frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
         on_request(membership, frame);
         return 0;

@@ -90,7 +90,8 @@ static inline bool rmc_spans_hosts(const rmc_membership_t *membership)
 
 static inline bool rmc_peer_is_silent(const rmc_peer_t *peer)
 {
-    return rmc_link_unanswered_ns(peer->link) >= rmc_span_ns(peer->membership, RMC_SPAN_SILENT);
+    return rmc_link_unanswered_ns(peer->link) >=
+           rmc_span_ns(peer->membership, RMC_SPAN_SILENT) + rmc_link_allowance_ns(peer->link);
 }
 
 /* Has this node's requests to the root worked out anew within `delay_ns`. */

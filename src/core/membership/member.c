@@ -185,7 +185,7 @@ void rmc_member_end(rmc_membership_t *membership, rmc_job_member_t *member, rmc_
     if (member->ended || member->state == RMC_MEMBER_GONE || member == membership->view.self)
         return;
     member->ended = true;
- member->since_ns = rmc_now_ns(membership->ctx);
+    member->since_ns = rmc_now_ns(membership->ctx);
     member->how = (uint8_t)how;
     membership->view.ended[rmc_record_role(&member->record)] += rmc_is_listed(member);
     rmc_member_drop_link(membership, member);

@@ -34,10 +34,10 @@ typedef enum rmc_peer_change {
 
 /* What the layers above may be using a link for. */
 typedef enum rmc_peer_use {
-    RMC_USE_RECEIVING,      /* a stream from the peer has messages to deliver, or may get more */
-    RMC_USE_STREAMS,        /* any stream, in either direction */
-    RMC_USE_REQUEST,        /* the peer has yet to answer a request */
-    RMC_USE_TRANSFERABLE,   /* something that `on_peer_replaced` would move to a new link */
+    RMC_USE_RECEIVING,    /* a stream from the peer has messages to deliver, or may get more */
+    RMC_USE_STREAMS,      /* any stream, in either direction */
+    RMC_USE_REQUEST,      /* the peer has yet to answer a request */
+    RMC_USE_TRANSFERABLE, /* something that `on_peer_replaced` would move to a new link */
 } rmc_peer_use_t;
 
 typedef enum rmc_own_change {
@@ -59,8 +59,8 @@ typedef struct rmc_membership_ops {
     /* `member` is NULL for a node that was known by its link alone. */
     void (*on_left)(rmc_links_t *links, rmc_job_member_t *member, const rmc_name_t *name);
     /* This node has proof that the member has ended, and `on_left` will follow. */
- void (*on_ended)(rmc_links_t *links, const rmc_job_member_t *member);
- /* Whether something is waiting for a link to the member. */
+    void (*on_ended)(rmc_links_t *links, const rmc_job_member_t *member);
+    /* Whether something is waiting for a link to the member. */
     bool (*awaits_member)(rmc_links_t *links, const rmc_job_member_t *member);
 
     void (*on_subscribed)(rmc_links_t *links, const rmc_remote_subscription_t *subscription);

@@ -25,8 +25,8 @@ static bool is_needed(const rmc_peer_t *peer)
            !rmc_frame_queue_is_settled(rmc_link_frames(peer->link));
 }
 
-/* Whether the link carries nothing, or only streams. It then needs no heartbeats: the view tells of a
- * death, and a sender probes a receiver that it waits for. */
+/* Whether the link carries nothing, or only streams. It then needs no heartbeats: the view tells of
+ * a death, and a sender probes a receiver that it waits for. */
 static bool is_dormant(const rmc_peer_t *peer)
 {
     return rmc_peer_is_usable(peer->link) && !rmc_link_is_asking(peer->link) && !has_duties(peer) &&

@@ -141,7 +141,8 @@ static rmc_peer_t *find_rival(const rmc_membership_t *membership)
             peer->status.root == root->replaced &&
             granted_ns < root->since_ns + rmc_span_ns(membership, RMC_SPAN_SECOND_REPORT);
         const rmc_job_member_t *its_root = rmc_map_get(&membership->view.by_id, peer->status.root);
-        bool is_dead = its_root != NULL && its_root->ended && !its_root->disputed && rmc_is_within(membership, its_root->since_ns, RMC_SPAN_MISSING) &&
+        bool is_dead = its_root != NULL && its_root->ended && !its_root->disputed &&
+                       rmc_is_within(membership, its_root->since_ns, RMC_SPAN_MISSING) &&
                        !rmc_departure_may_return((rmc_departure_t)its_root->how);
         if (!is_outdated && !is_dead && (best == NULL || peer->status.weight > best->status.weight))
             best = peer;

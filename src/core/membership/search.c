@@ -1,11 +1,12 @@
 /* Which hosts a node asks for the job. A short list is asked all at once. In a long one, hosts form
  * a heap, and a node first asks the host above its own, so that nodes that start together form a
- * balanced overlay. If nobody is there, it asks the host above that, and in the end more and more hosts from the top of the list. */
+ * balanced overlay. If nobody is there, it asks the host above that, and in the end more and more
+ * hosts from the top of the list. */
 #include "core/membership/internal.h"
 
 /* Each host that is asked takes an entry in the kernel's table of neighbours, which has 1,024. */
 #define ASKED_MAX 512U
-#define FIRST_HOSTS 9U
+
 #define SWEPT_MAX 32U
 
 static const rmc_transport_t *network_of(const rmc_membership_t *membership)
@@ -81,7 +82,7 @@ static void take_step(rmc_membership_t *membership)
         return;
     }
     membership->search.asked =
-        (uint32_t)rmc_min(asked == 0 ? FIRST_HOSTS : 4 * asked,
+        (uint32_t)rmc_min(asked == 0 ? RMC_FIRST_HOSTS : 4 * asked,
                           rmc_min(network_of(membership)->host_count, ASKED_MAX));
     for (; asked < membership->search.asked; asked++)
         ask_host(membership, asked);
@@ -90,7 +91,10 @@ static void take_step(rmc_membership_t *membership)
 /* A handshake that leads nowhere may be a replay's, and a peer may stop at any time. */
 static bool is_awaited(rmc_membership_t *membership, const rmc_link_t *link)
 {
-    return !rmc_link_is_self(link) && rmc_peer_of(link)->status_ns == 0 &&
+    const rmc_peer_t *peer = rmc_peer_of(link);
+
+    return !rmc_link_is_self(link) && peer->status_ns == 0 &&
+           (rmc_link_is_up(link) || !peer->was_searching) &&
            !rmc_has_lasted(membership, rmc_link_created_ns(link), RMC_SPAN_SILENT);
 }
 
@@ -123,17 +127,14 @@ bool rmc_search_run(rmc_membership_t *membership)
     /* A peer's list may name a host that this node's does not. */
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         awaits_links |= is_awaited(membership, link);
-        if ((rmc_peer_of(link)->status.flags & RMC_STATUS_SEARCHING) &&
-            !rmc_has_lasted(membership, membership->search.began_ns, RMC_SPAN_SILENT)) {
-            awaits_peers = true;
-            rmc_peer_poll(rmc_peer_of(link));
-        }
+        awaits_peers |= (rmc_peer_of(link)->status.flags & RMC_STATUS_SEARCHING) &&
+                        !rmc_has_lasted(membership, membership->search.began_ns, RMC_SPAN_SILENT);
     }
     if (has_steps_left(membership) && !is_over) {
         uint32_t awaited = membership->search.steps == 0 ? membership->search.awaited_neighbours
                                                          : membership->search.awaited_seeds;
-        if ((awaited == 0 && !awaits_links) ||
-            rmc_is_due(membership, membership->search.step_ns + RMC_SEARCH_STEP_NS))
+        if (!awaits_links && (awaited == 0 || rmc_is_due(membership, membership->search.step_ns +
+                                                                         RMC_SEARCH_STEP_NS)))
             take_step(membership);
         return false;
     }
@@ -185,14 +186,16 @@ static void sweep_hosts(rmc_membership_t *membership)
     rmc_map_fini(&hosts, NULL);
 }
 
-/* A member that was removed for silence, or by a minority, may be running on a host that no list here names. */
+/* A member that was removed for silence, or by a minority, may be running on a host that no list
+ * here names. */
 static void sweep_former_members(rmc_membership_t *membership)
 {
     uint32_t first = membership->search.swept_member;
     uint32_t index = 0;
 
     RMC_LIST_EACH (rmc_job_member_t, member, &membership->view.former, in_view) {
-        if ((member->how != RMC_DEPARTURE_SILENT && !member->disputed) || member->record.address.port == 0 ||
+        if ((member->how != RMC_DEPARTURE_SILENT && !member->disputed) ||
+            member->record.address.port == 0 ||
             member != rmc_map_get(&membership->view.by_id, rmc_record_id(&member->record)))
             continue;
         if (index >= first && index < first + SWEPT_MAX)

@@ -92,7 +92,8 @@ static bool is_worth_asking(const seed_t *seed)
     if (seed->kind != RMC_SEED_GROUP)
         return seed->linked == 0 || is_root || is_searching;
     return is_root || membership->was_small || !rmc_membership_is_large(membership) ||
-           (is_searching && (!membership->search.stepwise || membership->search.asked > 0));
+           (is_searching &&
+            (!membership->search.stepwise || membership->search.asked > RMC_FIRST_HOSTS));
 }
 
 static void on_timer(rmc_timer_t *timer)

@@ -15,6 +15,8 @@
 /* These bits are the same in all terms that go back to one founding. */
 #define RMC_TERM_ORIGIN UINT64_C(0xffffffff00000000)
 
+/* In a long list, a node that finds nobody above it asks this many hosts first. */
+#define RMC_FIRST_HOSTS 9U
 #define RMC_HOST_INDEX_NONE UINT32_MAX
 
 /* A node never hangs from one in a later role, which could not reach or speak for the job. */
@@ -121,14 +123,15 @@ typedef struct rmc_peer {
     rmc_link_t *link;
     rmc_membership_t *membership;
     rmc_job_member_t *member;
-    bool relinked;   /* an earlier link with the same node was reset */
-    unsigned claims; /* the peer's hellos that claimed this node's rank */
+    bool relinked;      /* an earlier link with the same node was reset */
+    bool was_searching; /* the link began with its own search, and not with an answer */
+    unsigned claims;    /* the peer's hellos that claimed this node's rank */
     rmc_idle_state_t idle;
     unsigned idle_heartbeats;
 
-    rmc_status_t status;  /* the peer's latest, */
-    uint64_t status_ns;   /* and when it came; 0: never */
-    uint64_t silent_ns; /* when it was last found silent; 0: never */
+    rmc_status_t status; /* the peer's latest, */
+    uint64_t status_ns;  /* and when it came; 0: never */
+    uint64_t silent_ns;  /* when it was last found silent; 0: never */
     rmc_status_t sent;
     uint64_t granted_ns; /* the end of the lease in `sent` */
     uint64_t polled_ns;
@@ -273,8 +276,8 @@ struct rmc_membership {
         uint64_t patience_ns; /* for a host */
         uint64_t began_ns, step_ns;
         uint32_t steps;
- uint32_t above; /* the last host in the heap that it has asked, */
- uint32_t asked; /* and how many from the top of the list */
+        uint32_t above; /* the last host in the heap that it has asked, */
+        uint32_t asked; /* and how many from the top of the list */
         uint64_t swept_ns;
         uint32_t swept_host, swept_member;
         uint64_t covered; /* a view in which every listed host has a member */

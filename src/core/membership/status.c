@@ -138,7 +138,7 @@ void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint
     if (rmc_link_is_self(link))
         return;
     peer->fed &= is_child && status->attachment == peer->status.attachment;
-    
+
     if (!rmc_listed(&peer->in_children))
         peer->attached_ns = arrived_ns;
     peer->status = *status;
@@ -293,7 +293,9 @@ static void publish_to_parent(rmc_peer_t *parent, const rmc_status_t *status)
     else if (status->view - status->stable - 1 < FEW_CHANGES)
         rmc_link_put_off_answer(parent->link);
 
-    if (!membership->overlay.waiting && (parent->status.flags & RMC_STATUS_PARENT))
+    /* A parent without a view says by itself when it has one. */
+    if (parent->status.root == 0 ||
+        (!membership->overlay.waiting && (parent->status.flags & RMC_STATUS_PARENT)))
         parent->awaited_ns = 0;
     else
         rmc_peer_await(parent);
@@ -316,8 +318,9 @@ static void publish_to_child(rmc_peer_t *child, const rmc_status_t *status)
              (waits && status->stable != sent->stable))
         rmc_link_send_status(child->link);
 
-    if (child->fed && (!is_awaited(child) || acked_by(child) >= membership->view.number) &&
-        !(child->status.flags & RMC_STATUS_DOUBT))
+    if (membership->view.number == 0 ||
+        (child->fed && (!is_awaited(child) || acked_by(child) >= membership->view.number) &&
+         !(child->status.flags & RMC_STATUS_DOUBT)))
         child->awaited_ns = 0;
     else
         rmc_peer_await(child);
@@ -349,7 +352,7 @@ void rmc_status_publish(rmc_membership_t *membership)
             continue;
         rmc_status_t status = status_for(peer);
         if ((peer->sent.flags ^ status.flags) & RMC_STATUS_SEARCHING)
-            rmc_link_send_status(link);
+            rmc_link_ask(link);
         if (peer == membership->overlay.parent)
             publish_to_parent(peer, &status);
         else if (rmc_listed(&peer->in_children))

@@ -51,7 +51,8 @@ static bool owes_answer(const rmc_flow_t *flow, const rmc_receiver_state_t *rece
            (!receiver->observer && receiver->progress.consumed_seq < flow->stream->wanted_seq);
 }
 
-/* A relay that is slow to take the bytes, while its siblings are not, holds up all those below it. */
+/* A relay that is slow to take the bytes, while its siblings are not, holds up all those below it.
+ */
 static void check_relay(rmc_flow_t *flow, rmc_receiver_state_t *relay)
 {
     rmc_context_t *ctx = flow->stream->streams->ctx;
@@ -65,8 +66,9 @@ static void check_relay(rmc_flow_t *flow, rmc_receiver_state_t *relay)
     }
     RMC_LIST_EACH (rmc_path_t, sibling, &flow->sender.paths, in_sender) {
         if (sibling->received >= path->lag_position)
-            patience_ns = rmc_min(patience_ns, RMC_BYPASS_AFTER_NS + rmc_link_allowance_ns(relay->link) +
-                                                   RMC_BYPASS_ROUND_TRIPS * sibling->rtt.smoothed_ns);
+            patience_ns =
+                rmc_min(patience_ns, RMC_BYPASS_AFTER_NS + rmc_link_allowance_ns(relay->link) +
+                                         RMC_BYPASS_ROUND_TRIPS * sibling->rtt.smoothed_ns);
     }
     if (patience_ns == RMC_NEVER)
         return;

@@ -109,7 +109,8 @@ void rmc_streams_on_link_change(rmc_link_t *link, rmc_link_change_t change)
 {
     rmc_peer_streams_t *peer = rmc_peer_streams(link);
 
-    if (change == RMC_LINK_UNANSWERED && rmc_link_unanswered_ns(link) >= RMC_BYPASS_AFTER_NS + rmc_link_allowance_ns(link)) {
+    if (change == RMC_LINK_UNANSWERED &&
+        rmc_link_unanswered_ns(link) >= RMC_BYPASS_AFTER_NS + rmc_link_allowance_ns(link)) {
         rmc_subtrees_on_silence(link);
     } else if (change == RMC_LINK_DATA_LEAVING) {
         RMC_LIST_EACH (rmc_recv_stream_t, stream, &peer->receiving, in_peer)
@@ -182,7 +183,7 @@ bool rmc_streams_use_peer(const rmc_link_t *link, rmc_peer_use_t use)
         return !rmc_list_empty(&peer->receiving);
     case RMC_USE_STREAMS:
         return !rmc_list_empty(&peer->receiving) || !rmc_list_empty(&peer->receivers);
-    
+
     default:
         return false;
     }

@@ -2,6 +2,9 @@
  * that has stopped reading. */
 #include "core/stream/internal.h"
 
+/* Datagrams that a relay always has credit for, so that small messages never wait. */
+#define CREDIT_MIN 8U
+
 void rmc_relay_linger(rmc_relay_t *relay, bool restart)
 {
     const rmc_recv_stream_t *in = relay->in;
@@ -55,12 +58,33 @@ uint64_t rmc_relay_merge(const rmc_relay_t *relay, rmc_progress_t *progress)
     return laggard != 0 ? laggard : rmc_own_id(relay->in->streams->ctx);
 }
 
+/* The sender's multicast does not wait for this relay, and would overrun a congested network below
+ * it. So the relay gives no more credit than its fastest child has left. One slow child is no sign
+ * of congestion, and must not hold this node up. */
+static uint32_t credit_below(const rmc_relay_t *relay)
+{
+    uint64_t most = CREDIT_MIN;
+    unsigned children = 0;
+
+    RMC_LIST_EACH (rmc_receiver_state_t, child, &relay->out.receiver_states, in_stream) {
+        const rmc_path_t *path = &child->path;
+        if (path->window == 0 || rmc_subtree_child(child->subtree)->suspected_ns != 0)
+            continue;
+        uint64_t lacking = rmc_excess(relay->in->reassembly.received, path->received);
+        most = rmc_max(most, rmc_excess(path->window, lacking / rmc_link_mtu(child->link)));
+        children++;
+    }
+    return children >= 2 ? (uint32_t)most : UINT32_MAX;
+}
+
 void rmc_relay_merge_ack(rmc_relay_t *relay, rmc_ack_t *ack)
 {
     rmc_relay_report_refusal(relay, &ack->progress);
     relay->own_acked_seq = rmc_max(relay->own_acked_seq, ack->progress.consumed_seq);
     ack->laggard = rmc_relay_merge(relay, &ack->progress);
     ack->edits = relay->edits;
+    if (relay->multicast_ns != 0)
+        ack->window = (uint32_t)rmc_min(ack->window, credit_below(relay));
     /* Once the relay has let go of those below it, it speaks for none of them. */
     ack->flags = relay->status == RMC_RELAY_RELEASED ? 0 : RMC_ACK_MERGED;
     if (relay->multicast_ns != 0 &&

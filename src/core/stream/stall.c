@@ -128,7 +128,8 @@ void rmc_stall_on_timer(rmc_timer_t *timer)
     }
     if (stream->fanout != NULL)
         check_subtrees(stream);
-    if (!stream->stall.expected_reported && !rmc_membership_is_discovering(stream->streams->membership) &&
+    if (!stream->stall.expected_reported &&
+        !rmc_membership_is_discovering(stream->streams->membership) &&
         rmc_now_ns(stream->streams->ctx) - stream->stall.waiting_since_ns >= stream->stall.after_ns)
         report_expected(stream);
     rmc_stall_arm(stream);

@@ -163,7 +163,8 @@ void rmc_subtrees_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member
 
 void rmc_streams_bypass(rmc_links_t *links, const rmc_job_member_t *member)
 {
-    for (const rmc_subtree_t *subtree = rmc_map_get(&rmc_streams_of(links)->waiting_subtrees, (uintptr_t)member);
+    for (const rmc_subtree_t *subtree =
+             rmc_map_get(&rmc_streams_of(links)->waiting_subtrees, (uintptr_t)member);
          subtree != NULL; subtree = subtree->next_waiting)
         rmc_fanout_suspect(rmc_subtree_child(subtree));
 }
