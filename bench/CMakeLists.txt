@@ -8,7 +8,7 @@ if(TARGET bench_dss AND RMC_MSGPACK_FOUND)
     target_link_libraries(bench_dss PRIVATE PkgConfig::RMC_MSGPACK)
 endif()
 
-# The soak and the idle measurement run on the tests' hosts and actors, but without Criterion.
+# The soaks and the idle measurement run on the tests' hosts and actors, but without Criterion.
 set(tests ${PROJECT_SOURCE_DIR}/tests)
 add_library(bench_fixture OBJECT soak/lab_plain.c
     ${tests}/support/lab.c ${tests}/support/lab_relay.c ${tests}/faults/actor.c
@@ -18,6 +18,8 @@ target_compile_definitions(bench_fixture PRIVATE RMC_SOURCE_DIR="${PROJECT_SOURC
 target_link_libraries(bench_fixture PUBLIC rmcast)
 target_sources(bench_soak PRIVATE soak/faults.c soak/job.c)
 target_link_libraries(bench_soak PRIVATE bench_fixture)
+target_sources(bench_soak_sick PRIVATE soak/sick_faults.c soak/sick_job.c)
+target_link_libraries(bench_soak_sick PRIVATE bench_fixture)
 target_link_libraries(bench_idle PRIVATE bench_fixture)
 target_sources(bench_crowd PRIVATE crowd/member.c)
 target_link_libraries(bench_crowd PRIVATE bench_fixture)

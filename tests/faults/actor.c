@@ -70,6 +70,7 @@ static bool send_burst(process_t *process)
         draft_write(&process->draft, actor);
         int rc =
             rmc_send(process->channel, RMC_TAG_FIRST, process->draft.words, process->draft.size, 0);
+        actor->refused += rc == RMC_EAGAIN;
         if (rc == RMC_EAGAIN || rc == RMC_ERANK)
             return false;
         if (rc != 0)
@@ -133,6 +134,10 @@ static int take_stage(process_t *process)
     opts.config_json = actor->config;
     opts.thread = actor->role.thread;
     opts.on_event = audit_event;
+    if (actor->role.traced) {
+        opts.on_log = audit_trace;
+        opts.log_level = RMC_LOG_DEBUG;
+    }
     opts.arg = actor;
     opts.error = &error;
     int rc = rmc_node_create(&opts, &process->node);

@@ -35,6 +35,7 @@ typedef struct role {
     uint64_t stops_at; /* it gets SIGSTOP inside the callback for this message, unless that is 0 */
 
     bool thread;          /* the node has a library thread */
+    bool traced;          /* it follows the protocol trace, for `root_since_ns` */
     int nap_ms;           /* how often it checks for commands; 0: every 2 ms */
     int close_timeout_ms; /* 0: 30 s */
     hook_fn *before;      /* runs before the node is created */
@@ -48,8 +49,9 @@ typedef struct track {
     _Atomic uint64_t next_seq;  /* all before it was delivered or declared lost */
     _Atomic uint64_t delivered; /* these three add up over the rank's processes */
     _Atomic uint64_t lost;
-    _Atomic uint64_t skipped; /* sent before this node was ready */
-    _Atomic bool open;        /* the last event was an open-ended loss */
+    _Atomic uint64_t skipped;        /* sent before this node was ready */
+    _Atomic uint64_t worst_delay_ns; /* since the test last cleared it */
+    _Atomic bool open;               /* the last event was an open-ended loss */
     bool departed, left;
 } track_t;
 
@@ -70,6 +72,8 @@ struct actor {
     _Atomic uint64_t ready_ns;
     _Atomic bool away; /* it has obeyed `computing` */
     _Atomic uint64_t sent;
+    _Atomic uint64_t refused;       /* sends that found the log full */
+    _Atomic uint64_t root_since_ns; /* when it last became the root */
     _Atomic uint32_t receivers;
     track_t from[RANKS];
     _Atomic uint32_t events[EVENT_KINDS][RANKS]; /* by the peer's rank, or 0 for no peer */

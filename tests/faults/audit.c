@@ -113,7 +113,10 @@ void audit_message(const rmc_message_t *message, void *arg)
     if (track->departed)
         actor_fail(actor, "message %" PRIu64 " came after rank %u had gone", message->seq, rank);
 
-    actor->delay_sum_ns += rmc_lab_now_ns() - words[SENT_NS];
+    uint64_t delay_ns = rmc_lab_now_ns() - words[SENT_NS];
+    actor->delay_sum_ns += delay_ns;
+    if (delay_ns > track->worst_delay_ns)
+        track->worst_delay_ns = delay_ns;
     track->open = false;
     track->delivered++;
     track->next_seq++;
@@ -175,4 +178,15 @@ void audit_event(const rmc_event_t *event, void *arg)
         break;
     }
     actor->events[event->kind][event->peer.rank]++;
+}
+
+void audit_trace(rmc_log_level_t level, const char *text, void *arg)
+{
+    actor_t *actor = arg;
+
+    if (level == RMC_LOG_DEBUG && getenv(AUDIT_TRACE_VARIABLE) != NULL)
+        fprintf(stderr, "%.3f rank %u: %s\n", (double)rmc_lab_now_ns() / 1e9, actor->role.rank,
+                text);
+    if (strstr(text, "this node is the root") != NULL)
+        actor->root_since_ns = rmc_lab_now_ns();
 }

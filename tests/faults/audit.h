@@ -28,5 +28,6 @@ uint64_t audit_id(const rmc_name_t *name);
 /* `arg` is the actor. */
 void audit_message(const rmc_message_t *message, void *arg);
 void audit_event(const rmc_event_t *event, void *arg);
+void audit_trace(rmc_log_level_t level, const char *text, void *arg);
 
 #endif
