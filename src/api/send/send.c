@@ -127,6 +127,25 @@ static bool is_message_borrowed(rmc_channel_t *channel)
     return borrowed;
 }
 
+/* The copy is made without the engine's lock, so that the standby thread can run the engine
+ * meanwhile. The engine may then append more fragments from the caller's memory. */
+static void copy_borrowed_message(rmc_channel_t *channel, uint8_t *copy)
+{
+    rmc_log_t *log = &channel->shared.log;
+
+    rmc_node_lock(channel->node);
+    rmc_fragmenter_t rest = rmc_log_borrows_message(log) ? log->fragmenter : (rmc_fragmenter_t){0};
+    rmc_node_unlock(channel->node);
+    if (rest.left == 0)
+        return;
+
+    memcpy(copy, rest.data, rest.left);
+    rmc_node_lock(channel->node);
+    if (rmc_log_borrows_message(log))
+        rmc_log_switch_to_copy(log, rest.left);
+    rmc_node_unlock(channel->node);
+}
+
 /* A long message streams through the log from the caller's memory for as long as the call may
  * wait, and what is left then is copied. The copy's memory is reserved first, since the message
  * cannot be refused once it has begun; it costs nothing until it is touched. */
@@ -158,10 +177,8 @@ static int send_long(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, siz
     while (wait->deadline_ns != 0 && log->next_seq == end_seq && is_message_borrowed(channel) &&
            rmc_node_wait(node, wait) == 0)
         continue;
-    rmc_node_lock(node);
-    if (log->next_seq == end_seq && rmc_log_borrows_message(log))
-        rmc_log_copy_borrowed_message(log);
-    rmc_node_unlock(node);
+    if (log->next_seq == end_seq)
+        copy_borrowed_message(channel, copy);
     return 0;
 }
 

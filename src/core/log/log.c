@@ -98,11 +98,11 @@ void rmc_log_append_continuation(rmc_log_t *log)
     append_fragment(log, RMC_RECORD_CONTINUATION, 0);
 }
 
-void rmc_log_copy_borrowed_message(rmc_log_t *log)
+void rmc_log_switch_to_copy(rmc_log_t *log, size_t copied)
 {
-    assert(rmc_log_borrows_message(log) && log->fragmenter.left <= log->fragment_buffer.size);
-    log->fragmenter.data =
-        memcpy(log->fragment_buffer.bytes, log->fragmenter.data, log->fragmenter.left);
+    assert(rmc_log_borrows_message(log));
+    assert(log->fragmenter.left <= copied && copied <= log->fragment_buffer.size);
+    log->fragmenter.data = log->fragment_buffer.bytes + (copied - log->fragmenter.left);
     log->fragmenter.borrowed = false;
 }
 

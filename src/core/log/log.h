@@ -160,8 +160,9 @@ static inline bool rmc_log_borrows_message(const rmc_log_t *log)
     return rmc_log_is_fragmenting(log) && log->fragmenter.borrowed;
 }
 
-/* Copies the rest of a borrowed message into the fragment buffer, which must have been reserved. */
-void rmc_log_copy_borrowed_message(rmc_log_t *log);
+/* Ends the borrowing. The fragment buffer starts with the message's last `copied` bytes, which
+ * include all that has yet to be appended. */
+void rmc_log_switch_to_copy(rmc_log_t *log, size_t copied);
 
 /* Drops the fragments that have not been appended, and frees the fragment buffer. */
 void rmc_log_drop_fragments(rmc_log_t *log);

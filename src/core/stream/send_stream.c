@@ -19,6 +19,7 @@ static void destroy(rmc_send_stream_t *stream)
     rmc_list_remove(&stream->in_news);
     rmc_disarm(streams->ctx, &stream->stall.timer);
     rmc_disarm(streams->ctx, &stream->rematch_timer);
+    rmc_disarm(streams->ctx, &stream->slice_timer);
     rmc_log_drop_fragments(stream->log);
     stream->log->limit = 0;
     rmc_backing_unref(stream->backing);
@@ -88,6 +89,7 @@ int rmc_send_stream_open(rmc_streams_t *streams, rmc_shared_channel_t *channel,
                   .evict_after_ns = opts->evict_after_ns,
                   .timer.fire = rmc_stall_on_timer},
         .rematch_timer.fire = rmc_match_on_timer,
+        .slice_timer.fire = rmc_send_stream_on_slice_timer,
         .unrecorded_seq = UINT64_MAX,
     };
     rmc_list_init(&stream->receiver_states);

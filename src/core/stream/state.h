@@ -109,6 +109,7 @@ struct rmc_send_stream {
     uint64_t trimmed_tail; /* the tail at the last trim */
     rmc_list_t in_bursting;
     rmc_list_t in_recheck;
+    rmc_timer_t slice_timer; /* armed between two slices of a long message */
 
     /* The end of the log when this node was last current: `sure_mark` is a record boundary at or
      * before `sure_position`. A subscriber that the node learns of late starts there. */

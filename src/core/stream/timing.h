@@ -114,4 +114,8 @@
 /* A tree that multicast does not reach is sent a batch this often, in case that has changed. */
 #define RMC_MULTICAST_SAMPLE_NS (250 * RMC_MS)
 
+/* Long messages. The engine's time stands still while its lock is held, so a timer with this delay
+ * fires the next time that the lock is taken. */
+#define RMC_NEXT_TURN_NS UINT64_C(1)
+
 #endif

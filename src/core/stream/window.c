@@ -4,6 +4,10 @@
 /* In a burst the engine hears of the log after this many bytes: a few batches of datagrams. */
 #define STRIDE_BYTES (256 * RMC_KIB)
 
+/* The engine appends this much of a long message at a time, and then lets go of its lock and looks
+ * at the transports. That is about a millisecond of copying. */
+#define SLICE_BYTES (4 * RMC_MIB)
+
 void rmc_streams_plan_trim(rmc_streams_t *streams)
 {
     rmc_arm_in(streams->ctx, &streams->trim_timer, RMC_TRIM_NS);
@@ -140,15 +144,23 @@ void rmc_send_stream_on_append(rmc_send_stream_t *stream, bool in_burst)
 static void append_fragments(rmc_send_stream_t *stream)
 {
     rmc_log_t *log = stream->log;
+    uint64_t slice_end = rmc_log_tail(log) + SLICE_BYTES;
     uint64_t limit = 0;
 
-    while (rmc_log_is_fragmenting(log) &&
+    while (rmc_log_is_fragmenting(log) && !stream->slice_timer.armed &&
            find_limit(stream, rmc_log_fragment_size(log), &limit) == 0) {
         rmc_log_append_continuation(log);
         rmc_send_stream_publish(stream);
         if (!rmc_log_is_fragmenting(log))
             rmc_send_stream_make_news(stream);
+        else if (rmc_log_tail(log) >= slice_end)
+            rmc_arm_in(stream->streams->ctx, &stream->slice_timer, RMC_NEXT_TURN_NS);
     }
+}
+
+void rmc_send_stream_on_slice_timer(rmc_timer_t *timer)
+{
+    rmc_send_stream_update(RMC_OWNER(timer, rmc_send_stream_t, slice_timer));
 }
 
 static uint64_t find_settled_seq(rmc_send_stream_t *stream)
