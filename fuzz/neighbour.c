@@ -105,7 +105,7 @@ static void fit_to_view(const side_t *side, rmc_frame_t *frame, uint8_t choice)
 /* Most fields of a sound frame are 0, small or a power of two, so a few bytes are set in zeros. */
 static void forge(const side_t *side, rmc_link_t *link, rmc_codec_t *input)
 {
-    uint8_t bytes[RMC_FRAME_MAX] = {take(input) % (RMC_FRAME_END_OF_STREAM + 2)};
+    uint8_t bytes[RMC_FRAME_MAX] = {take(input) % (RMC_FRAME_NO_RING + 2)};
     rmc_codec_t codec = rmc_codec_reader(bytes, sizeof bytes);
     rmc_frame_t frame = {0};
 

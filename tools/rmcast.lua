@@ -77,6 +77,7 @@ local CONTROL_FRAMES = {
     [58] = { "MISSED", { RELAY, "end_seq" }, OFFER_FLAGS },
     [59] = { "ORPHAN_QUERY", { "subscription", "stream" } },
     [60] = { "END_OF_STREAM", { "subscription", "stream", "end_seq" } },
+    [61] = { "NO_RING", { "session" } },
 }
 
 local ACK_FLAGS = { merged = 0x01, overhears = 0x02 }

@@ -38,7 +38,8 @@ typedef enum rmc_event_kind {
      * stopped reaching it (RMC_ETIMEDOUT). Nothing is lost either way */
     RMC_EVENT_ROUTE,
     /* status, and channel and peer where known: something to put right, such as a channel number
-     * that two nodes name differently (RMC_EEXIST) or a rank that is taken (RMC_ERANK) */
+     * that two nodes name differently (RMC_EEXIST) or a rank that is taken (RMC_ERANK). RMC_ENOMEM:
+     * this node has lacked memory, mappings or descriptors for 2 s */
     RMC_EVENT_ERROR,
     /* channel, first_seq: an agreed channel has a view with this number. See rmc_channel_view */
     RMC_EVENT_VIEW,

@@ -32,7 +32,7 @@ typedef struct rmc_file_send_opts {
     uint32_t version;
     const char *topic;  /* senders reach the acceptors of the same one; NULL: "default" */
     const char *name;   /* in the receivers' directories; NULL: the last part of the path */
-    uint32_t receivers; /* wait for this many; those that are there are always waited for */
+    uint32_t receivers; /* wait for this many to accept; the result covers all that are there */
     rmc_file_transfer_fn on_progress; /* at the start, and then ten times a second at most */
     void *arg;
 } rmc_file_send_opts_t;

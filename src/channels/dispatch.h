@@ -35,6 +35,7 @@ struct rmc_dispatcher {
     rmc_stream_news_t stream_news; /* needs the engine's lock */
     rmc_list_t events;
     rmc_queued_event_t suspended; /* interrupted by a callback that disabled the node */
+    rmc_queued_event_t shortage;  /* the error event for a lack of memory */
     rmc_list_t completing;        /* channels with completions to run */
     rmc_list_t due;               /* armed receives that have pending messages */
     rmc_list_t active;            /* stream readers to run */
@@ -87,6 +88,9 @@ void rmc_dispatch_event(rmc_dispatcher_t *dispatcher, const rmc_event_t *event);
 /* Queues the event for the next round. Without memory it is dropped, unless it is a loss or an
  * undelivered event: a channel's are then merged into one of each kind that covers them all. */
 void rmc_dispatch_queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event);
+
+/* Queues the event of rmc_context_take_shortage, unless the last one is still queued. */
+void rmc_dispatch_queue_shortage(rmc_dispatcher_t *dispatcher, const rmc_event_t *event);
 
 /* Gives a message to `posted`, which is armed. RMC_EAGAIN: the callback deferred the message.
  * RMC_ENOMEM and RMC_EPROTO: the message was not delivered. */

@@ -137,6 +137,14 @@ void rmc_dispatch_queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
     rmc_list_append(&dispatcher->events, &queued_event->in_queue);
 }
 
+void rmc_dispatch_queue_shortage(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
+{
+    if (rmc_listed(&dispatcher->shortage.in_queue))
+        return;
+    embed(&dispatcher->shortage, event, (rmc_next_handler_t){.stage = RMC_TO_SOURCES});
+    rmc_list_append(&dispatcher->events, &dispatcher->shortage.in_queue);
+}
+
 void rmc_dispatch_event(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
 {
     if (dispatcher->disabled || rmc_listed(&dispatcher->suspended.in_queue))

@@ -49,13 +49,30 @@ static int route(rmc_stream_reader_t *reader)
     return rmc_pending_queue_add(message, posted, reader);
 }
 
-RMC_NOINLINE static int skip_oversized(rmc_stream_reader_t *reader)
+/* Skips the next message, and tells both ends. */
+RMC_NOINLINE static int refuse(rmc_stream_reader_t *reader, int status)
 {
     uint64_t seq = reader->at.seq++;
     atomic_store(&reader->cursor->refused_seq, seq + 1);
     if (seq >= reader->fresh_seq)
-        rmc_stream_reader_raise_loss(reader, seq, seq + 1, RMC_EMSGSIZE);
+        rmc_stream_reader_raise_loss(reader, seq, seq + 1, status);
     return 0;
+}
+
+/* There is no memory for the next message. Returns 0 if the message has been given up. */
+RMC_NOINLINE static int on_no_memory(rmc_stream_reader_t *reader)
+{
+    if (reader->memory == RMC_READER_HAS_MEMORY || reader->starved_seq != reader->at.seq) {
+        reader->memory = RMC_READER_LACKS_MEMORY;
+        reader->starved_seq = reader->at.seq;
+        reader->shortage = (rmc_shortage_t){0};
+    }
+    if (reader->memory == RMC_READER_GIVES_UP) {
+        reader->starved_seq++;
+        return refuse(reader, RMC_ENOMEM);
+    }
+    rmc_stream_reader_report(reader);
+    return RMC_ENOMEM;
 }
 
 static uint64_t max_message_length(const rmc_stream_reader_t *reader, uint64_t header)
@@ -95,11 +112,11 @@ static int take_message(rmc_stream_reader_t *reader, uint64_t header, const uint
     bool has_table = message->kind == RMC_PAYLOAD_IOVEC && rmc_parts_count(data, size, &parts) == 0;
     if (size - (has_table ? rmc_parts_table_size(parts) : 0) >
         dispatcher_of(reader)->max_message_size)
-        return skip_oversized(reader);
+        return refuse(reader, RMC_EMSGSIZE);
 
     int rc = seq < reader->fresh_seq ? 0 : route(reader);
     reader->at.seq += rc == 0;
-    return rc;
+    return rc == RMC_ENOMEM ? on_no_memory(reader) : rc;
 }
 
 static int take_assembled(rmc_stream_reader_t *reader)
@@ -120,7 +137,10 @@ static int take_record(rmc_stream_reader_t *reader, uint64_t header, const uint8
     if (rmc_record_flags(header) & (RMC_RECORD_FIRST_FRAGMENT | RMC_RECORD_CONTINUATION)) {
         rc = rmc_assembly_add(&reader->assembly, header, payload,
                               max_message_length(reader, header));
-        rc = rc == RMC_EMSGSIZE ? skip_oversized(reader) : rc;
+        if (rc == RMC_EMSGSIZE)
+            rc = refuse(reader, rc);
+        else if (rc == RMC_ENOMEM)
+            rc = on_no_memory(reader);
     } else if (reader->assembly.size > 0) {
         rc = RMC_EPROTO;
     } else {

@@ -95,7 +95,10 @@ void rmc_channel_update_completions(rmc_channel_t *channel)
 static void collect_events(rmc_context_t *ctx, rmc_dispatcher_t *dispatcher)
 {
     rmc_queued_event_t *queued_event;
+    rmc_event_t shortage;
 
+    if (rmc_context_take_shortage(ctx, &shortage))
+        rmc_dispatch_queue_shortage(dispatcher, &shortage);
     while ((queued_event = rmc_context_take_event(ctx)) != NULL) {
         rmc_channel_t *channel = queued_event->event.channel;
         /* RMA channels are not the program's concern, and a channel that is open both ways is ready
@@ -226,6 +229,9 @@ void rmc_news_collect(rmc_streams_t *streams, rmc_dispatcher_t *dispatcher)
 {
     rmc_send_stream_t *stream;
 
+    if (RMC_UNLIKELY(dispatcher->out_of_memory) && rmc_dispatch_is_busy(dispatcher))
+        rmc_context_note_shortage(rmc_streams_context(streams),
+                                  "out of memory to deliver a message or an event");
     collect_events(rmc_streams_context(streams), dispatcher);
     while ((stream = rmc_send_stream_take_news(&dispatcher->stream_news)) != NULL) {
         if (!collect_sent(stream, dispatcher)) {
@@ -249,6 +255,10 @@ static void report(rmc_stream_reader_t *reader)
         rmc_recv_stream_finish(stream, reader->at.position);
         return;
     }
+    if (reader->memory == RMC_READER_LACKS_MEMORY && reader->starved_seq == reader->at.seq &&
+        rmc_shortage_note(&reader->shortage, rmc_recv_stream_now_ns(stream)) >=
+            RMC_SHORTAGE_PATIENCE_NS)
+        reader->memory = RMC_READER_GIVES_UP;
     bool reading = reader->state == RMC_STREAM_READER_READING && reader->stuck_seq == UINT64_MAX;
     rmc_mark_t boundary = {reader->at.position, reader->at.seq + (reader->assembly.size > 0)};
     reader->ring = rmc_recv_stream_on_progress(stream, reading ? &boundary : NULL);

@@ -8,6 +8,7 @@
 
 #include "channels/assembly.h"
 #include "channels/pending_queue.h"
+#include "core/base/shortage.h"
 #include "core/log/cursor.h"
 #include "core/log/record.h"
 #include "core/log/ring.h"
@@ -19,6 +20,13 @@ typedef enum rmc_stream_reader_state {
     RMC_STREAM_READER_EXHAUSTED, /* the log is read, but messages are still pending */
     RMC_STREAM_READER_FINISHED,  /* the engine may free it */
 } rmc_stream_reader_state_t;
+
+/* What a reader does about a message for which there is no memory. */
+typedef enum rmc_reader_memory {
+    RMC_READER_HAS_MEMORY,
+    RMC_READER_LACKS_MEMORY, /* it tries again, and the engine times the shortage */
+    RMC_READER_GIVES_UP,     /* it skips such messages, until one is delivered */
+} rmc_reader_memory_t;
 
 typedef struct rmc_stream_reader {
     /* Set from the receive stream. */
@@ -42,6 +50,9 @@ typedef struct rmc_stream_reader {
     bool served;          /* rmc_recv has read from it since the library thread yielded */
     uint64_t last_header; /* has the flags of the last record read */
     rmc_assembly_t assembly;
+    rmc_reader_memory_t memory;
+    uint64_t starved_seq; /* the message that `memory` is about */
+    rmc_shortage_t shortage;
     rmc_list_t pending;
     rmc_list_t in_channel;
     rmc_list_t in_turn; /* in the dispatcher's `active` or the channel's `blocked_readers` */

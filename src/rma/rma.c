@@ -39,6 +39,8 @@ static void on_event(const rmc_event_t *event, void *arg)
 
     if (link != NULL && (event->status == RMC_EPROTO || event->status == RMC_EMSGSIZE))
         rmc_link_reject(link, "its RMA stream is malformed");
+    else if (link != NULL && event->status == RMC_ENOMEM)
+        rmc_link_reset(link, "no memory for an RMA stream");
 }
 
 size_t rmc_rma_size(void)

@@ -213,7 +213,8 @@ void rmc_node_round(rmc_node_t *node)
         rmc_dispatch_run(dispatcher);
     if (RMC_UNLIKELY(!rmc_list_empty(&dispatcher->target_lost)))
         node->hooks->retire_directs(node);
-    if (unfinished || peek_flag(&node->shared.engine_due) || !rmc_list_empty(&dispatcher->reports))
+    if (unfinished || peek_flag(&node->shared.engine_due) ||
+        !rmc_list_empty(&dispatcher->reports) || dispatcher->out_of_memory)
         rmc_node_report(node);
     node->program.in_round = false;
     node->program.sent_ns = 0;

@@ -24,7 +24,10 @@
 #define RMC_ASK_BACKOFF_FIRST_NS (2 * RMC_SERVICES_MS)
 #define RMC_ASK_BACKOFF_LIMIT_NS (500 * RMC_SERVICES_MS)
 
-/* Files. The least time between progress callbacks: often enough for a progress bar. */
+/* Files. How long after an answer to the offer the sender looks for receivers that are silent. The
+ * healthy ones answer well within it. */
+#define RMC_FILE_SILENCE_CHECK_NS (100 * RMC_SERVICES_MS)
+/* The least time between progress callbacks: often enough for a progress bar. */
 #define RMC_FILE_PROGRESS_INTERVAL_NS (100 * RMC_SERVICES_MS)
 
 #endif

@@ -37,13 +37,14 @@ void *sim_malloc(size_t size)
     return block;
 }
 
-bool sim_heap_refuses(sim_process_t *process)
+bool sim_heap_refuses_size(sim_process_t *process, size_t size)
 {
     if (process == NULL)
         return false;
 
     sim_t *sim = process->sim;
     bool refused = (process->fail_countdown > 0 && --process->fail_countdown == 0) ||
+                   (process->largest_block != 0 && size > process->largest_block) ||
                    (sim->now_ns < process->starved_until_ns && sim_chance(sim, STARVED_CHANCE));
     if (refused) {
         if (process->stays_starved)
@@ -53,6 +54,11 @@ bool sim_heap_refuses(sim_process_t *process)
         process->health.last.starved_ns = sim->now_ns;
     }
     return refused;
+}
+
+bool sim_heap_refuses(sim_process_t *process)
+{
+    return sim_heap_refuses_size(process, 0);
 }
 
 void sim_heap_note_peaks(sim_process_t *process)
@@ -100,7 +106,7 @@ void sim_heap_release(sim_process_t *process)
 
 void *__wrap_malloc(size_t size)
 {
-    return sim_heap_refuses(owner) ? NULL : charge(__real_malloc(size), size);
+    return sim_heap_refuses_size(owner, size) ? NULL : charge(__real_malloc(size), size);
 }
 
 void *__wrap_calloc(size_t count, size_t size)

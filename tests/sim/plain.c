@@ -10,6 +10,13 @@ static void on_event(const rmc_event_t *event, void *process)
     sim_trace(process, "event: %s", event->text);
     plain->losses += event->kind == RMC_EVENT_LOSS;
     plain->undelivered += event->kind == RMC_EVENT_UNDELIVERED;
+    plain->errors += event->kind == RMC_EVENT_ERROR;
+    if (event->kind == RMC_EVENT_LOSS)
+        plain->last_loss = *event;
+    else if (event->kind == RMC_EVENT_UNDELIVERED)
+        plain->last_undelivered = *event;
+    else if (event->kind == RMC_EVENT_ERROR)
+        plain->last_error = *event;
 }
 
 static void on_message(const rmc_message_t *message, void *plain)

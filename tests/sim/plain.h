@@ -13,7 +13,9 @@ typedef struct plain {
     sim_process_t *process;
     rmc_channel_t *channel;
     unsigned messages, losses, undelivered;
-    unsigned successes, failures; /* of completions */
+    unsigned errors;
+    rmc_event_t last_loss, last_undelivered, last_error; /* without their text */
+    unsigned successes, failures;                        /* of completions */
 } plain_t;
 
 /* `opts` may be NULL. The result lasts as long as the world. */

@@ -142,6 +142,8 @@ static const char *fault_in(sim_process_t *process, const rmc_event_t *event)
         return sim_was_removable(process, sim_raised_since_ns(process)) ? NULL : "it is healthy";
     case RMC_EVENT_ERROR:
     case RMC_EVENT_NETWORK:
+        if (event->kind == RMC_EVENT_ERROR && event->status == RMC_ENOMEM)
+            return process->starved && peer == process ? NULL : "it has not lacked memory";
         if (event->status == RMC_ERANK)
             return lose_rank(process) ? NULL : "it has the better claim";
         return is_true_of_fabric(process, peer, event) ? NULL : "nothing is wrong";

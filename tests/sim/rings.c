@@ -96,7 +96,7 @@ static int create(rmc_memory_t *memory, uint64_t size, rmc_ring_t *out)
 {
     sim_process_t *process = RMC_OWNER(memory, sim_process_t, memory);
     sim_t *sim = process->sim;
-    if ((size > RING_MAX_BYTES && !sim->opts.large_scale) || sim_heap_refuses(process))
+    if ((size > RING_MAX_BYTES && !sim->opts.large_scale) || sim_heap_refuses_size(process, size))
         return RMC_ENOMEM;
 
     ring_t *ring = sim->opts.large_scale ? make_fresh(size) : take_spare(size);
@@ -166,7 +166,7 @@ void sim_rings_init(sim_process_t *process)
 
 int sim_ring_map(sim_process_t *process, rmc_ring_t *mapped)
 {
-    if (sim_heap_refuses(process))
+    if (sim_heap_refuses_size(process, mapped->size))
         return RMC_ENOMEM;
     ring_t *ring = find(process, mapped);
     if (ring == NULL)

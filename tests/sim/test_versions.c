@@ -138,7 +138,7 @@ Test(versions, extra_bytes_at_the_end_of_a_frame_are_skipped)
 Test(versions, a_control_frame_of_an_unknown_kind_is_skipped_and_gets_its_receipt)
 {
     static const uint8_t kinds[] = {0, RMC_FRAME_STATS_REPLY + 1, RMC_FRAME_COPY_END + 1,
-                                    RMC_FRAME_END_OF_STREAM + 1, UINT8_MAX};
+                                    RMC_FRAME_NO_RING + 1, UINT8_MAX};
     sim_t *sim = start(RMC_PACKET_LINK, lengthen_frames);
 
     for (unsigned rank = 0; rank < 2; rank++) {

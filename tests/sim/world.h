@@ -241,6 +241,7 @@ struct sim_process {
     uint64_t starved_until_ns; /* until then, some allocations fail */
     unsigned fail_countdown;   /* so does the one that brings this to 0 */
     bool stays_starved;        /* and all after that one, until `fail_countdown` is set to 0 */
+    size_t largest_block;      /* if not 0, larger blocks, rings and mappings fail */
     bool starved;              /* an allocation has failed */
 };
 
@@ -361,6 +362,8 @@ void sim_wake(sim_process_t *process);
 sim_process_t *sim_heap_switch(sim_process_t *process);
 /* Whether the process's next allocation is to fail. */
 bool sim_heap_refuses(sim_process_t *process);
+/* The same for an allocation of a known size. */
+bool sim_heap_refuses_size(sim_process_t *process, size_t size);
 /* Brings the peaks in `usage` up to date. */
 void sim_heap_note_peaks(sim_process_t *process);
 void sim_heap_release(sim_process_t *process);

@@ -93,6 +93,28 @@ void rmc_context_complain(rmc_context_t *ctx, const rmc_name_t *peer, int status
     va_end(arguments);
 }
 
+bool rmc_context_note_shortage(rmc_context_t *ctx, const char *cause)
+{
+    bool lasting = rmc_shortage_note(&ctx->shortage, ctx->now_ns) >= RMC_SHORTAGE_PATIENCE_NS;
+
+    if (lasting && !ctx->shortage_reported)
+        ctx->shortage_cause = cause;
+    ctx->shortage_reported = lasting;
+    return lasting;
+}
+
+bool rmc_context_take_shortage(rmc_context_t *ctx, rmc_event_t *event)
+{
+    if (RMC_LIKELY(ctx->shortage_cause == NULL))
+        return false;
+    *event = (rmc_event_t){.kind = RMC_EVENT_ERROR,
+                           .status = RMC_ENOMEM,
+                           .peer = ctx->name,
+                           .text = ctx->shortage_cause};
+    ctx->shortage_cause = NULL;
+    return true;
+}
+
 RMC_PRINTF(2, 3) static bool post_line(rmc_context_t *ctx, const char *format, ...)
 {
     va_list arguments;

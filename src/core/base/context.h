@@ -6,6 +6,7 @@
 #include "core/base/map.h"
 #include "core/base/names.h"
 #include "core/base/queued_event.h"
+#include "core/base/shortage.h"
 #include "core/base/timers.h"
 
 #include <rmcast/node.h>
@@ -25,6 +26,9 @@ typedef struct rmc_context {
     rmc_list_t events;
     uint32_t event_count;
     uint64_t quiet_until_ns; /* when rmc_context_complain may next raise an event */
+    rmc_shortage_t shortage;
+    bool shortage_reported;
+    const char *shortage_cause; /* of the event that the program has yet to take, or NULL */
     rmc_queued_event_fn log_trace;
     uint64_t trace_dropped; /* lines, since the last one that was queued */
 } rmc_context_t;
@@ -166,9 +170,17 @@ static inline bool rmc_context_may_complain(const rmc_context_t *ctx)
     return ctx->now_ns >= ctx->quiet_until_ns;
 }
 
+/* Records that something will be tried again for lack of memory. `cause` is a static phrase.
+ * Returns whether the node's shortage is a lasting one, of which the program is told once. */
+bool rmc_context_note_shortage(rmc_context_t *ctx, const char *cause);
+
+/* Gives the event for a lasting shortage, if one is due. It takes no memory, so it is not queued.
+ */
+bool rmc_context_take_shortage(rmc_context_t *ctx, rmc_event_t *event);
+
 static inline bool rmc_context_has_events(const rmc_context_t *ctx)
 {
-    return !rmc_list_empty(&ctx->events);
+    return !rmc_list_empty(&ctx->events) || ctx->shortage_cause != NULL;
 }
 
 /* The oldest event, or NULL. It counts against the limit until rmc_context_events_delivered. */

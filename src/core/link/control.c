@@ -108,6 +108,14 @@ static int handle_frame(rmc_link_t *link, const rmc_frame_t *frame)
                                            : link->links->ops->on_frame(link, frame);
 }
 
+/* The peer sends the frame again, and all later frames wait behind it. */
+static void on_no_memory(rmc_link_t *link)
+{
+    rmc_context_note_shortage(link->ctx, "out of memory for a peer's control frame");
+    if (rmc_shortage_note(&link->shortage, rmc_now_ns(link->ctx)) >= RMC_FRAME_SHORTAGE_NS)
+        rmc_link_reset(link, "no memory for a control frame");
+}
+
 /* Returns whether the peer has said goodbye. */
 static bool read_frame(rmc_link_t *link, rmc_codec_t *codec)
 {
@@ -116,11 +124,15 @@ static bool read_frame(rmc_link_t *link, rmc_codec_t *codec)
     if (!rmc_frame_queue_read(&link->frames, codec, &frame) || link->aborting)
         return false;
     int rc = handle_frame(link, &frame);
-    if (rc != 0 && rc != RMC_ENOMEM)
+    if (rc == RMC_ENOMEM)
+        on_no_memory(link);
+    else if (rc != 0)
         rmc_link_reject(link, "its control frame makes no sense");
     /* A receipt tells the peer that the frame has taken effect. */
-    if (rc == 0 && !link->aborting)
+    if (rc == 0 && !link->aborting) {
         link->frames.expected++;
+        link->shortage = (rmc_shortage_t){0};
+    }
     return frame.kind == RMC_FRAME_BYE;
 }
 

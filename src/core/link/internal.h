@@ -123,6 +123,7 @@ struct rmc_link {
 
     /* Control packets. */
     rmc_frame_queue_t frames;
+    rmc_shortage_t shortage; /* of memory for the peer's next frame */
     rmc_list_t pending_acks;
     rmc_list_t in_sending;
     bool refused; /* the transport did not take the last packet */

@@ -17,6 +17,9 @@
 #define RMC_ANSWER_DELAY_NS RMC_MS
 /* Keeps backoff well below the silence after which a peer counts as unreachable. */
 #define RMC_FRAME_RESEND_MAX_NS (250 * RMC_MS)
+/* A link is reset once its next frame has lacked memory for this long. That is well beyond
+ * RMC_SHORTAGE_PATIENCE_NS, after which the frames that need a ring are declined instead. */
+#define RMC_FRAME_SHORTAGE_NS (5 * RMC_SECOND)
 
 /* An echo that took longer than this waited for a stopped process, and says nothing of the path. */
 #define RMC_LINK_RTT_MAX_NS RMC_SECOND

@@ -166,11 +166,12 @@ void rmc_fanout_prune(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver,
         rmc_relay_prune(stream->relay, &pruned.member, pruned.subscription, &pruned.known, flags);
         return;
     }
-    rmc_fanout_settle(stream, &pruned, RMC_EPEER, flags & RMC_FLAG_FAILED);
+    rmc_fanout_settle(stream, &pruned, (flags & RMC_FLAG_NO_RING) ? RMC_ENOMEM : RMC_EPEER,
+                      flags & RMC_FLAG_FAILED);
     /* A member that has lost its place, but still receives on the channel, starts anew. */
     if ((flags & RMC_FLAG_REJOIN) && rmc_member_has_subscription(member, pruned.subscription))
         rmc_fanout_admit(stream, member, pruned.subscription, RMC_FLAG_OWED | RMC_FLAG_OVERRUN,
-                         pruned.plain);
+                         pruned.plain || (flags & RMC_FLAG_NO_RING));
     else if (rmc_member_has_subscription(member, pruned.subscription))
         rmc_rearm_in(stream->streams->ctx, &stream->rematch_timer, RMC_REMATCH_NS);
 }

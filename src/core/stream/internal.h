@@ -307,6 +307,7 @@ rmc_receiver_state_t *rmc_receiver_state_for_child(rmc_subtree_t *subtree, rmc_l
 /* Ends such a session, with the flags and the mark in `end`. */
 void rmc_receiver_state_dismiss(rmc_receiver_state_t *receiver, const rmc_frame_t *end);
 void rmc_receiver_state_evict(rmc_receiver_state_t *receiver);
+void rmc_receiver_state_on_no_ring(rmc_receiver_state_t *receiver);
 /* The stream is closing. */
 void rmc_receiver_state_end(rmc_receiver_state_t *receiver);
 /* The peer has gone, or has released the session with `release`, which is NULL otherwise. Frees
@@ -318,6 +319,7 @@ void rmc_receiver_state_move(rmc_receiver_state_t *receiver);
 void rmc_receiver_state_on_moved(rmc_receiver_state_t *receiver, uint64_t handle);
 
 /* window.c and stall.c */
+void rmc_send_stream_on_slice_timer(rmc_timer_t *timer);
 /* Gets the receivers going on what has been appended. */
 void rmc_send_stream_publish(rmc_send_stream_t *stream);
 /* Whether the log still has its bytes from `position` on, though it was not kept for them. */
@@ -398,6 +400,17 @@ bool rmc_relay_on_departure(rmc_relay_t *relay);
 void rmc_relays_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member);
 /* Destroys the relay's receive stream too. */
 void rmc_relay_destroy(rmc_relay_t *relay);
+
+/* ring_shortage.c */
+/* The stream's ring could not be made or mapped. */
+void rmc_ring_shortage_begin(rmc_recv_stream_t *stream);
+/* The ring that a mapped log has moved to could not be mapped. RMC_ENOMEM: try again. */
+int rmc_ring_shortage_on_move(rmc_recv_stream_t *stream);
+/* The same for a relay's ring. */
+int rmc_ring_shortage_on_relay_offer(rmc_link_t *link, const rmc_frame_t *offer);
+void rmc_ring_shortage_on_cut_off(rmc_recv_stream_t *stream);
+/* Whether a finished stream's RELEASE has to wait. rmc_recv_stream_finish is then called again. */
+bool rmc_ring_shortage_delays_release(rmc_recv_stream_t *stream);
 
 /* recv_session.c */
 int rmc_recv_session_on_offer(rmc_link_t *link, const rmc_frame_t *offer);

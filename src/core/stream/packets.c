@@ -150,8 +150,10 @@ void rmc_streams_on_data(rmc_packet_t *packet)
         return;
     arrival.bytes = packet->codec.at;
     arrival.size = rmc_codec_left(&packet->codec);
-    if (arrival.size > 0 && !rmc_rebuild_make_ring(stream))
+    if (arrival.size > 0 && !rmc_rebuild_make_ring(stream)) {
+        rmc_ring_shortage_begin(stream);
         return;
+    }
     if ((arrival.flags & RMC_DATA_PULL) || !rmc_list_empty(&stream->pulls))
         rmc_codec_require(&packet->codec, rmc_pulls_add(stream, &arrival));
     else

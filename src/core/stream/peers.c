@@ -69,6 +69,10 @@ int rmc_streams_on_frame(rmc_link_t *link, const rmc_frame_t *frame)
         if ((receiver = find_receiver(link, frame->session)) != NULL)
             rmc_receiver_state_on_moved(receiver, frame->handle);
         return 0;
+    case RMC_FRAME_NO_RING:
+        if ((receiver = find_receiver(link, frame->session)) != NULL)
+            rmc_receiver_state_on_no_ring(receiver);
+        return 0;
     case RMC_FRAME_OFFER:
         rmc_peer_keep_open(link);
         return rmc_recv_session_on_offer(link, frame);

@@ -221,15 +221,28 @@ static void send_end(rmc_receiver_state_t *receiver, unsigned flags, rmc_mark_t 
                                                         .mark = at});
 }
 
-void rmc_receiver_state_evict(rmc_receiver_state_t *receiver)
+static void evict(rmc_receiver_state_t *receiver, int status)
 {
     rmc_send_stream_t *stream = receiver->stream;
 
     rmc_context_stats(stream->streams->ctx)->evictions++;
     RMC_COUNT_BOTH(stream->channel, receiver->link, evictions, 1);
     stream->must_move |= receiver->backing != NULL;
-    stop_reading(receiver, RMC_SESSION_EVICTED, RMC_ECANCELED, true);
+    stop_reading(receiver, RMC_SESSION_EVICTED, status, true);
     send_end(receiver, RMC_FLAG_REJOIN, rmc_log_end(stream->log));
+}
+
+void rmc_receiver_state_evict(rmc_receiver_state_t *receiver)
+{
+    evict(receiver, RMC_ECANCELED);
+}
+
+void rmc_receiver_state_on_no_ring(rmc_receiver_state_t *receiver)
+{
+    if (receiver->status != RMC_SESSION_READING || receiver->subtree != NULL)
+        return;
+    evict(receiver, RMC_ENOMEM);
+    rmc_send_stream_update(receiver->stream);
 }
 
 void rmc_receiver_state_end(rmc_receiver_state_t *receiver)

@@ -142,6 +142,8 @@ void rmc_recv_stream_finish(rmc_recv_stream_t *stream, uint64_t position)
         stream->streams->reader_ops->fini(rmc_recv_stream_reader(stream));
     stream->reader = RMC_READER_FINISHED;
     stream->final_position = position;
+    if (rmc_ring_shortage_delays_release(stream))
+        return;
     if (stream->relay == NULL || stream->end.known) {
         release(stream);
         return;

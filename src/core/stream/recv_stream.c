@@ -81,7 +81,11 @@ static int start_mapped(rmc_recv_stream_t *stream, const rmc_frame_t *offer)
 {
     stream->cursor = rmc_link_cursor(stream->link, RMC_SIDE_RECEIVER, offer->session);
     stream->ring.handle = offer->handle;
-    return rmc_link_map(stream->link, &stream->ring);
+
+    int rc = rmc_link_map(stream->link, &stream->ring);
+    if (rc == RMC_ENOMEM)
+        rmc_ring_shortage_begin(stream);
+    return rc == RMC_ENOMEM ? 0 : rc;
 }
 
 int rmc_recv_stream_bind(rmc_recv_stream_t *stream, rmc_link_t *link, const rmc_frame_t *offer)
@@ -117,6 +121,7 @@ void rmc_recv_stream_cut_off(rmc_recv_stream_t *stream, bool may_resume)
     if (!stream->end.known)
         stream->end = (rmc_end_of_stream_t){
             .known = true, .may_resume = may_resume, .status = RMC_EPEER, .end_seq = RMC_SEQ_OPEN};
+    rmc_ring_shortage_on_cut_off(stream);
     rmc_rebuild_stop(stream);
     rmc_recv_stream_make_news(stream);
 }
@@ -143,11 +148,11 @@ int rmc_recv_session_on_move(rmc_recv_stream_t *stream, uint64_t handle)
 {
     rmc_ring_t ring = {.size = stream->ring.size, .handle = handle};
 
-    if (!stream->mapped)
+    if (!stream->mapped || stream->ring_status == RMC_RING_GIVEN_UP)
         return 0;
     int rc = rmc_link_map(stream->link, &ring);
     if (rc != 0)
-        return rc;
+        return rc == RMC_ENOMEM ? rmc_ring_shortage_on_move(stream) : rc;
     unmap(stream, &stream->next_ring);
     stream->next_ring = ring;
     rmc_recv_stream_make_news(stream);
@@ -165,18 +170,32 @@ rmc_readable_t rmc_recv_stream_readable(rmc_recv_stream_t *stream)
                                                           .session = stream->session,
                                                           .handle = stream->ring.handle});
     }
-    return (rmc_readable_t){
+
+    bool is_mapped = stream->mapped && stream->ring.bytes != NULL;
+    rmc_readable_t readable = {
         .ring = stream->ring,
         .cursor = stream->cursor,
-        .available = stream->mapped ? stream->end_position : stream->reassembly.received,
+        .available = is_mapped ? stream->end_position : stream->reassembly.received,
         .end = stream->end,
     };
+    /* A log that has ended can still be mapped and read. */
+    if (stream->ring_status == RMC_RING_AWAITED && stream->mapped)
+        readable.end = (rmc_end_of_stream_t){0};
+    else if (stream->ring_status == RMC_RING_GIVEN_UP)
+        readable.end.status = RMC_ENOMEM;
+    return readable;
+}
+
+uint64_t rmc_recv_stream_now_ns(const rmc_recv_stream_t *stream)
+{
+    return rmc_now_ns(stream->streams->ctx);
 }
 
 void rmc_recv_stream_destroy(rmc_recv_stream_t *stream)
 {
     rmc_recv_stream_count_consumed(stream);
     rmc_list_remove(&stream->in_news);
+    rmc_disarm(stream->streams->ctx, &stream->ring_timer);
     if (stream->reader == RMC_READER_ATTACHED)
         stream->streams->reader_ops->fini(rmc_recv_stream_reader(stream));
     unmap(stream, &stream->ring);

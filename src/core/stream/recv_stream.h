@@ -50,6 +50,9 @@ bool rmc_recv_stream_must_wait(const rmc_recv_stream_t *stream);
 
 rmc_readable_t rmc_recv_stream_readable(rmc_recv_stream_t *stream);
 
+/* The engine's time. */
+uint64_t rmc_recv_stream_now_ns(const rmc_recv_stream_t *stream);
+
 /* The reader has moved the cursor. `boundary` is where the reader stands and the number of the next
  * message that starts there, or NULL if the reader has stopped. Returns the ring to go on in, as a
  * rebuilt log may be moved back to the start of its memory. */

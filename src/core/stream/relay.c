@@ -218,7 +218,7 @@ int rmc_relay_on_offer(rmc_link_t *link, const rmc_frame_t *offer)
         return 0;
     }
     if (relay == NULL && (relay = create(streams, sender, subscription, offer)) == NULL)
-        return RMC_ENOMEM;
+        return rmc_ring_shortage_on_relay_offer(link, offer);
     if (offer->log_size != relay->log.ring.size)
         return RMC_EPROTO;
 

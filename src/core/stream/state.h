@@ -252,6 +252,11 @@ struct rmc_recv_stream {
     uint64_t end_position; /* UINT64_MAX unless the sender said */
     bool rejoin;
 
+    /* See ring_shortage.c. */
+    enum { RMC_RING_OK, RMC_RING_AWAITED, RMC_RING_GIVEN_UP } ring_status;
+    rmc_shortage_t shortage;
+    rmc_timer_t ring_timer;
+
     /* Unless mapped. */
     rmc_backing_t *backing;
     bool has_pages;

@@ -118,4 +118,9 @@
  * fires the next time that the lock is taken. */
 #define RMC_NEXT_TURN_NS UINT64_C(1)
 
+/* A ring that could not be made or mapped is tried again this often, since no event says when
+ * memory is free. Once the stream is given up nobody waits, and the attempts are rarer. */
+#define RMC_RING_RETRY_NS (10 * RMC_MS)
+#define RMC_RING_PROBE_NS (250 * RMC_MS)
+
 #endif

@@ -103,6 +103,9 @@ static void code_stream_frame(rmc_codec_t *codec, rmc_frame_t *frame)
     case RMC_FRAME_CLASH:
         rmc_codec_u32(codec, &frame->subscription);
         break;
+    case RMC_FRAME_NO_RING:
+        rmc_codec_u32(codec, &frame->session);
+        break;
     case RMC_FRAME_RELEASE:
         rmc_codec_u32(codec, &frame->session);
         rmc_codec_progress(codec, &frame->progress);

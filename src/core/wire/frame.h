@@ -85,6 +85,8 @@ typedef enum rmc_frame_kind {
     RMC_FRAME_MISSED, /* as RELAY, and end_seq: the stream has ended, and there is no session */
     RMC_FRAME_ORPHAN_QUERY,  /* subscription, stream: no relay has offered the stream */
     RMC_FRAME_END_OF_STREAM, /* subscription, stream, end_seq: no offer will follow */
+    /* From a receiver. */
+    RMC_FRAME_NO_RING, /* session: it has no memory for the log, and asks to be evicted */
 } rmc_frame_kind_t;
 
 static inline bool rmc_frame_is_about_view(unsigned kind)
@@ -94,7 +96,7 @@ static inline bool rmc_frame_is_about_view(unsigned kind)
 
 static inline bool rmc_frame_is_about_stream(unsigned kind)
 {
-    return kind >= RMC_FRAME_RELEASE && kind <= RMC_FRAME_END_OF_STREAM;
+    return kind >= RMC_FRAME_RELEASE && kind <= RMC_FRAME_NO_RING;
 }
 
 enum {
@@ -111,6 +113,8 @@ enum {
     RMC_FLAG_MAPPED = 0x08,
     /* END and RELEASE: the stream goes on, and a new offer follows the release. */
     RMC_FLAG_REJOIN = 0x10,
+    /* RELEASE and PRUNE, with REJOIN: the receiver has no memory for a relay's ring. */
+    RMC_FLAG_NO_RING = 0x20,
     /* FABRIC */
     RMC_FLAG_DOWN = 0x01,
     /* STATS_REPLY */

@@ -1,5 +1,6 @@
-/* Sending a file. The sender repeats its offer until every receiver on the channel has answered,
- * streams the walk, and waits for a result from each receiver that accepted. */
+/* Sending a file. The sender repeats its offer until every receiver on the channel has answered or
+ * is known to be silent, streams the walk, and waits for a result from each that accepted or was
+ * silent. */
 #include "services/files/source.h"
 #include "services/files/topic.h"
 
@@ -28,6 +29,7 @@ typedef struct sending {
     uint64_t round; /* counts offers; a change of receivers causes a new one */
     uint32_t answered, accepted;
     size_t pending;
+    uint64_t stream_seq; /* the first message after the last offer, once streaming */
 
     rmc_file_transfer_t transfer;
     rmc_file_transfer_fn on_progress;
@@ -159,6 +161,22 @@ static void stream(sending_t *sending)
 
 /* The receivers */
 
+static void start_streaming(sending_t *sending, const rmc_channel_info_t *info)
+{
+    sending->stage = STREAMING;
+    sending->stream_seq = info->next_seq;
+    schedule_stream(sending);
+}
+
+static void schedule_silence_check(sending_t *sending)
+{
+    rmc_operation_t *operation = &sending->operation;
+    uint64_t at_ns = rmc_node_clock_ns(operation->services->node) + RMC_FILE_SILENCE_CHECK_NS;
+
+    if (at_ns < operation->due_ns)
+        rmc_operation_set_due(operation, at_ns);
+}
+
 static void start_if_all_have_answered(sending_t *sending)
 {
     rmc_channel_info_t info;
@@ -171,8 +189,7 @@ static void start_if_all_have_answered(sending_t *sending)
         rmc_operation_finish(&sending->operation, refused ? RMC_EPARTIAL : RMC_ENORECEIVERS);
         return;
     }
-    sending->stage = STREAMING;
-    schedule_stream(sending);
+    start_streaming(sending, &info);
 }
 
 static void offer(sending_t *sending)
@@ -217,6 +234,68 @@ static int expect_result(sending_t *sending, const rmc_name_t *receiver)
     return 0;
 }
 
+/* Lists the members that have yet to confirm the offer. The caller frees `*names`. */
+static size_t list_silent(const sending_t *sending, rmc_name_t **names)
+{
+    rmc_channel_t *channel = sending->topic->send_queue.channel;
+    int listed =
+        rmc_channel_drain(channel, 0) == RMC_EAGAIN ? rmc_channel_missed(channel, NULL, 0) : 0;
+    size_t count = 0;
+
+    *names = listed > 0 ? calloc((size_t)listed, sizeof **names) : NULL;
+    if (*names == NULL || rmc_channel_missed(channel, *names, (size_t)listed) != listed)
+        return 0;
+    for (int i = 0; i < listed; i++) {
+        if (rmc_node_lookup(sending->operation.services->node, &(*names)[i], &(*names)[count]) == 0)
+            count++;
+    }
+    return count;
+}
+
+/* A silent receiver gets the offer and the file from the log when it returns, so the others need
+ * not wait for its answer. */
+static void start_without_the_silent(sending_t *sending)
+{
+    rmc_send_queue_t *send_queue = &sending->topic->send_queue;
+    rmc_channel_info_t info;
+    rmc_name_t *silent;
+    int rc = 0;
+
+    if (sending->pending == 0 || sending->accepted < sending->wanted)
+        return;
+    size_t count = list_silent(sending, &silent);
+    rmc_channel_query(send_queue->channel, &info);
+    bool starts = info.ready && rmc_send_queue_is_empty(send_queue) &&
+                  sending->answered + count == info.receivers;
+    for (size_t i = 0; starts && rc == 0 && i < count; i++)
+        rc = expect_result(sending, &silent[i]);
+    free(silent);
+    if (rc != 0)
+        fail(sending, rc);
+    else if (starts)
+        start_streaming(sending, &info);
+    else
+        schedule_silence_check(sending);
+}
+
+static void count_result(sending_t *sending)
+{
+    if (--sending->pending == 0 && sending->stage != OFFERING)
+        rmc_operation_finish(&sending->operation, rmc_results_status(sending->operation.results));
+}
+
+/* A receiver that was silent does not accept, and so has no place in the result. */
+static void excuse(sending_t *sending, const rmc_name_t *receiver)
+{
+    rmc_results_t *results = sending->operation.results;
+    rmc_answer_t *answer = answer_of(sending, receiver);
+
+    if (answer == NULL || answer->status != PENDING)
+        return;
+    *answer = results->answers[--results->result.count];
+    count_result(sending);
+}
+
 void rmc_file_on_accept(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                         rmc_wire_t *wire)
 {
@@ -235,7 +314,10 @@ void rmc_file_on_accept(rmc_services_t *services, const rmc_message_t *message, 
     if (sending->stage == OFFERING && round == sending->round) {
         sending->answered++;
         sending->accepted += accepts;
+        schedule_silence_check(sending);
         start_if_all_have_answered(sending);
+    } else if (sending->stage != OFFERING && !accepts) {
+        excuse(sending, &message->sender);
     }
 }
 
@@ -248,8 +330,7 @@ static void record_result(sending_t *sending, const rmc_name_t *receiver, int st
         return;
     answer->status = status;
     rmc_answer_fill(answer, cause.data, cause.size);
-    if (--sending->pending == 0 && sending->stage != OFFERING)
-        rmc_operation_finish(&sending->operation, rmc_results_status(sending->operation.results));
+    count_result(sending);
 }
 
 void rmc_file_on_result(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
@@ -307,7 +388,10 @@ static void on_due(rmc_operation_t *operation)
 
     operation->due_ns = sending->deadline_ns;
     if (rmc_node_clock_ns(operation->services->node) < sending->deadline_ns) {
-        stream(sending);
+        if (sending->stage == OFFERING)
+            start_without_the_silent(sending);
+        else
+            stream(sending);
         return;
     }
     if (sending->stage == OFFERING)
@@ -323,8 +407,10 @@ static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
 {
     sending_t *sending = (sending_t *)operation;
     bool ours = event->channel == sending->topic->send_queue.channel;
+    bool missed_offer =
+        ours && event->kind == RMC_EVENT_UNDELIVERED && event->first_seq < sending->stream_seq;
 
-    if (rmc_is_departure(event))
+    if (rmc_is_departure(event) || missed_offer)
         record_result(sending, &event->peer, RMC_EPEER, (rmc_bytes_t){0});
     if (operation->finished)
         return;

@@ -268,6 +268,8 @@ static rmc_connection_t *create(rmc_shm_t *shm, int fd)
 
     rmc_connection_t *connection = index < RMC_SHM_CONNECTIONS ? malloc(sizeof *connection) : NULL;
     if (connection == NULL) {
+        if (index < RMC_SHM_CONNECTIONS && shm->transport.adapter != NULL)
+            rmc_adapter_on_failure(shm->transport.adapter, strerrordesc_np(ENOMEM));
         rmc_close(&fd);
         return NULL;
     }

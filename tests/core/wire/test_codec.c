@@ -41,7 +41,7 @@ static void check_layout(void (*code)(rmc_codec_t *codec, fields_t *fields))
         for (size_t i = 0; i < sizeof bytes; i++)
             bytes[i] = random_below(2) == 0 ? 0 : random_below(16);
         /* The first byte of a frame is its kind. */
-        bytes[0] = random_below(RMC_FRAME_END_OF_STREAM + 2);
+        bytes[0] = random_below(RMC_FRAME_NO_RING + 2);
         rmc_codec_t reader = rmc_codec_reader(bytes, sizeof bytes);
         code(&reader, &fields);
         if (reader.failed)
