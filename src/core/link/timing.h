@@ -60,7 +60,7 @@
 
 /* Other routes are tried after this long without an answer, which is longer than a busy host keeps
  * a process waiting. */
-#define RMC_DETOUR_AFTER_NS (80 * RMC_MS)
+#define RMC_DETOUR_AFTER_NS (50 * RMC_MS)
 /* Packets that the peer sent before it heard of a new route do not undo the change. */
 #define RMC_ROUTE_HOLD_NS (100 * RMC_MS)
 /* The direct route must answer this many heartbeats in a row before the link returns to it. */

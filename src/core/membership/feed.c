@@ -84,7 +84,7 @@ int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
         /* The request may have waited out a partition, and the subscription be ready by now. */
 
         if (frame->kind == RMC_FRAME_SUBSCRIBE && peer->silent_ns != 0 &&
-            rmc_is_within(membership, peer->silent_ns, RMC_SPAN_SILENT))
+            rmc_is_within(membership, peer->silent_ns, RMC_SPAN_RETRY))
             frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
         on_request(membership, frame);
         return 0;

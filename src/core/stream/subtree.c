@@ -418,6 +418,12 @@ static void review(rmc_subtree_t *subtree)
                   subtree->fanout->stream->channel->name,
                   text_of(rmc_subtree_child(subtree), ctx).text,
                   subtree->has_suspect ? "it has a slow or silent member" : "it has caught up");
+        /* The fault is as likely the child's host's. */
+        const rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
+        RMC_LIST_EACH (rmc_fanout_receiver_t, receiver, &subtree->receivers, in_list) {
+            if (rmc_record_host(&receiver->member) == rmc_record_host(&child->member))
+                receiver->suspected_ns = rmc_max(receiver->suspected_ns, child->suspected_ns);
+        }
         rmc_subtree_dissolve(subtree, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
     }
 }
