@@ -87,7 +87,7 @@ RMC_API uint32_t rmc_node_size(const rmc_node_t *node);
 
 /* "The whole job", for a barrier or an ask, is the ranks below the size that are not retired. These
  * two change that without waiting. Each member gets RMC_EVENT_RESIZED when the change reaches it.
- * The size never shrinks. A retired rank's node goes on, and the next join with the rank undoes it.
+ * The size never shrinks. A retired rank's node goes on, and a new node with the rank undoes that.
  *   RMC_EINVAL      the size is 0 or less than the present one, or the rank is not below the size
  *   RMC_EDIRECTION  the node is an observer */
 RMC_API int rmc_node_grow(rmc_node_t *node, uint32_t size);

@@ -110,7 +110,8 @@ static void judge_message(sim_stream_t *stream, const rmc_completion_t *result, 
 static bool may_be_short(const sim_stream_t *stream, const sim_process_t *receiver,
                          uint64_t since_ns)
 {
-    if (stream->closing || stream->evicts || sim_may_lose_rank(receiver) || sim_may_lose_rank(stream->process) ||
+    if (stream->closing || stream->evicts || sim_may_lose_rank(receiver) ||
+        sim_may_lose_rank(stream->process) ||
         receiver->max_message_size < stream->process->max_message_size ||
         sim_either_was_removable(stream->process, receiver, since_ns))
         return true;

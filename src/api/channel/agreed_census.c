@@ -8,13 +8,15 @@ typedef struct census {
     const rmc_agreed_t *agreed;
     const char *channel_name;
     rmc_agreed_census_t result;
+    const rmc_job_ranks_t *job;
     uint32_t ranks; /* that are reachable, this node's included */
 } census_t;
 
 static void count_in(census_t *census, uint64_t token, uint32_t rank, bool reachable)
 {
     census->result.fingerprint += rmc_random(&token);
-    census->ranks += reachable && rank != RMC_RANK_NONE;
+    census->ranks +=
+        reachable && rank != RMC_RANK_NONE && !rmc_ranks_has_retired(census->job, rank);
 }
 
 static void count_member(census_t *census, const rmc_membership_t *membership,
@@ -35,14 +37,14 @@ rmc_agreed_census_t rmc_agreed_take_census(const rmc_agreed_t *agreed,
     rmc_node_t *node = broadcast->node;
     const rmc_name_t *own = rmc_own_name(rmc_node_context(node));
     rmc_membership_t *membership = rmc_node_membership(node);
-    census_t census = {.agreed = agreed, .channel_name = broadcast->name};
+    census_t census = {
+        .agreed = agreed, .channel_name = broadcast->name, .job = rmc_membership_ranks(membership)};
 
     rmc_node_lock(node);
     count_in(&census, ~(uint64_t)rmc_name_generation(own), own->rank, true);
     for (const rmc_job_member_t *at = NULL; (at = rmc_view_next(membership, at)) != NULL;)
         count_member(&census, membership, at);
-    const rmc_job_ranks_t *ranks = rmc_membership_ranks(membership);
-    uint32_t size = ranks->size - ranks->retired_count;
+    uint32_t size = census.job->size - census.job->retired_count;
     int minority =
         size > 0 ? 2 * census.ranks <= size : rmc_membership_lacks_most_hosts(membership);
     census.result.incomplete = minority < 0 || !rmc_membership_stay_current(membership);

@@ -98,7 +98,7 @@ static void overlay(uint64_t *setting, uint64_t option)
 /* A rank that cannot exist would hold the sender up for ever. */
 static bool can_expect(const rmc_node_t *node, const uint32_t *ranks, size_t count)
 {
-    uint32_t end = rmc_node_config(node)->size != 0 ? rmc_node_config(node)->size : RMC_RANK_AUTO;
+    uint32_t end = count > 0 && rmc_node_size(node) != 0 ? rmc_node_size(node) : RMC_RANK_AUTO;
 
     for (size_t i = 0; i < count; i++) {
         if (ranks == NULL || ranks[i] >= end)

@@ -178,7 +178,7 @@ rmc_frame_t rmc_subscription_frame(const rmc_incarnation_t *member,
                                    const rmc_remote_subscription_t *subscription);
 
 /* size.c */
-bool rmc_ranks_has_retired(const rmc_job_ranks_t *ranks, uint32_t rank);
+
 /* These apply a change of the view. */
 void rmc_size_grow(rmc_membership_t *membership, uint32_t size);
 int rmc_size_retire(rmc_membership_t *membership, uint32_t rank);

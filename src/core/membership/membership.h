@@ -155,6 +155,7 @@ typedef struct rmc_job_ranks {
 } rmc_job_ranks_t;
 
 const rmc_job_ranks_t *rmc_membership_ranks(const rmc_membership_t *membership);
+bool rmc_ranks_has_retired(const rmc_job_ranks_t *ranks, uint32_t rank);
 
 /* These take effect with RMC_EVENT_RESIZED. */
 int rmc_membership_grow(rmc_membership_t *membership, uint32_t size);

@@ -282,8 +282,10 @@ void rmc_sequencer_run(rmc_membership_t *membership)
 
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         const rmc_job_member_t *member = rmc_peer_member(link);
+        /* On one host a stopped process stays a member, whoever watches from elsewhere. */
         if (rmc_is_listed(member) && !member->ended &&
-            (rmc_spans_hosts(membership) || member->unreachable))
+            (member->remote || member->unreachable ||
+             membership->view.remote > membership->view.remote_observers))
             judge(rmc_peer_of(link));
     }
     if (rmc_is_listed(membership->view.self) && membership->view.self->unreachable)

@@ -83,8 +83,9 @@ typedef struct rmc_view_state {
     uint32_t listed[RMC_ROLES];
     uint32_t ended[RMC_ROLES]; /* of those */
     uint32_t unreachable;
-    uint32_t remote;          /* listed members on other hosts */
-    uint64_t members_changed; /* the latest view that was a join or a departure */
+    uint32_t remote;           /* listed members on other hosts, */
+    uint32_t remote_observers; /* and the observers among them */
+    uint64_t members_changed;  /* the latest view that was a join or a departure */
     rmc_job_member_t *self;
     rmc_job_member_t *last_witness;
 

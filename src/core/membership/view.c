@@ -27,6 +27,7 @@ static void count(rmc_membership_t *membership, const rmc_job_member_t *member, 
     view->ended[role] += member->ended ? (uint32_t)change : 0;
     view->unreachable += member->unreachable ? (uint32_t)change : 0;
     view->remote += member->remote ? (uint32_t)change : 0;
+    view->remote_observers += member->remote && member->record.observer ? (uint32_t)change : 0;
 }
 
 static void raise_reachability(rmc_membership_t *membership, const rmc_job_member_t *member)

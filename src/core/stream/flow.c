@@ -120,7 +120,9 @@ void rmc_flow_watch(rmc_receiver_state_t *receiver)
 
 static bool is_exclusive(const rmc_receiver_state_t *receiver, const rmc_adapter_t *adapter)
 {
-    return receiver->observer || rmc_send_stream_is_direct(receiver->stream) ||
+    /* An observer's bytes may be overwritten at any time, so it must not read them by RDMA. */
+    return (receiver->observer && rmc_adapter_transport(adapter)->pull != NULL) ||
+           rmc_send_stream_is_direct(receiver->stream) ||
            rmc_adapter_role(adapter) == RMC_ADAPTER_LOCAL;
 }
 
@@ -158,7 +160,7 @@ static rmc_flow_t *find_or_create(rmc_receiver_state_t *receiver, uint64_t posit
         .adapter = adapter,
         .exclusive = exclusive,
         .to_children = is_child,
-        /* An observer's bytes may be overwritten at any time, so it is only ever sent copies. */
+
         .pulled = transport->pull != NULL && transport->pull_least != 0 && !receiver->observer &&
                   !is_child,
         .group = rmc_flow_group_for(receiver, adapter),
@@ -178,6 +180,7 @@ static void add_path(rmc_flow_t *flow, rmc_receiver_state_t *receiver, uint64_t 
     assert(receiver->flow == NULL && receiver->cursor == NULL);
     receiver->flow = flow;
     rmc_sender_add(&flow->sender, &receiver->path, position, *rmc_frame_queue_rtt(frames));
+    receiver->path.unawaited = receiver->observer;
     receiver->path.probe_due_ns = rmc_now_ns(streams->ctx) + rmc_frame_queue_patience_ns(frames, 0);
     rmc_arm_at(streams->ctx, &flow->timer, receiver->path.probe_due_ns);
     streams->datagram_sessions++;

@@ -330,7 +330,7 @@ static bool pauses(rmc_sender_t *sender, const rmc_send_params_t *params, uint64
     if (params->tail - sender->sent < (uint64_t)params->payload * params->datagrams)
         return false;
     RMC_LIST_EACH (rmc_path_t, path, &sender->apart, in_apart)
-        is_catching_up |= path->unanswered <= PROBES_WHILE_ANSWERING &&
+        is_catching_up |= !path->unawaited && path->unanswered <= PROBES_WHILE_ANSWERING &&
                           path->max_position >= sender->sent &&
                           rmc_repairs_next(&path->own.repairs) != NULL;
     if (is_catching_up && now_ns - sender->paused_ns > RMC_PAUSE_INTERVAL_NS)
@@ -353,7 +353,7 @@ static bool is_waiting(const rmc_sender_t *sender, const rmc_path_t *path, uint6
 static bool blame_paths(rmc_sender_t *sender, uint64_t now_ns, uint64_t *retry_ns)
 {
     uint64_t pacing_ns = UINT64_MAX;
-    uint32_t sharing = 0, waiting = 0;
+    uint32_t sharing = 0, waiting = 0, awaited = 0;
 
     RMC_LIST_EACH (rmc_path_t, path, &sender->paths, in_sender) {
         if (!rmc_path_is_apart(path) && sender->shared.paced_ns > now_ns + RMC_PACING_BURST_NS)
@@ -362,6 +362,8 @@ static bool blame_paths(rmc_sender_t *sender, uint64_t now_ns, uint64_t *retry_n
     RMC_LIST_EACH (rmc_path_t, path, &sender->paths, in_sender) {
         sharing += !rmc_path_is_apart(path);
         waiting += !rmc_path_is_apart(path) && is_waiting(sender, path, pacing_ns);
+        awaited +=
+            !rmc_path_is_apart(path) && !path->unawaited && !is_waiting(sender, path, pacing_ns);
     }
     if (waiting == 0 || waiting == sharing)
         return false;
@@ -369,7 +371,7 @@ static bool blame_paths(rmc_sender_t *sender, uint64_t now_ns, uint64_t *retry_n
         sender->waiting_since_ns = now_ns;
     uint64_t due_ns =
         sender->waiting_since_ns + rmc_excess(RMC_PATH_PATIENCE_NS, sender->waited_ns);
-    if (now_ns < due_ns) {
+    if (now_ns < due_ns && awaited > 0) {
         *retry_ns = rmc_min(*retry_ns, due_ns);
         return false;
     }

@@ -58,6 +58,7 @@ typedef struct rmc_path {
     /* The receiver has lacked some byte below `lag_position` since then. */
     uint64_t lag_position, lag_ns;
 
+    bool unawaited; /* set by the owner: the other paths never wait for this one */
     rmc_list_t in_apart;
     rmc_transmission_t own;
     uint64_t queued; /* its own repairs have covered the bytes below this */

@@ -161,7 +161,7 @@ typedef struct rmc_flow {
     rmc_send_stream_t *stream;
     rmc_adapter_t *adapter;
     rmc_sender_t sender;
-    bool exclusive;     /* it has one receiver, such as an observer, which must hold nobody up */
+    bool exclusive;     /* it has one receiver, such as a neighbour */
     bool to_children;   /* its receivers speak for subtrees */
     bool pulled;        /* its receivers read long ranges by RDMA */
     uint8_t group;      /* RMC_GROUP_JOB: it does not multicast */

@@ -134,7 +134,8 @@ void rmc_subtree_on_release(rmc_subtree_t *subtree, const rmc_frame_t *release)
     if (release->flags & RMC_FLAG_REPARENT)
         rmc_subtree_dissolve(subtree, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
     else
-        drop_child(subtree, &release->progress, release->flags & (RMC_FLAG_REJOIN | RMC_FLAG_NO_RING));
+        drop_child(subtree, &release->progress,
+                   release->flags & (RMC_FLAG_REJOIN | RMC_FLAG_NO_RING));
 }
 
 void rmc_subtree_on_departure(rmc_subtree_t *subtree, rmc_departure_t how)
