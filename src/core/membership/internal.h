@@ -94,6 +94,17 @@ static inline bool rmc_peer_is_silent(const rmc_peer_t *peer)
            rmc_span_ns(peer->membership, RMC_SPAN_SILENT) + rmc_link_allowance_ns(peer->link);
 }
 
+static inline uint64_t rmc_peer_rtt_ns(const rmc_peer_t *peer)
+{
+    return rmc_frame_queue_rtt(rmc_link_frames(peer->link))->smoothed_ns;
+}
+
+/* Whether the peer has answered a recent packet, so that its status is not one that has waited. */
+static inline bool rmc_peer_is_fresh(const rmc_peer_t *peer)
+{
+    return rmc_is_within(peer->membership, rmc_link_answered_ns(peer->link) + rmc_peer_rtt_ns(peer), RMC_SPAN_RETRY);
+}
+
 /* Has this node's requests to the root worked out anew within `delay_ns`. */
 static inline void rmc_requests_plan(rmc_membership_t *membership, uint64_t delay_ns)
 {

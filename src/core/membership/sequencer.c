@@ -223,7 +223,7 @@ static void judge(rmc_peer_t *peer)
         change.kind = RMC_FRAME_UNREACHABLE;
         number(membership, &change);
     } else if (member->unreachable && rmc_link_is_up(peer->link) && silent_ns == 0 &&
-               rmc_is_within(membership, rmc_link_answered_ns(peer->link), RMC_SPAN_RETRY) &&
+               rmc_peer_is_fresh(peer) &&
                peer->status.root == membership->side.root) {
         change.kind = RMC_FRAME_REACHABLE;
         number(membership, &change);

@@ -114,13 +114,13 @@ static void follow_parent(rmc_membership_t *membership, const rmc_peer_t *parent
     side->stable = rmc_min(rmc_max(side->stable, status->stable), membership->view.number);
     /* After a lapse, the status may have waited for long in this node's socket. */
     if (rmc_has_lease(membership) ||
-        rmc_is_within(membership, rmc_link_answered_ns(parent->link), RMC_SPAN_RETRY))
+        rmc_peer_is_fresh(parent))
         side->lease_end_ns = rmc_max(
             side->lease_end_ns,
             parent->status_ns +
                 rmc_min(
                     rmc_excess(status->lease_us * RMC_US,
-                               rmc_frame_queue_rtt(rmc_link_frames(parent->link))->smoothed_ns / 2),
+                               rmc_peer_rtt_ns(parent) / 2),
                     rmc_span_ns(membership, RMC_SPAN_LEASE)));
 }
 
@@ -241,8 +241,7 @@ bool rmc_status_outranks(const rmc_peer_t *peer)
     const rmc_status_t *rival = &peer->status;
 
     if (!is_rival(peer) || (rival->flags & RMC_STATUS_DOUBT) || rival->lease_us == 0 ||
-        !rmc_is_within(membership, rmc_min(peer->status_ns, rmc_link_answered_ns(peer->link)),
-                       RMC_SPAN_RETRY))
+        !rmc_peer_is_fresh(peer) || !rmc_is_within(membership, peer->status_ns, RMC_SPAN_RETRY))
         return false;
     if (rival->root_role != side->root_role)
         return rival->root_role < side->root_role;
