@@ -102,7 +102,8 @@ static inline uint64_t rmc_peer_rtt_ns(const rmc_peer_t *peer)
 /* Whether the peer has answered a recent packet, so that its status is not one that has waited. */
 static inline bool rmc_peer_is_fresh(const rmc_peer_t *peer)
 {
-    return rmc_is_within(peer->membership, rmc_link_answered_ns(peer->link) + rmc_peer_rtt_ns(peer), RMC_SPAN_RETRY);
+    return rmc_is_within(peer->membership, rmc_link_answered_ns(peer->link) + rmc_peer_rtt_ns(peer),
+                         RMC_SPAN_RETRY);
 }
 
 /* Has this node's requests to the root worked out anew within `delay_ns`. */
@@ -258,7 +259,7 @@ int rmc_view_apply(rmc_membership_t *membership, const rmc_frame_t *change, unsi
 void rmc_view_unlist(rmc_membership_t *membership, rmc_job_member_t *member);
 /* The member may be freed on return. */
 void rmc_view_remove(rmc_membership_t *membership, rmc_job_member_t *member, rmc_departure_t how,
-                     uint64_t view);
+                     uint64_t number);
 /* If the view has come to list this node, tells the layers above of the other members. */
 void rmc_view_check_admitted(rmc_membership_t *membership);
 /* Tells the program that every member has failed, and tells nobody else. */

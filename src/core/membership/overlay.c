@@ -30,7 +30,8 @@ void rmc_overlay_set_parent(rmc_membership_t *membership, rmc_peer_t *parent)
     rmc_requests_plan(membership, 0);
 }
 
-/* Whether the peer answers, but far more slowly than another host. The view must not wait for it. */
+/* Whether the peer answers, but far more slowly than another host. The view must not wait for it.
+ */
 static bool is_crawling(const rmc_peer_t *peer)
 {
     uint64_t rtt_ns = rmc_peer_rtt_ns(peer);
@@ -39,7 +40,8 @@ static bool is_crawling(const rmc_peer_t *peer)
         return false;
     RMC_LINKS_EACH (link, peer->membership->links, RMC_LINKS_OPEN) {
         uint64_t other_ns = rmc_peer_rtt_ns(rmc_peer_of(link));
-        if (!rmc_link_is_local(link) && other_ns != 0 && 8 * other_ns < rtt_ns && !rmc_link_is_asking(link))
+        if (!rmc_link_is_local(link) && other_ns != 0 && 8 * other_ns < rtt_ns &&
+            !rmc_link_is_asking(link))
             return true;
     }
     return false;
@@ -51,7 +53,9 @@ static bool can_be_parent(const rmc_peer_t *peer)
     rmc_member_record_t record = rmc_peer_record(peer);
 
     return rmc_link_is_up(peer->link) && !rmc_link_is_self(peer->link) && peer->status_ns != 0 &&
-           !rmc_link_is_aborting(peer->link, NULL) && !rmc_peer_is_silent(peer) && !is_crawling(peer) && peer->idle != RMC_IDLE_CLOSING && !(peer->status.flags & RMC_STATUS_CHILD) &&
+           !rmc_link_is_aborting(peer->link, NULL) && !rmc_peer_is_silent(peer) &&
+           !is_crawling(peer) && peer->idle != RMC_IDLE_CLOSING &&
+           !(peer->status.flags & RMC_STATUS_CHILD) &&
            rmc_record_role(&record) <= rmc_own_role(membership) &&
            (peer->member == NULL || !peer->member->ended) &&
            (peer->shunned_ns == 0 ||

@@ -76,17 +76,17 @@ static void on_join(rmc_membership_t *membership, const rmc_frame_t *join)
     const rmc_member_record_t *record = &join->member;
     const rmc_job_member_t *known = rmc_map_get(&membership->view.by_id, rmc_record_id(record));
     uint32_t generation = rmc_incarnation_generation(&record->incarnation);
-    uint32_t known_generation =
-        known != NULL ? rmc_incarnation_generation(&known->record.incarnation) : generation - 1;
+    bool is_same =
+        known != NULL && rmc_incarnation_generation(&known->record.incarnation) == generation;
 
     /* Whoever asks for a generation that has gone has missed that, and is told once more. */
-    if (rmc_serial_after(known_generation, generation)) {
+    if (known != NULL &&
+        rmc_serial_after(rmc_incarnation_generation(&known->record.incarnation), generation)) {
         number_departure(membership, record, RMC_DEPARTURE_RESET);
-    } else if (known_generation == generation && known->state == RMC_MEMBER_GONE) {
+    } else if (is_same && known->state == RMC_MEMBER_GONE) {
         number_departure(membership, record, (rmc_departure_t)known->how);
-    } else if (rmc_is_listed(known) &&
-               (known_generation == generation ||
-                number_departure(membership, &known->record, RMC_DEPARTURE_RESET) != 0)) {
+    } else if (rmc_is_listed(known) && (is_same || number_departure(membership, &known->record,
+                                                                    RMC_DEPARTURE_RESET) != 0)) {
         return;
     } else if (count_listed(&membership->view) > membership->settings.max_peers) {
         turn_away(membership, record);
@@ -223,8 +223,7 @@ static void judge(rmc_peer_t *peer)
         change.kind = RMC_FRAME_UNREACHABLE;
         number(membership, &change);
     } else if (member->unreachable && rmc_link_is_up(peer->link) && silent_ns == 0 &&
-               rmc_peer_is_fresh(peer) &&
-               peer->status.root == membership->side.root) {
+               rmc_peer_is_fresh(peer) && peer->status.root == membership->side.root) {
         change.kind = RMC_FRAME_REACHABLE;
         number(membership, &change);
     }

@@ -113,15 +113,12 @@ static void follow_parent(rmc_membership_t *membership, const rmc_peer_t *parent
     membership->overlay.yielded = false;
     side->stable = rmc_min(rmc_max(side->stable, status->stable), membership->view.number);
     /* After a lapse, the status may have waited for long in this node's socket. */
-    if (rmc_has_lease(membership) ||
-        rmc_peer_is_fresh(parent))
-        side->lease_end_ns = rmc_max(
-            side->lease_end_ns,
-            parent->status_ns +
-                rmc_min(
-                    rmc_excess(status->lease_us * RMC_US,
-                               rmc_peer_rtt_ns(parent) / 2),
-                    rmc_span_ns(membership, RMC_SPAN_LEASE)));
+    if (rmc_has_lease(membership) || rmc_peer_is_fresh(parent))
+        side->lease_end_ns =
+            rmc_max(side->lease_end_ns,
+                    parent->status_ns +
+                        rmc_min(rmc_excess(status->lease_us * RMC_US, rmc_peer_rtt_ns(parent) / 2),
+                                rmc_span_ns(membership, RMC_SPAN_LEASE)));
 }
 
 void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint64_t arrived_ns)

@@ -178,7 +178,8 @@ void rmc_subscriptions_check(rmc_membership_t *membership)
             return;
         rmc_list_remove(&subscription->in_waiting);
         /* The members on the other side of a partition have yet to hear of the subscription. */
-        bool is_minority = (membership->side.flags & (RMC_STATUS_PARTIAL | RMC_STATUS_MAJORITY)) == RMC_STATUS_PARTIAL;
+        bool is_minority = (membership->side.flags & (RMC_STATUS_PARTIAL | RMC_STATUS_MAJORITY)) ==
+                           RMC_STATUS_PARTIAL;
         subscription->serial_at_ready = is_minority ? 0 : membership->view.serial;
         subscription->ready->event.view = subscription->listed;
         rmc_context_post(membership->ctx, &subscription->ready);

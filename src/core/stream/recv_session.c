@@ -207,13 +207,9 @@ static void end_wait(rmc_recv_stream_t *stream, bool joined)
         rmc_recv_stream_finish(stream, stream->final_position);
 }
 
-static void end_waits(rmc_links_t *links, rmc_link_set_t set, const rmc_job_member_t *member,
-                      bool joined)
+static void end_waits_on(rmc_links_t *links, rmc_link_set_t set, const rmc_job_member_t *member,
+                         bool joined)
 {
-    RMC_LIST_EACH (rmc_relay_t, relay, &rmc_streams_of(links)->relays, in_streams) {
-        if (relay->sender == member)
-            end_wait(relay->in, joined);
-    }
     RMC_LINKS_EACH (link, links, set) {
         rmc_list_t *receiving = &rmc_peer_streams(link)->receiving;
         rmc_recv_stream_t *next = rmc_peer_member(link) == member
@@ -228,14 +224,24 @@ static void end_waits(rmc_links_t *links, rmc_link_set_t set, const rmc_job_memb
     }
 }
 
+/* Oldest first: a session of its own comes after a relayed one, and an open link after a closed
+ * one. */
+static void end_waits(rmc_links_t *links, const rmc_job_member_t *member, bool joined)
+{
+    RMC_LIST_EACH (rmc_relay_t, relay, &rmc_streams_of(links)->relays, in_streams) {
+        if (relay->sender == member)
+            end_wait(relay->in, joined);
+    }
+    end_waits_on(links, RMC_LINKS_CLOSED, member, joined);
+    end_waits_on(links, RMC_LINKS_OPEN, member, joined);
+}
+
 void rmc_streams_on_joined(rmc_links_t *links, const rmc_job_member_t *member)
 {
-    end_waits(links, RMC_LINKS_OPEN, member, true);
-    end_waits(links, RMC_LINKS_CLOSED, member, true);
+    end_waits(links, member, true);
 }
 
 void rmc_recv_sessions_drop_waiting(rmc_links_t *links, const rmc_job_member_t *member)
 {
-    end_waits(links, RMC_LINKS_OPEN, member, false);
-    end_waits(links, RMC_LINKS_CLOSED, member, false);
+    end_waits(links, member, false);
 }

@@ -73,7 +73,7 @@ static void stop_waiting(rmc_subtree_t *subtree)
     rmc_map_t *waiting = &subtree->fanout->stream->streams->waiting_subtrees;
     rmc_subtree_t *first = rmc_map_get(waiting, (uintptr_t)subtree->awaited);
     rmc_subtree_t **at = &first;
-    while (*at != subtree)
+    while (*at != NULL && *at != subtree)
         at = &(*at)->next_waiting;
     *at = subtree->next_waiting;
     if (first != NULL)
