@@ -64,7 +64,7 @@ local CONTROL_FRAMES = {
     [26] = view_frame("COPY_BEGIN", { "attachment" }),
     [27] = view_frame("COPY_END", { "incarnation", "size" }),
 
-    [48] = { "RELEASE", { "session", PROGRESS }, { rejoin = 0x10, reparent = 0x40 } },
+    [48] = { "RELEASE", { "session", PROGRESS }, { rejoin = 0x10, no_ring = 0x20, reparent = 0x40 } },
     [49] = { "MOVED", { "session", "handle" } },
     [50] = { "OFFER", OFFER, OFFER_FLAGS },
     [51] = { "END", { "session", MARK }, { rejoin = 0x10, reparent = 0x40, failed = 0x80 } },
@@ -72,7 +72,7 @@ local CONTROL_FRAMES = {
     [53] = { "CLASH", { "subscription" } },
     [54] = { "RELAY", RELAY, OFFER_FLAGS },
     [55] = { "GRAFT", { RECEIVER, MARK, "live_seq" }, { owed = 0x04, overrun = 0x40 } },
-    [56] = { "PRUNE", RECEIVER, { rejoin = 0x10, refused = 0x40, failed = 0x80 } },
+    [56] = { "PRUNE", RECEIVER, { rejoin = 0x10, no_ring = 0x20, refused = 0x40, failed = 0x80 } },
     [57] = { "TRIM", { "session", "position" } },
     [58] = { "MISSED", { RELAY, "end_seq" }, OFFER_FLAGS },
     [59] = { "ORPHAN_QUERY", { "subscription", "stream" } },

@@ -62,15 +62,16 @@ RMC_NOINLINE static int refuse(rmc_stream_reader_t *reader, int status)
 /* There is no memory for the next message. Returns 0 if the message has been given up. */
 RMC_NOINLINE static int on_no_memory(rmc_stream_reader_t *reader)
 {
-    if (reader->memory == RMC_READER_HAS_MEMORY || reader->starved_seq != reader->at.seq) {
-        reader->memory = RMC_READER_LACKS_MEMORY;
+    if (reader->starved_seq != reader->at.seq) {
         reader->starved_seq = reader->at.seq;
         reader->shortage = (rmc_shortage_t){0};
-    }
-    if (reader->memory == RMC_READER_GIVES_UP) {
+    } else if (reader->memory == RMC_READER_GIVES_UP) {
+        /* If the next message fails too, and soon, that is the same shortage. */
+        reader->memory = RMC_READER_HAS_MEMORY;
         reader->starved_seq++;
         return refuse(reader, RMC_ENOMEM);
     }
+    reader->memory = RMC_READER_LACKS_MEMORY;
     rmc_stream_reader_report(reader);
     return RMC_ENOMEM;
 }

@@ -25,7 +25,7 @@ typedef enum rmc_stream_reader_state {
 typedef enum rmc_reader_memory {
     RMC_READER_HAS_MEMORY,
     RMC_READER_LACKS_MEMORY, /* it tries again, and the engine times the shortage */
-    RMC_READER_GIVES_UP,     /* it skips such messages, until one is delivered */
+    RMC_READER_GIVES_UP,     /* it skips the message if one more attempt fails */
 } rmc_reader_memory_t;
 
 typedef struct rmc_stream_reader {

@@ -409,8 +409,8 @@ int rmc_ring_shortage_on_move(rmc_recv_stream_t *stream);
 /* The same for a relay's ring. */
 int rmc_ring_shortage_on_relay_offer(rmc_link_t *link, const rmc_frame_t *offer);
 void rmc_ring_shortage_on_cut_off(rmc_recv_stream_t *stream);
-/* Whether a finished stream's RELEASE has to wait. rmc_recv_stream_finish is then called again. */
-bool rmc_ring_shortage_delays_release(rmc_recv_stream_t *stream);
+/* Whether a finished stream's RELEASE has to wait. `ring_timer` then runs `retry`. */
+bool rmc_ring_shortage_delays_release(rmc_recv_stream_t *stream, void (*retry)(rmc_timer_t *timer));
 
 /* recv_session.c */
 int rmc_recv_session_on_offer(rmc_link_t *link, const rmc_frame_t *offer);

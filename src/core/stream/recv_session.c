@@ -134,6 +134,14 @@ static void release(rmc_recv_stream_t *stream)
         rmc_peer_on_stream_ended(link);
 }
 
+static void retry_release(rmc_timer_t *timer)
+{
+    rmc_recv_stream_t *stream = RMC_OWNER(timer, rmc_recv_stream_t, ring_timer);
+
+    if (!rmc_ring_shortage_delays_release(stream, retry_release))
+        release(stream);
+}
+
 void rmc_recv_stream_finish(rmc_recv_stream_t *stream, uint64_t position)
 {
     /* Any thread may free the stream from here on, so its reader must be off the program's lists.
@@ -142,7 +150,7 @@ void rmc_recv_stream_finish(rmc_recv_stream_t *stream, uint64_t position)
         stream->streams->reader_ops->fini(rmc_recv_stream_reader(stream));
     stream->reader = RMC_READER_FINISHED;
     stream->final_position = position;
-    if (rmc_ring_shortage_delays_release(stream))
+    if (rmc_ring_shortage_delays_release(stream, retry_release))
         return;
     if (stream->relay == NULL || stream->end.known) {
         release(stream);

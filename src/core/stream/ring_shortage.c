@@ -40,9 +40,7 @@ static void on_timer(rmc_timer_t *timer)
     rmc_recv_stream_t *stream = RMC_OWNER(timer, rmc_recv_stream_t, ring_timer);
     rmc_context_t *ctx = stream->streams->ctx;
 
-    if (stream->reader == RMC_READER_FINISHED) {
-        rmc_recv_stream_finish(stream, stream->final_position);
-    } else if ((!stream->mapped && !stream->receiving) || try_for_ring(stream)) {
+    if ((!stream->mapped && !stream->receiving) || try_for_ring(stream)) {
         stream->ring_status = RMC_RING_OK;
         rmc_recv_stream_make_news(stream);
     } else if (rmc_shortage_note(&stream->shortage, rmc_now_ns(ctx)) >= RMC_SHORTAGE_PATIENCE_NS) {
@@ -52,19 +50,14 @@ static void on_timer(rmc_timer_t *timer)
     }
 }
 
-static void arm(rmc_recv_stream_t *stream, uint64_t delay_ns)
-{
-    stream->ring_timer.fire = on_timer;
-    rmc_arm_in(stream->streams->ctx, &stream->ring_timer, delay_ns);
-}
-
 void rmc_ring_shortage_begin(rmc_recv_stream_t *stream)
 {
     assert(stream->relay == NULL);
     if (stream->ring_status != RMC_RING_OK)
         return;
     stream->ring_status = RMC_RING_AWAITED;
-    arm(stream, RMC_RING_RETRY_NS);
+    stream->ring_timer.fire = on_timer;
+    rmc_arm_in(stream->streams->ctx, &stream->ring_timer, RMC_RING_RETRY_NS);
 }
 
 int rmc_ring_shortage_on_move(rmc_recv_stream_t *stream)
@@ -94,14 +87,15 @@ void rmc_ring_shortage_on_cut_off(rmc_recv_stream_t *stream)
     stream->ring_status = RMC_RING_OK;
     rmc_disarm(stream->streams->ctx, &stream->ring_timer);
     if (stream->reader == RMC_READER_FINISHED)
-        arm(stream, 0);
+        rmc_arm_in(stream->streams->ctx, &stream->ring_timer, 0);
 }
 
-bool rmc_ring_shortage_delays_release(rmc_recv_stream_t *stream)
+bool rmc_ring_shortage_delays_release(rmc_recv_stream_t *stream, void (*retry)(rmc_timer_t *timer))
 {
     if (stream->ring_status != RMC_RING_GIVEN_UP || !stream->rejoin ||
         stream->source.channel->subscription == NULL || try_for_ring(stream))
         return false;
-    arm(stream, RMC_RING_PROBE_NS);
+    stream->ring_timer.fire = retry;
+    rmc_arm_in(stream->streams->ctx, &stream->ring_timer, RMC_RING_PROBE_NS);
     return true;
 }

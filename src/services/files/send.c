@@ -234,7 +234,8 @@ static int expect_result(sending_t *sending, const rmc_name_t *receiver)
     return 0;
 }
 
-/* Lists the members that have yet to confirm the offer. The caller frees `*names`. */
+/* Lists the members that have neither confirmed the offer nor accepted it. The caller frees
+ * `*names`. */
 static size_t list_silent(const sending_t *sending, rmc_name_t **names)
 {
     rmc_channel_t *channel = sending->topic->send_queue.channel;
@@ -246,7 +247,9 @@ static size_t list_silent(const sending_t *sending, rmc_name_t **names)
     if (*names == NULL || rmc_channel_missed(channel, *names, (size_t)listed) != listed)
         return 0;
     for (int i = 0; i < listed; i++) {
-        if (rmc_node_lookup(sending->operation.services->node, &(*names)[i], &(*names)[count]) == 0)
+        rmc_name_t name = (*names)[i];
+        if (answer_of(sending, &name) == NULL &&
+            rmc_node_lookup(sending->operation.services->node, &name, &(*names)[count]) == 0)
             count++;
     }
     return count;
@@ -265,8 +268,10 @@ static void start_without_the_silent(sending_t *sending)
         return;
     size_t count = list_silent(sending, &silent);
     rmc_channel_query(send_queue->channel, &info);
-    bool starts = info.ready && rmc_send_queue_is_empty(send_queue) &&
-                  sending->answered + count == info.receivers;
+    /* A receiver may have accepted an earlier offer, and fallen silent since. */
+    size_t heard = sending->answered > sending->pending ? sending->answered : sending->pending;
+    bool starts =
+        info.ready && rmc_send_queue_is_empty(send_queue) && heard + count == info.receivers;
     for (size_t i = 0; starts && rc == 0 && i < count; i++)
         rc = expect_result(sending, &silent[i]);
     free(silent);
