@@ -48,4 +48,14 @@ static inline unsigned inspect_receivers_below(const sim_process_t *process)
     return relay != NULL && relay->out.fanout != NULL ? relay->out.fanout->receivers.count : 0;
 }
 
+/* The sender's half of its first session with the receiver, or NULL if it has none. */
+static inline rmc_receiver_state_t *inspect_receiver_state(const sim_process_t *sender,
+                                                           const sim_process_t *receiver)
+{
+    rmc_link_t *link = inspect_link(sender->node, receiver->rank);
+    return link != NULL
+               ? RMC_LIST_FIRST(&rmc_peer_streams(link)->receivers, rmc_receiver_state_t, in_peer)
+               : NULL;
+}
+
 #endif

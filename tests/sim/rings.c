@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define RUBBISH 0xa5
-#define RING_MAX_BYTES (2 * RMC_MIB) /* the log of an RMA channel */
+#define RING_MAX_BYTES (4 * RMC_MIB) /* the default log */
 
 typedef struct ring {
     rmc_list_t in_list, in_owner;

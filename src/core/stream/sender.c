@@ -293,6 +293,27 @@ static bool next_batch(rmc_sender_t *sender, rmc_path_t *apart, const rmc_send_p
 
 /* Serving paths apart. */
 
+/* Behind a queue at the sender a path's window is always full, so the other paths are the measure.
+ */
+static bool is_level_with_shared(const rmc_sender_t *sender, const rmc_path_t *path)
+{
+    RMC_LIST_EACH (rmc_path_t, other, &sender->paths, in_sender) {
+        if (!rmc_path_is_apart(other) && other->received < sender->sent &&
+            other->received <= path->received)
+            return true;
+    }
+    return false;
+}
+
+static bool has_caught_up(const rmc_sender_t *sender, rmc_path_t *path)
+{
+    if (path->unanswered != 0 || path->max_position <= sender->sent)
+        return false;
+    return is_level_with_shared(sender, path) ||
+           (rmc_repairs_next(&path->own.repairs) == NULL &&
+            2 * in_window(path) < rmc_min(path->window, rmc_congestion_window(&path->congestion)));
+}
+
 static bool next_apart(rmc_sender_t *sender, const rmc_send_params_t *params, uint64_t now_ns,
                        rmc_batch_t *batch, uint64_t *retry_ns)
 {
@@ -310,9 +331,8 @@ static bool next_apart(rmc_sender_t *sender, const rmc_send_params_t *params, ui
             rmc_list_append(&sender->apart, &path->in_apart);
             return true;
         }
-        if (rmc_repairs_next(repairs) == NULL && path->unanswered == 0 &&
-            path->max_position > sender->sent &&
-            2 * in_window(path) < rmc_min(path->window, rmc_congestion_window(&path->congestion))) {
+        if (has_caught_up(sender, path)) {
+            path->join_position = sender->sent;
             end_apart(path);
             sender->paused_ns = 0;
         }
@@ -447,6 +467,8 @@ static void measure_path(rmc_path_t *path, const rmc_ack_t *ack, uint32_t payloa
         path->gap_bytes = ack->gap_bytes;
     }
     feedback.lost = (uint32_t)((lost_bytes + payload - 1) / payload);
+    if (feedback.lost > 0)
+        path->lossy_until_ns = now_ns + RMC_PATH_LOSSY_NS;
     if (rmc_serial_after(ack->number, path->acked_number)) {
         uint64_t elapsed_ns = rmc_stamp_age_ns(ack->stamp, arrived_ns);
         feedback.rtt_ns = rmc_max(rmc_excess(elapsed_ns, ack->delay_us * RMC_US), RMC_US);
@@ -505,13 +527,13 @@ bool rmc_path_is_behind(const rmc_sender_t *sender, const rmc_path_t *path)
     return path->received < sender->sent || path->number != path->acked_number;
 }
 
-static uint64_t probe_wait_ns(const rmc_sender_t *sender, const rmc_path_t *path)
+static uint64_t probe_wait_ns(const rmc_sender_t *sender, const rmc_path_t *path, uint64_t now_ns)
 {
     uint64_t timeout_ns = ack_timeout_ns(sender, path, RMC_DATA_ACK_NOW);
+    unsigned tries = now_ns < path->lossy_until_ns ? path->probes / 2 : path->probes;
 
-    return rmc_min(rmc_backoff_ns(timeout_ns, path->probes, RMC_PROBE_MAX_NS),
-                   timeout_ns +
-                       rmc_backoff_ns(RMC_PROBE_BACKOFF_BASE_NS, path->probes, RMC_PROBE_MAX_NS));
+    return rmc_min(rmc_backoff_ns(timeout_ns, tries, RMC_PROBE_MAX_NS),
+                   timeout_ns + rmc_backoff_ns(RMC_PROBE_BACKOFF_BASE_NS, tries, RMC_PROBE_MAX_NS));
 }
 
 rmc_batch_t rmc_sender_probe(rmc_sender_t *sender, rmc_path_t *path, uint64_t now_ns)
@@ -524,7 +546,7 @@ rmc_batch_t rmc_sender_probe(rmc_sender_t *sender, rmc_path_t *path, uint64_t no
     if (path->unanswered++ == 0)
         path->unanswered_ns = now_ns;
     path->ack_requested = true;
-    path->probe_due_ns = now_ns + probe_wait_ns(sender, path);
+    path->probe_due_ns = now_ns + probe_wait_ns(sender, path, now_ns);
     return (rmc_batch_t){
         .start = sender->sent,
         .end = sender->sent,

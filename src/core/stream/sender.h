@@ -45,10 +45,11 @@ typedef struct rmc_path {
     rmc_rtt_t rtt;
     uint64_t ack_lateness_ns; /* smoothed: how far the receiver exceeds the allowed ack delay */
 
-    uint64_t probe_due_ns; /* when the ack of the last datagram is overdue */
-    unsigned probes;       /* since the last data or progress */
-    bool ack_requested;    /* the last datagram had RMC_DATA_ACK_NOW */
-    bool data_in_flight;   /* data was sent that no ack has covered yet */
+    uint64_t probe_due_ns;   /* when the ack of the last datagram is overdue */
+    unsigned probes;         /* since the last data or progress */
+    uint64_t lossy_until_ns; /* see RMC_PATH_LOSSY_NS */
+    bool ack_requested;      /* the last datagram had RMC_DATA_ACK_NOW */
+    bool data_in_flight;     /* data was sent that no ack has covered yet */
     /* How many times in a row a probe arrived, but none of the data before the probe. */
     unsigned probe_only_rounds;
 

@@ -23,6 +23,9 @@
 /* Backoff adds at most what it would add to this wait. If it multiplied a long round trip, a few
  * lost probes would stop a lossy path for seconds. */
 #define RMC_PROBE_BACKOFF_BASE_NS RMC_MS
+/* For this long after a path has lost data, its probes back off half as fast. At 50% loss three
+ * exchanges in four fail, and with the usual backoff the rare long waits would set the pace. */
+#define RMC_PATH_LOSSY_NS RMC_SECOND
 /* Backoff ends here, so that a stream resumes soon after an outage. */
 #define RMC_PROBE_MAX_NS (250 * RMC_MS)
 /* Probes allow for a receiver that is slow to read its socket. A longer delay is a pause of the

@@ -1,131 +1,13 @@
 /* The sender, with acknowledgements made by hand. */
-#include "core/stream/sender.h"
+#include "sender_fixture.h"
 
-#include <criterion/criterion.h>
-
-#define WINDOW 32U
-#define IDLE_WINDOW 4U
-#define PAYLOAD UINT64_C(1000)
 #define PROBES 40U
-
-static rmc_sender_t sender;
-static rmc_path_t paths[3]; /* the last is for tests to add */
-static rmc_send_params_t params;
-static uint64_t now_ns;
-static uint64_t retry_ns;
-
-/* An ack of the datagrams up to `number`, which took no time. */
-static rmc_ack_t ack_of(uint32_t number, uint64_t received)
-{
-    return (rmc_ack_t){.echoes = true,
-                       .number = number,
-                       .stamp = rmc_stamp(now_ns),
-                       .received = received,
-                       .window = WINDOW,
-                       .window_after_idle = WINDOW};
-}
-
-static void deliver(rmc_path_t *path, const rmc_ack_t *ack)
-{
-    rmc_sender_on_ack(&sender, path, ack, PAYLOAD, now_ns, now_ns);
-}
-
-static void deliver_to_both(const rmc_ack_t *ack)
-{
-    deliver(&paths[0], ack);
-    deliver(&paths[1], ack);
-}
-
-static void acknowledge(uint32_t number)
-{
-    rmc_ack_t ack = ack_of(number, 0);
-    deliver_to_both(&ack);
-}
-
-static void acknowledge_all(rmc_path_t *path)
-{
-    rmc_ack_t ack = ack_of(sender.number, sender.sent);
-    deliver(path, &ack);
-}
-
-static void give_credit(uint32_t window, uint32_t window_after_idle)
-{
-    rmc_ack_t ack = {.window = window, .window_after_idle = window_after_idle};
-    deliver_to_both(&ack);
-}
-
-/* The receiver has seen datagram `number`, and lacks `length` bytes from `start`. */
-static void report_gap(rmc_path_t *path, uint32_t number, uint64_t start, uint64_t length)
-{
-    rmc_ack_t ack = ack_of(number, start);
-    ack.gaps[ack.gap_count++].length = (uint32_t)length;
-    deliver(path, &ack);
-}
-
-static void add_path(rmc_path_t *path, uint64_t position)
-{
-    rmc_sender_add(&sender, path, position, (rmc_rtt_t){0});
-    path->max_position = UINT64_MAX;
-}
-
-static void set_up_unreliable(void)
-{
-    now_ns = RMC_MS;
-    params = (rmc_send_params_t){.payload = PAYLOAD, .datagrams = 1};
-    rmc_sender_init(&sender, 0);
-    add_path(&paths[0], 0);
-    add_path(&paths[1], 0);
-    give_credit(WINDOW, WINDOW);
-}
-
-/* With no congestion control, the receivers' credit is the only limit. */
-static void set_up(void)
-{
-    set_up_unreliable();
-    sender.reliable = true;
-}
-
-static void tear_down(void)
-{
-    rmc_sender_fini(&sender);
-}
 
 TestSuite(sender, .init = set_up, .fini = tear_down);
 TestSuite(sender_repair, .init = set_up, .fini = tear_down);
 TestSuite(sender_pull, .init = set_up, .fini = tear_down);
 TestSuite(sender_probe, .init = set_up_unreliable, .fini = tear_down);
 TestSuite(sender_congestion, .init = set_up_unreliable, .fini = tear_down);
-
-static bool has_batch(void)
-{
-    rmc_batch_t batch;
-    return rmc_sender_next(&sender, &params, now_ns, &batch, &retry_ns);
-}
-
-static rmc_batch_t next_batch(void)
-{
-    rmc_batch_t batch;
-    cr_assert(rmc_sender_next(&sender, &params, now_ns, &batch, &retry_ns));
-    return batch;
-}
-
-/* Returns how many of `wanted` datagrams the sender lets out. */
-static uint32_t send_up_to(uint32_t wanted)
-{
-    uint32_t first = sender.number;
-
-    params.tail = sender.sent + wanted * PAYLOAD;
-    while (has_batch())
-        continue;
-    return sender.number - first;
-}
-
-static void expect_repair(uint64_t start, uint64_t end, const rmc_path_t *to)
-{
-    rmc_batch_t batch = next_batch();
-    cr_assert(batch.flags & RMC_DATA_REPAIR);
-    cr_assert(batch.start == start && batch.end == end && batch.to == to);
-}
 
 static void probe_first_path(void)
 {
@@ -473,6 +355,22 @@ Test(sender_probe, backs_off_by_half_from_the_third_up_to_250_ms)
     }
     probe_first_path();
     cr_assert_eq(probe_wait_ns(), 250 * RMC_MS);
+}
+
+Test(sender_probe, backs_off_half_as_fast_for_a_second_after_a_loss)
+{
+    static const uint64_t waits_us[] = {200, 200, 200, 200, 200, 300, 300, 450};
+
+    send_up_to(2);
+    report_gap(&paths[0], sender.number, 0, PAYLOAD);
+    deliver(&paths[0], &(rmc_ack_t){.echoes = true, .number = sender.number, .gap_bytes = PAYLOAD});
+    for (size_t i = 0; i < RMC_COUNT(waits_us); i++) {
+        rmc_sender_probe(&sender, &paths[0], now_ns);
+        cr_assert_eq(probe_wait_ns(), waits_us[i] * RMC_US);
+    }
+    now_ns += RMC_SECOND;
+    rmc_sender_probe(&sender, &paths[0], now_ns);
+    cr_assert_gt(probe_wait_ns(), 3 * RMC_MS);
 }
 
 Test(sender_probe, backoff_does_not_multiply_a_long_round_trip)
