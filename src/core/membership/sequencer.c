@@ -66,8 +66,11 @@ static bool claim_rank(rmc_membership_t *membership, uint32_t rank)
         return number_departure(membership, &holder->record, (rmc_departure_t)holder->how) == 0;
     rmc_peer_t *peer =
         holder != membership->view.self ? rmc_failure_check(membership, holder) : NULL;
-    if (peer != NULL)
+    /* One request may be from a node that has since gone. A live one repeats it. */
+    if (peer != NULL && !rmc_is_within(membership, peer->claimed_ns, RMC_SPAN_STEP)) {
+        peer->is_claimed = rmc_is_within(membership, peer->claimed_ns, RMC_SPAN_SILENT);
         peer->claimed_ns = rmc_now_ns(membership->ctx);
+    }
     return false;
 }
 
@@ -190,7 +193,7 @@ static rmc_departure_t verdict_on(const rmc_peer_t *peer)
         (membership->root.missing == 0 &&
          rmc_record_role(&peer->member->record) == rmc_counted_role(&membership->view)))
         return RMC_DEPARTURE_IDLE;
-    bool is_claimed = membership->root.has_majority &&
+    bool is_claimed = membership->root.has_majority && peer->is_claimed &&
                       rmc_is_within(membership, peer->claimed_ns, RMC_SPAN_SILENT) &&
                       unanswered_ns >= dead_after_ns / RMC_CLAIM_DIVISOR;
     /* While the root was with a minority, the silence may have been its own. */

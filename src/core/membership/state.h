@@ -146,7 +146,8 @@ typedef struct rmc_peer {
     uint64_t reported_ns; /* when this node last told the root of it */
     bool reported_dead;
     uint64_t accused_ns; /* at the root: when another node last reported it as dead, */
-    uint64_t claimed_ns; /* or asked for its rank */
+    uint64_t claimed_ns; /* or asked for its rank, */
+    bool is_claimed;     /* and not for the first time */
 } rmc_peer_t;
 
 typedef struct rmc_overlay {
