@@ -17,6 +17,7 @@ static const uint8_t *sent;
 static unsigned intact;
 
 /* Runs when the library first reads the message's last page. */
+// NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): the signal interrupts only a copy
 static void on_fault(int number)
 {
     if (pthread_mutex_trylock(engine_lock) == 0) {
@@ -28,6 +29,7 @@ static void on_fault(int number)
     mprotect(last_page, page_size, PROT_READ);
     signal(number, SIG_DFL);
 }
+// NOLINTEND(bugprone-signal-handler,cert-sig30-c)
 
 static void on_message(const rmc_message_t *message, void *arg)
 {

@@ -276,7 +276,7 @@ static void agree_without_the_victim(void)
     sim_run_for(sim, 3 * RMC_SECOND);
     cut_off_victim(CUT_NS);
     for (unsigned sent = 1; sent <= 8; sent++) {
-        cr_assert(agreed_send(apps[healthy[sent % (ranks - 1)]], 100));
+        cr_assert(agreed_send(apps[healthy[sent % 4]], 100));
         sim_run_for(sim, DELAY_MAX_NS);
         for (uint32_t i = 0; i < ranks - 1; i++)
             cr_assert_eq(apps[healthy[i]]->delivered, sent, "%s: rank %u lacks message %u", job,
