@@ -96,7 +96,8 @@ RMC_API int rmc_channel_wait(rmc_channel_t *channel, uint32_t receivers, int tim
 RMC_API int rmc_channel_drain(rmc_channel_t *channel, int timeout_ms);
 
 /* The receivers that had missed messages at the last drain. Fills at most `capacity` names; returns
- * how many exist. An expected rank that never joined has an all-zero incarnation. */
+ * how many exist. The names are sorted by rank. An expected rank that never joined has an all-zero
+ * incarnation. */
 RMC_API int rmc_channel_missed(rmc_channel_t *channel, rmc_name_t *names, size_t capacity);
 
 /* Goes on without one receiver, which gets a loss event and then rejoins at the newest message.

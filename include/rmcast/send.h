@@ -41,7 +41,7 @@ typedef struct rmc_completion {
     rmc_channel_t *channel;
     rmc_tag_t tag;
     uint64_t seq;
-    const rmc_name_t *missed; /* the receivers that did not confirm it */
+    const rmc_name_t *missed; /* the receivers that did not confirm it, sorted by rank */
     size_t missed_count;
 } rmc_completion_t;
 
