@@ -55,7 +55,7 @@ typedef struct sim_opts {
     bool tree;            /* whatever the job's size */
     bool ignore_failures; /* a broken promise does not stop the world */
     bool judge_stalls;    /* STALLED must name a receiver that holds the stream up */
-    bool bound_delay; /* on a good network, messages between healthy nodes take 500 ms at most */
+    bool bound_delay; /* on a good network, messages between healthy nodes take 250 ms at most */
     bool bound_readiness; /* and a healthy node's channel is ready within 2.5 s */
     sim_fabric_use_t fabric;
     sim_faults_t faults;

@@ -96,9 +96,12 @@ static void overlay(uint64_t *setting, uint64_t option)
 }
 
 /* A rank that cannot exist would hold the sender up for ever. */
-static bool can_expect(const rmc_node_t *node, const uint32_t *ranks, size_t count)
+static bool can_expect(rmc_node_t *node, const uint32_t *ranks, size_t count)
 {
-    uint32_t end = count > 0 && rmc_node_size(node) != 0 ? rmc_node_size(node) : RMC_RANK_AUTO;
+    rmc_node_lock_passive(node);
+    uint32_t size = rmc_membership_ranks(rmc_node_membership(node))->size;
+    rmc_node_unlock(node);
+    uint32_t end = size != 0 ? size : RMC_RANK_AUTO;
 
     for (size_t i = 0; i < count; i++) {
         if (ranks == NULL || ranks[i] >= end)
@@ -107,7 +110,7 @@ static bool can_expect(const rmc_node_t *node, const uint32_t *ranks, size_t cou
     return true;
 }
 
-static int apply_opts(const rmc_node_t *node, rmc_channel_settings_t *settings,
+static int apply_opts(rmc_node_t *node, rmc_channel_settings_t *settings,
                       const rmc_channel_opts_t *opts)
 {
     if (opts->version != 1 || !can_expect(node, opts->expect, opts->expect_count))
