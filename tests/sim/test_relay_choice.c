@@ -72,6 +72,45 @@ Test(relay_choice, a_stopped_relay_is_bypassed_and_later_relays_again)
     check_bypass(sim_stop);
 }
 
+static unsigned parent_changes;
+
+static void count_parent_changes(rmc_log_level_t level, const char *text, void *process)
+{
+    (void)process;
+    parent_changes += level == RMC_LOG_DEBUG && strstr(text, "now comes through") != NULL;
+}
+
+/* The relay hears one former child again long before it hears that it has been bypassed. */
+Test(relay_choice, a_bypassed_relay_does_not_compete_for_its_former_children)
+{
+    for (unsigned seed = 0; seed < 6; seed++) {
+        sim_opts_t opts = {.seed = seed,
+                           .hosts = HOSTS,
+                           .tree = true,
+                           .unicast_only = seed % 2,
+                           .on_log = count_parent_changes,
+                           .log_level = RMC_LOG_DEBUG};
+        sim_t *sim = steady_start(opts, RMC_MIB, 0);
+        const sim_process_t *relay = steady_busiest_relay(sim);
+        unsigned child = 1;
+
+        while (inspect_receiver_state(relay, sim->processes[child]) == NULL)
+            child++;
+        for (unsigned host = 0; host < HOSTS; host++) {
+            if (host != relay->host)
+                sim_cut(sim, host, relay->host, host == child ? 300 * RMC_MS : 2 * RMC_SECOND);
+        }
+        parent_changes = 0;
+        cr_expect_leq(steady_send(sim, 3 * RMC_SECOND, relay), STEADY_DELAY_MAX_NS, "seed %u",
+                      seed);
+        cr_expect(parent_changes > 0 && parent_changes <= HOSTS, "seed %u: %u changes", seed,
+                  parent_changes);
+        fixture_settle(sim, 5 * RMC_SECOND);
+        steady_expect_all(sim, NULL);
+        fixture_end(sim);
+    }
+}
+
 static uint64_t count_data_sent(const sim_packet_t *packet, void *bytes_from)
 {
     fixture_datagram_t datagram = fixture_inspect(packet);

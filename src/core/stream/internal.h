@@ -389,6 +389,7 @@ void rmc_relay_check_overtaken(rmc_relay_t *relay);
 /* relay.c */
 int rmc_relay_on_offer(rmc_link_t *link, const rmc_frame_t *offer);
 int rmc_relay_on_graft(rmc_link_t *link, const rmc_frame_t *graft);
+void rmc_relay_on_child_taken(rmc_relay_t *relay);
 void rmc_relay_on_trim(rmc_link_t *link, const rmc_frame_t *trim);
 void rmc_relay_on_end_of_stream(rmc_link_t *link, const rmc_frame_t *frame);
 /* The sender offers a plain session: it has evicted this node from the tree, if it was in it. */

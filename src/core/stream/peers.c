@@ -16,6 +16,8 @@ static rmc_recv_stream_t *find_receiving(const rmc_link_t *link, uint32_t sessio
 static void close_session(rmc_receiver_state_t *receiver, const rmc_frame_t *release,
                           rmc_departure_t how)
 {
+    rmc_relay_t *relay = receiver->subtree != NULL ? receiver->stream->relay : NULL;
+
     if (receiver->subtree != NULL && release != NULL)
         rmc_subtree_on_release(receiver->subtree, release);
     else if (receiver->subtree != NULL)
@@ -25,6 +27,8 @@ static void close_session(rmc_receiver_state_t *receiver, const rmc_frame_t *rel
     rmc_receiver_state_close(receiver, release, how);
     if (stream != NULL)
         rmc_send_stream_update(stream);
+    if (relay != NULL && release != NULL && (release->flags & RMC_FLAG_REPARENT))
+        rmc_relay_on_child_taken(relay);
 }
 
 static int on_tree_frame(rmc_link_t *link, const rmc_frame_t *frame)

@@ -281,6 +281,15 @@ int rmc_relay_on_graft(rmc_link_t *link, const rmc_frame_t *graft)
     return 0;
 }
 
+/* This relay may have been bypassed and not know it yet. If it offered the stream again, it and the
+ * new parent would take the child from each other without end. So only the sender does that. */
+void rmc_relay_on_child_taken(rmc_relay_t *relay)
+{
+    if (relay->status == RMC_RELAY_SERVING && relay->in->link != NULL && relay->in->receiving &&
+        !rmc_member_is_gone(relay->sender, NULL))
+        orphan(relay);
+}
+
 void rmc_relay_on_trim(rmc_link_t *link, const rmc_frame_t *trim)
 {
     rmc_relay_t *relay = find_serving(link, trim->session);
