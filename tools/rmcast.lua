@@ -49,7 +49,7 @@ local CONTROL_FRAMES = {
     [5] = { "STATS_REQUEST", {}, { peers = 0x01 } },
     [6] = { "STATS_REPLY", { counted("piece") }, { last = 0x01 } },
 
-    [16] = view_frame("JOIN", { MEMBER, "size", counted("host_name") }, { down = 0x01 }),
+    [16] = view_frame("JOIN", { MEMBER, "size", counted("host_name") }, { down = 0x01, rejoin = 0x10 }),
     [17] = view_frame("GONE", { MEMBER, "how" }),
     [18] = view_frame("SUBSCRIBE",
                       { "incarnation", "subscription", "channel_number", counted("channel") },

@@ -199,7 +199,7 @@ Test(versions, a_version_1_hello_is_refused_and_reported_once)
 
     /* But for its version, this hello would start a link. */
     hello.address = sim_address(1, 7471);
-    strcpy(hello.job, rmc_node_config(process->node)->job);
+    snprintf(hello.job, sizeof hello.job, "%s", rmc_node_config(process->node)->job);
     rmc_codec_prefix(&codec, &prefix);
     rmc_codec_hello(&codec, &hello);
     for (unsigned i = 0; i < HELLOS; i++) {

@@ -100,7 +100,7 @@ static bool can_expect(rmc_node_t *node, const uint32_t *ranks, size_t count)
 {
     rmc_node_lock_passive(node);
     uint32_t size = rmc_membership_ranks(rmc_node_membership(node))->size;
-    rmc_node_unlock(node);
+    rmc_node_unlock_passive(node);
     uint32_t end = size != 0 ? size : RMC_RANK_AUTO;
 
     for (size_t i = 0; i < count; i++) {

@@ -4,9 +4,13 @@
 
 #include <stdio.h>
 
-static rmc_frame_t join_of(const rmc_member_record_t *record, const char *host, uint32_t size)
+static rmc_frame_t join_of(const rmc_member_record_t *record, const char *host, uint32_t size,
+                           bool was_member)
 {
-    rmc_frame_t join = {.kind = RMC_FRAME_JOIN, .member = *record, .size = size};
+    rmc_frame_t join = {.kind = RMC_FRAME_JOIN,
+                        .flags = was_member ? RMC_FLAG_REJOIN : 0,
+                        .member = *record,
+                        .size = size};
 
     snprintf(join.name, sizeof join.name, "%s", host != NULL ? host : "");
     return join;
@@ -15,7 +19,8 @@ static rmc_frame_t join_of(const rmc_member_record_t *record, const char *host, 
 rmc_frame_t rmc_own_join(const rmc_membership_t *membership)
 {
     rmc_member_record_t record = rmc_view_own_record(membership);
-    return join_of(&record, membership->settings.host, membership->settings.job_size);
+    return join_of(&record, membership->settings.host, membership->settings.job_size,
+                   membership->has_joined);
 }
 
 static void request_departure(rmc_membership_t *membership, const rmc_member_record_t *record,
@@ -44,7 +49,7 @@ static bool request_for_others(rmc_membership_t *membership)
     RMC_LIST_EACH (rmc_job_member_t, member, &view->unlisted, in_view) {
         if (member->state != RMC_MEMBER_UNCONFIRMED || member == view->self)
             continue;
-        rmc_frame_t join = join_of(&member->record, member->host, 0);
+        rmc_frame_t join = join_of(&member->record, member->host, 0, true);
         rmc_ask_root(membership, &join);
         any = true;
     }

@@ -14,7 +14,8 @@ static int number(rmc_membership_t *membership, const rmc_frame_t *request)
 
     change.view = membership->view.number + 1;
     change.term = membership->view.term;
-    change.flags &= request->kind == RMC_FRAME_SUBSCRIBE ? (uint8_t)~RMC_FLAG_CONTESTED : 0;
+    change.flags &=
+        request->kind == RMC_FRAME_SUBSCRIBE ? (uint8_t)~RMC_FLAG_CONTESTED : RMC_FLAG_REJOIN;
     /* A minority becomes a majority of what is left, half way through removing the others. */
     if (!membership->root.has_majority ||
         (request->kind == RMC_FRAME_GONE && request->how == RMC_DEPARTURE_SILENT &&

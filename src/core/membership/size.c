@@ -83,8 +83,7 @@ void rmc_size_on_join(rmc_membership_t *membership, const rmc_frame_t *join)
     if (membership->view.ranks.size == 0)
         rmc_size_grow(membership, join->size);
     /* A node that only rejoins is still the one that was retired. */
-    if (rmc_incarnation_generation(&join->member.incarnation) == 0 &&
-        drop(&membership->view.ranks, join->member.rank))
+    if (!(join->flags & RMC_FLAG_REJOIN) && drop(&membership->view.ranks, join->member.rank))
         rmc_size_raise_event(membership);
 }
 

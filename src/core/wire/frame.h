@@ -106,12 +106,13 @@ enum {
     RMC_FLAG_OBSERVER = 0x01,
     RMC_FLAG_REPLAY = 0x02,
     RMC_FLAG_SELF = 0x20, /* the node hears itself */
-    /* SUBSCRIBE and OFFER: the receiver was ready before the two met, so it is owed everything. */
+    /* SUBSCRIBE and OFFER: the receiver may have been ready before the sender heard of it. */
     RMC_FLAG_OWED = 0x04,
     RMC_FLAG_OVERRUN = 0x40, /* the receiver may have lost messages since it subscribed */
     /* OFFER */
     RMC_FLAG_MAPPED = 0x08,
-    /* END and RELEASE: the stream goes on, and a new offer follows the release. */
+    /* END and RELEASE: the stream goes on, and a new offer follows the release.
+     * JOIN: the node has been a member before. */
     RMC_FLAG_REJOIN = 0x10,
     /* RELEASE and PRUNE, with REJOIN: the receiver has no memory for a relay's ring. */
     RMC_FLAG_NO_RING = 0x20,
