@@ -2,6 +2,8 @@
 #include "fixture.h"
 #include "inspect.h"
 
+#include <stdio.h>
+
 #define MESSAGES 200U
 #define UNKNOWN_TYPE 200
 
