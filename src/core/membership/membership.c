@@ -144,6 +144,19 @@ static void raise_evicted(rmc_membership_t *membership)
         rmc_has_lasted(membership, rmc_now_ns(membership->ctx), RMC_SPAN_POLL);
 }
 
+/* A link to a neighbour cannot be made on demand, so the program must not hear of one without. */
+static bool has_met_neighbours(const rmc_membership_t *membership)
+{
+    RMC_EACH_LISTED (member, membership) {
+        if (membership->search.awaited_neighbours == 0)
+            break;
+        if (!member->remote && !member->ended &&
+            rmc_links_by_id(membership->links, rmc_record_id(&member->record)) == NULL)
+            return false;
+    }
+    return true;
+}
+
 /* Tells the layers above what follows from the lease. */
 static void check_lease(rmc_membership_t *membership)
 {
@@ -163,7 +176,7 @@ static void check_lease(rmc_membership_t *membership)
     if (!was_current && rmc_membership_is_current(membership))
         membership->ops->on_own_change(membership->links, RMC_OWN_CAUGHT_UP);
     if (counts && !view->is_confirmed && rmc_is_listed(view->self) &&
-        (side->stable >= view->self->joined ||
+        ((side->stable >= view->self->joined && has_met_neighbours(membership)) ||
          rmc_has_lasted(membership, view->admitted_ns, RMC_SPAN_MISSING))) {
         view->is_confirmed = true;
         rmc_member_events_raise(membership);

@@ -72,7 +72,9 @@ static uint32_t credit_below(const rmc_relay_t *relay)
             continue;
         uint64_t lacking = rmc_excess(relay->in->reassembly.received, path->received);
         /* One window's worth is merely in flight. */
- most = rmc_max(most, rmc_excess(path->window, rmc_excess(lacking / rmc_link_mtu(child->link), path->window)));
+        most = rmc_max(most,
+                       rmc_excess(path->window,
+                                  rmc_excess(lacking / rmc_link_mtu(child->link), path->window)));
         children++;
     }
     return children >= 2 ? (uint32_t)most : UINT32_MAX;
