@@ -264,3 +264,17 @@ Test(members, each_allocation_of_a_whole_life_may_fail)
         number++;
     cr_assert_gt(number, 50);
 }
+
+Test(members, a_root_that_has_long_been_idle_reports_its_only_neighbour_at_once)
+{
+    sim_t *sim = sim_create(&(sim_opts_t){.hosts = 1});
+    sim_process_t *root = sim_start(sim, 0, 0, 0);
+
+    sim_run_for(sim, RMC_SECOND);
+    sim_process_t *victim = sim_start(sim, 0, 1, 0);
+    sim_run_for(sim, 10 * RMC_SECOND);
+    sim_kill(victim);
+    sim_run_for(sim, 10 * RMC_MS);
+    cr_assert_eq(root->app->events[RMC_EVENT_FAILED], 1);
+    fixture_end(sim);
+}
