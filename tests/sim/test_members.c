@@ -278,3 +278,30 @@ Test(members, a_root_that_has_long_been_idle_reports_its_only_neighbour_at_once)
     cr_assert_eq(root->app->events[RMC_EVENT_FAILED], 1);
     fixture_end(sim);
 }
+
+Test(members, a_retirement_on_the_smaller_side_of_a_partition_outlasts_the_merge)
+{
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 3}, 3);
+    sim_process_t *apart = sim->processes[2];
+
+    sim_enter(sim->processes[0]);
+    cr_assert_eq(rmc_node_grow(sim->processes[0]->node, 5), 0);
+    sim_leave(sim->processes[0]);
+    sim_run_for(sim, RMC_SECOND);
+    for (unsigned host = 0; host < 2; host++) {
+        sim_cut(sim, host, 2, 5 * RMC_SECOND);
+        sim_cut(sim, 2, host, 5 * RMC_SECOND);
+    }
+    sim_run_for(sim, 2 * RMC_SECOND);
+    sim_enter(apart);
+    cr_assert_eq(rmc_node_retire(apart->node, 4), 0);
+    sim_leave(apart);
+    sim_run_for(sim, 6 * RMC_SECOND);
+
+    for (unsigned i = 0; i < 3; i++) {
+        uint32_t rank = 0;
+        cr_assert_eq(rmc_node_retired(sim->processes[i]->node, &rank, 1), 1);
+        cr_assert_eq(rank, 4);
+    }
+    fixture_end(sim);
+}

@@ -198,6 +198,8 @@ void rmc_size_on_join(rmc_membership_t *membership, const rmc_frame_t *join);
 /* Tells the program if the ranks that it has assumed are not the job's. */
 void rmc_size_check_own(rmc_membership_t *membership);
 void rmc_size_raise_event(rmc_membership_t *membership);
+/* Requests each change of the ranks that the view lacks. Returns whether any may yet be needed. */
+bool rmc_size_request(rmc_membership_t *membership);
 
 /* seeds.c */
 void rmc_seeds_fini(rmc_membership_t *membership);

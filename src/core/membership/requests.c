@@ -56,20 +56,6 @@ static bool request_for_others(rmc_membership_t *membership)
     return any;
 }
 
-static bool request_ranks(rmc_membership_t *membership)
-{
-    const rmc_job_ranks_t *retiring = &membership->requests.retiring;
-    bool grows = membership->requests.size > membership->view.ranks.size;
-
-    if (grows)
-        rmc_ask_root(membership,
-                     &(rmc_frame_t){.kind = RMC_FRAME_GROW, .size = membership->requests.size});
-    for (uint32_t i = 0; i < retiring->retired_count; i++)
-        rmc_ask_root(membership,
-                     &(rmc_frame_t){.kind = RMC_FRAME_RETIRE, .member.rank = retiring->retired[i]});
-    return grows || retiring->retired_count > 0;
-}
-
 static bool request_all(rmc_membership_t *membership)
 {
     const rmc_job_member_t *self = membership->view.self;
@@ -86,7 +72,7 @@ static bool request_all(rmc_membership_t *membership)
         any = true;
     }
     any |= rmc_subscriptions_request(membership);
-    return request_ranks(membership) || any;
+    return rmc_size_request(membership) || any;
 }
 
 void rmc_requests_run(rmc_membership_t *membership)

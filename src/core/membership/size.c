@@ -5,11 +5,16 @@
 
 static uint32_t index_of(const rmc_job_ranks_t *ranks, uint32_t rank)
 {
-    uint32_t index = ranks->retired_count;
+    uint32_t low = 0;
 
-    while (index > 0 && ranks->retired[index - 1] >= rank)
-        index--;
-    return index;
+    for (uint32_t high = ranks->retired_count; low < high;) {
+        uint32_t middle = (low + high) / 2;
+        if (ranks->retired[middle] < rank)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 bool rmc_ranks_has_retired(const rmc_job_ranks_t *ranks, uint32_t rank)
@@ -71,8 +76,7 @@ int rmc_size_retire(rmc_membership_t *membership, uint32_t rank)
     uint32_t before = ranks->retired_count;
 
     int rc = rank < ranks->size ? add(ranks, rank) : 0;
-    if (rc == 0)
-        drop(&membership->requests.retiring, rank);
+
     if (ranks->retired_count != before)
         rmc_size_raise_event(membership);
     return rc;
@@ -83,8 +87,35 @@ void rmc_size_on_join(rmc_membership_t *membership, const rmc_frame_t *join)
     if (membership->view.ranks.size == 0)
         rmc_size_grow(membership, join->size);
     /* A node that only rejoins is still the one that was retired. */
-    if (!(join->flags & RMC_FLAG_REJOIN) && drop(&membership->view.ranks, join->member.rank))
+    if (!(join->flags & RMC_FLAG_REJOIN) && drop(&membership->view.ranks, join->member.rank)) {
+        drop(&membership->requests.retiring, join->member.rank);
         rmc_size_raise_event(membership);
+    }
+}
+
+bool rmc_size_request(rmc_membership_t *membership)
+{
+    const rmc_job_ranks_t *ranks = &membership->view.ranks;
+    rmc_job_ranks_t *retiring = &membership->requests.retiring;
+    uint32_t size = membership->requests.size;
+
+    if (size > ranks->size)
+        rmc_ask_root(membership, &(rmc_frame_t){.kind = RMC_FRAME_GROW, .size = size});
+    for (uint32_t i = 0; i < retiring->retired_count;) {
+        uint32_t rank = retiring->retired[i];
+        bool is_retired = rmc_ranks_has_retired(ranks, rank);
+        /* A minority's change may yet be undone. A node that was told of another size than its own
+         * may have named a rank that the job lacks. */
+        if (rmc_now_ns(membership->ctx) < membership->current_until_ns &&
+            (is_retired || rank >= rmc_max(size, ranks->size))) {
+            drop(retiring, rank);
+            continue;
+        }
+        if (!is_retired)
+            rmc_ask_root(membership, &(rmc_frame_t){.kind = RMC_FRAME_RETIRE, .member.rank = rank});
+        i++;
+    }
+    return size > ranks->size || retiring->retired_count > 0;
 }
 
 void rmc_size_check_own(rmc_membership_t *membership)

@@ -190,6 +190,7 @@ static bool needs_lease(const rmc_membership_t *membership)
 {
     return rmc_spans_hosts(membership) || !membership->view.is_confirmed ||
            !rmc_is_listed(membership->view.self) || membership->requests.held.count > 0 ||
+           membership->requests.retiring.retired_count > 0 ||
            !rmc_list_empty(&membership->subscriptions.waiting) ||
            (membership->root.state != RMC_ROOT_NONE && membership->requests.due_ns != RMC_NEVER) ||
            membership->sending_ns > membership->renew_ns ||
