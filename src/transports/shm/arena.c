@@ -72,7 +72,7 @@ int rmc_ring_map(int fd, uint64_t offset, bool writable, rmc_ring_t *ring)
     /* The first mmap reserves addresses for both copies, and the second maps the second copy. */
     uint8_t *bytes = mmap(NULL, 2 * size, rights, MAP_SHARED, fd, (off_t)offset);
     if (bytes == MAP_FAILED)
-        return errno == ENOMEM ? RMC_ENOMEM : RMC_EPROTO;
+        return errno == ENOMEM || errno == EAGAIN || errno == ENFILE ? RMC_ENOMEM : RMC_EPROTO;
     if (mmap(bytes + size, size, rights, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) == MAP_FAILED) {
         munmap(bytes, 2 * size);
         return RMC_ENOMEM;

@@ -87,6 +87,7 @@ ssize_t rmc_segments_receive_packet(rmc_connection_t *connection)
             memcpy(&fd, control.bytes + CMSG_LEN(0), sizeof fd);
             adopt(connection, fd, (size_t)size);
         } else if (size >= 0 && (message.msg_flags & MSG_CTRUNC)) {
+            connection->lost_segment = true;
             rmc_adapter_on_failure(connection->shm->transport.adapter, strerrordesc_np(EMFILE));
         } else {
             return size;
@@ -104,6 +105,9 @@ int rmc_segments_map(const rmc_connection_t *connection, rmc_ring_t *ring)
     uint64_t offset = ring->handle % segment_size;
     const rmc_segment_t *segment = rmc_segments_find(&connection->peer_segments, number);
 
+    /* This node had no descriptor to spare, which is no fault of the peer's. */
+    if (number > 0 && segment == NULL && connection->lost_segment)
+        return RMC_ENOMEM;
     if (ring->size > segment_size - offset || (number > 0 && segment == NULL))
         return RMC_EPROTO;
     return rmc_ring_map(number > 0 ? segment->read_fd : connection->peer_arena_fd, offset, false,
