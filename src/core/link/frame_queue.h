@@ -60,12 +60,6 @@ static inline uint32_t rmc_frame_queue_next_number(const rmc_frame_queue_t *queu
     return queue->next_number;
 }
 
-/* Whether the peer has confirmed every frame before this number. */
-static inline bool rmc_frame_queue_has_confirmed(const rmc_frame_queue_t *queue, uint32_t number)
-{
-    return !rmc_serial_after(number, queue->confirmed);
-}
-
 static inline const rmc_rtt_t *rmc_frame_queue_rtt(const rmc_frame_queue_t *queue)
 {
     return &queue->rtt;

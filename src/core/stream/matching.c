@@ -87,6 +87,8 @@ static bool is_served(const rmc_send_stream_t *stream,
                       const rmc_remote_subscription_t *subscription, const rmc_link_t *link)
 {
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
+        if (link == NULL)
+            break;
         if (receiver->link == link && receiver->subtree == NULL &&
             receiver->subscription == subscription->id)
             return true;

@@ -2,7 +2,8 @@
  * if the channel says so. */
 #include "core/stream/internal.h"
 
-/* When many receivers are slow at once, serving each of them itself would only load the sender. */
+/* When many receivers are slow at once, serving each of them itself would only load the sender. So
+ * no more than this many are served apart before a stall is due. */
 #define ISOLATED_MAX 16U
 
 static void report(rmc_send_stream_t *stream, rmc_name_t receiver, const char *cause)
@@ -106,11 +107,10 @@ static void check_subtrees(rmc_send_stream_t *stream)
             continue;
 
         rmc_fanout_receiver_t *laggard = rmc_subtree_laggard(subtree);
-        if (is_to_be_evicted(stream, stalled_ns) ||
-            (stalled_ns >= rmc_min(RMC_ISOLATE_AFTER_NS, stream->stall.after_ns) &&
-             (subtree->leaf || isolated++ < ISOLATED_MAX)))
+        if (is_to_be_evicted(stream, stalled_ns) || stalled_ns >= stream->stall.after_ns ||
+            (stalled_ns >= RMC_ISOLATE_AFTER_NS && (subtree->leaf || isolated++ < ISOLATED_MAX)))
             rmc_fanout_suspect(laggard);
-        if ((subtree->size == 1 || !subtree->has_suspect) &&
+        if (subtree->size == 1 &&
             judge(stream, &subtree->stall, stalled_ns, rmc_record_name(&laggard->member, ctx)))
             rmc_fanout_evict_receiver(stream->fanout, laggard);
     }
