@@ -34,7 +34,7 @@ static void check_resized(rmc_job_t *job, int count, uint32_t size, uint32_t ran
     }
 }
 
-RMC_JOB_TEST(view, events_and_member_lists_agree_on_view_numbers, 3)
+RMC_JOB_BASIC_TEST(view, events_and_member_lists_agree_on_view_numbers, 3)
 {
     rmc_member_t members[3];
     uint64_t joined[3];
@@ -64,7 +64,7 @@ RMC_JOB_TEST(view, events_and_member_lists_agree_on_view_numbers, 3)
     EQUAL(next_event(job, 2, RMC_EVENT_LEFT)->view, left);
 }
 
-RMC_JOB_TEST(view, members_have_a_host_name_and_an_address, 3)
+RMC_JOB_BASIC_TEST(view, members_have_a_host_name_and_an_address, 3)
 {
     struct utsname system;
     rmc_member_t members[3];
@@ -75,9 +75,7 @@ RMC_JOB_TEST(view, members_have_a_host_name_and_an_address, 3)
         EQUAL(rmc_node_members(job->nodes[slot], members, 3), 3);
         for (int i = 0; i < 3; i++) {
             char address[RMC_ADDRESS_TEXT_MAX] = "";
-            if (job->rdma_host != NULL)
-                snprintf(address, sizeof address, "%s", job->rdma_host);
-            else if (job->lab != NULL)
+            if (job->lab != NULL)
                 snprintf(address, sizeof address, "10.77.0.%d",
                          rmc_job_host(job, (int)members[i].name.rank));
             SAME_TEXT(members[i].host, system.nodename);

@@ -34,11 +34,12 @@ static const rmc_job_member_t *send_departures(const rmc_membership_t *membershi
     for (; member != NULL && member->departed < end; member = next_departed(view, member)) {
         if (member == rmc_map_get(&view->by_id, rmc_record_id(&member->record)) &&
             rmc_now_ns(membership->ctx) - member->since_ns < rmc_recent_ns(membership))
-            send_entry(link, &(rmc_frame_t){.kind = RMC_FRAME_GONE,
-                                            .flags = member->disputed ? RMC_FLAG_CONTESTED : 0,
-                                            .view = member->departed,
-                                            .member = member->record,
-                                            .how = member->how});
+            send_entry(link,
+                       &(rmc_frame_t){.kind = RMC_FRAME_GONE,
+                                      .flags = (uint8_t)(member->disputed ? RMC_FLAG_CONTESTED : 0),
+                                      .view = member->departed,
+                                      .member = member->record,
+                                      .how = member->how});
     }
     return member;
 }
