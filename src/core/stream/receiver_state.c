@@ -34,13 +34,15 @@ static uint32_t free_session(rmc_peer_streams_t *peer, bool mapped)
 }
 
 static rmc_receiver_state_t *try_to_create(rmc_send_stream_t *stream, rmc_link_t *link,
-                                           bool observer, rmc_mark_t start, rmc_subtree_t *subtree)
+                                           const rmc_admission_t *admission, rmc_subtree_t *subtree)
 {
     rmc_peer_streams_t *peer = rmc_peer_streams(link);
+    bool observer = admission->flags & RMC_FLAG_OBSERVER;
+    rmc_mark_t start = admission->start;
     /* Nothing stops a sender from overwriting what an observer reads, so an observer gets a copy. A
      * peer whose link was reset may still be using the old link's cursors. */
-    bool mapped =
-        rmc_link_can_map(link) && !observer && !rmc_peer_is_relinked(link) && subtree == NULL;
+    bool mapped = rmc_link_can_map(link) && !observer && !admission->is_overwritten &&
+                  !rmc_peer_is_relinked(link) && subtree == NULL;
     rmc_receiver_state_t *receiver = malloc(sizeof *receiver);
     if (receiver == NULL)
         return NULL;
@@ -81,10 +83,10 @@ static rmc_receiver_state_t *try_to_create(rmc_send_stream_t *stream, rmc_link_t
     return receiver;
 }
 
-static rmc_receiver_state_t *create(rmc_send_stream_t *stream, rmc_link_t *link, bool observer,
-                                    rmc_mark_t start, rmc_subtree_t *subtree)
+static rmc_receiver_state_t *create(rmc_send_stream_t *stream, rmc_link_t *link,
+                                    const rmc_admission_t *admission, rmc_subtree_t *subtree)
 {
-    rmc_receiver_state_t *receiver = try_to_create(stream, link, observer, start, subtree);
+    rmc_receiver_state_t *receiver = try_to_create(stream, link, admission, subtree);
 
     if (receiver == NULL)
         rmc_link_reset(link, "no session or memory for a new receiver");
@@ -94,7 +96,7 @@ static rmc_receiver_state_t *create(rmc_send_stream_t *stream, rmc_link_t *link,
 rmc_receiver_state_t *rmc_receiver_state_for_child(rmc_subtree_t *subtree, rmc_link_t *link,
                                                    uint64_t position)
 {
-    return create(subtree->fanout->stream, link, false, (rmc_mark_t){.position = position},
+    return create(subtree->fanout->stream, link, &(rmc_admission_t){.start.position = position},
                   subtree);
 }
 
@@ -105,7 +107,7 @@ rmc_receiver_state_t *rmc_receiver_state_offer(rmc_send_stream_t *stream, rmc_li
     bool observer = admission->flags & RMC_FLAG_OBSERVER;
     rmc_receiver_state_t *earlier =
         rmc_map_get(&rmc_peer_streams(link)->receivers_by_stream, stream->id);
-    rmc_receiver_state_t *receiver = create(stream, link, observer, admission->start, NULL);
+    rmc_receiver_state_t *receiver = create(stream, link, admission, NULL);
     if (receiver == NULL)
         return NULL;
 

@@ -547,9 +547,13 @@ rmc_batch_t rmc_sender_probe(rmc_sender_t *sender, rmc_path_t *path, uint64_t no
         path->unanswered_ns = now_ns;
     path->ack_requested = true;
     path->probe_due_ns = now_ns + probe_wait_ns(sender, path, now_ns);
+    /* A path that is served apart may have no room yet for all that the others were sent. */
+    uint64_t position = rmc_path_is_apart(path)
+                            ? rmc_min(sender->sent, rmc_max(path->max_position, path->received))
+                            : sender->sent;
     return (rmc_batch_t){
-        .start = sender->sent,
-        .end = sender->sent,
+        .start = position,
+        .end = position,
         .number = sender->number,
         .datagrams = 1,
         .flags = RMC_DATA_ACK_NOW,

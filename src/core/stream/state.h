@@ -216,7 +216,8 @@ typedef struct rmc_receiver_state {
 typedef struct rmc_admission {
     unsigned flags; /* RMC_FLAG_OBSERVER, and an OFFER's */
     rmc_mark_t start;
-    uint64_t live_seq; /* earlier messages are history */
+    uint64_t live_seq;   /* earlier messages are history */
+    bool is_overwritten; /* the log may no longer have the bytes at `start` */
 } rmc_admission_t;
 
 typedef enum rmc_reader_status {

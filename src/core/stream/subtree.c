@@ -187,10 +187,12 @@ static void offer_plain_session(rmc_subtree_t *subtree, rmc_link_t *link)
     rmc_fanout_t *fanout = subtree->fanout;
     rmc_send_stream_t *stream = fanout->stream;
     rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
-    rmc_admission_t admission = {child->flags, child->start, child->live_seq};
+    rmc_admission_t admission = {
+        .flags = child->flags, .start = child->start, .live_seq = child->live_seq};
 
     if (child->evicted) {
-        admission = (rmc_admission_t){.flags = child->flags & RMC_FLAG_OWED, .start = child->start};
+        admission = (rmc_admission_t){
+            .flags = child->flags & RMC_FLAG_OWED, .start = child->start, .is_overwritten = true};
     } else if ((child->flags & RMC_FLAG_OBSERVER) &&
                !rmc_send_stream_still_has(stream, child->start.position)) {
         /* The log was not kept for an observer. */
