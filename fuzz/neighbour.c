@@ -125,7 +125,8 @@ static void forge_status(rmc_node_t *node, rmc_link_t *link, rmc_codec_t *input)
     edit((uint8_t *)&status, sizeof status, input);
     rmc_node_lock(node);
     if (!rmc_link_is_aborting(link, NULL))
-        rmc_membership_on_status(link, &status, rmc_now_ns(rmc_node_context(node)));
+        rmc_membership_on_status(link, &status, rmc_now_ns(rmc_node_context(node)),
+                                 rmc_now_ns(rmc_node_context(node)));
     rmc_node_unlock(node);
 }
 

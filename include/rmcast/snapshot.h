@@ -113,7 +113,7 @@ typedef void (*rmc_snapshot_fn)(int status, rmc_snapshot_t *snapshot, void *arg)
 /* Asks a member for its snapshot. `of` is matched by incarnation, or by rank if that is all zero.
  * `done` runs once, when the member answers or is gone, unless this node closes first.
  *   RMC_ENOENT  there is no such member
- *   RMC_EAGAIN  it has yet to answer the last request */
+ *   RMC_EAGAIN  it has yet to answer the last request, or this node's greeting */
 RMC_API int rmc_snapshot_request(rmc_node_t *node, const rmc_name_t *of, unsigned flags,
                                  rmc_snapshot_fn done, void *arg);
 

@@ -155,7 +155,8 @@ int rmc_rma_start(rmc_rma_t *rma, const rmc_access_request_t *request)
     rmc_handle_fields_t handle = rmc_handle_read(request->handle);
     rmc_link_t *link = rmc_membership_reach(rmc_membership_of(rma->links), &handle.owner);
     if (link == NULL)
-        return RMC_EPEER;
+        return rmc_membership_may_reach(rmc_membership_of(rma->links), &handle.owner) ? RMC_EAGAIN
+                                                                                      : RMC_EPEER;
 
     rmc_rma_channel_t *channel = rmc_rma_channel_for(rma, link);
     access_t *access = malloc(sizeof *access);

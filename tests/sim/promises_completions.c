@@ -35,9 +35,10 @@ static bool was_counted(const sim_subscriber_t *subscriber, const sim_stream_t *
         return false;
     if (progress != NULL && progress->first_live_seq <= seq)
         return true;
-    /* A node that is cut off goes on by itself, and no sender can know of a channel that it opens.
-     */
-    if (subscriber->ready_while_disturbed &&
+    /* A node that is cut off goes on by itself, and no sender can know of a channel that it opens,
+     * or that it opened while the sender was cut off. */
+    if ((subscriber->ready_while_disturbed ||
+         (progress == NULL && sim_was_disturbed(stream->process, subscriber->opened_ns))) &&
         sim_was_disturbed(subscriber->process, stream->messages[seq].sent_ns))
         return false;
     /* Nor can a sender that is cut off know of a channel that is opened and closed meanwhile. */

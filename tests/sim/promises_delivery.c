@@ -243,7 +243,7 @@ static bool explains(const sim_stream_t *stream, const sim_subscriber_t *subscri
     case RMC_ECLOSED:
         return stream->closing && (stream->handle != NULL || stream->result != 0 || unawaited);
     case RMC_EPEER:
-        return !sender->alive || sender->closing ||
+        return !sender->alive || sender->closing || sim_may_lose_rank(sender) ||
                sim_either_was_removable(receiver, sender, since_ns);
     case RMC_EMSGSIZE:
         return loss->first_seq == loss->last_seq &&

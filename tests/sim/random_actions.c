@@ -168,6 +168,19 @@ static void act_resize(run_t *run, const pick_t *pick)
     }
 }
 
+/* Only ranks that no slot has are retired, since a node that starts undoes that. */
+static void act_change_ranks(run_t *run, const pick_t *pick)
+{
+    rmc_node_t *node = pick->process->node;
+    uint32_t spare = run->slot_count + sim_random(run->sim, 4);
+
+    sim_enter(pick->process);
+    int rc =
+        spare < rmc_node_size(node) ? rmc_node_retire(node, spare) : rmc_node_grow(node, spare + 1);
+    sim_leave(pick->process);
+    sim_judge_call(pick->process, "a change of the ranks", rc);
+}
+
 static void act_keep_away(run_t *run, const pick_t *pick)
 {
     sim_keep_away(pick->process, run_draw_outage_ns(run));
@@ -215,14 +228,14 @@ static const struct {
     unsigned weight;
     bool optional;
 } actions[] = {
-    {act_send, 40, false},         {act_listen, 15, false},   {act_open, 5, false},
-    {act_drain, 6, false},         {act_direct, 8, true},     {act_close, 4, true},
-    {act_pause, 3, true},          {act_evict, 4, true},      {act_receive_one, 5, true},
-    {act_reserve, 3, true},        {act_disable, 2, true},    {act_access, 2, true},
-    {act_snapshot, 3, true},       {act_crash, 2, true},      {act_quit, 1, true},
-    {act_resize, 1, true},         {act_rival, 1, true},      {act_keep_away, 2, true},
-    {act_starve, 2, true},         {act_host_fault, 4, true}, {act_wait, 1, true},
-    {act_change_network, 2, true},
+    {act_send, 40, false},         {act_listen, 15, false},     {act_open, 5, false},
+    {act_drain, 6, false},         {act_direct, 8, true},       {act_close, 4, true},
+    {act_pause, 3, true},          {act_evict, 4, true},        {act_receive_one, 5, true},
+    {act_reserve, 3, true},        {act_disable, 2, true},      {act_access, 2, true},
+    {act_snapshot, 3, true},       {act_crash, 2, true},        {act_quit, 1, true},
+    {act_resize, 1, true},         {act_rival, 1, true},        {act_keep_away, 2, true},
+    {act_starve, 2, true},         {act_host_fault, 4, true},   {act_wait, 1, true},
+    {act_change_network, 2, true}, {act_change_ranks, 2, true},
 };
 
 static size_t draw_action(sim_t *sim)

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #define LOOK_FIRST_NS (200 * RMC_US)
 #define IDLE_NS (6500 * RMC_MS)
@@ -44,6 +45,17 @@ static bool knows_everyone(const sim_process_t *process, complaint_t *complaint)
            COMPLAIN(complaint, "p%u lists %d members of %d", process->index, count, living);
 }
 
+static bool have_same_ranks(const sim_process_t *a, const sim_process_t *b, complaint_t *complaint)
+{
+    uint32_t retired[2][SIM_PROCESSES_MAX] = {{0}};
+
+    rmc_node_retired(a->node, retired[0], SIM_PROCESSES_MAX);
+    rmc_node_retired(b->node, retired[1], SIM_PROCESSES_MAX);
+    return (rmc_node_size(a->node) == rmc_node_size(b->node) &&
+            memcmp(retired[0], retired[1], sizeof *retired) == 0) ||
+           COMPLAIN(complaint, "p%u and p%u disagree on the job's ranks", a->index, b->index);
+}
+
 static bool is_done(const sim_stream_t *stream, complaint_t *complaint)
 {
     if (!stream->process->alive)
@@ -81,9 +93,16 @@ static bool is_content(const sim_subscriber_t *subscriber, complaint_t *complain
 
 static bool is_settled(const sim_t *sim, complaint_t *complaint)
 {
+    const sim_process_t *previous = NULL;
+
     for (unsigned i = 0; i < sim->process_count; i++) {
-        if (sim->processes[i]->alive && !knows_everyone(sim->processes[i], complaint))
+        const sim_process_t *process = sim->processes[i];
+        if (!process->alive)
+            continue;
+        if (!knows_everyone(process, complaint) ||
+            (previous != NULL && !have_same_ranks(previous, process, complaint)))
             return false;
+        previous = process;
     }
     RMC_LIST_EACH (sim_stream_t, stream, &sim->streams, in_sim) {
         if (!is_done(stream, complaint))

@@ -34,7 +34,10 @@ int rmc_snapshot_request(rmc_node_t *node, const rmc_name_t *of, unsigned flags,
 
     rmc_engine_t *engine = rmc_node_lock(node);
     rmc_link_t *link = rmc_membership_reach(rmc_node_membership(node), of);
-    rc = link != NULL ? rmc_stats_request_send(link, flags, done, arg) : RMC_ENOENT;
+    if (link != NULL)
+        rc = rmc_stats_request_send(link, flags, done, arg);
+    else
+        rc = rmc_membership_may_reach(rmc_node_membership(node), of) ? RMC_EAGAIN : RMC_ENOENT;
     rmc_engine_run(engine);
     rmc_node_unlock(node);
     return rmc_call_end(node, rc);

@@ -109,6 +109,12 @@ static inline void rmc_context_set_time(rmc_context_t *ctx, uint64_t now_ns)
     ctx->now_ns = now_ns;
 }
 
+/* The node's age counts from here. */
+static inline void rmc_context_start(rmc_context_t *ctx)
+{
+    ctx->born_ns = ctx->now_ns;
+}
+
 static inline uint64_t rmc_context_age_ns(const rmc_context_t *ctx)
 {
     return ctx->now_ns - ctx->born_ns;

@@ -47,6 +47,7 @@ static void send_packet(rmc_link_t *link)
     link->must_ask = link->must_echo = link->owes_status = link->has_put_off = false;
     if (asks || (!taken && !only_acks))
         rmc_question_open(link);
+    rmc_route_on_send(link);
 }
 
 bool rmc_links_have_output(const rmc_links_t *links)
@@ -137,8 +138,9 @@ static bool read_frame(rmc_link_t *link, rmc_codec_t *codec)
 }
 
 /* The status is taken in last, since it describes the view after the packet's changes. */
-static void read_frames(rmc_packet_t *packet, bool is_newest)
+static void read_frames(rmc_packet_t *packet, uint32_t echo, bool is_newest)
 {
+    uint64_t arrived_ns = packet->meta->arrived_ns;
     rmc_link_t *link = packet->link;
     rmc_codec_t frames = packet->codec;
     rmc_status_t status;
@@ -159,7 +161,8 @@ static void read_frames(rmc_packet_t *packet, bool is_newest)
         }
     }
     if (has_status && is_newest && !link->aborting)
-        link->links->ops->on_status(link, &status, packet->meta->arrived_ns);
+        link->links->ops->on_status(
+            link, &status, rmc_excess(arrived_ns, rmc_stamp_age_ns(echo, arrived_ns)), arrived_ns);
 }
 
 /* Answers a packet for a link that this node does not hold. */
@@ -220,9 +223,10 @@ void rmc_link_read_control(rmc_packet_t *packet)
     link->multicast_reaches = flags & RMC_LINK_MULTICAST;
     if (flags & RMC_LINK_ECHO)
         rmc_link_on_echo(link, header.echo, packet->meta->arrived_ns);
+    if (is_newest || (flags & RMC_LINK_ASK))
+        link->echo_offset = header.stamp - rmc_stamp(packet->meta->arrived_ns);
     if (flags & RMC_LINK_ASK) {
         link->must_echo = true;
-        link->echo_offset = header.stamp - rmc_stamp(packet->meta->arrived_ns);
         rmc_link_schedule_send(link);
     }
     if (rmc_frame_queue_on_receipt(&link->frames, header.receipt, rmc_now_ns(link->ctx))) {
@@ -231,5 +235,5 @@ void rmc_link_read_control(rmc_packet_t *packet)
         if (rmc_frame_queue_has_output(&link->frames))
             rmc_link_schedule_send(link);
     }
-    read_frames(packet, is_newest);
+    read_frames(packet, header.echo, is_newest);
 }

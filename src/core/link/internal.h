@@ -86,6 +86,8 @@ typedef struct rmc_route {
     uint64_t changed_ns;
     bool has_candidate; /* a trial by way of `candidate` has been answered */
     rmc_address_t candidate;
+    unsigned rechecks;                      /* direct trials at the start of a detour, */
+    uint64_t rechecked_ns;                  /* and the time of the last */
     unsigned direct_trials, direct_answers; /* in a row */
 } rmc_route_t;
 
@@ -141,6 +143,7 @@ struct rmc_link {
     uint64_t answered_ns; /* when the peer last showed that it hears this node */
     uint64_t status_ns;   /* when this node last sent its status */
     rmc_question_t question;
+    uint64_t first_refused_ns, last_refused_ns; /* if `was_refused` */
     bool was_refused;            /* by the peer's host, since the peer was last heard */
     uint64_t multicast_heard_ns; /* when the peer's multicast last came; 0: never */
     bool multicast_reaches;      /* the peer hears this node's multicast */
@@ -229,6 +232,7 @@ void rmc_route_send_trial(rmc_link_t *link, const rmc_address_t *via, unsigned f
 void rmc_route_on_trial(rmc_link_t *link, const rmc_packet_t *packet);
 /* The peer's newest packet has come by way of `via`. */
 void rmc_route_follow(rmc_link_t *link, const rmc_address_t *via);
+void rmc_route_on_send(rmc_link_t *link);
 void rmc_route_on_heartbeat(rmc_link_t *link);
 
 /* handshake.c */

@@ -207,6 +207,10 @@ uint64_t rmc_link_unheard_ns(const rmc_link_t *link);
 
 /* Whether the peer's host has refused a packet since the peer was last heard. */
 bool rmc_link_was_refused(const rmc_link_t *link);
+/* For how long the peer has not answered since the first such refusal, or 0. */
+uint64_t rmc_link_refused_ns(const rmc_link_t *link);
+/* The time between the first and the last. */
+uint64_t rmc_link_refusing_ns(const rmc_link_t *link);
 
 /* A multicast of the peer's has arrived. */
 void rmc_link_on_multicast(rmc_link_t *link);

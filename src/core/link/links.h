@@ -28,7 +28,9 @@ typedef struct rmc_link_ops {
     void (*write_acks)(rmc_link_t *link, rmc_codec_t *codec);
 
     rmc_status_t (*write_status)(rmc_link_t *link);
-    void (*on_status)(rmc_link_t *link, const rmc_status_t *status, uint64_t arrived_ns);
+    /* The status was written no earlier than `written_ns`, by this node's clock. */
+    void (*on_status)(rmc_link_t *link, const rmc_status_t *status, uint64_t written_ns,
+                      uint64_t arrived_ns);
 
     /* Gives the address of a member that might pass packets on to the peer, another at each call.
      * Returns whether there is one. */

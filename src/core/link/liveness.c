@@ -44,6 +44,18 @@ bool rmc_link_was_refused(const rmc_link_t *link)
     return link->was_refused;
 }
 
+uint64_t rmc_link_refused_ns(const rmc_link_t *link)
+{
+    return link->was_refused
+               ? rmc_min(link->question.waited_ns, rmc_now_ns(link->ctx) - link->first_refused_ns)
+               : 0;
+}
+
+uint64_t rmc_link_refusing_ns(const rmc_link_t *link)
+{
+    return link->was_refused ? link->last_refused_ns - link->first_refused_ns : 0;
+}
+
 void rmc_link_on_echo(rmc_link_t *link, uint32_t stamp, uint64_t arrived_ns)
 {
     uint64_t age_ns = rmc_stamp_age_ns(stamp, arrived_ns);
@@ -78,6 +90,7 @@ void rmc_links_on_refused(rmc_adapter_t *adapter, const rmc_address_t *address)
         if (link->adapter != adapter || !rmc_address_same_host(&link->address, address) ||
             (link->address.port != address->port && link->address.data_port != address->port))
             continue;
+        link->last_refused_ns = rmc_now_ns(link->ctx);
         if (rmc_link_is_local(link)) {
             RMC_TRACE(link->ctx, "%s has ended: its socket is closed",
                       rmc_name_text(&link->peer.name).text);
@@ -86,6 +99,7 @@ void rmc_links_on_refused(rmc_adapter_t *adapter, const rmc_address_t *address)
             RMC_TRACE(link->ctx, "suspecting %s: its host has refused a packet",
                       rmc_name_text(&link->peer.name).text);
             link->was_refused = true;
+            link->first_refused_ns = link->last_refused_ns;
             rmc_link_ask(link);
         }
     }

@@ -3,6 +3,9 @@
  * directions, until the direct route works again. */
 #include "core/link/internal.h"
 
+/* At 50% loss, one of this many trials is answered 99 times in 100. */
+#define RECHECKS 16U
+
 static const rmc_address_t direct;
 
 static bool is_route(const rmc_link_t *link, const rmc_address_t *via)
@@ -62,6 +65,10 @@ void rmc_route_on_trial(rmc_link_t *link, const rmc_packet_t *packet)
         rmc_route_send_trial(link, via, RMC_LINK_ECHO);
     } else if (is_route(link, via)) {
         return;
+    } else if (via->port == 0 && route->rechecks > 0 &&
+               rmc_now_ns(link->ctx) - route->rechecked_ns < RMC_ROUTE_HOLD_NS) {
+        rmc_route_set(link, &direct);
+        rmc_link_ask(link);
     } else if (link->question.waited_ns >= RMC_DETOUR_AFTER_NS) {
         if (!route->has_candidate || via->port == 0)
             route->candidate = *via;
@@ -78,6 +85,17 @@ void rmc_route_follow(rmc_link_t *link, const rmc_address_t *via)
     if (RMC_UNLIKELY(!is_route(link, via)) &&
         rmc_now_ns(link->ctx) - link->route.changed_ns >= RMC_ROUTE_HOLD_NS)
         rmc_route_set(link, via);
+}
+
+/* The direct route may only have been unlucky, and where every link loses packets a detour loses
+ * far more. So a new detour ends at the first direct answer. */
+void rmc_route_on_send(rmc_link_t *link)
+{
+    if (RMC_UNLIKELY(rmc_link_is_detoured(link)) && link->route.rechecks < RECHECKS) {
+        link->route.rechecks++;
+        link->route.rechecked_ns = rmc_now_ns(link->ctx);
+        rmc_route_send_trial(link, &direct, RMC_LINK_ASK);
+    }
 }
 
 void rmc_route_on_heartbeat(rmc_link_t *link)

@@ -152,9 +152,6 @@ static void install(rmc_membership_t *membership, const rmc_frame_t *end)
     view->has_overrun = view->admitted && view->term != end->term &&
                         (((view->term ^ end->term) & RMC_TERM_ORIGIN) ||
                          rmc_now_ns(membership->ctx) < membership->side.alone_until_ns);
-    /* Nor have that side's senders waited for this node's subscriptions. */
-    RMC_LIST_EACH (rmc_subscription_t, own, &membership->subscriptions.all, in_membership)
-        own->serial_at_ready = view->term != end->term ? 0 : own->serial_at_ready;
     rmc_change_log_trim(membership, UINT64_MAX);
     view->number = view->members_changed = end->view;
     view->term = end->term;
@@ -174,6 +171,13 @@ static void install(rmc_membership_t *membership, const rmc_frame_t *end)
         rmc_subscription_table_sweep(membership, member);
     RMC_LIST_EACH (rmc_job_member_t, member, &view->unlisted, in_view)
         rmc_subscription_table_sweep(membership, member);
+
+    /* Nor have that side's senders waited for a subscription of this node's that their view lacks.
+     */
+    RMC_LIST_EACH (rmc_subscription_t, own, &membership->subscriptions.all, in_membership) {
+        if (!rmc_member_has_subscription(view->self, own->described.id))
+            own->serial_at_ready = 0;
+    }
 
     /* The ranks' changes are raised as one. */
     view->is_quiet = true;

@@ -14,10 +14,29 @@
 
 bool rmc_peer_seems_dead(const rmc_peer_t *peer)
 {
-    return rmc_link_was_refused(peer->link) &&
-           rmc_link_unanswered_ns(peer->link) >= rmc_span_ns(peer->membership, RMC_SPAN_REFUSED) &&
+    return rmc_link_refused_ns(peer->link) >= rmc_span_ns(peer->membership, RMC_SPAN_REFUSED) &&
            rmc_link_unheard_ns(peer->link) >=
                rmc_span_ns(peer->membership, RMC_SPAN_REFUSED_UNHEARD);
+}
+
+bool rmc_peer_is_refusing(const rmc_peer_t *peer)
+{
+    return rmc_link_refused_ns(peer->link) >= rmc_span_ns(peer->membership, RMC_SPAN_STEP);
+}
+
+bool rmc_peer_is_crawling(const rmc_peer_t *peer)
+{
+    uint64_t rtt_ns = rmc_peer_rtt_ns(peer);
+
+    if (rtt_ns < rmc_span_ns(peer->membership, RMC_SPAN_RETRY))
+        return false;
+    RMC_LINKS_EACH (link, peer->membership->links, RMC_LINKS_OPEN) {
+        uint64_t other_ns = rmc_peer_rtt_ns(rmc_peer_of(link));
+        if (!rmc_link_is_local(link) && other_ns != 0 && 8 * other_ns < rtt_ns &&
+            !rmc_link_is_asking(link))
+            return true;
+    }
+    return false;
 }
 
 /* The listed member after `member`, and the first after the last or for NULL. */
@@ -137,11 +156,10 @@ static void report(rmc_peer_t *peer)
     rmc_membership_t *membership = peer->membership;
     uint64_t silent_ns = rmc_link_silent_ns(peer->link);
     bool dead = rmc_peer_seems_dead(peer);
-    bool suspect =
-        rmc_link_was_refused(peer->link)
-            ? rmc_link_unanswered_ns(peer->link) >= rmc_span_ns(membership, RMC_SPAN_STEP)
-            : !peer->member->unreachable && rmc_peer_is_silent(peer) &&
-                  silent_ns >= rmc_links_unreachable_after_ns(membership->links);
+    bool suspect = rmc_link_was_refused(peer->link)
+                       ? rmc_peer_is_refusing(peer)
+                       : !peer->member->unreachable && rmc_peer_is_silent(peer) &&
+                             silent_ns >= rmc_links_unreachable_after_ns(membership->links);
 
     if (!suspect || membership->overlay.parent == NULL || !rmc_has_lease(membership) ||
         (dead == peer->reported_dead &&

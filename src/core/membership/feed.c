@@ -6,6 +6,9 @@
 #include "core/base/names.h"
 #include "core/membership/internal.h"
 
+/* A member that has been missed for a moment should get each change, which a copy does not give. */
+#define STABLE_CHANGES_KEPT 32U
+
 int rmc_feed_append(rmc_membership_t *membership, const rmc_frame_t *change)
 {
     rmc_view_state_t *view = &membership->view;
@@ -70,6 +73,13 @@ static void on_request(rmc_membership_t *membership, const rmc_frame_t *request)
     }
 }
 
+static bool is_fed(const rmc_membership_t *membership)
+{
+    const rmc_peer_t *parent = membership->overlay.parent;
+    return parent != NULL && (parent->status.flags & RMC_STATUS_PARENT) &&
+           parent->status.attachment == membership->overlay.attachment;
+}
+
 int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
 {
     rmc_membership_t *membership = peer->membership;
@@ -82,9 +92,8 @@ int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
         return 0;
     if (frame->view == 0) {
         /* The request may have waited out a partition, and the subscription be ready by now. */
-
         if (frame->kind == RMC_FRAME_SUBSCRIBE && peer->silent_ns != 0 &&
-            rmc_is_within(membership, peer->silent_ns, RMC_SPAN_RETRY))
+            rmc_is_within(membership, peer->silent_ns, RMC_SPAN_STEP))
             frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
         on_request(membership, frame);
         return 0;
@@ -102,6 +111,9 @@ int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
         frame->term != membership->side.alone_term &&
         rmc_now_ns(membership->ctx) < membership->side.alone_until_ns)
         frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
+    /* The parent takes changes only from a child that it has yet to feed. */
+    if (fits && from_child && is_fed(membership))
+        membership->overlay.attachment++;
     return fits && (from_parent || from_child) ? rmc_feed_append(membership, frame) : 0;
 }
 
@@ -111,7 +123,7 @@ bool rmc_feed_is_ahead(const rmc_membership_t *membership)
     const rmc_peer_t *parent = membership->overlay.parent;
 
     if (parent == NULL || membership->overlay.yielded || parent->status.view >= view->number ||
-        (parent->status.flags & RMC_STATUS_PARENT) ||
+        is_fed(membership) ||
         !rmc_change_log_has(membership, parent->status.term, parent->status.view))
         return false;
     bool has_root = (parent->status.flags & RMC_STATUS_MAJORITY) && parent->status.lease_us > 0;
@@ -135,7 +147,8 @@ static void start_feeding(rmc_peer_t *child)
     if (rmc_change_log_has(membership, status->term, status->view))
         rmc_change_log_send(membership, child->link, status->view);
     else if (status->view == 0 ||
-             (!is_ahead && may_replace && membership->root.state != RMC_ROOT_GATHERING))
+             (!is_ahead && may_replace &&
+              (membership->root.state != RMC_ROOT_GATHERING || membership->root.has_term)))
         rmc_copy_send(child);
     else
         return;
@@ -153,7 +166,7 @@ void rmc_feed_run(rmc_membership_t *membership)
             start_feeding(child);
     }
     if (!(membership->side.flags & RMC_STATUS_PARTIAL))
-        rmc_change_log_trim(membership, membership->side.stable);
+        rmc_change_log_trim(membership, rmc_excess(membership->side.stable, STABLE_CHANGES_KEPT));
 
     /* The parent takes changes only from a node that it knows as its child. */
     if (rmc_feed_is_ahead(membership) && overlay->pushed < membership->view.number &&

@@ -164,6 +164,8 @@ rmc_job_member_t *rmc_member_find(const rmc_membership_t *membership,
 /* A stranger with this record, whatever else is known of its id. NULL if memory runs out. */
 rmc_job_member_t *rmc_member_create(rmc_membership_t *membership,
                                     const rmc_member_record_t *record);
+/* Whether the member, which may be NULL, is a later generation than the record. */
+bool rmc_member_is_later(const rmc_job_member_t *member, const rmc_member_record_t *record);
 /* For a member that has ended. */
 void rmc_member_drop_link(rmc_membership_t *membership, const rmc_job_member_t *member);
 /* Notes proof that the member has ended, which the root is then told of. */
@@ -284,6 +286,8 @@ void rmc_feed_run(rmc_membership_t *membership);
  * having known the job, by the place of the host in the list, and by id. A node that has a parent
  * passes that one's on. */
 uint64_t rmc_founder_key(const rmc_membership_t *membership);
+/* For a link that has ended without a goodbye. The peer may be no child. */
+void rmc_status_on_child_lost(const rmc_peer_t *child);
 /* Sums up what the children have reported. */
 void rmc_status_gather(rmc_membership_t *membership);
 /* Sends the statuses that have changed, and asks for those that are waited for. */
@@ -294,6 +298,11 @@ bool rmc_status_outranks(const rmc_peer_t *peer);
 /* failure.c */
 /* Whether the member's host refuses packets, and the member has been silent for long enough. */
 bool rmc_peer_seems_dead(const rmc_peer_t *peer);
+/* Whether its host has refused packets for long enough to suspect it. */
+bool rmc_peer_is_refusing(const rmc_peer_t *peer);
+/* Whether the peer answers, but far more slowly than another host. The view must not wait for it.
+ */
+bool rmc_peer_is_crawling(const rmc_peer_t *peer);
 /* Has the member show that it lives. Returns its link, or NULL if there is none to ask. */
 rmc_peer_t *rmc_failure_check(rmc_membership_t *membership, rmc_job_member_t *member);
 void rmc_failure_run(rmc_membership_t *membership);

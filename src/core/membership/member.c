@@ -137,7 +137,7 @@ static rmc_job_member_t *make_stranger(rmc_membership_t *membership,
     return member;
 }
 
-static bool is_later(const rmc_job_member_t *member, const rmc_member_record_t *record)
+bool rmc_member_is_later(const rmc_job_member_t *member, const rmc_member_record_t *record)
 {
     return member != NULL && rmc_serial_after(generation_of(member),
                                               rmc_incarnation_generation(&record->incarnation));
@@ -150,7 +150,7 @@ int rmc_view_learn(rmc_membership_t *membership, const rmc_member_record_t *reco
     rmc_job_member_t *known = rmc_map_get(&membership->view.by_id, id);
 
     *out = NULL;
-    if (id == 0 || id == rmc_own_id(membership->ctx) || is_later(known, record))
+    if (id == 0 || id == rmc_own_id(membership->ctx) || rmc_member_is_later(known, record))
         return 0;
     if ((*out = find_in(&membership->view.by_id, &record->incarnation)) != NULL) {
         /* A member that nothing refers to any more must not be referred to again. */
@@ -158,7 +158,7 @@ int rmc_view_learn(rmc_membership_t *membership, const rmc_member_record_t *reco
             *out = NULL;
         return 0;
     }
-    if (is_later(rmc_map_get(&membership->view.strangers, id), record) ||
+    if (rmc_member_is_later(rmc_map_get(&membership->view.strangers, id), record) ||
         membership->view.strangers.count > 2 * (uint64_t)membership->settings.max_peers + 2)
         return 0;
     if (known != NULL)

@@ -101,3 +101,9 @@ rmc_link_t *rmc_membership_reach(rmc_membership_t *membership, const rmc_name_t 
         return rmc_links_by_id(membership->links, rmc_own_id(membership->ctx));
     return member != NULL ? rmc_view_connect(membership, member) : NULL;
 }
+
+bool rmc_membership_may_reach(const rmc_membership_t *membership, const rmc_name_t *pattern)
+{
+    const rmc_job_member_t *member = rmc_view_find(membership, pattern);
+    return member != NULL && !member->ended;
+}

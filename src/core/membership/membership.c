@@ -165,9 +165,17 @@ static void check_lease(rmc_membership_t *membership)
     bool was_current = rmc_membership_is_current(membership);
     bool counts = view->admitted && !membership->must_rejoin && rmc_has_lease(membership);
 
+    if (counts && !view->is_confirmed && rmc_is_listed(view->self) &&
+        ((side->stable >= view->self->joined && has_met_neighbours(membership)) ||
+         rmc_has_lasted(membership, view->admitted_ns, RMC_SPAN_MISSING))) {
+        view->is_confirmed = true;
+        rmc_member_events_raise(membership);
+    }
     membership->renew_ns = rmc_excess(side->lease_end_ns, rmc_span_ns(membership, RMC_SPAN_RENEW));
+    /* A new root would not wait out the lease of a node whose join it lacks. */
     membership->current_until_ns =
-        counts && (side->flags & RMC_STATUS_MAJORITY) ? side->lease_end_ns : 0;
+        counts && view->is_confirmed && (side->flags & RMC_STATUS_MAJORITY) ? side->lease_end_ns
+                                                                            : 0;
     if (rmc_membership_is_current(membership) &&
         ((side->flags & RMC_STATUS_PARTIAL) || rmc_is_contested(membership))) {
         side->alone_until_ns = rmc_now_ns(membership->ctx) + rmc_recent_ns(membership);
@@ -175,12 +183,6 @@ static void check_lease(rmc_membership_t *membership)
     }
     if (!was_current && rmc_membership_is_current(membership))
         membership->ops->on_own_change(membership->links, RMC_OWN_CAUGHT_UP);
-    if (counts && !view->is_confirmed && rmc_is_listed(view->self) &&
-        ((side->stable >= view->self->joined && has_met_neighbours(membership)) ||
-         rmc_has_lasted(membership, view->admitted_ns, RMC_SPAN_MISSING))) {
-        view->is_confirmed = true;
-        rmc_member_events_raise(membership);
-    }
     if (view->is_confirmed && !membership->has_joined) {
         membership->has_joined = true;
         membership->was_small = !rmc_membership_is_large(membership);
@@ -224,6 +226,10 @@ void rmc_membership_run(rmc_membership_t *membership)
         membership->recheck = false;
         return;
     }
+    /* The older of two claims to a rank wins, and time spent in creating the node is no claim. */
+    if (!membership->has_run)
+        rmc_context_start(membership->ctx);
+    membership->has_run = true;
     if (rmc_membership_network(membership) != NULL)
         membership->host_id = rmc_links_host_id(membership->links);
     for (unsigned round = 0; membership->recheck && round < ROUNDS_MAX; round++) {

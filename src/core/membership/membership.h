@@ -116,7 +116,8 @@ int rmc_membership_on_frame(rmc_link_t *link, const rmc_frame_t *frame);
 void rmc_membership_on_hello(rmc_packet_t *packet);
 void rmc_membership_on_fence(rmc_packet_t *packet);
 rmc_status_t rmc_membership_write_status(rmc_link_t *link);
-void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint64_t arrived_ns);
+void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint64_t written_ns,
+                              uint64_t arrived_ns);
 bool rmc_membership_find_witness(const rmc_link_t *link, rmc_address_t *address);
 const rmc_address_t *rmc_membership_find_address(rmc_links_t *links, uint64_t id);
 rmc_opener_t *rmc_membership_find_opener(const rmc_packet_t *packet, bool *known);
@@ -145,6 +146,9 @@ int rmc_membership_lacks_most_hosts(const rmc_membership_t *membership);
 /* The link to the node that `pattern` stands for, or NULL. It may be one that this call has begun
  * to make; see rmc_peer_is_usable. */
 rmc_link_t *rmc_membership_reach(rmc_membership_t *membership, const rmc_name_t *pattern);
+/* Whether there may be such a link later. A neighbour that is stopped gets one when it runs again.
+ */
+bool rmc_membership_may_reach(const rmc_membership_t *membership, const rmc_name_t *pattern);
 
 /* The job's ranks, in size.c. */
 

@@ -30,23 +30,6 @@ void rmc_overlay_set_parent(rmc_membership_t *membership, rmc_peer_t *parent)
     rmc_requests_plan(membership, 0);
 }
 
-/* Whether the peer answers, but far more slowly than another host. The view must not wait for it.
- */
-static bool is_crawling(const rmc_peer_t *peer)
-{
-    uint64_t rtt_ns = rmc_peer_rtt_ns(peer);
-
-    if (rtt_ns < rmc_span_ns(peer->membership, RMC_SPAN_RETRY))
-        return false;
-    RMC_LINKS_EACH (link, peer->membership->links, RMC_LINKS_OPEN) {
-        uint64_t other_ns = rmc_peer_rtt_ns(rmc_peer_of(link));
-        if (!rmc_link_is_local(link) && other_ns != 0 && 8 * other_ns < rtt_ns &&
-            !rmc_link_is_asking(link))
-            return true;
-    }
-    return false;
-}
-
 static bool can_be_parent(const rmc_peer_t *peer)
 {
     const rmc_membership_t *membership = peer->membership;
@@ -54,8 +37,8 @@ static bool can_be_parent(const rmc_peer_t *peer)
 
     return rmc_link_is_up(peer->link) && !rmc_link_is_self(peer->link) && peer->status_ns != 0 &&
            !rmc_link_is_aborting(peer->link, NULL) && !rmc_peer_is_silent(peer) &&
-           !is_crawling(peer) && peer->idle != RMC_IDLE_CLOSING &&
-           !(peer->status.flags & RMC_STATUS_CHILD) &&
+           !rmc_peer_is_crawling(peer) && !rmc_peer_is_refusing(peer) &&
+           peer->idle != RMC_IDLE_CLOSING && !(peer->status.flags & RMC_STATUS_CHILD) &&
            rmc_record_role(&record) <= rmc_own_role(membership) &&
            (peer->member == NULL || !peer->member->ended) &&
            (peer->shunned_ns == 0 ||
@@ -201,7 +184,7 @@ static void try_member(rmc_membership_t *membership, rmc_job_member_t *member, a
 
     rmc_peer_t *peer = rmc_peer_of(rmc_view_connect(membership, member));
     bool answered = peer != NULL && rmc_link_is_up(peer->link) && has_answered(peer);
-    if (peer != NULL ? rmc_peer_is_silent(peer) || (answered && is_crawling(peer))
+    if (peer != NULL ? rmc_peer_is_silent(peer) || (answered && rmc_peer_is_crawling(peer))
                      : rmc_has_lasted(membership, membership->overlay.moving_ns, RMC_SPAN_SILENT)) {
         attempt->silent += counts;
     } else if (!answered) {
@@ -335,7 +318,10 @@ static const char *why_to_leave(rmc_peer_t *parent)
         overlay->since_ns = rmc_now_ns(membership->ctx);
     if (rmc_peer_is_silent(parent))
         return "it does not answer";
-    if (is_crawling(parent))
+    /* Its own parent may know of its death at once, and waits only so long for its subtree. */
+    if (rmc_link_id(parent->link) != membership->side.root && rmc_peer_is_refusing(parent))
+        return "its host refuses packets";
+    if (rmc_peer_is_crawling(parent))
         return "it answers far more slowly than other hosts";
     if (parent->member != NULL && parent->member->ended && !overlay->yielded)
         return "it has gone";

@@ -183,6 +183,8 @@ void rmc_membership_on_link_down(rmc_link_t *link, rmc_departure_t how, bool was
     if (peer->idle == RMC_IDLE_CLOSING && rmc_departure_may_return(how))
         how = RMC_DEPARTURE_IDLE;
     draw_conclusion(peer, how, was_up);
+    if (how != RMC_DEPARTURE_LEFT)
+        rmc_status_on_child_lost(peer);
     rmc_list_remove(&peer->in_children);
     if (peer == membership->overlay.parent)
         rmc_overlay_set_parent(membership, NULL);

@@ -39,6 +39,9 @@ void rmc_root_take_over(rmc_membership_t *membership, uint32_t silent)
     membership->side.flags = 0;
     renew_lease(membership);
     rmc_requests_plan(membership, 0);
+    /* Members that never got this node's join will not come to it. */
+    if (membership->view.number != 0 && !membership->view.is_confirmed)
+        rmc_search_restart(membership);
 }
 
 /* A root that has not run for a while may have been replaced. A packet to itself comes back only
@@ -82,17 +85,20 @@ static void count_missing(rmc_membership_t *membership)
     uint32_t newest = root->joins > 0 && !rmc_has_lasted(membership, root->joins_ns, RMC_SPAN_RETRY)
                           ? root->joins
                           : 0;
-    bool was_minority = !root->has_majority && root->state == RMC_ROOT_NUMBERING &&
-                        weight > membership->side.weight;
+    bool had_majority = root->has_majority;
+    bool has_grown = weight > membership->side.weight;
 
     membership->side.weight = weight;
     root->missing = (uint32_t)rmc_excess(expected, weight);
+    newest = (uint32_t)rmc_min(newest, rmc_excess(root->missing, root->excused));
     root->incumbent |= 2 * (uint64_t)weight > expected;
     /* No partition runs between neighbours. */
     root->has_majority =
         !rmc_spans_hosts(membership) || 2 * (uint64_t)weight + root->incumbent + newest > expected;
-    if (was_minority && root->has_majority)
+    if (root->state == RMC_ROOT_NUMBERING && !had_majority && root->has_majority && has_grown)
         root->regained_ns = rmc_now_ns(membership->ctx);
+    if (had_majority && !root->has_majority)
+        root->minority_ns = rmc_now_ns(membership->ctx);
     root->incumbent &= root->has_majority || root->state == RMC_ROOT_GATHERING;
     if (root->missing <= root->excused) {
         /* After a take-over many members move, and each may be counted twice for a moment. */
@@ -133,7 +139,8 @@ static rmc_peer_t *find_rival(const rmc_membership_t *membership)
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         rmc_peer_t *peer = rmc_peer_of(link);
         if (!rmc_link_is_up(link) || rmc_link_is_aborting(link, NULL) ||
-            peer->idle == RMC_IDLE_CLOSING || !rmc_status_outranks(peer))
+            peer->idle == RMC_IDLE_CLOSING || !rmc_status_outranks(peer) ||
+            rmc_peer_is_crawling(peer) || rmc_peer_is_refusing(peer))
             continue;
         /* A peer may still hold a lease from the very root that this node is replacing. */
         uint64_t granted_ns = peer->status_ns + peer->status.lease_us * RMC_US - lease_ns;
@@ -156,17 +163,46 @@ static bool must_yield_to(const rmc_peer_t *rival)
     const rmc_membership_t *membership = rival->membership;
     const rmc_root_t *root = &membership->root;
     uint32_t expected = count_expected(&membership->view);
+    /* Otherwise its followers are not the members that this node expects. */
+    bool is_member = rmc_is_listed(rmc_map_get(&membership->view.by_id, rival->status.root));
 
-    if (rival->status.root_role < membership->side.root_role ||
-        2 * (uint64_t)rival->status.weight > expected)
+    if (rival->status.root_role < membership->side.root_role || rival->status.weight > expected ||
+        (is_member && 2 * (uint64_t)rival->status.weight > expected))
         return true;
     /* The rival may have given this side up, and a third side may be about to join this one. */
     if ((rival->status.flags & RMC_STATUS_CONTESTED) &&
         !rmc_has_lasted(rival->membership, root->rival_ns, RMC_SPAN_MISSING))
         return false;
     return root->missing <= root->excused ||
-           (rmc_is_listed(rmc_map_get(&membership->view.by_id, rival->status.root)) &&
-            (uint64_t)rival->status.weight + membership->side.weight >= expected);
+           (is_member && (uint64_t)rival->status.weight + membership->side.weight >= expected);
+}
+
+/* Whether the peer has a view that may have changes which this root's lacks. Those may include the
+ * peer's own join, so the count of members does not show that. */
+static bool may_know_more(const rmc_peer_t *peer)
+{
+    const rmc_membership_t *membership = peer->membership;
+
+    if (!rmc_link_is_up(peer->link) || rmc_peer_is_silent(peer) || peer->fed ||
+        (peer->member != NULL && peer->member->ended) ||
+        (peer->status.flags & RMC_STATUS_CONTESTED))
+        return false;
+    return peer->status.term == membership->view.term
+               ? peer->status.view > membership->view.number
+               : peer->status.view != 0 &&
+                     !((peer->status.term ^ membership->view.term) & RMC_TERM_ORIGIN);
+}
+
+/* Nodes whose searches time out together may each found a view. A peer that has heard of two shows
+ * them to each other. */
+static bool may_know_other_founder(const rmc_peer_t *peer)
+{
+    const rmc_membership_t *membership = peer->membership;
+
+    return rmc_link_is_up(peer->link) && !rmc_link_is_self(peer->link) &&
+           !rmc_peer_is_silent(peer) && peer->status.root != membership->side.root &&
+           !rmc_is_within(membership, membership->search.began_ns, RMC_SPAN_STEP) &&
+           !rmc_has_lasted(peer->membership, membership->root.since_ns, RMC_SPAN_STEP);
 }
 
 static void gather(rmc_membership_t *membership)
@@ -175,6 +211,12 @@ static void gather(rmc_membership_t *membership)
     const rmc_view_state_t *view = &membership->view;
     bool complete = root->missing <= root->excused && membership->overlay.acked == view->number;
 
+    if (!root->has_term) {
+        complete &= view->number == 0 || view->is_confirmed || rmc_search_run(membership);
+        RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN)
+            complete &=
+                !(view->number == 0 ? may_know_other_founder : may_know_more)(rmc_peer_of(link));
+    }
     if (!complete && !rmc_has_lasted(membership, root->since_ns, RMC_SPAN_MISSING))
         return;
     root->has_term &= view->root == rmc_own_id(membership->ctx);

@@ -84,8 +84,7 @@ static void on_join(rmc_membership_t *membership, const rmc_frame_t *join)
         known != NULL && rmc_incarnation_generation(&known->record.incarnation) == generation;
 
     /* Whoever asks for a generation that has gone has missed that, and is told once more. */
-    if (known != NULL &&
-        rmc_serial_after(rmc_incarnation_generation(&known->record.incarnation), generation)) {
+    if (rmc_member_is_later(known, record)) {
         number_departure(membership, record, RMC_DEPARTURE_RESET);
     } else if (is_same && known->state == RMC_MEMBER_GONE) {
         number_departure(membership, record, (rmc_departure_t)known->how);
@@ -182,26 +181,31 @@ static rmc_departure_t verdict_on(const rmc_peer_t *peer)
     const rmc_membership_t *membership = peer->membership;
     uint64_t dead_after_ns = rmc_links_dead_after_ns(membership->links);
     uint64_t unanswered_ns = rmc_link_unanswered_ns(peer->link);
-    bool confirms = rmc_link_was_refused(peer->link) &&
-                    rmc_min(unanswered_ns, rmc_link_unheard_ns(peer->link)) >=
-                        rmc_span_ns(membership, RMC_SPAN_CONFIRM);
+    bool confirms = rmc_min(rmc_link_refused_ns(peer->link), rmc_link_unheard_ns(peer->link)) >=
+                    rmc_span_ns(membership, RMC_SPAN_CONFIRM);
 
-    if (rmc_peer_seems_dead(peer) ||
-        (confirms && rmc_is_within(membership, peer->accused_ns, RMC_SPAN_CONFIRM)))
+    /* A root without a majority may have gone deaf since the first refusal. */
+    bool hears = membership->root.has_majority ||
+                 rmc_link_refusing_ns(peer->link) >= rmc_span_ns(membership, RMC_SPAN_REFUSED);
+
+    if (hears && (rmc_peer_seems_dead(peer) ||
+                  (confirms && rmc_is_within(membership, peer->accused_ns, RMC_SPAN_CONFIRM))))
         return RMC_DEPARTURE_DIED;
     /* If nobody is missing from the overlay, the member is in touch with some other. */
     if (!rmc_peer_is_silent(peer) ||
         (membership->root.missing == 0 &&
          rmc_record_role(&peer->member->record) == rmc_counted_role(&membership->view)))
         return RMC_DEPARTURE_IDLE;
-    bool is_claimed = membership->root.has_majority && peer->is_claimed &&
+    /* A holder of the root's own rank gets no link, however well it answers. */
+    bool is_claimed = membership->root.has_majority && peer->is_claimed && peer->claims == 0 &&
                       rmc_is_within(membership, peer->claimed_ns, RMC_SPAN_SILENT) &&
                       unanswered_ns >= dead_after_ns / RMC_CLAIM_DIVISOR;
     /* While the root was with a minority, the silence may have been its own. */
     uint64_t sound_ns =
         membership->root.has_majority
             ? membership->root.regained_ns
-            : rmc_excess(membership->root.since_ns, rmc_span_ns(membership, RMC_SPAN_SILENT));
+            : rmc_excess(rmc_max(membership->root.since_ns, membership->root.minority_ns),
+                         rmc_span_ns(membership, RMC_SPAN_SILENT));
     bool is_overdue = rmc_min(rmc_link_silent_ns(peer->link),
                               rmc_now_ns(membership->ctx) - sound_ns) >= dead_after_ns;
     return (is_claimed || is_overdue) && !doubts_itself(peer) ? RMC_DEPARTURE_SILENT

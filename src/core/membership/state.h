@@ -134,7 +134,8 @@ typedef struct rmc_peer {
     uint64_t status_ns;  /* and when it came; 0: never */
     uint64_t silent_ns;  /* when it was last found silent; 0: never */
     rmc_status_t sent;
-    uint64_t granted_ns; /* the end of the lease in `sent` */
+    uint64_t granted_ns;      /* the end of the lease in `sent` */
+    uint64_t leased_until_ns; /* the end of the last lease that it was sent as a child */
     uint64_t polled_ns;
     uint64_t awaited_ns; /* since when this node has waited for another status; 0: it does not */
     uint64_t shunned_ns; /* when this node left it as a parent that led to no root */
@@ -162,6 +163,12 @@ typedef struct rmc_overlay {
     uint64_t pushed;     /* the latest change that it has passed up */
     uint64_t checked_ns; /* when a peer last gave it reason to check its parent */
     uint64_t rival_ns;   /* when it last told the root of another side */
+
+    /* The members below children that have died. */
+    struct {
+        uint64_t acked;
+        uint64_t leased_until_ns;
+    } orphans;
 
     /* The subtree, with this node. */
     uint32_t below;
@@ -204,7 +211,8 @@ typedef struct rmc_root {
     uint32_t excused;       /* so many have been missing for too long to wait for */
     uint32_t least_missing; /* since `missing_ns`, when more went missing */
     uint64_t missing_ns;
-    uint64_t regained_ns; /* when it last came back from a minority */
+    uint64_t minority_ns; /* when it last lost its majority, */
+    uint64_t regained_ns; /* and when it last came back from a minority */
     uint32_t joins;       /* that it has numbered since `joins_ns` */
     uint64_t joins_ns;
     uint64_t rival_ns;   /* since when another side has outranked this one */
@@ -236,6 +244,7 @@ struct rmc_membership {
     rmc_timer_t alarm; /* sets that */
     uint64_t heartbeat_ns;
 
+    bool has_run;
     bool has_joined; /* in any generation */
     bool was_small;  /* when it did */
     bool must_rejoin;

@@ -87,11 +87,15 @@ rmc_status_t rmc_membership_write_status(rmc_link_t *link)
 {
     rmc_peer_t *peer = rmc_peer_of(link);
 
+    peer->sent = status_for(peer);
     peer->granted_ns = peer->membership->side.lease_end_ns;
-    return peer->sent = status_for(peer);
+    if (peer->sent.flags & RMC_STATUS_PARENT)
+        peer->leased_until_ns = rmc_max(peer->leased_until_ns, peer->granted_ns);
+    return peer->sent;
 }
 
-static void follow_parent(rmc_membership_t *membership, const rmc_peer_t *parent)
+static void follow_parent(rmc_membership_t *membership, const rmc_peer_t *parent,
+                          uint64_t written_ns)
 {
     const rmc_status_t *status = &parent->status;
     rmc_side_state_t *side = &membership->side;
@@ -112,16 +116,14 @@ static void follow_parent(rmc_membership_t *membership, const rmc_peer_t *parent
 
     membership->overlay.yielded = false;
     side->stable = rmc_min(rmc_max(side->stable, status->stable), membership->view.number);
-    /* After a lapse, the status may have waited for long in this node's socket. */
-    if (rmc_has_lease(membership) || rmc_peer_is_fresh(parent))
-        side->lease_end_ns =
-            rmc_max(side->lease_end_ns,
-                    parent->status_ns +
-                        rmc_min(rmc_excess(status->lease_us * RMC_US, rmc_peer_rtt_ns(parent) / 2),
-                                rmc_span_ns(membership, RMC_SPAN_LEASE)));
+    /* The status may have waited for long in the network, or in this node's socket. */
+    side->lease_end_ns =
+        rmc_max(side->lease_end_ns, written_ns + rmc_min(status->lease_us * RMC_US,
+                                                         rmc_span_ns(membership, RMC_SPAN_LEASE)));
 }
 
-void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint64_t arrived_ns)
+void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint64_t written_ns,
+                              uint64_t arrived_ns)
 {
     rmc_peer_t *peer = rmc_peer_of(link);
     rmc_membership_t *membership = peer->membership;
@@ -146,7 +148,7 @@ void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint
         rmc_list_append(&membership->overlay.children, &peer->in_children);
 
     if (peer == parent) {
-        follow_parent(membership, parent);
+        follow_parent(membership, parent, written_ns);
     } else if (has_news && membership->view.number != 0) {
         membership->overlay.checked_ns = rmc_now_ns(membership->ctx);
         if (parent != NULL)
@@ -197,6 +199,35 @@ static bool needs_lease(const rmc_membership_t *membership)
            membership->overlay.checked_ns > membership->renew_ns;
 }
 
+void rmc_status_on_child_lost(const rmc_peer_t *child)
+{
+    rmc_overlay_t *overlay = &child->membership->overlay;
+
+    if (!(child->status.flags & RMC_STATUS_CHILD) || child->status.below <= 1 ||
+        !rmc_spans_hosts(child->membership))
+        return;
+    if (rmc_now_ns(child->membership->ctx) >= overlay->orphans.leased_until_ns)
+        overlay->orphans.acked = UINT64_MAX;
+    overlay->orphans.acked = rmc_min(overlay->orphans.acked, acked_by(child));
+    overlay->orphans.leased_until_ns =
+        rmc_max(overlay->orphans.leased_until_ns, child->leased_until_ns);
+}
+
+/* A member that is no longer counted may still be sending under a lease from this node. */
+static void await_leaseholders(rmc_membership_t *membership)
+{
+    rmc_overlay_t *overlay = &membership->overlay;
+
+    if (!rmc_is_due(membership, overlay->orphans.leased_until_ns))
+        overlay->acked = rmc_min(overlay->acked, overlay->orphans.acked);
+    RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+        const rmc_peer_t *peer = rmc_peer_of(link);
+        if ((peer->status.flags & RMC_STATUS_CHILD) && is_awaited(peer) &&
+            acked_by(peer) < overlay->acked && !rmc_is_due(membership, peer->leased_until_ns))
+            overlay->acked = acked_by(peer);
+    }
+}
+
 void rmc_status_gather(rmc_membership_t *membership)
 {
     rmc_overlay_t *overlay = &membership->overlay;
@@ -223,6 +254,7 @@ void rmc_status_gather(rmc_membership_t *membership)
             overlay->acked = rmc_min(overlay->acked, acked_by(child));
         }
     }
+    await_leaseholders(membership);
     overlay->needs_lease |= overlay->waiting;
     overlay->waiting |= overlay->needs_lease && rmc_is_due(membership, membership->renew_ns);
 }

@@ -169,7 +169,9 @@ void rmc_subscriptions_on_view(rmc_membership_t *membership, uint32_t id, bool l
 
 void rmc_subscriptions_check(rmc_membership_t *membership)
 {
-    if (!membership->view.is_confirmed || !rmc_has_lease(membership))
+    /* Until a new root has begun its term, nobody knows whether its side is a minority. */
+    if (!membership->view.is_confirmed || !rmc_has_lease(membership) ||
+        membership->view.root != membership->side.root)
         return;
     RMC_LIST_EACH (rmc_subscription_t, subscription, &membership->subscriptions.waiting,
                    in_waiting) {

@@ -191,6 +191,9 @@ static int take_rank(rmc_membership_t *membership, rmc_job_member_t *member, uin
         return 0;
     if (holder != NULL && holder != member && holder != view->self &&
         holder->state != RMC_MEMBER_GONE) {
+        /* A view that has missed the member's end must not cost its successor the rank. */
+        if (member->ended && !holder->ended)
+            return 0;
         holder->disputed = !holder->ended;
         rmc_view_remove(membership, holder, RMC_DEPARTURE_SILENT, number);
     }
@@ -225,9 +228,14 @@ static int apply_join(rmc_membership_t *membership, const rmc_frame_t *join)
         return 0;
     if (member == NULL || member->state == RMC_MEMBER_GONE) {
         const rmc_job_member_t *gone = member;
+        const rmc_job_member_t *known = rmc_map_get(&view->by_id, rmc_record_id(&join->member));
         member = rmc_member_create(membership, &join->member);
-        if (member != NULL && gone != NULL)
+        if (member != NULL && gone != NULL) {
             check_return(membership, member, gone, join->flags & RMC_FLAG_DOWN);
+        } else if (member != NULL && rmc_member_is_later(known, &join->member)) {
+            member->hidden = true;
+            rmc_member_end(membership, member, RMC_DEPARTURE_RESET);
+        }
     }
     if (member == NULL || set_host(member, join->name) != 0 ||
         (member->state == RMC_MEMBER_STRANGER && enter(membership, member, join->view) != 0) ||
