@@ -157,3 +157,23 @@ Test(laggards, a_drain_that_times_out_before_a_stall_names_only_the_receiver_tha
 {
     check_drain(500);
 }
+
+Test(laggards, a_neighbour_that_is_evicted_before_it_has_a_link_reads_no_overwritten_bytes)
+{
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 1}, 3);
+    sim_process_t *laggard = sim->processes[2];
+    rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
+
+    sim_stop(laggard, FAULT_NS);
+    sim_process_t *sender = sim_start(sim, 0, 3, 0);
+    opts.log_size = 16 * RMC_KIB;
+    opts.evict_after_ms = 40;
+    sim_open(sender, 0, RMC_XMIT, &opts);
+    sim_run_for(sim, FAULT_NS - RMC_SECOND);
+    sim_send(sender->app->streams[0], 43, 2040, 2040);
+    fixture_settle(sim, 2 * FAULT_NS);
+
+    cr_assert_eq(fixture_received(laggard, sender->app->streams[0]), 0);
+    cr_assert_gt(fixture_events(laggard, RMC_EVENT_LOSS), 0);
+    fixture_end(sim);
+}

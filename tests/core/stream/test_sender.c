@@ -481,3 +481,15 @@ Test(sender_congestion, bytes_sent_before_a_path_joined_do_not_count_as_lost)
     cr_assert_eq(loss_seen_by(&paths[2], 0, 10 * PAYLOAD), 0);
     cr_assert_eq(loss_seen_by(&paths[2], 10 * PAYLOAD, 11 * PAYLOAD), 1);
 }
+
+Test(sender, a_probe_to_a_path_that_is_served_apart_lies_within_its_space)
+{
+    paths[1].unawaited = true;
+    paths[1].max_position = PAYLOAD;
+    cr_assert_eq(send_up_to(1), 1);
+    acknowledge_all(&paths[0]);
+    send_up_to(3);
+
+    cr_assert(rmc_path_is_apart(&paths[1]) && sender.sent > PAYLOAD);
+    cr_assert_eq(rmc_sender_probe(&sender, &paths[1], now_ns).start, PAYLOAD);
+}
