@@ -78,6 +78,13 @@ RMC_API int rmc_node_fd(rmc_node_t *node);
 RMC_API int rmc_node_disable(rmc_node_t *node);
 RMC_API int rmc_node_enable(rmc_node_t *node);
 
+/* Reads the config again, as rmc_node_create would with `opts`, and takes from it the keys alone:
+ * those in `key_file`, or else `opts->key`. The first then seals, and only these open. A failure is
+ * explained as for rmc_node_create, and leaves the node with the keys that it had.
+ *   RMC_ECONFIG  the config or a key file is wrong, there is no key, or the node has never had one
+ */
+RMC_API int rmc_node_reload_keys(rmc_node_t *node, const rmc_node_opts_t *opts);
+
 /* `job` in any name that a node gives out lives as long as the node. */
 RMC_API rmc_name_t rmc_node_name(rmc_node_t *node);
 

@@ -10,10 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Below the ports that the kernel hands out, with room for the nodes' own. */
-#define PORT_FIRST 10000U
-#define PORT_COUNT 22000U
-
 /* A launcher has one connection for each process, and takes each of its keys once. */
 static atomic_flag asked = ATOMIC_FLAG_INIT;
 
@@ -68,6 +64,11 @@ static bool needs_hosts(const rmc_config_t *config)
     return config->transports != RMC_USE_SHM && config->host_count == 0;
 }
 
+static bool needs_key(const rmc_config_t *config)
+{
+    return config->keys.count == 0 && config->security == RMC_SECURITY_UNSET;
+}
+
 /* Launchers reuse job names, and on one host only the name keeps jobs apart. */
 static bool name_job(rmc_config_t *config, const char *given, uint64_t random)
 {
@@ -96,10 +97,9 @@ static bool take_hosts(rmc_config_t *config, const rmc_agreement_t *agreement)
  * it needs no network. */
 static void close_job(rmc_config_t *config, const rmc_agreement_t *agreement)
 {
-    memcpy(config->key, agreement->key, RMC_KEY_SIZE);
-    config->has_key = true;
+    memcpy(config->keys.items[config->keys.count++], agreement->key, RMC_KEY_SIZE);
     if (config->udp.port == 0)
-        config->udp.port = PORT_FIRST + (uint32_t)agreement->random % PORT_COUNT;
+        config->udp.port = agreement->port;
     if (agreement->host_count == 1 && (config->transports & RMC_USE_SHM))
         config->transports = RMC_USE_SHM;
 }
@@ -111,8 +111,12 @@ static int apply(rmc_config_t *config, const rmc_launcher_t *launcher,
         return rmc_fail(launcher->error, RMC_ECONFIG,
                         "transports: the job spans %zu hosts, which needs \"udp\" or \"fabric\"",
                         agreement->host_count);
-    if (!config->has_key && config->security == RMC_SECURITY_UNSET)
+    if (needs_key(config))
         close_job(config, agreement);
+    if (config->transports != RMC_USE_SHM && config->udp.port == 0)
+        return rmc_fail(launcher->error, RMC_EADDRINUSE,
+                        "bootstrap: each of %u UDP ports is taken on some host; set udp.port",
+                        RMC_PORT_CANDIDATES);
     if (needs_hosts(config) && agreement->hosts == NULL)
         return rmc_fail(launcher->error, RMC_ECONFIG,
                         "bootstrap: the job's %zu hosts do not each have an address of their own, "
@@ -143,8 +147,10 @@ int rmc_bootstrap(rmc_config_t *config, rmc_error_t *error)
         rc = rmc_profile_find_place(&profile, error);
     if (rc == 0 && needs_hosts(config))
         rc = rmc_profile_find_addresses(&profile, config->udp.interface, error);
+    if (rc == 0 && config->udp.port == 0)
+        profile.taken_ports = rmc_ports_find_taken();
     if (rc == 0)
-        rc = rmc_exchange(&launcher, profile, &agreement);
+        rc = rmc_exchange(&launcher, profile, needs_key(config), &agreement);
     if (rc == 0)
         rc = apply(config, &launcher, &agreement);
     rmc_agreement_fini(&agreement);

@@ -11,14 +11,16 @@
 typedef struct terms {
     uint64_t random;
     uint32_t host_count;
-    uint32_t has_hosts;
+    uint16_t has_hosts;
+    uint16_t port;
     uint8_t public_key[RMC_KEY_TRANSFER_PUBLIC_SIZE];
+    uint8_t padding[7];
 } terms_t;
 
 typedef struct party {
     rmc_launcher_t *launcher;
     rmc_agreement_t *agreement;
-    EVP_PKEY *pair;
+    EVP_PKEY *pair; /* NULL if this rank needs no key */
     rmc_profile_t profile;
 } party_t;
 
@@ -30,7 +32,7 @@ static int run_out(const party_t *party)
 static int blame_libcrypto(const party_t *party)
 {
     return rmc_fail(party->launcher->error, RMC_ESYSTEM,
-                    "bootstrap: libcrypto cannot agree on a secret with X25519");
+                    "bootstrap: libcrypto cannot agree on a secret with ECDH on P-256");
 }
 
 static int serve_rank(const party_t *party, uint32_t rank, rmc_profile_t *profile)
@@ -38,7 +40,7 @@ static int serve_rank(const party_t *party, uint32_t rank, rmc_profile_t *profil
     uint8_t key[RMC_KEY_SIZE];
 
     int rc = rmc_launcher_get(party->launcher, rank, "place", rank, profile, sizeof *profile);
-    if (rc != 0)
+    if (rc != 0 || party->pair == NULL || profile->public_key[0] == 0)
         return rc;
     memcpy(key, party->agreement->key, sizeof key);
     rc = rmc_key_transfer_mask(party->pair, profile->public_key, key)
@@ -46,6 +48,15 @@ static int serve_rank(const party_t *party, uint32_t rank, rmc_profile_t *profil
              : blame_libcrypto(party);
     explicit_bzero(key, sizeof key);
     return rc;
+}
+
+static void choose_port(const party_t *party, const rmc_profile_t *profiles)
+{
+    rmc_port_set_t taken = {0};
+
+    for (uint32_t rank = 0; rank < party->launcher->size; rank++)
+        rmc_ports_add(&taken, &profiles[rank].taken_ports);
+    party->agreement->port = rmc_ports_choose(&taken, party->agreement->random);
 }
 
 static int choose_hosts(const party_t *party, rmc_profile_t *profiles)
@@ -71,6 +82,7 @@ static int put_terms(const party_t *party)
         .random = htole64(agreement->random),
         .host_count = htole32((uint32_t)agreement->host_count),
         .has_hosts = agreement->hosts != NULL,
+        .port = htole16(agreement->port),
     };
 
     memcpy(terms.public_key, party->profile.public_key, sizeof terms.public_key);
@@ -97,12 +109,28 @@ static int lead(const party_t *party)
     int rc = launcher->ops->fence(launcher);
     for (uint32_t rank = 1; rank < launcher->size && rc == 0; rank++)
         rc = serve_rank(party, rank, &profiles[rank]);
+    choose_port(party, profiles);
     if (rc == 0)
         rc = choose_hosts(party, profiles);
     free(profiles);
     if (rc == 0)
         rc = put_terms(party);
     return rc != 0 ? rc : launcher->ops->fence(launcher);
+}
+
+static int take_key(const party_t *party, const terms_t *terms)
+{
+    rmc_launcher_t *launcher = party->launcher;
+    uint8_t *key = party->agreement->key;
+
+    if (terms->public_key[0] == 0)
+        return rmc_fail(launcher->error, RMC_ECONFIG,
+                        "bootstrap: rank 0 has a key_file or security in its config, and this rank "
+                        "has neither; give every rank the same config");
+    int rc = rmc_launcher_get(launcher, 0, "key", launcher->rank, key, RMC_KEY_SIZE);
+    if (rc == 0 && !rmc_key_transfer_mask(party->pair, terms->public_key, key))
+        rc = blame_libcrypto(party);
+    return rc;
 }
 
 static int take_terms(const party_t *party, const terms_t *terms)
@@ -112,9 +140,8 @@ static int take_terms(const party_t *party, const terms_t *terms)
 
     agreement->random = le64toh(terms->random);
     agreement->host_count = rmc_clamp(le32toh(terms->host_count), 1, launcher->size);
-    int rc = rmc_launcher_get(launcher, 0, "key", launcher->rank, agreement->key, RMC_KEY_SIZE);
-    if (rc == 0 && !rmc_key_transfer_mask(party->pair, terms->public_key, agreement->key))
-        rc = blame_libcrypto(party);
+    agreement->port = le16toh(terms->port);
+    int rc = party->pair != NULL ? take_key(party, terms) : 0;
     if (rc != 0 || !terms->has_hosts)
         return rc;
     agreement->hosts = calloc(agreement->host_count, sizeof *agreement->hosts);
@@ -138,13 +165,13 @@ static int follow(const party_t *party)
     return rc != 0 ? rc : take_terms(party, &terms);
 }
 
-int rmc_exchange(rmc_launcher_t *launcher, rmc_profile_t profile, rmc_agreement_t *agreement)
+int rmc_exchange(rmc_launcher_t *launcher, rmc_profile_t profile, bool needs_key,
+                 rmc_agreement_t *agreement)
 {
     party_t party = {.launcher = launcher, .agreement = agreement, .profile = profile};
 
     *agreement = (rmc_agreement_t){0};
-    party.pair = rmc_key_transfer_create(party.profile.public_key);
-    if (party.pair == NULL)
+    if (needs_key && (party.pair = rmc_key_transfer_create(party.profile.public_key)) == NULL)
         return blame_libcrypto(&party);
     int rc = launcher->rank == 0 ? lead(&party) : follow(&party);
     EVP_PKEY_free(party.pair);

@@ -3,6 +3,7 @@
 #define RMC_BOOTSTRAP_PROFILE_H
 
 #include "bootstrap/key_transfer.h"
+#include "bootstrap/ports.h"
 #include "transports/udp/address.h"
 
 #include <rmcast/node.h>
@@ -18,7 +19,8 @@ typedef struct rmc_profile_address {
 typedef struct rmc_profile {
     uint8_t place[8]; /* the same for ranks that share a kernel and a network namespace */
     rmc_profile_address_t addresses[RMC_PROFILE_ADDRESSES]; /* the preferred first */
-    uint8_t public_key[RMC_KEY_TRANSFER_PUBLIC_SIZE];
+    rmc_port_set_t taken_ports;
+    uint8_t public_key[RMC_KEY_TRANSFER_PUBLIC_SIZE]; /* all 0 if the rank needs no key */
 } rmc_profile_t;
 
 int rmc_profile_find_place(rmc_profile_t *profile, rmc_error_t *error);

@@ -66,6 +66,17 @@ static json_t *write_text(const rmc_setting_t *setting, const char *text)
     return text != NULL ? json_string(text) : json_null();
 }
 
+static json_t *write_texts(const rmc_setting_t *setting, const rmc_texts_t *texts)
+{
+    if (texts->count < 2)
+        return write_text(setting, texts->count == 1 ? texts->items[0] : NULL);
+
+    json_t *list = json_array();
+    for (size_t i = 0; i < texts->count; i++)
+        list = append(list, json_string(texts->items[i]));
+    return list;
+}
+
 static json_t *write_hosts(const rmc_config_t *config)
 {
     json_t *list = json_array();
@@ -125,6 +136,8 @@ static json_t *write_value(const rmc_config_t *config, const rmc_setting_t *sett
     case RMC_SETTING_TEXT:
     case RMC_SETTING_CHANNEL:
         return write_text(setting, *(char *const *)field);
+    case RMC_SETTING_TEXTS:
+        return write_texts(setting, field);
     case RMC_SETTING_HOSTS:
         return write_hosts(config);
     case RMC_SETTING_RANKS:

@@ -3,6 +3,7 @@
 #define RMC_CONFIG_CONFIG_H
 
 #include "channels/settings.h"
+#include "core/base/texts.h"
 #include "core/membership/membership.h"
 #include "transports/fabric.h"
 #include "transports/shm/settings.h"
@@ -33,9 +34,8 @@ typedef struct rmc_config {
     size_t host_count;
     unsigned transports; /* RMC_USE_* */
     rmc_security_t security;
-    char *key_file; /* absolute */
-    bool has_key;
-    uint8_t key[RMC_KEY_SIZE]; /* wiped as soon as the engine has it */
+    rmc_texts_t key_files; /* absolute */
+    rmc_keys_t keys;       /* wiped, but for their count, as soon as the engine has them */
     bool standby;
     uint64_t spin_ns;
     bool observer;

@@ -29,7 +29,7 @@ static int read_all(rmc_config_reader_t *reader)
     if (rc == 0)
         rc = rmc_read_channels(reader);
     if (rc == 0)
-        rc = rmc_read_key(reader);
+        rc = rmc_read_keys(reader);
     reader->path = (rmc_key_path_t){{"shm", "path"}};
     if (rc == 0)
         rc = rmc_resolve_path(reader, &reader->config->shm.path);

@@ -80,6 +80,11 @@ static int choose(rmc_config_reader_t *reader, const rmc_choice_t *choices, cons
     return rmc_refuse_value(reader, expected, value);
 }
 
+static int refuse_empty_list(rmc_config_reader_t *reader)
+{
+    return rmc_refuse(reader, "the list is empty; name one or more, or leave the key out");
+}
+
 static int read_choices(rmc_config_reader_t *reader, const rmc_setting_t *setting,
                         const json_t *value, void *field)
 {
@@ -87,7 +92,7 @@ static int read_choices(rmc_config_reader_t *reader, const rmc_setting_t *settin
     bool is_list = setting->kind == RMC_SETTING_CHOICES && json_is_array(value);
     size_t count = is_list ? json_array_size(value) : 1;
     if (count == 0)
-        return rmc_refuse(reader, "the list is empty; name one or more, or leave the key out");
+        return refuse_empty_list(reader);
     for (size_t i = 0; i < count; i++) {
         int rc =
             choose(reader, setting->choices, is_list ? json_array_get(value, i) : value, &chosen);
@@ -119,6 +124,29 @@ static int read_text(rmc_config_reader_t *reader, const rmc_setting_t *setting, 
         return rmc_refuse(reader, "\"%.60s\" %s", text, problem);
     *field = rmc_config_copy_text(reader->config, text);
     return *field != NULL ? 0 : RMC_ENOMEM;
+}
+
+static int read_texts(rmc_config_reader_t *reader, const rmc_setting_t *setting,
+                      const json_t *value, rmc_texts_t *field)
+{
+    bool is_list = json_is_array(value);
+    size_t count = is_list ? json_array_size(value) : 1;
+    if (count == 0)
+        return refuse_empty_list(reader);
+    if (count > setting->max)
+        return rmc_refuse(reader, "the list has more than the limit of %u", (unsigned)setting->max);
+
+    *field = (rmc_texts_t){.items = rmc_config_allocate(reader->config, count * sizeof(char *))};
+    for (size_t i = 0; i < count && field->items != NULL; i++) {
+        char **text = &field->items[i];
+        int rc = read_text(reader, setting, is_list ? json_array_get(value, i) : value, text);
+        if (rc != 0 || (*text == NULL && count == 1))
+            return rc;
+        if (*text == NULL)
+            return rmc_refuse(reader, "\"%s\" cannot be one of a list", setting->word);
+        field->count++;
+    }
+    return field->items != NULL ? 0 : RMC_ENOMEM;
 }
 
 int rmc_resolve_path(rmc_config_reader_t *reader, char **path)
@@ -155,6 +183,8 @@ int rmc_read_value(rmc_config_reader_t *reader, const rmc_setting_t *setting, js
     case RMC_SETTING_TEXT:
     case RMC_SETTING_CHANNEL:
         return read_text(reader, setting, value, field);
+    case RMC_SETTING_TEXTS:
+        return read_texts(reader, setting, value, field);
     case RMC_SETTING_HOSTS:
         return rmc_read_hosts(reader, value);
     case RMC_SETTING_RANKS:

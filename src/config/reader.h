@@ -37,8 +37,8 @@ int rmc_read_channels(rmc_config_reader_t *reader);
  * config file's folder, if that is where it was written. */
 int rmc_resolve_path(rmc_config_reader_t *reader, char **path);
 
-/* Takes the key from the options, or else from `key_file`. */
-int rmc_read_key(rmc_config_reader_t *reader);
+/* Takes the key from the options, or else those in `key_file`. */
+int rmc_read_keys(rmc_config_reader_t *reader);
 
 /* Checks the rules that span settings, and fills in what follows from them. */
 int rmc_apply_rules(rmc_config_reader_t *reader);

@@ -26,7 +26,7 @@ static int settle_transports(rmc_config_reader_t *reader)
     rmc_config_t *config = reader->config;
     const char *cause = "transports";
     bool launched = config->bootstrap == RMC_BOOTSTRAP_LAUNCHER;
-    bool key_settled = config->has_key || config->security != RMC_SECURITY_UNSET;
+    bool key_settled = config->keys.count > 0 || config->security != RMC_SECURITY_UNSET;
     if (config->udp.port == 0 && (key_settled || !launched))
         config->udp.port = PORT_DEFAULT;
     if (config->transports == 0) {
@@ -34,7 +34,7 @@ static int settle_transports(rmc_config_reader_t *reader)
         config->transports = RMC_USE_SHM | (cause != NULL || launched ? RMC_USE_UDP : 0) |
                              (is_given(reader, "fabric") ? RMC_USE_FABRIC : 0);
     }
-    if (config->has_key && config->security != RMC_SECURITY_UNSET) {
+    if (config->keys.count > 0 && config->security != RMC_SECURITY_UNSET) {
         reader->path = (rmc_key_path_t){{"security"}};
         return rmc_refuse(reader, "\"none\" contradicts the key that is also given; drop one");
     }

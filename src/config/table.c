@@ -184,8 +184,10 @@ const rmc_setting_t rmc_settings[] = {
     {"security", RMC_SETTING_CHOICE, NODE(security), .choices = securities,
      .help = "Stands in place of a key. It accepts that anyone on the network can read and forge "
              "messages."},
-    {"key_file", RMC_SETTING_TEXT, NODE(key_file), .problem_with = problem_with_path,
-     .help = "The job's key, as rmcast keygen writes it. The path is relative to this file."},
+    {"key_file", RMC_SETTING_TEXTS, NODE(key_files), .max = RMC_KEYS_MAX,
+     .problem_with = problem_with_path,
+     .help = "The job's key, as rmcast keygen writes it. Of a list, the first seals and each "
+             "opens. Paths are relative to this file."},
     {"standby", RMC_SETTING_FLAG, NODE(standby), .initial = "true",
      .help = "Run the thread that sends, repairs and answers while the program is busy."},
     {"observer", RMC_SETTING_FLAG, NODE(observer), .initial = "false",

@@ -19,6 +19,7 @@ typedef enum rmc_setting_kind {
     RMC_SETTING_CHOICE,   /* an enum, or none while only one choice is available */
     RMC_SETTING_CHOICES,  /* unsigned: the values of several choices, or-ed */
     RMC_SETTING_TEXT,     /* char * */
+    RMC_SETTING_TEXTS,    /* rmc_texts_t: one text, or a list of up to `max` */
     RMC_SETTING_CHANNEL,  /* char *: as text, but a number will do */
     RMC_SETTING_HOSTS,    /* the config's `hosts` and `host_count` */
     RMC_SETTING_RANKS,    /* a channel's `expect` and `expect_count` */
@@ -43,7 +44,7 @@ typedef struct rmc_setting {
 
     const rmc_measure_t *measure;
     uint64_t min, max;
-    const char *word; /* stands for `word_value`, or for NULL text: "auto", "never" */
+    const char *word; /* stands for `word_value`, NULL text or no texts: "auto", "never" */
     uint64_t word_value;
     const rmc_choice_t *choices;
     const char *(*problem_with)(const char *text); /* NULL if the text is good */

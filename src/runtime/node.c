@@ -44,14 +44,22 @@ int rmc_node_allocate(const rmc_node_opts_t *opts, rmc_platform_t *platform,
     return 0;
 }
 
+int rmc_node_take_keys(rmc_node_t *node, rmc_keys_t *keys, rmc_error_t *error)
+{
+    int rc = keys->count > 0 ? rmc_links_set_keys(rmc_node_links(node), keys) : 0;
+
+    explicit_bzero(keys->items, sizeof keys->items);
+    return rc == 0 ? 0
+                   : rmc_fail(error, rc, "libcrypto cannot set up AES-128-GCM and HMAC-SHA-256");
+}
+
 int rmc_node_start_transports(rmc_node_t *node, rmc_error_t *error)
 {
     rmc_platform_t *platform = node->platform;
 
-    int rc = node->config.has_key ? rmc_links_set_key(rmc_node_links(node), node->config.key) : 0;
-    explicit_bzero(node->config.key, sizeof node->config.key);
+    int rc = rmc_node_take_keys(node, &node->config.keys, error);
     if (rc != 0)
-        return rmc_fail(error, rc, "libcrypto cannot set up AES-128-GCM and HMAC-SHA-256");
+        return rc;
     rc = platform->ops->start(platform, rmc_node_links(node), &node->config, error);
     if (rc != 0)
         return rc;

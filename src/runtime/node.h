@@ -98,6 +98,10 @@ int rmc_node_allocate(const rmc_node_opts_t *opts, rmc_platform_t *platform,
                       const rmc_node_hooks_t *hooks, rmc_node_t **out, rmc_error_t *error);
 /* Moves the key from the config to the engine, and starts the transports. */
 int rmc_node_start_transports(rmc_node_t *node, rmc_error_t *error);
+
+/* Gives the keys, if there are any, to the engine, and wipes them. Needs the engine's lock once the
+ * node has started. */
+int rmc_node_take_keys(rmc_node_t *node, rmc_keys_t *keys, rmc_error_t *error);
 /* Whether the caller is a child that the node's process has forked. */
 bool rmc_node_is_inherited(const rmc_node_t *node);
 /* `deadline_ns` bounds the wait for peers when the node is destroyed. */

@@ -55,10 +55,13 @@ static int get(rmc_launcher_t *launcher, uint32_t rank, const char *key,
     return found == 1 ? 0 : RMC_ENOENT;
 }
 
+static bool needs_key = true;
+static rmc_port_set_t taken_ports[RANKS_MAX];
+
 static void *take_part(void *arg)
 {
     rank_t *rank = arg;
-    rank->status = rmc_exchange(&rank->launcher, rank->profile, &rank->agreement);
+    rank->status = rmc_exchange(&rank->launcher, rank->profile, needs_key, &rank->agreement);
     return NULL;
 }
 
@@ -100,6 +103,7 @@ static const char *agree(size_t size, const char *const *subnets)
     pthread_barrier_init(&barrier, NULL, size);
     for (uint32_t i = 0; i < size; i++) {
         ranks[i] = (rank_t){.profile = profile_with(subnets[i])};
+        ranks[i].profile.taken_ports = taken_ports[i];
         ranks[i].launcher = (rmc_launcher_t){.error = &ranks[i].error,
                                              .ops = &ops,
                                              .rank = i,
@@ -112,7 +116,7 @@ static const char *agree(size_t size, const char *const *subnets)
         pthread_join(ranks[i].thread, NULL);
         cr_assert_eq(ranks[i].status, 0, "%s", ranks[i].error.text);
         cr_assert(own->random == first->random && own->host_count == first->host_count);
-        cr_assert_arr_eq(own->key, first->key, RMC_KEY_SIZE);
+        cr_assert(!needs_key || memcmp(own->key, first->key, RMC_KEY_SIZE) == 0);
         cr_assert_eq(own->hosts == NULL, first->hosts == NULL);
         if (own->hosts != NULL)
             cr_assert_arr_eq(own->hosts, first->hosts, own->host_count * sizeof *own->hosts);
@@ -138,6 +142,22 @@ Test(exchange, the_key_is_fresh_and_never_passes_through_the_launcher)
         cr_assert_null(strstr(store, keys[run]));
     }
     cr_assert_str_neq(keys[0], keys[1]);
+}
+
+Test(exchange, ranks_with_a_key_of_their_own_agree_on_none)
+{
+    needs_key = false;
+    cr_assert_str_eq(AGREE("10.0.0.1/24", "10.0.0.2/24"), "10.0.0.1 10.0.0.2");
+    cr_assert_null(strstr(store, "-key-"));
+}
+
+Test(exchange, the_port_is_free_on_every_host)
+{
+    memset(&taken_ports[1], 0x7f, sizeof taken_ports[1]);
+    memset(&taken_ports[2], 0xff, sizeof taken_ports[2] - 1);
+    AGREE("10.0.0.1/24", "10.0.0.2/24", "10.0.0.3/24");
+    for (size_t i = 0; i < 3; i++)
+        cr_assert_eq(ranks[i].agreement.port, 31717);
 }
 
 Test(exchange, a_subnet_that_all_share_beats_the_preferred_address)

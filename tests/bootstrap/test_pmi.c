@@ -1,8 +1,11 @@
 /* A node asks a PMI-1 server that follows a script. */
+#include "bootstrap/ports.h"
 #include "runtime/node.h"
+#include "support/lab.h"
 
 #include <criterion/criterion.h>
 #include <link.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +22,8 @@
 
 static int ends[2];
 static pthread_t server;
+static const char *isolated;
+static rmc_lab_t *lab;
 static rmc_node_t *node;
 static rmc_error_t error;
 
@@ -69,6 +74,7 @@ static void expect(int rc, int status, const char *part)
 
 static void init(void)
 {
+    isolated = getenv("RMC_LAB_ISOLATED");
     clearenv();
     setenv("RMCAST_BOOTSTRAP", "launcher", 1);
     setenv("PMI_RANK", "0", 1);
@@ -78,6 +84,7 @@ static void init(void)
 static void fini(void)
 {
     rmc_node_close(node, 0);
+    rmc_lab_destroy(lab);
 }
 
 TestSuite(pmi, .init = init, .fini = fini, .timeout = 60);
@@ -87,6 +94,44 @@ static int is_libpmix(struct dl_phdr_info *library, size_t size, void *arg)
     (void)size;
     (void)arg;
     return strstr(library->dlpi_name, "libpmix") != NULL;
+}
+
+/* Another program has every port that a launched job may take, but for `spared`. */
+static void take_ports(unsigned spared)
+{
+    static const rmc_port_set_t none;
+
+    for (uint64_t i = 0; i < RMC_PORT_CANDIDATES; i++) {
+        struct sockaddr_in any = {.sin_family = AF_INET,
+                                  .sin_port = htons(rmc_ports_choose(&none, i))};
+        if (ntohs(any.sin_port) != spared)
+            cr_assert_eq(bind(socket(AF_INET, SOCK_DGRAM, 0), (void *)&any, sizeof any), 0);
+    }
+}
+
+static void enter_test_host(void)
+{
+    setenv("RMC_LAB_ISOLATED", isolated, 1);
+    setenv("PATH", "/usr/bin:/usr/sbin:/bin:/sbin", 1);
+    lab = rmc_lab_create(1);
+    rmc_lab_enter(lab, 1);
+}
+
+#define ON_UDP "{\"transports\": \"udp\"}"
+
+Test(pmi, a_job_takes_a_port_that_is_free)
+{
+    enter_test_host();
+    take_ports(10171);
+    cr_assert_eq(CREATE(ON_UDP, ALONE), 0, "%s", error.text);
+    cr_assert_eq(rmc_node_config(node)->udp.port, 10171);
+}
+
+Test(pmi, a_job_says_so_if_no_port_is_free)
+{
+    enter_test_host();
+    take_ports(0);
+    expect(CREATE(ON_UDP, ALONE), RMC_EADDRINUSE, "set udp.port");
 }
 
 Test(pmi, a_job_on_one_host_gets_a_fresh_name_and_no_network)

@@ -44,6 +44,19 @@ Test(keys, a_key_saved_by_another_editor_is_the_same_key)
     prints("cat out", "hello\n");
 }
 
+Test(keys, nodes_with_lists_of_keys_meet_if_each_opens_the_others_first)
+{
+    succeeds("rmcast keygen new.key; list() { sed \"s/\\\"job.key\\\"/$1/\" net.json >$2; };"
+             "list '[\"new.key\", \"job.key\"]' a; list '[\"job.key\", \"new.key\"]' b;"
+             "list '[\"job.key\", \"gone.key\"]' c; list [] d; list \"[$(seq -s, 9)]\" e");
+    pid_t sub = start_on(2, "rmcast sub news -c a --count 1 -T 30 | grep -qx hello");
+    succeeds("rmcast check b >checked; exec rmcast pub news -c checked --wait 1 -T 30 <<<hello");
+    expect_exit(sub, 0);
+    fails("rmcast check c", 3, "gone.key: No such file");
+    fails("rmcast check d", 3, "the list is empty");
+    fails("rmcast check e", 3, "more than the limit of 8");
+}
+
 Test(keys, invalid_key_file_is_named_in_the_error)
 {
     succeeds("cp job.key good");

@@ -83,6 +83,8 @@ static json_t *value_schema(const rmc_setting_t *setting)
         return one_or_many(choice_schema(setting), 1);
     case RMC_SETTING_CHANNEL:
         return json_pack("{s[ss]}", "type", "string", "integer");
+    case RMC_SETTING_TEXTS:
+        return one_or_many(json_pack("{ss}", "type", "string"), 1);
     case RMC_SETTING_HOSTS:
         return one_or_many(json_pack("{ss}", "type", "string"), 0);
     case RMC_SETTING_RANKS:
@@ -143,6 +145,8 @@ static void print_values(FILE *page, const rmc_setting_t *setting)
         [RMC_SETTING_NOTE] = "text",
     };
     fputs(kinds[setting->kind] != NULL ? kinds[setting->kind] : "", page);
+    if (setting->kind == RMC_SETTING_TEXTS)
+        fprintf(page, "text, a list of up to %u", (unsigned)setting->max);
     if (setting->measure != NULL)
         fprintf(page, "%s to %s", rmc_quantity_print(setting->measure, setting->min).text,
                 rmc_quantity_print(setting->measure, setting->max).text);

@@ -7,6 +7,7 @@
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/kdf.h>
+#include <openssl/sha.h>
 #include <rmcast/error.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,15 +21,15 @@ typedef struct packet {
     uint8_t bytes[SIZE + RMC_SEAL_OVERHEAD];
 } packet_t;
 
-static const uint8_t key[RMC_KEY_SIZE] = {1, 2, 3};
+static const rmc_keys_t keys = {1, {{1, 2, 3}}};
 static rmc_sealer_t *sender, *receiver;
 static rmc_opener_t opener;
 
 /* The sender's third packet on a track is the first of a new epoch. */
 static void start(void)
 {
-    cr_assert_eq(rmc_sealer_create(key, "job", SENDER, (5 * EPOCH - 2) << 3, &sender), 0);
-    cr_assert_eq(rmc_sealer_create(key, "job", RECEIVER, 0, &receiver), 0);
+    cr_assert_eq(rmc_sealer_create(&keys, "job", SENDER, (5 * EPOCH - 2) << 3, &sender), 0);
+    cr_assert_eq(rmc_sealer_create(&keys, "job", RECEIVER, 0, &receiver), 0);
 }
 
 static void stop(void)
@@ -95,8 +96,8 @@ Test(seal, a_changed_or_cut_packet_leaves_no_trace)
 Test(seal, a_packet_is_bound_to_its_key_its_job_and_its_source)
 {
     rmc_sealer_t *other_key, *other_job;
-    cr_assert_eq(rmc_sealer_create((uint8_t[RMC_KEY_SIZE]){9}, "job", SENDER, 0, &other_key), 0);
-    cr_assert_eq(rmc_sealer_create(key, "job2", SENDER, 0, &other_job), 0);
+    cr_assert_eq(rmc_sealer_create(&(rmc_keys_t){1, {{9}}}, "job", SENDER, 0, &other_key), 0);
+    cr_assert_eq(rmc_sealer_create(&keys, "job2", SENDER, 0, &other_job), 0);
 
     cr_assert_eq(open_packet(seal_with(other_key, 0)), RMC_EAUTH);
     cr_assert_eq(open_packet(seal_with(other_job, 0)), RMC_EAUTH);
@@ -137,11 +138,13 @@ static bool opens_in_epoch(packet_t packet, uint64_t epoch)
 {
     uint64_t info[3] = {0, htole64(SENDER), htole64(epoch)};
     uint8_t aes_key[16], nonce[12] = {0}, plain[SIZE];
-    char digest[] = "SHA256", salt[] = "job";
+    uint8_t salt[SHA256_DIGEST_LENGTH];
+    char digest[] = "SHA256";
     OSSL_PARAM params[] = {
         OSSL_PARAM_utf8_string(OSSL_KDF_PARAM_DIGEST, digest, strlen(digest)),
-        OSSL_PARAM_octet_string(OSSL_KDF_PARAM_SALT, salt, strlen(salt)),
-        OSSL_PARAM_octet_string(OSSL_KDF_PARAM_KEY, (void *)key, sizeof key),
+        OSSL_PARAM_octet_string(OSSL_KDF_PARAM_SALT, SHA256((const uint8_t *)"job", 3, salt),
+                                sizeof salt),
+        OSSL_PARAM_octet_string(OSSL_KDF_PARAM_KEY, (void *)keys.items[0], RMC_KEY_SIZE),
         OSSL_PARAM_octet_string(OSSL_KDF_PARAM_INFO, info, sizeof info),
         OSSL_PARAM_END,
     };
@@ -172,6 +175,45 @@ Test(seal, each_epoch_has_its_own_key_from_hkdf)
 
     cr_assert(opens_in_epoch(last, 4) && !opens_in_epoch(last, 5));
     cr_assert(opens_in_epoch(first, 5) && !opens_in_epoch(first, 4));
+}
+
+static void set_keys(rmc_sealer_t *sealer, rmc_keys_t next)
+{
+    cr_assert_eq(rmc_sealer_set_keys(sealer, &next), 0);
+}
+
+Test(seal, the_first_key_seals_and_each_opens)
+{
+    set_keys(receiver, (rmc_keys_t){3, {{7}, {1, 2, 3}, {9}}});
+    cr_assert_eq(open_packet(seal_with(sender, 0)), 0);
+    set_keys(sender, (rmc_keys_t){2, {{9}, {1, 2, 3}}});
+    packet_t packet = seal_with(sender, 0);
+    cr_assert_eq(open_packet(packet), 0);
+    cr_assert_eq(open_packet(packet), RMC_EEXIST);
+    set_keys(sender, (rmc_keys_t){2, {{8}, {9}}});
+    cr_assert_eq(open_packet(seal_with(sender, 0)), RMC_EAUTH);
+}
+
+Test(seal, a_key_that_is_taken_out_opens_nothing_more)
+{
+    cr_assert_eq(open_packet(seal_with(sender, 0)), 0);
+    set_keys(receiver, (rmc_keys_t){1, {{9}}});
+    cr_assert_eq(open_packet(seal_with(sender, 0)), RMC_EAUTH);
+    set_keys(sender, (rmc_keys_t){2, {{9}, {9}}});
+    cr_assert_eq(open_packet(seal_with(sender, 0)), 0);
+}
+
+Test(seal, returning_to_a_key_repeats_no_counter)
+{
+    uint64_t before = counter_of(seal_with(sender, 0));
+
+    set_keys(sender, keys);
+    cr_assert_eq(counter_of(seal_with(sender, 0)), before + 1);
+    set_keys(sender, (rmc_keys_t){1, {{9}}});
+    set_keys(sender, keys);
+    packet_t packet = seal_with(sender, 0);
+    cr_assert_gt(counter_of(packet), before + 1);
+    cr_assert_eq(open_packet(packet), 0);
 }
 
 Test(seal, a_busy_track_does_not_age_another)

@@ -175,7 +175,7 @@ static int start(rmc_platform_t *platform, rmc_links_t *links, const rmc_config_
     (void)error;
 
     come_alive(process);
-    int rc = process->sim->opts.sealed ? rmc_links_set_key(links, (uint8_t[RMC_KEY_SIZE]){1}) : 0;
+    int rc = process->sim->opts.sealed ? rmc_links_set_keys(links, &(rmc_keys_t){1, {{1}}}) : 0;
     if (rc == 0)
         rc = rmc_links_add_transport(links, &process->local);
     if (rc != 0 || process->sim->opts.hosts == 1)

@@ -55,11 +55,13 @@ static bool check_config(doctor_t *doctor)
 
 static void check_key(doctor_t *doctor)
 {
-    const char *file = json_string_value(setting(doctor, NULL, "key_file"));
-    if (file != NULL)
+    const json_t *files = setting(doctor, NULL, "key_file");
+    const char *file;
+
+    for (size_t i = 0; (file = text_at(files, i)) != NULL; i++)
         report_finding(doctor, LEVEL_OK, "key", NULL, "%s is a key, and only its owner can read it",
                        file);
-    else
+    if (files == NULL)
         report_finding(
             doctor, LEVEL_WARNING, "key",
             "make a key with 'rmcast keygen FILE', and put key_file in place of security",

@@ -24,6 +24,8 @@ void report_finding(doctor_t *doctor, level_t level, const char *check, const ch
 
 /* A setting, or NULL. `section` is NULL for the top level. */
 const json_t *setting(const doctor_t *doctor, const char *section, const char *key);
+/* Of a setting that is one text or a list of them; NULL past the end. */
+const char *text_at(const json_t *texts, size_t index);
 bool setting_is(const doctor_t *doctor, const char *section, const char *key, const char *word);
 bool uses_transport(const doctor_t *doctor, const char *name);
 

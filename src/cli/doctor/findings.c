@@ -56,6 +56,12 @@ const json_t *setting(const doctor_t *doctor, const char *section, const char *k
         section != NULL ? json_object_get(doctor->config, section) : doctor->config, key);
 }
 
+const char *text_at(const json_t *texts, size_t index)
+{
+    return json_string_value(json_is_array(texts) || index > 0 ? json_array_get(texts, index)
+                                                               : texts);
+}
+
 bool setting_is(const doctor_t *doctor, const char *section, const char *key, const char *word)
 {
     const char *value = json_string_value(setting(doctor, section, key));

@@ -48,12 +48,14 @@ void *rmc_links_layer(const rmc_links_t *links, rmc_layer_t layer)
     return links->layers[layer];
 }
 
-int rmc_links_set_key(rmc_links_t *links, const uint8_t key[RMC_KEY_SIZE])
+int rmc_links_set_keys(rmc_links_t *links, const rmc_keys_t *keys)
 {
     rmc_context_t *ctx = links->ctx;
 
+    if (links->sealer != NULL)
+        return rmc_sealer_set_keys(links->sealer, keys);
     assert(rmc_links_adapter(links, RMC_ADAPTER_NETWORK) == NULL);
-    return rmc_sealer_create(key, rmc_own_name(ctx)->job, rmc_own_id(ctx), rmc_context_random(ctx),
+    return rmc_sealer_create(keys, rmc_own_name(ctx)->job, rmc_own_id(ctx), rmc_context_random(ctx),
                              &links->sealer);
 }
 

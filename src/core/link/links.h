@@ -55,8 +55,9 @@ void rmc_links_add_layer(rmc_links_t *links, rmc_layer_t layer, void *state,
                          size_t link_state_size);
 void *rmc_links_layer(const rmc_links_t *links, rmc_layer_t layer);
 
-/* Seals everything that leaves this host. Comes before any transport is added. */
-int rmc_links_set_key(rmc_links_t *links, const uint8_t key[RMC_KEY_SIZE]);
+/* Seals everything that leaves this host. The first call comes before any transport is added, and
+ * later ones replace the keys. */
+int rmc_links_set_keys(rmc_links_t *links, const rmc_keys_t *keys);
 
 /* Takes the transport, even on failure. The local one comes first. */
 int rmc_links_add_transport(rmc_links_t *links, rmc_transport_t *transport);

@@ -6,6 +6,7 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
+#include <openssl/sha.h>
 #include <rmcast/error.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,10 +19,19 @@
  * seals no more bytes in ranges than it could in packets. */
 #define BYTES_PER_COUNTER (16 * RMC_KIB)
 
+#define SECRET_SIZE SHA256_DIGEST_LENGTH
+
+/* What HKDF-Extract makes of one of the job's keys. It keeps its slot while the job has the key. */
+typedef struct secret {
+    uint64_t serial; /* unique to this secret; 0: the slot is free */
+    uint8_t bytes[SECRET_SIZE];
+} secret_t;
+
 /* A cipher with the key of one node's epoch. */
 typedef struct epoch_key {
     rmc_gcm_t cipher;
-    bool set;
+    uint64_t serial; /* of its secret; 0: it has no key */
+    unsigned slot;
     uint64_t source;
     uint64_t epoch;
 } epoch_key_t;
@@ -34,8 +44,10 @@ typedef struct rmc_track {
 /* It has a page to itself, which core dumps leave out and a forked child sees as zeros: the child
  * cannot seal, and so cannot repeat a nonce. */
 struct rmc_sealer {
-    bool intact;
-    uint8_t secret[32];
+    uint8_t salt[SHA256_DIGEST_LENGTH];
+    secret_t secrets[RMC_KEYS_MAX];
+    uint64_t last_serial;
+    unsigned sealing_slot;
     uint64_t id;
     uint64_t counters[RMC_SEAL_TRACKS];
     epoch_key_t own[RMC_SEAL_TRACKS];
@@ -47,8 +59,59 @@ static bool hmac(const void *key, size_t key_size, const void *data, size_t size
     return HMAC(EVP_sha256(), key, (int)key_size, data, size, out, NULL) != NULL;
 }
 
-int rmc_sealer_create(const uint8_t key[RMC_KEY_SIZE], const char *job, uint64_t id,
-                      uint64_t random, rmc_sealer_t **out)
+/* The slot that has `bytes`, or with NULL a free one. RMC_KEYS_MAX if there is none. */
+static unsigned find_slot(const secret_t *secrets, const uint8_t *bytes)
+{
+    unsigned slot = 0;
+
+    while (slot < RMC_KEYS_MAX &&
+           (bytes == NULL ? secrets[slot].serial != 0
+                          : CRYPTO_memcmp(secrets[slot].bytes, bytes, SECRET_SIZE) != 0))
+        slot++;
+    return slot;
+}
+
+static void install(rmc_sealer_t *sealer, uint8_t (*extracted)[SECRET_SIZE], size_t count)
+{
+    uint64_t sealing_serial = sealer->secrets[sealer->sealing_slot].serial;
+    bool kept[RMC_KEYS_MAX + 1] = {false};
+
+    for (size_t i = 0; i < count; i++)
+        kept[find_slot(sealer->secrets, extracted[i])] = true;
+    for (unsigned slot = 0; slot < RMC_KEYS_MAX; slot++) {
+        if (!kept[slot])
+            OPENSSL_cleanse(&sealer->secrets[slot], sizeof(secret_t));
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (find_slot(sealer->secrets, extracted[i]) < RMC_KEYS_MAX)
+            continue;
+        secret_t *secret = &sealer->secrets[find_slot(sealer->secrets, NULL)];
+        secret->serial = ++sealer->last_serial;
+        memcpy(secret->bytes, extracted[i], SECRET_SIZE);
+    }
+    sealer->sealing_slot = find_slot(sealer->secrets, extracted[0]);
+    if (sealing_serial == 0 || sealing_serial == sealer->secrets[sealer->sealing_slot].serial)
+        return;
+    for (size_t track = 0; track < RMC_SEAL_TRACKS; track++)
+        sealer->counters[track] = ((sealer->counters[track] >> RMC_SEAL_EPOCH_BITS) + 1)
+                                  << RMC_SEAL_EPOCH_BITS;
+}
+
+int rmc_sealer_set_keys(rmc_sealer_t *sealer, const rmc_keys_t *keys)
+{
+    uint8_t extracted[RMC_KEYS_MAX][SECRET_SIZE];
+    bool works = keys->count > 0;
+
+    for (size_t i = 0; i < keys->count && works; i++)
+        works = hmac(sealer->salt, sizeof sealer->salt, keys->items[i], RMC_KEY_SIZE, extracted[i]);
+    if (works)
+        install(sealer, extracted, keys->count);
+    OPENSSL_cleanse(extracted, sizeof extracted);
+    return works ? 0 : RMC_ESYSTEM;
+}
+
+int rmc_sealer_create(const rmc_keys_t *keys, const char *job, uint64_t id, uint64_t random,
+                      rmc_sealer_t **out)
 {
     rmc_sealer_t *sealer =
         mmap(NULL, sizeof *sealer, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -56,14 +119,15 @@ int rmc_sealer_create(const uint8_t key[RMC_KEY_SIZE], const char *job, uint64_t
         return RMC_ENOMEM;
 
     madvise(sealer, sizeof *sealer, MADV_DONTDUMP);
-    sealer->intact = true;
     sealer->id = id;
     for (uint64_t track = 0; track < RMC_SEAL_TRACKS; track++)
         sealer->counters[track] = track << TRACK_SHIFT | random >> 3;
-    /* HKDF-Extract, with the job's name for salt: two jobs may share a key file. */
+    /* The salt comes from the job's name, since two jobs may share a key file. The name itself may
+     * be shorter than FIPS 140-3 allows for an HMAC key. */
     if (madvise(sealer, sizeof *sealer, MADV_WIPEONFORK) != 0 ||
         !rmc_gcm_set_key(&sealer->trial.cipher, (const uint8_t[RMC_GCM_KEY_SIZE]){0}) ||
-        !hmac(job, strlen(job), key, RMC_KEY_SIZE, sealer->secret)) {
+        SHA256((const uint8_t *)job, strlen(job), sealer->salt) == NULL ||
+        rmc_sealer_set_keys(sealer, keys) != 0) {
         rmc_sealer_destroy(sealer);
         return RMC_ESYSTEM;
     }
@@ -92,14 +156,24 @@ void rmc_opener_fini(rmc_opener_t *opener)
     }
 }
 
-static bool fits(const epoch_key_t *key, uint64_t source, uint64_t counter)
+/* Whether the key is derived from a secret that the node still has. */
+static bool is_valid(const rmc_sealer_t *sealer, const epoch_key_t *key)
 {
-    return key->set && key->source == source && key->epoch == counter >> RMC_SEAL_EPOCH_BITS;
+    return key->serial != 0 && key->serial == sealer->secrets[key->slot].serial;
+}
+
+static bool fits(const rmc_sealer_t *sealer, const epoch_key_t *key, uint64_t source,
+                 uint64_t counter)
+{
+    return is_valid(sealer, key) && key->source == source &&
+           key->epoch == counter >> RMC_SEAL_EPOCH_BITS;
 }
 
 /* HKDF-Expand, of which one block is enough. */
-static bool derive(const rmc_sealer_t *sealer, epoch_key_t *key, uint64_t source, uint64_t counter)
+static bool derive(const rmc_sealer_t *sealer, epoch_key_t *key, unsigned slot, uint64_t source,
+                   uint64_t counter)
 {
+    const secret_t *secret = &sealer->secrets[slot];
     uint64_t epoch = counter >> RMC_SEAL_EPOCH_BITS;
     uint64_t fields[] = {htole64(source), htole64(epoch)};
     uint8_t info[25] = "rmcast 1";
@@ -109,11 +183,13 @@ static bool derive(const rmc_sealer_t *sealer, epoch_key_t *key, uint64_t source
     info[24] = 1;
     key->source = source;
     key->epoch = epoch;
-    key->set = sealer->intact &&
-               hmac(sealer->secret, sizeof sealer->secret, info, sizeof info, bytes) &&
-               rmc_gcm_set_key(&key->cipher, bytes);
+    key->slot = slot;
+    bool works = secret->serial != 0 &&
+                 hmac(secret->bytes, sizeof secret->bytes, info, sizeof info, bytes) &&
+                 rmc_gcm_set_key(&key->cipher, bytes);
+    key->serial = works ? secret->serial : 0;
     OPENSSL_cleanse(bytes, sizeof bytes);
-    return key->set;
+    return works;
 }
 
 /* Writes the counter and the tag to `trailer`. */
@@ -126,7 +202,8 @@ static bool seal_text(rmc_sealer_t *sealer, unsigned track, rmc_gcm_text_t *text
 
     memcpy(trailer, &wire, sizeof wire);
     memcpy(text->nonce, &wire, sizeof wire);
-    return (fits(key, sealer->id, counter) || derive(sealer, key, sealer->id, counter)) &&
+    return (fits(sealer, key, sealer->id, counter) ||
+            derive(sealer, key, sealer->sealing_slot, sealer->id, counter)) &&
            rmc_gcm_seal(&key->cipher, text, out, trailer + COUNTER_SIZE);
 }
 
@@ -158,12 +235,31 @@ static int open_text(rmc_sealer_t *sealer, track_t *track, uint64_t source, rmc_
                      const uint8_t *trailer, uint8_t *plain, epoch_key_t **key)
 {
     uint64_t counter = counter_in(trailer);
+    const uint8_t *tag = trailer + COUNTER_SIZE;
 
-    *key = track != NULL && fits(&track->key, source, counter) ? &track->key : &sealer->trial;
-    if (!fits(*key, source, counter) && !derive(sealer, *key, source, counter))
-        return RMC_ENOMEM;
     memcpy(text->nonce, trailer, COUNTER_SIZE);
-    return rmc_gcm_open(&(*key)->cipher, text, plain, trailer + COUNTER_SIZE) ? 0 : RMC_EAUTH;
+    if (RMC_LIKELY(track != NULL && fits(sealer, &track->key, source, counter))) {
+        *key = &track->key;
+        return rmc_gcm_open(&track->key.cipher, text, plain, tag) ? 0 : RMC_EAUTH;
+    }
+
+    epoch_key_t *trial = *key = &sealer->trial;
+    unsigned first = track != NULL && is_valid(sealer, &track->key) ? track->key.slot : trial->slot;
+    for (unsigned i = 0; i < RMC_KEYS_MAX; i++) {
+        unsigned slot = (first + i) % RMC_KEYS_MAX;
+        if (sealer->secrets[slot].serial == 0)
+            continue;
+        if ((trial->slot != slot || !fits(sealer, trial, source, counter)) &&
+            !derive(sealer, trial, slot, source, counter))
+            return RMC_ENOMEM;
+        if (rmc_gcm_open(&trial->cipher, text, plain, tag))
+            return 0;
+        /* A try in place has destroyed the text. It used the key of the packet that announced it.
+         */
+        if (plain == text->bytes)
+            break;
+    }
+    return RMC_EAUTH;
 }
 
 int rmc_unseal_range(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, uint8_t *bytes,
@@ -195,7 +291,8 @@ int rmc_unseal(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, cons
         return 0;
     if (*track == NULL && (*track = calloc(1, sizeof **track)) == NULL)
         return RMC_ENOMEM;
-    if (key == &sealer->trial && (!(*track)->key.set || key->epoch > (*track)->key.epoch)) {
+    if (key == &sealer->trial &&
+        (!is_valid(sealer, &(*track)->key) || key->epoch > (*track)->key.epoch)) {
         epoch_key_t old = (*track)->key;
         (*track)->key = sealer->trial;
         sealer->trial = old;

@@ -3,7 +3,10 @@
  *
  * The counter is the nonce. It counts transmissions, not log positions, so a repair never reuses
  * one. Its upper bits are an epoch, and each node has its own key for each epoch, derived from the
- * job's key with HKDF (RFC 5869). A node starts its counters at random. */
+ * job's key with HKDF (RFC 5869). A node starts its counters at random.
+ *
+ * A node may hold several of the job's keys. Packets do not say which one sealed them, so a
+ * receiver tries each on the first packet of an epoch. A change of key begins a new epoch. */
 #ifndef RMC_CORE_WIRE_SEAL_H
 #define RMC_CORE_WIRE_SEAL_H
 
@@ -19,6 +22,14 @@
 /* Packets that may overtake each other by far are counted on separate tracks. */
 #define RMC_SEAL_TRACKS 4U
 
+#define RMC_KEYS_MAX 8U
+
+/* The first key seals, and each of them opens. */
+typedef struct rmc_keys {
+    size_t count;
+    uint8_t items[RMC_KEYS_MAX][RMC_KEY_SIZE];
+} rmc_keys_t;
+
 typedef struct rmc_sealer rmc_sealer_t;
 
 /* What a node keeps to open one peer's packets. Starts all zero. */
@@ -27,8 +38,11 @@ typedef struct rmc_opener {
 } rmc_opener_t;
 
 /* `random` sets the counters' start. */
-int rmc_sealer_create(const uint8_t key[RMC_KEY_SIZE], const char *job, uint64_t id,
-                      uint64_t random, rmc_sealer_t **out);
+int rmc_sealer_create(const rmc_keys_t *keys, const char *job, uint64_t id, uint64_t random,
+                      rmc_sealer_t **out);
+
+/* From now on only these keys count. RMC_ESYSTEM: libcrypto has failed, and nothing has changed. */
+int rmc_sealer_set_keys(rmc_sealer_t *sealer, const rmc_keys_t *keys);
 
 /* These wipe the keys. The first accepts NULL. */
 void rmc_sealer_destroy(rmc_sealer_t *sealer);
@@ -40,7 +54,7 @@ void rmc_seal(rmc_sealer_t *sealer, unsigned track, uint8_t *packet, size_t clea
 
 /* Writes the `size - clear - RMC_SEAL_OVERHEAD` bytes that were encrypted to `plain`. Without an
  * `opener` nothing is remembered, so replays pass.
- *   RMC_EAUTH   it is not from `source` under this job's key, or was changed
+ *   RMC_EAUTH   it is not from `source` under one of the job's keys, or was changed
  *   RMC_EEXIST  it is a replay
  *   RMC_ENOMEM */
 int rmc_unseal(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, const uint8_t *packet,
