@@ -149,9 +149,7 @@ static void install(rmc_membership_t *membership, const rmc_frame_t *end)
               end->view, view->number);
     /* Another side's subscribers may have been ready for long. If this node has been sending as
      * though it knew every subscriber, it has not kept what they are owed. */
-    view->has_overrun = view->admitted && view->term != end->term &&
-                        (((view->term ^ end->term) & RMC_TERM_ORIGIN) ||
-                         rmc_now_ns(membership->ctx) < membership->side.alone_until_ns);
+    view->has_overrun = view->admitted && view->term != end->term && membership->side.was_current;
     rmc_change_log_trim(membership, UINT64_MAX);
     view->number = view->members_changed = end->view;
     view->term = end->term;

@@ -172,15 +172,17 @@ static void check_lease(rmc_membership_t *membership)
         rmc_member_events_raise(membership);
     }
     membership->renew_ns = rmc_excess(side->lease_end_ns, rmc_span_ns(membership, RMC_SPAN_RENEW));
-    /* A new root would not wait out the lease of a node whose join it lacks. */
-    membership->current_until_ns =
-        counts && view->is_confirmed && (side->flags & RMC_STATUS_MAJORITY) ? side->lease_end_ns
-                                                                            : 0;
+    /* No root waits out the lease of a node whose join it lacks. */
+    membership->current_until_ns = counts && view->is_confirmed && rmc_is_listed(view->self) &&
+                                           (side->flags & RMC_STATUS_MAJORITY)
+                                       ? side->lease_end_ns
+                                       : 0;
     if (rmc_membership_is_current(membership) &&
         ((side->flags & RMC_STATUS_PARTIAL) || rmc_is_contested(membership))) {
         side->alone_until_ns = rmc_now_ns(membership->ctx) + rmc_recent_ns(membership);
         side->alone_term = view->term;
     }
+    side->was_current |= rmc_membership_is_current(membership);
     if (!was_current && rmc_membership_is_current(membership))
         membership->ops->on_own_change(membership->links, RMC_OWN_CAUGHT_UP);
     if (view->is_confirmed && !membership->has_joined) {

@@ -267,6 +267,12 @@ static void check_suspects(rmc_membership_t *membership)
     RMC_EACH_LISTED (member, membership) {
         if (is_stranded(membership, member)) {
             number_departure(membership, &member->record, RMC_DEPARTURE_SILENT);
+        } else if (member != view->self && !member->remote && !member->ended &&
+                   rmc_links_by_id(membership->links, rmc_record_id(&member->record)) == NULL) {
+            /* Its request to join may have outlived it, and no link will tell of its end. */
+            rmc_failure_check(membership, member);
+            membership->root.checked = 0;
+            membership->overlay.checked_ns = rmc_now_ns(membership->ctx);
         } else if (member != view->self && (member->unreachable || checks_all)) {
             rmc_peer_t *peer = rmc_failure_check(membership, member);
             if (peer != NULL && member->unreachable)

@@ -187,6 +187,7 @@ typedef struct rmc_side_state {
     unsigned flags; /* RMC_STATUS_SIDE_FLAGS */
     uint64_t stable;
     uint64_t lease_end_ns;
+    bool was_current;        /* at any time in this generation */
     uint64_t alone_until_ns; /* it has lately counted as current while some members were missing, */
     uint64_t alone_term;     /* in this term */
 } rmc_side_state_t;

@@ -46,7 +46,7 @@ rmc_mark_t rmc_send_stream_oldest(rmc_send_stream_t *stream)
         return rmc_send_stream_sure_mark(stream);
     uint64_t position = rmc_excess(rmc_log_tail(log), stream->history_size);
     if (rmc_send_stream_is_behind(stream))
-        position = rmc_min(position, stream->sure_position);
+        position = rmc_min(position, rmc_send_stream_sure_mark(stream).position);
     rmc_log_advance(log, &stream->oldest, position);
     return stream->oldest;
 }
