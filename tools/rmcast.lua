@@ -48,6 +48,7 @@ local CONTROL_FRAMES = {
     [4] = { "FABRIC", { counted("cause") }, { down = 0x01 } },
     [5] = { "STATS_REQUEST", {}, { peers = 0x01 } },
     [6] = { "STATS_REPLY", { counted("piece") }, { last = 0x01 } },
+    [7] = { "TIMED", { "number", "size", counted("piece") } },
 
     [16] = view_frame("JOIN", { MEMBER, "size", counted("host_name") }, { down = 0x01, rejoin = 0x10 }),
     [17] = view_frame("GONE", { MEMBER, "how" }),

@@ -27,6 +27,11 @@ RMC_API int rmc_node_await(rmc_node_t *node, const bool *flag, int timeout_ms);
 /* The node's monotonic clock. */
 RMC_API uint64_t rmc_node_clock_ns(const rmc_node_t *node);
 
+/* Gives a number for the host of the rank's member, which is the same at every node. Members with
+ * the same number meet through shared memory.
+ *   RMC_ENOENT  the view has no member of that rank */
+RMC_API int rmc_node_locate(rmc_node_t *node, uint32_t rank, uint64_t *host);
+
 /* Its address names the extension, so it must outlast the node. Every field is needed. */
 typedef struct rmc_extension {
     /* These two run as callbacks. An event comes here before it goes to the program, and has no
@@ -60,6 +65,26 @@ RMC_API rmc_channel_t *rmc_channel_lane(rmc_node_t *node);
 
 /* As rmc_channel_open_direct, but the last close ends the stream. */
 RMC_API int rmc_channel_open_lane(rmc_node_t *node, const rmc_name_t *to, rmc_channel_t **out);
+
+/* ---- Timed messages ----
+ * A node sends a timed message when its time comes, even while the program computes, and at the
+ * latest when it closes. So an extension can leave a message that goes out only if its callbacks do
+ * not run in time to cancel it. No link is made until then.
+ *
+ * The message goes to the receiver's persistent callback for its tag on the lane, or is dropped if
+ * there is none. It has no order among other messages, `seq` is 0, and it may arrive twice. */
+
+#define RMC_TIMED_SIZE_MAX (128 << 10)
+
+/* `to` gives an incarnation. `at_ns` is on the node's clock.
+ *   RMC_EMSGSIZE  `size` is above RMC_TIMED_SIZE_MAX
+ *   RMC_ELIMIT    the node's timed messages take 64 MiB */
+RMC_API int rmc_timed_send(rmc_node_t *node, const rmc_name_t *to, rmc_tag_t tag, const void *data,
+                           size_t size, uint64_t at_ns, uint64_t *id);
+
+/* RMC_ENOENT: the message's time has come, or it has been cancelled. */
+RMC_API int rmc_timed_reschedule(rmc_node_t *node, uint64_t id, uint64_t at_ns);
+RMC_API int rmc_timed_cancel(rmc_node_t *node, uint64_t id);
 
 #ifdef __cplusplus
 }

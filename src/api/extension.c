@@ -32,6 +32,16 @@ uint64_t rmc_node_clock_ns(const rmc_node_t *node)
     return rmc_node_now_ns(node);
 }
 
+int rmc_node_locate(rmc_node_t *node, uint32_t rank, uint64_t *host)
+{
+    if (node == NULL || rank == RMC_RANK_NONE || host == NULL)
+        return RMC_EINVAL;
+    rmc_node_lock_passive(node);
+    int rc = rmc_membership_locate(rmc_node_membership(node), rank, host);
+    rmc_node_unlock_passive(node);
+    return rc;
+}
+
 static void on_alarm(rmc_alarm_t *alarm)
 {
     rmc_attachment_t *attachment = RMC_OWNER(alarm, rmc_attachment_t, alarm);

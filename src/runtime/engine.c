@@ -12,9 +12,15 @@ struct rmc_engine {
     rmc_membership_t *membership;
     rmc_streams_t *streams;
     rmc_rma_t *rma;
+    rmc_timed_t timed;
     rmc_snapshot_source_t snapshots;
     const rmc_stream_news_t *news;
 };
+
+static rmc_timed_t *timed_of(const rmc_link_t *link)
+{
+    return &RMC_OWNER(rmc_link_context(link), rmc_engine_t, ctx)->timed;
+}
 
 /* From the link layer upward. */
 
@@ -30,6 +36,8 @@ static int on_frame(rmc_link_t *link, const rmc_frame_t *frame)
         return rmc_streams_on_frame(link, frame);
     if (frame->kind == RMC_FRAME_STATS_REQUEST || frame->kind == RMC_FRAME_STATS_REPLY)
         return rmc_stats_request_on_frame(link, frame);
+    if (frame->kind == RMC_FRAME_TIMED)
+        return rmc_timed_on_frame(timed_of(link), link, frame);
     return rmc_membership_on_frame(link, frame);
 }
 
@@ -74,6 +82,7 @@ static void on_peer_down(rmc_link_t *link, rmc_departure_t how)
     rmc_streams_on_peer_down(link, how);
     rmc_rma_on_peer_down(link);
     rmc_stats_request_on_peer_down(link);
+    rmc_timed_on_peer_down(timed_of(link), link);
 }
 
 static void on_peer_replaced(rmc_link_t *idle, rmc_link_t *next)
@@ -134,6 +143,7 @@ rmc_engine_t *rmc_engine_create(const rmc_engine_settings_t *settings, uint64_t 
     engine->streams = rmc_streams_init(take_memory(&next, rmc_streams_size()), engine->membership,
                                        engine->links, settings->memory, &rmc_news_reader_ops);
     engine->rma = rmc_rma_init(take_memory(&next, rmc_rma_size()), engine->links, settings->node);
+    rmc_timed_init(&engine->timed, &engine->ctx, engine->membership);
     engine->snapshots = (rmc_snapshot_source_t){settings->process, settings->dispatcher};
     rmc_stats_init(engine->links, &engine->snapshots);
     engine->news = rmc_news_of(settings->dispatcher);
@@ -145,6 +155,7 @@ void rmc_engine_destroy(rmc_engine_t *engine)
     if (engine == NULL)
         return;
     rmc_membership_drop_links(engine->membership);
+    rmc_timed_fini(&engine->timed);
     rmc_streams_destroy_relays(engine->streams);
     rmc_membership_fini(engine->membership);
     rmc_rma_withdraw(engine->rma);
@@ -182,6 +193,11 @@ rmc_rma_t *rmc_engine_rma(const rmc_engine_t *engine)
     return engine->rma;
 }
 
+rmc_timed_t *rmc_engine_timed(rmc_engine_t *engine)
+{
+    return &engine->timed;
+}
+
 void rmc_engine_run(rmc_engine_t *engine)
 {
     rmc_context_run_timers(&engine->ctx);
@@ -212,7 +228,7 @@ bool rmc_engine_has_news(const rmc_engine_t *engine)
 bool rmc_engine_has_handed_over(const rmc_engine_t *engine)
 {
     return rmc_context_is_leaving(&engine->ctx) ||
-           (!rmc_streams_are_relaying(engine->streams) &&
+           (!rmc_streams_are_relaying(engine->streams) && !rmc_timed_is_sending(&engine->timed) &&
             !rmc_view_has_pending_frames(engine->membership));
 }
 

@@ -8,6 +8,7 @@
 #define RMC_RUNTIME_ENGINE_H
 
 #include "channels/stream_news.h"
+#include "channels/timed.h"
 #include "rma/rma.h"
 #include "stats/snapshot.h"
 
@@ -36,6 +37,7 @@ rmc_links_t *rmc_engine_links(const rmc_engine_t *engine);
 rmc_membership_t *rmc_engine_membership(const rmc_engine_t *engine);
 rmc_streams_t *rmc_engine_streams(const rmc_engine_t *engine);
 rmc_rma_t *rmc_engine_rma(const rmc_engine_t *engine);
+rmc_timed_t *rmc_engine_timed(rmc_engine_t *engine);
 
 /* Fires timers and sends what it can, for a bounded time. */
 void rmc_engine_run(rmc_engine_t *engine);
@@ -46,7 +48,8 @@ uint64_t rmc_engine_deadline_ns(const rmc_engine_t *engine);
 /* Whether rmc_news_collect would find something for the program. */
 bool rmc_engine_has_news(const rmc_engine_t *engine);
 
-/* False while other nodes count on this one to pass a stream on, or to say how far it came. */
+/* False while other nodes count on this one to pass a stream on, or to say how far it came, or
+ * a timed message is on its way. */
 bool rmc_engine_has_handed_over(const rmc_engine_t *engine);
 
 /* Gives up what the node relays, and asks for its departure to be numbered. */

@@ -125,6 +125,7 @@ void rmc_node_say_goodbye(rmc_node_t *node, uint64_t deadline_ns)
     if (node->program.state == RMC_NODE_STARTING)
         return;
     node->platform->ops->set_signal(node->platform, false);
+    rmc_timed_send_all(rmc_engine_timed(engine));
     if (!rmc_engine_has_handed_over(engine))
         run_until(node, rmc_engine_has_handed_over, deadline_ns);
     rmc_engine_withdraw(engine);

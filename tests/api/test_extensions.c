@@ -227,3 +227,82 @@ RMC_JOB_BASIC_TEST(extensions, a_lookup_distinguishes_live_departed_and_unknown_
     next_event(job, 0, RMC_EVENT_LEFT);
     EQUAL(rmc_node_lookup(node, RANK(1), &name), RMC_EPEER);
 }
+
+static uint64_t send_timed(rmc_job_t *job, const char *word, uint64_t after_ns)
+{
+    rmc_name_t to = rmc_node_name(job->nodes[1]);
+    uint64_t id;
+
+    OK(rmc_timed_send(job->nodes[0], &to, TAG_A, word, strlen(word),
+                      rmc_node_clock_ns(job->nodes[0]) + after_ns, &id));
+    return id;
+}
+
+RMC_JOB_TEST(timed_message, goes_out_while_the_program_computes_and_when_it_closes, 2)
+{
+    static inbox_t inbox;
+
+    start_rest(job);
+    OK(rmc_subscribe(rmc_channel_lane(job->nodes[1]), TAG_A, 0, keep, &inbox));
+    next_event(job, 0, RMC_EVENT_JOINED);
+    uint64_t cancelled = send_timed(job, "never", PATIENCE * MS);
+    uint64_t hastened = send_timed(job, "first", PATIENCE * MS);
+    send_timed(job, "last", 1000 * MS * PATIENCE);
+    OK(rmc_timed_cancel(job->nodes[0], cancelled));
+    EQUAL(rmc_timed_reschedule(job->nodes[0], cancelled, 0), RMC_ENOENT);
+    OK(rmc_timed_reschedule(job->nodes[0], hastened, rmc_node_clock_ns(job->nodes[0]) + 5 * MS));
+    job->driven[0] = false;
+    HEARS(job, &inbox, "first");
+    HOLDS(same_node(inbox.messages[0].sender, rmc_node_name(job->nodes[0])));
+    EQUAL(rmc_timed_cancel(job->nodes[0], hastened), RMC_ENOENT);
+    OK(rmc_job_close(job, 0, PATIENCE));
+    HEARS(job, &inbox, "first last");
+}
+
+static void check_longest(const rmc_message_t *message, void *expected)
+{
+    HOLDS(message->size == RMC_TIMED_SIZE_MAX &&
+          memcmp(message->data, expected, message->size) == 0);
+    extension_state.rang = true;
+}
+
+RMC_JOB_BASIC_TEST(timed_message, arrives_whole_up_to_its_limit, 2)
+{
+    static char data[RMC_TIMED_SIZE_MAX + 1];
+    uint64_t id;
+    int rc;
+
+    for (size_t i = 0; i < sizeof data; i++)
+        data[i] = (char)(i % 251);
+    start_rest(job);
+    OK(rmc_subscribe(rmc_channel_lane(job->nodes[1]), TAG_A, 0, check_longest, data));
+    rmc_name_t to = next_event(job, 0, RMC_EVENT_JOINED)->peer;
+    EQUAL(rmc_timed_send(job->nodes[0], RANK(1), TAG_A, data, 1, 0, &id), RMC_EINVAL);
+    EQUAL(rmc_timed_send(job->nodes[0], &to, TAG_A, data, sizeof data, 0, &id), RMC_EMSGSIZE);
+    OK(rmc_timed_send(job->nodes[0], &to, TAG_A, data, RMC_TIMED_SIZE_MAX, 0, &id));
+    RMC_JOB_UNTIL(job, extension_state.rang);
+
+    uint64_t first = id + 1;
+    while ((rc = rmc_timed_send(job->nodes[0], &to, TAG_A, data, RMC_TIMED_SIZE_MAX, UINT64_MAX,
+                                &id)) == 0)
+        continue;
+    EQUAL(rc, RMC_ELIMIT);
+    while (id >= first)
+        OK(rmc_timed_cancel(job->nodes[0], id--));
+}
+
+RMC_JOB_BASIC_TEST(extension, learns_which_ranks_share_a_host, 3)
+{
+    uint64_t hosts[2][2];
+
+    start(job, 0);
+    start(job, 1);
+    for (int slot = 0; slot < 2; slot++) {
+        next_event(job, slot, RMC_EVENT_JOINED);
+        for (uint32_t rank = 0; rank < 2; rank++)
+            OK(rmc_node_locate(job->nodes[slot], rank, &hosts[slot][rank]));
+    }
+    HOLDS(hosts[0][0] == hosts[1][0] && hosts[0][1] == hosts[1][1]);
+    EQUAL(hosts[0][0] != hosts[0][1], job->transport.networked);
+    EQUAL(rmc_node_locate(job->nodes[0], 2, &hosts[0][0]), RMC_ENOENT);
+}

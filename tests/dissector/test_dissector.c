@@ -167,7 +167,7 @@ Test(dissector, knows_every_frame_that_the_codec_does)
         add_frame(&codec, 8, RMC_FRAME_BYE);
         finish(&codec, 0);
         sprintf(expected + strlen(expected), "%u,%u|7,8||\n", kind, RMC_FRAME_BYE);
-        unknown += kind > RMC_FRAME_STATS_REPLY && !rmc_frame_is_about_view(kind) &&
+        unknown += kind > RMC_FRAME_TIMED && !rmc_frame_is_about_view(kind) &&
                    !rmc_frame_is_about_stream(kind);
     }
     dissect("-e rmcast.frame.kind -e rmcast.frame.number -e rmcast.malformed -e rmcast.skipped");

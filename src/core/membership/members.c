@@ -93,6 +93,20 @@ int rmc_membership_resolve(const rmc_membership_t *membership, rmc_name_t *name)
     return !view->admitted || rmc_links_by_id(membership->links, id) != NULL ? 0 : RMC_ENOENT;
 }
 
+int rmc_membership_locate(const rmc_membership_t *membership, uint32_t rank, uint64_t *host)
+{
+    const rmc_job_member_t *member = rank == rmc_own_name(membership->ctx)->rank
+                                         ? membership->view.self
+                                         : rmc_view_find(membership, &(rmc_name_t){.rank = rank});
+
+    if (!rmc_is_listed(member))
+        return RMC_ENOENT;
+    const rmc_member_record_t *record = &member->record;
+    *host =
+        record->host_id != 0 || record->address.port == 0 ? record->host_id : rmc_record_id(record);
+    return 0;
+}
+
 rmc_link_t *rmc_membership_reach(rmc_membership_t *membership, const rmc_name_t *pattern)
 {
     rmc_job_member_t *member = rmc_view_find(membership, pattern);

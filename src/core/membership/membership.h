@@ -140,6 +140,9 @@ size_t rmc_membership_count(const rmc_membership_t *membership);
  *   RMC_EINVAL  the job has no such rank */
 int rmc_membership_resolve(const rmc_membership_t *membership, rmc_name_t *name);
 
+/* As rmc_node_locate. */
+int rmc_membership_locate(const rmc_membership_t *membership, uint32_t rank, uint64_t *host);
+
 /* Whether at most half of the listed hosts have been heard from. RMC_ENOMEM if it cannot tell. */
 int rmc_membership_lacks_most_hosts(const rmc_membership_t *membership);
 

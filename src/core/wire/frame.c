@@ -151,6 +151,12 @@ static void code_stream_frame(rmc_codec_t *codec, rmc_frame_t *frame)
     }
 }
 
+static void code_piece(rmc_codec_t *codec, rmc_frame_t *frame)
+{
+    rmc_codec_u8(codec, &frame->piece_size);
+    rmc_codec_bytes(codec, frame->name, frame->piece_size);
+}
+
 void rmc_codec_frame(rmc_codec_t *codec, rmc_frame_t *frame)
 {
     rmc_codec_u8(codec, &frame->kind);
@@ -160,8 +166,11 @@ void rmc_codec_frame(rmc_codec_t *codec, rmc_frame_t *frame)
     } else if (rmc_frame_is_about_stream(frame->kind)) {
         code_stream_frame(codec, frame);
     } else if (frame->kind == RMC_FRAME_STATS_REPLY) {
-        rmc_codec_u8(codec, &frame->piece_size);
-        rmc_codec_bytes(codec, frame->name, frame->piece_size);
+        code_piece(codec, frame);
+    } else if (frame->kind == RMC_FRAME_TIMED) {
+        rmc_codec_u32(codec, &frame->number);
+        rmc_codec_u32(codec, &frame->size);
+        code_piece(codec, frame);
     } else if (frame->kind == RMC_FRAME_FABRIC) {
         rmc_codec_text(codec, frame->name);
     }

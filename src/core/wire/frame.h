@@ -10,7 +10,7 @@
 /* The most bytes that a frame takes. */
 #define RMC_FRAME_MAX 320U
 
-/* The most bytes of a snapshot in one frame. */
+/* The most bytes of a snapshot, or of a timed message, in one frame. */
 #define RMC_FRAME_PIECE_MAX 255U
 
 /* The channel numbers of one-sided traffic and of direct messages between extensions. No program
@@ -51,6 +51,8 @@ typedef enum rmc_frame_kind {
     /* Snapshots of the counters. */
     RMC_FRAME_STATS_REQUEST, /* flags: those of rmc_snapshot_request */
     RMC_FRAME_STATS_REPLY,   /* flags, piece_size, and in `name` that many bytes of the answer */
+    /* A piece of a timed message, as above, with its tag in `number` and its whole `size`. */
+    RMC_FRAME_TIMED,
 
     /* Changes of the view. Each has `view` and the `term` that it follows on, or is a request on
      * its way to the root if `view` is 0. A bare `incarnation` is the member's. */
@@ -155,7 +157,7 @@ typedef struct rmc_frame {
     /* SUBSCRIBE */
     uint32_t number;
     char name[RMC_NAME_MAX + 1];
-    /* STATS_REPLY */
+    /* STATS_REPLY and TIMED */
     uint8_t piece_size;
     /* About the view, or a stream's tree. */
     rmc_member_record_t member;
