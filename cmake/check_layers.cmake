@@ -9,7 +9,7 @@ cmake_minimum_required(VERSION 3.22)
 # row as long as they form no cycle.
 set(rows
     "cli cli/bench cli/common cli/doctor cli/watch"
-    "services services/calls services/collective services/files"
+    "services services/calls services/collective services/files services/request"
     "api api/channel api/node api/send api/snapshot"
     "runtime config bootstrap"
     "transports transports/fabric transports/shm transports/udp"

@@ -3,11 +3,16 @@
 
 #include <stdlib.h>
 
+/* The lowest bit of a request's key is a flag. */
+static size_t bucket_of(uint64_t key)
+{
+    return key / 2 % RMC_OPERATION_BUCKETS;
+}
+
 static void enter_bucket(rmc_operation_t *operation, uint64_t key)
 {
     operation->key = key;
-    LIST_INSERT_HEAD(&operation->services->buckets[key % RMC_OPERATION_BUCKETS], operation,
-                     in_bucket);
+    LIST_INSERT_HEAD(&operation->services->buckets[bucket_of(key)], operation, in_bucket);
 }
 
 void rmc_operation_set_key(rmc_operation_t *operation, uint64_t key)
@@ -20,7 +25,7 @@ void *rmc_operation_find(rmc_services_t *services, rmc_operation_type_t type, ui
 {
     rmc_operation_t *operation;
 
-    LIST_FOREACH (operation, &services->buckets[key % RMC_OPERATION_BUCKETS], in_bucket) {
+    LIST_FOREACH (operation, &services->buckets[bucket_of(key)], in_bucket) {
         if (operation->key == key && operation->kind->type == type && !operation->finished)
             break;
     }
@@ -66,6 +71,22 @@ void rmc_operation_finish(rmc_operation_t *operation, int status)
         STAILQ_INSERT_TAIL(&operation->services->finished, operation, in_finished);
         rmc_extension_wake(operation->services->attachment, 0);
     }
+}
+
+int rmc_operations_cancel(rmc_services_t *services,
+                          bool (*matches)(const rmc_operation_t *operation, const void *wanted),
+                          const void *wanted)
+{
+    rmc_operation_t *operation;
+    int rc = RMC_ENOENT;
+
+    TAILQ_FOREACH (operation, &services->operations, in_services) {
+        if (!operation->finished && matches(operation, wanted)) {
+            rmc_operation_finish(operation, RMC_ECANCELED);
+            rc = 0;
+        }
+    }
+    return rc;
 }
 
 static int create(rmc_services_t *services, const rmc_operation_kind_t *kind,
@@ -124,26 +145,23 @@ int rmc_operation_run(rmc_services_t *services, const rmc_operation_kind_t *kind
     return rc;
 }
 
-void rmc_operations_on_alarm(rmc_services_t *services)
+void rmc_operations_on_due(rmc_services_t *services, uint64_t now_ns)
 {
-    uint64_t now_ns = rmc_node_clock_ns(services->node);
     rmc_operation_t *operation;
 
-    if (services->alarm_ns <= now_ns) {
-        services->alarm_ns = RMC_NO_DEADLINE;
-        rmc_messaging_flush(services);
-        TAILQ_FOREACH (operation, &services->operations, in_services) {
-            if (!operation->finished && operation->due_ns <= now_ns)
-                operation->kind->on_due(operation);
-            if (!operation->finished)
-                rmc_services_wake(services, operation->due_ns);
-        }
-    } else if (services->alarm_ns != RMC_NO_DEADLINE) {
-        /* rmc_services_wake only moves the alarm earlier, so the alarm may have been set for an
-         * operation that has since finished. */
-        rmc_extension_wake(services->attachment, services->alarm_ns);
+    TAILQ_FOREACH (operation, &services->operations, in_services) {
+        if (!operation->finished && operation->due_ns <= now_ns)
+            operation->kind->on_due(operation);
+        if (!operation->finished)
+            rmc_services_wake(services, operation->due_ns);
     }
-    if ((operation = STAILQ_FIRST(&services->finished)) != NULL) {
+}
+
+void rmc_operations_notify(rmc_services_t *services)
+{
+    rmc_operation_t *operation = STAILQ_FIRST(&services->finished);
+
+    if (operation != NULL) {
         /* One callback at a time, since each may disable the node. */
         STAILQ_REMOVE_HEAD(&services->finished, in_finished);
         operation->done(&operation->results->result, operation->arg);

@@ -9,8 +9,14 @@ static int compare(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* Adds the ranks from `first` to before `end`, which are above all that the set has. */
-static void append(rmc_ranks_t *ranks, uint32_t first, uint32_t end)
+int rmc_ranks_begin(rmc_ranks_t *ranks, size_t run_count)
+{
+    *ranks =
+        (rmc_ranks_t){.runs = calloc(run_count, sizeof *ranks->runs), .digest = RMC_DIGEST_START};
+    return ranks->runs != NULL ? 0 : RMC_ENOMEM;
+}
+
+void rmc_ranks_append(rmc_ranks_t *ranks, uint32_t first, uint32_t end)
 {
     const rmc_rank_run_t *last = ranks->run_count > 0 ? &ranks->runs[ranks->run_count - 1] : NULL;
 
@@ -21,10 +27,13 @@ static void append(rmc_ranks_t *ranks, uint32_t first, uint32_t end)
     ranks->count += end - first;
 }
 
-static int simplify(rmc_ranks_t *ranks)
+int rmc_ranks_end(rmc_ranks_t *ranks)
 {
     if (ranks->run_count == 1 && ranks->runs[0].rank == 0)
         rmc_ranks_fini(ranks);
+    for (uint32_t i = 0; i < ranks->run_count; i++)
+        ranks->digest =
+            rmc_digest(rmc_digest(ranks->digest, ranks->runs[i].rank), ranks->runs[i].index);
     return ranks->count > 0 ? 0 : RMC_EINVAL;
 }
 
@@ -38,20 +47,19 @@ static int init_whole_job(rmc_ranks_t *ranks, rmc_node_t *node, uint32_t size)
         return 0;
     }
     uint32_t *retired = malloc(capacity * sizeof *retired);
-    ranks->runs = calloc(capacity + 1, sizeof *ranks->runs);
-    if (retired == NULL || ranks->runs == NULL) {
+    if (retired == NULL || rmc_ranks_begin(ranks, capacity + 1) != 0) {
         free(retired);
         return RMC_ENOMEM;
     }
     size_t count = (size_t)rmc_node_retired(node, retired, capacity);
     uint32_t next = 0;
     for (size_t i = 0; i < count && i < capacity && retired[i] < size; i++) {
-        append(ranks, next, retired[i]);
+        rmc_ranks_append(ranks, next, retired[i]);
         next = retired[i] + 1;
     }
-    append(ranks, next, size);
+    rmc_ranks_append(ranks, next, size);
     free(retired);
-    return simplify(ranks);
+    return rmc_ranks_end(ranks);
 }
 
 int rmc_ranks_init(rmc_ranks_t *ranks, rmc_node_t *node, const uint32_t *list, size_t count)
@@ -59,14 +67,13 @@ int rmc_ranks_init(rmc_ranks_t *ranks, rmc_node_t *node, const uint32_t *list, s
     uint32_t size = rmc_node_size(node);
     uint32_t end = size != 0 ? size : RMC_RANK_AUTO;
 
-    *ranks = (rmc_ranks_t){0};
+    *ranks = (rmc_ranks_t){.digest = RMC_DIGEST_START};
     if (list == NULL)
         return size > 0 && count == 0 ? init_whole_job(ranks, node, size) : RMC_EINVAL;
     if (count == 0 || count > end)
         return RMC_EINVAL;
     uint32_t *sorted = malloc(count * sizeof *list);
-    ranks->runs = calloc(count, sizeof *ranks->runs);
-    int rc = sorted != NULL && ranks->runs != NULL ? 0 : RMC_ENOMEM;
+    int rc = sorted != NULL ? rmc_ranks_begin(ranks, count) : RMC_ENOMEM;
 
     if (rc == 0)
         qsort(memcpy(sorted, list, count * sizeof *list), count, sizeof *list, compare);
@@ -74,10 +81,23 @@ int rmc_ranks_init(rmc_ranks_t *ranks, rmc_node_t *node, const uint32_t *list, s
         if (sorted[i] >= end || (i > 0 && sorted[i] == sorted[i - 1]))
             rc = RMC_EINVAL;
         else
-            append(ranks, sorted[i], sorted[i] + 1);
+            rmc_ranks_append(ranks, sorted[i], sorted[i] + 1);
     }
     free(sorted);
-    return rc != 0 ? rc : simplify(ranks);
+    return rc != 0 ? rc : rmc_ranks_end(ranks);
+}
+
+int rmc_ranks_copy(rmc_ranks_t *copy, const rmc_ranks_t *ranks)
+{
+    size_t size = ranks->run_count * sizeof *ranks->runs;
+
+    *copy = *ranks;
+    if (size == 0)
+        return 0;
+    if ((copy->runs = malloc(size)) == NULL)
+        return RMC_ENOMEM;
+    memcpy(copy->runs, ranks->runs, size);
+    return 0;
 }
 
 void rmc_ranks_fini(rmc_ranks_t *ranks)

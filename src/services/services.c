@@ -1,5 +1,7 @@
 #include "services/services.h"
 
+#define FRAME_BYTES (64U << 10)
+
 int rmc_services_listen(rmc_services_t *services, const char *name, const rmc_channel_opts_t *opts,
                         rmc_channel_t **out)
 {
@@ -31,4 +33,13 @@ int rmc_services_check_data(const rmc_services_t *services, const void *data, si
     if (data == NULL && size > 0)
         return RMC_EINVAL;
     return most >= RMC_SERVICE_OVERHEAD && size <= most - RMC_SERVICE_OVERHEAD ? 0 : RMC_EMSGSIZE;
+}
+
+size_t rmc_services_frame_size(const rmc_services_t *services)
+{
+    uint64_t most = rmc_node_max_message_size(services->node);
+
+    if (most <= RMC_SERVICE_OVERHEAD)
+        return 1;
+    return most - RMC_SERVICE_OVERHEAD < FRAME_BYTES ? most - RMC_SERVICE_OVERHEAD : FRAME_BYTES;
 }

@@ -7,8 +7,10 @@
 #include "services/ranks.h"
 #include "services/result.h"
 #include "services/timing.h"
+#include "services/tree.h"
 
 #define RMC_OPERATION_BUCKETS 256
+#define RMC_ASK_BUCKETS 128
 
 typedef struct rmc_operation rmc_operation_t;
 
@@ -46,7 +48,7 @@ struct rmc_operation {
     bool finished;
 
     rmc_result_fn done; /* NULL: a caller is waiting */
-    void *arg;
+    void *arg;          /* then where it wants the result */
     TAILQ_ENTRY(rmc_operation) in_services;
     LIST_ENTRY(rmc_operation) in_bucket;
     STAILQ_ENTRY(rmc_operation) in_finished;
@@ -67,20 +69,26 @@ struct rmc_services {
     STAILQ_HEAD(, rmc_operation) finished; /* whose callbacks have yet to run */
 
     rmc_messaging_t messaging;
+    rmc_trees_t trees;
 
     /* Collectives. */
     LIST_HEAD(, rmc_contribution) contributions[RMC_OPERATION_BUCKETS]; /* by key */
     rmc_send_queue_t releases;
     rmc_channel_t *releases_in;
     bool releases_ready;
-    uint64_t *departed;    /* a bit for each rank that has gone, and may have been restarted */
-    uint32_t departed_end; /* the ranks from here on have never been looked up, and have no bit */
+    uint64_t active_ns;     /* when a collective last began, or a contribution came */
+    unsigned backlog_turns; /* alarms to go until what came during a pause has been read */
+    uint64_t *departed;     /* a bit for each rank that has gone, and may have been restarted */
+    uint32_t departed_end;  /* the ranks from here on have never been looked up, and have no bit */
 
     /* Requests. */
     LIST_HEAD(, rmc_handler) handlers;
     rmc_send_queue_t asks;
     uint64_t asks_sent; /* queued ones included */
     rmc_channel_t *asks_in;
+    /* The merged asks that this node serves, and the replies that it merges, also by key. */
+    LIST_HEAD(, rmc_asked) asked, asked_buckets[RMC_ASK_BUCKETS];
+    LIST_HEAD(, rmc_batch) batches, batch_buckets[RMC_ASK_BUCKETS];
 
     /* Files. */
     LIST_HEAD(, rmc_topic) topics;
@@ -96,7 +104,7 @@ typedef struct rmc_service_caller {
 } rmc_service_caller_t;
 
 #define RMC_WAITING(result, timeout_ms)                                                            \
-    (&(rmc_service_caller_t){true, (result), NULL, NULL, (timeout_ms)})
+    (&(rmc_service_caller_t){true, (result), NULL, (result), (timeout_ms)})
 #define RMC_NOTIFYING(done, arg, timeout_ms)                                                       \
     (&(rmc_service_caller_t){false, NULL, (done), (arg), (timeout_ms)})
 
@@ -108,6 +116,9 @@ void rmc_services_wake(rmc_services_t *services, uint64_t at_ns);
 
 /* Whether a contribution, request or reply may be sent: 0, or why not. */
 int rmc_services_check_data(const rmc_services_t *services, const void *data, size_t size);
+
+/* How much data goes in one message, where more may follow. */
+size_t rmc_services_frame_size(const rmc_services_t *services);
 
 /* Starts an operation and, if the caller waits, runs it to its end. The node must be held. */
 int rmc_operation_run(rmc_services_t *services, const rmc_operation_kind_t *kind,
@@ -124,8 +135,14 @@ void rmc_operation_set_due(rmc_operation_t *operation, uint64_t at_ns);
 /* Does nothing if the operation has already finished. */
 void rmc_operation_finish(rmc_operation_t *operation, int status);
 
-/* For the services' alarm: runs one callback, or all that is due. */
-void rmc_operations_on_alarm(rmc_services_t *services);
+/* Finishes the operations that `matches` picks, with RMC_ECANCELED. RMC_ENOENT: there is none. */
+int rmc_operations_cancel(rmc_services_t *services,
+                          bool (*matches)(const rmc_operation_t *operation, const void *wanted),
+                          const void *wanted);
+
+/* For the services' alarm. The second runs the callback of one finished operation. */
+void rmc_operations_on_due(rmc_services_t *services, uint64_t now_ns);
+void rmc_operations_notify(rmc_services_t *services);
 void rmc_operations_destroy(rmc_services_t *services);
 
 #endif

@@ -12,6 +12,10 @@
  * failed for either reason is retried this often. */
 #define RMC_SEND_QUEUE_RETRY_NS (10 * RMC_SERVICES_MS)
 
+/* Collectives. After a pause this long, a contribution may be old, and the message that takes it
+ * back may be next in the log. A shorter one is no longer than that message may be on its way. */
+#define RMC_COLLECTIVE_PAUSE_NS RMC_SERVICES_MS
+
 /* The absentee search. A rank is absent if it has not answered after this many waits, 250 ms in
  * all. Several short waits are used so that a long time in which this node is too busy to read the
  * answers counts as only one. */
@@ -23,6 +27,19 @@
  * starting causes few copies. */
 #define RMC_ASK_BACKOFF_FIRST_NS (2 * RMC_SERVICES_MS)
 #define RMC_ASK_BACKOFF_LIMIT_NS (500 * RMC_SERVICES_MS)
+
+/* Merged replies. The asker's reminders come this often, or five times within its timeout. A reply
+ * takes its last way after three and a half periods at most, which keeps within 500 ms. */
+#define RMC_REMINDER_PERIOD_MS 100
+#define RMC_REMINDERS_PER_TIMEOUT 5
+/* With a shorter period, a reply that is only being held would be sent again. */
+#define RMC_REMINDER_PERIOD_MIN_MS 10
+/* A node holds replies this long for others to merge them with. */
+#define RMC_MERGE_HOLD_NS (2 * RMC_SERVICES_MS)
+/* It counts them for this long, so that it need not hold the last. */
+#define RMC_MERGE_MEMORY_NS (100 * RMC_SERVICES_MS)
+/* A server waits this long for a busy asker's reminder, and then replies straight to it. */
+#define RMC_ASKER_PATIENCE_NS (120000 * RMC_SERVICES_MS)
 
 /* Files. How long after an answer to the offer the sender looks for receivers that are silent. The
  * healthy ones answer well within it. */

@@ -4,6 +4,7 @@
 #define RMC_SERVICES_WIRE_H
 
 #include <rmcast/rmcast.h>
+#include <string.h>
 
 /* The tags of those messages. */
 enum {
@@ -19,6 +20,8 @@ enum {
     RMC_WIRE_ACCEPT,
     RMC_WIRE_FILE_RESULT,
     RMC_WIRE_RESTART,
+    RMC_WIRE_REPLIES,
+    RMC_WIRE_REMIND,
     RMC_WIRE_END,
 };
 
@@ -82,6 +85,24 @@ static inline rmc_bytes_t rmc_wire_get_bytes(rmc_wire_t *wire)
     rmc_bytes_t bytes = {"", 0};
     rmc_wire_keep_error(wire, rmc_borrow_bytes(&wire->buffer, &bytes.data, &bytes.size));
     return bytes;
+}
+
+static inline void rmc_wire_put_name(rmc_wire_t *wire, const rmc_name_t *name)
+{
+    rmc_wire_put(wire, name->rank);
+    rmc_wire_put_bytes(wire, &name->incarnation, sizeof name->incarnation);
+}
+
+static inline rmc_name_t rmc_wire_get_name(rmc_wire_t *wire, const char *job)
+{
+    rmc_name_t name = {.job = job, .rank = (uint32_t)rmc_wire_get(wire)};
+    rmc_bytes_t incarnation = rmc_wire_get_bytes(wire);
+
+    if (incarnation.size == sizeof name.incarnation)
+        memcpy(&name.incarnation, incarnation.data, incarnation.size);
+    else
+        rmc_wire_keep_error(wire, RMC_EPROTO);
+    return name;
 }
 
 static inline rmc_bytes_t rmc_wire_rest(const rmc_wire_t *wire)

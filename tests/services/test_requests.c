@@ -235,3 +235,26 @@ RMC_JOB_BASIC_TEST(ask, a_guest_asks_the_members_of_a_job_of_unknown_size, 3)
     OK(rmc_ask_notify(guest, NULL, 0, TAG_A, "hi", 2, record_result, &call, PATIENCE));
     ENDS(job, &call, 0, "0=hi 1=hi");
 }
+
+/* Rank 0 is the root of the tree, and the last rank that of the mirrored one. */
+RMC_JOB_BASIC_TEST(ask, merged_replies_get_past_ranks_that_compute, 12)
+{
+    static rmc_request_t kept[12];
+
+    for (int slot = 0; slot < 12; slot++)
+        OK(rmc_serve(start(job, slot), TAG_A, defer_reply, &kept[slot]));
+    for (unsigned round = 1; round <= 2; round++) {
+        OK(rmc_ask_notify(job->nodes[5], NULL, 0, TAG_A, "", 0, record_result, &call, PATIENCE));
+        for (int slot = 0; slot < 12; slot++) {
+            job->driven[slot] = true;
+            RMC_JOB_UNTIL(job, slot == 5 || handled[slot] == round);
+        }
+        for (int slot = 0; slot < 12; slot++) {
+            if (slot == 5)
+                continue;
+            OK(rmc_reply(&kept[slot], 0, "", 0));
+            job->driven[slot] = round == 1 && slot != 0;
+        }
+        ENDS(job, &call, 0, "0= 1= 2= 3= 4= 6= 7= 8= 9= 10= 11=");
+    }
+}

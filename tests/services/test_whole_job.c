@@ -107,7 +107,7 @@ RMC_JOB_BASIC_TEST(whole_job, a_waiting_collective_follows_growth, 4)
 /* Without rank 7 the tree is binary, and rank 1 has contributed for ranks 2 and 3. */
 RMC_JOB_BASIC_TEST(whole_job, a_waiting_collective_goes_on_once_the_absentee_is_retired, 8)
 {
-    start_joined(job, 6);
+    start_joined(job, 7);
     OK(rmc_node_retire(job->nodes[0], 7));
     await_resized(job, 6);
     for (int slot = 0; slot < 6; slot++)

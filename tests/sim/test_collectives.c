@@ -1,5 +1,5 @@
 /* Collectives and asks in jobs whose trees are several levels deep. */
-#include "world.h"
+#include "service_job.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>
@@ -18,6 +18,7 @@ typedef struct member {
     uint64_t blamed; /* a bit for each rank */
 } member_t;
 
+static service_job_t job;
 static sim_t *sim;
 static member_t *members;
 static uint32_t ranks;
@@ -25,39 +26,15 @@ static size_t part_size; /* 0: barriers */
 static uint32_t rounds;
 static bool restarting;
 
-static void on_event(const rmc_event_t *event, void *process)
+static void begin_job(uint32_t size, unsigned hosts, uint64_t seed, sim_faults_t faults)
 {
-    sim_trace(process, "%s", event->text);
-}
-
-static void spawn(uint32_t rank)
-{
-    members[rank] = (member_t){.process = sim_spawn(sim, rank, rank, on_event, 0)};
-    cr_assert_not_null(members[rank].process, "%s", sim->failure);
-}
-
-static void begin_job(uint32_t size, uint64_t seed, sim_faults_t faults)
-{
+    job = service_job_start(
+        (sim_opts_t){.seed = seed, .hosts = hosts, .size = size, .faults = faults});
+    sim = job.sim;
     ranks = size;
-    sim = sim_create(&(sim_opts_t){
-        .seed = seed, .hosts = size, .size = size, .large_scale = true, .faults = faults});
     members = sim_allocate(sim, size * sizeof *members);
     for (uint32_t rank = 0; rank < size; rank++)
-        spawn(rank);
-    for (uint32_t rank = 0; rank < size; rank++) {
-        while (rmc_node_members(members[rank].process->node, NULL, 0) < (int)size)
-            cr_assert(sim_step(sim, 60 * RMC_SECOND + sim->opts.start_ns) && !sim_failed(sim));
-    }
-}
-
-static void end_job(bool checks_for_leaks)
-{
-    for (uint32_t rank = 0; rank < ranks && checks_for_leaks; rank++) {
-        if (members[rank].process->alive)
-            sim_exit(members[rank].process, 100);
-    }
-    cr_assert_not(sim_failed(sim), "seed %u: %s", (unsigned)sim->opts.seed, sim->failure);
-    sim_destroy(sim);
+        members[rank].process = job.ranks[rank];
 }
 
 static void fill(uint8_t *part, uint32_t rank, uint32_t round)
@@ -152,26 +129,27 @@ static void expect_of_all(uint64_t but, int status, uint64_t blamed)
     }
 }
 
-static unsigned from_environment(const char *name, unsigned otherwise)
-{
-    const char *text = getenv(name);
-    return text != NULL ? (unsigned)strtoul(text, NULL, 10) : otherwise;
-}
+static void (*story)(void);
 
-/* Flat and deep trees, of both kinds, in jobs with and without a link between every two nodes. */
-static void for_each_seed(void (*story)(void))
+/* Flat and deep trees, of both kinds, with one and with several ranks a host, in jobs with and
+ * without a link between every two nodes. */
+static void run_seed(unsigned seed)
 {
     static const uint32_t sizes[] = {5, 20, 16, 40};
     static const sim_faults_t bad_network = {
         .loss = 50, .duplication = 50, .lateness = 100, .late_ns = RMC_MS};
-    unsigned first = from_environment("RMC_SIM_SEED", 0);
+    uint32_t size = sizes[seed % 4];
 
-    for (unsigned seed = first; seed < first + from_environment("RMC_SIM_SEEDS", 8); seed++) {
-        part_size = seed / 4 % 2 == 0 ? 0 : PART_MAX;
-        begin_job(sizes[seed % 4], seed, bad_network);
-        story();
-        end_job(true);
-    }
+    part_size = seed / 4 % 2 == 0 ? 0 : PART_MAX;
+    begin_job(size, seed % 3 == 2 ? size / 2 : size, seed, bad_network);
+    story();
+    service_job_end(&job);
+}
+
+static void for_each_seed(void (*wanted)(void))
+{
+    story = wanted;
+    service_job_for_each_seed(8, run_seed);
 }
 
 /* Then a new incarnation takes its place, and all meet under the same name. */
@@ -197,7 +175,8 @@ static void kill_one_in_a_run(void)
         if (rank != victim)
             enter(rank, RMC_FOREVER);
     }
-    spawn(victim);
+    members[victim] =
+        (member_t){.process = service_job_spawn(&job, victim, members[victim].process->host)};
     enter(victim, RMC_FOREVER);
     expect_of_all(0, 0, 0);
     restarting = false;
@@ -260,7 +239,7 @@ Test(collectives, each_allocation_may_fail_without_a_wrong_result_or_a_leak)
 
     part_size = 8;
     for (unsigned countdown = 2; struck; countdown++) {
-        begin_job(3, countdown, (sim_faults_t){0});
+        begin_job(3, 3, countdown, (sim_faults_t){0});
         sim_process_t *starving = members[countdown % 2].process;
         starving->fail_countdown = countdown / 2;
         for (uint32_t rank = 0; rank < ranks; rank++)
@@ -268,7 +247,7 @@ Test(collectives, each_allocation_may_fail_without_a_wrong_result_or_a_leak)
         await_all();
         struck = starving->starved || countdown % 2 == 1;
         starving->fail_countdown = 0;
-        end_job(true);
+        service_job_end(&job);
     }
 }
 
@@ -312,11 +291,13 @@ Test(collectives, an_ask_is_handled_once_by_each_even_if_it_starts_late, .timeou
 /* RMC_SIM_NODES sets the size, and prints the figures. */
 Test(collectives, no_node_handles_more_than_a_few_times_an_allgathers_result, .timeout = 3600)
 {
+    const char *wanted = getenv("RMC_SIM_NODES");
+    uint32_t size = wanted != NULL ? (uint32_t)strtoul(wanted, NULL, 10) : 128;
     uint64_t most = 0;
     uint64_t sum = 0;
 
     part_size = PART_MAX;
-    begin_job(from_environment("RMC_SIM_NODES", 128), 1, (sim_faults_t){.byte_ns = 1});
+    begin_job(size, size, 1, (sim_faults_t){.byte_ns = 1});
     sim_run_for(sim, 2 * RMC_SECOND);
     uint64_t start_ns = sim->now_ns;
     for (uint32_t rank = 0; rank < ranks; rank++) {
@@ -330,10 +311,10 @@ Test(collectives, no_node_handles_more_than_a_few_times_an_allgathers_result, .t
         sum += usage->bytes_in + usage->bytes_out;
     }
     double result = (double)ranks * PART_MAX;
-    if (getenv("RMC_SIM_NODES") != NULL)
+    if (wanted != NULL)
         fprintf(stderr, "bytes in and out, over the result's: mean %.2f, most %.2f; %.1f ms\n",
                 (double)sum / ranks / result, (double)most / result,
                 (double)(sim->now_ns - start_ns) / RMC_MS);
     cr_assert_lt((double)most / result, 5);
-    end_job(false);
+    sim_destroy(sim);
 }

@@ -2,7 +2,7 @@
 
 #include "services/collective/collective.h"
 #include "services/files/topic.h"
-#include "services/request.h"
+#include "services/request/request.h"
 
 #include <stdlib.h>
 
@@ -22,6 +22,8 @@ static const handler_fn handlers[RMC_WIRE_END] = {
     [RMC_WIRE_ACCEPT] = rmc_file_on_accept,
     [RMC_WIRE_FILE_RESULT] = rmc_file_on_result,
     [RMC_WIRE_RESTART] = rmc_collective_on_restart,
+    [RMC_WIRE_REPLIES] = rmc_merge_on_replies,
+    [RMC_WIRE_REMIND] = rmc_asked_on_reminder,
 };
 
 static void on_message(const rmc_message_t *message, void *services)
@@ -39,16 +41,36 @@ static void on_event(const rmc_event_t *event, void *state)
     rmc_operation_t *operation;
 
     rmc_messaging_on_event(services, event);
+    if (event->kind == RMC_EVENT_READY && event->channel == services->releases_in)
+        services->releases_ready = true;
+    rmc_trees_on_event(&services->trees, event);
     TAILQ_FOREACH (operation, &services->operations, in_services) {
         if (!operation->finished)
             operation->kind->on_event(operation, event);
     }
     rmc_collectives_on_event(services, event);
+    if (rmc_is_departure(event))
+        rmc_asked_on_departure(services, &event->peer);
 }
 
 static void on_alarm(void *state)
 {
-    rmc_operations_on_alarm(state);
+    rmc_services_t *services = state;
+    uint64_t now_ns = rmc_node_clock_ns(services->node);
+
+    if (services->alarm_ns <= now_ns) {
+        services->alarm_ns = RMC_NO_DEADLINE;
+        rmc_messaging_flush(services);
+        rmc_merge_on_due(services, now_ns);
+        rmc_asked_on_due(services, now_ns);
+        rmc_operations_on_due(services, now_ns);
+    } else if (services->alarm_ns != RMC_NO_DEADLINE) {
+        /* rmc_services_wake only moves the alarm earlier, so the alarm may have been set for an
+         * operation that has since finished. */
+        rmc_extension_wake(services->attachment, services->alarm_ns);
+    }
+    rmc_collectives_on_alarm(services);
+    rmc_operations_notify(services);
 }
 
 static void on_close(void *state)
@@ -59,6 +81,7 @@ static void on_close(void *state)
     services->closing = true;
     TAILQ_FOREACH (operation, &services->operations, in_services)
         rmc_operation_finish(operation, RMC_ECLOSED);
+    rmc_merge_on_due(services, RMC_NO_DEADLINE);
     rmc_messaging_on_close(services);
 }
 
@@ -69,8 +92,11 @@ static void destroy(void *state)
     rmc_operations_destroy(services);
     rmc_collectives_fini(services);
     rmc_server_fini(services);
+    rmc_asked_fini(services);
+    rmc_merge_fini(services);
     rmc_topics_fini(services);
     rmc_send_queue_clear(&services->asks);
+    rmc_trees_fini(&services->trees);
     rmc_messaging_fini(&services->messaging);
     free(services);
 }
@@ -90,6 +116,7 @@ static int start(rmc_node_t *node, rmc_services_t **out)
     services->alarm_ns = RMC_NO_DEADLINE;
     TAILQ_INIT(&services->operations);
     STAILQ_INIT(&services->finished);
+    rmc_trees_init(&services->trees, node);
 
     rmc_channel_t *lane = rmc_channel_lane(node);
     rmc_tag_t tag = RMC_WIRE_CONTRIBUTE;

@@ -1,7 +1,8 @@
 /* The absentee search. A node whose call has timed out walks the tree from the root, to find the
  * ranks that never made the call. It queries only incomplete subtrees, and queries the children of
  * a rank that does not answer. Then it sends the list to the ranks that are present, so that all
- * fail together and name the same ranks. */
+ * fail together and name the same ranks. Calls with different roots have different trees, and never
+ * meet, so the search is also what finds that mismatch. */
 #include "services/collective/collective.h"
 
 #include <assert.h>
@@ -12,48 +13,46 @@ typedef enum presence { NOT_QUERIED, QUERIED, PRESENT, ABSENT } presence_t;
 typedef struct rmc_absentee_search {
     uint32_t outstanding; /* unanswered queries */
     unsigned waits;       /* that have ended since the latest query */
+    rmc_mismatch_t mismatch;
     struct {
         presence_t presence;
         uint64_t call_id;
-    } members[];
+    } members[]; /* by place */
 } search_t;
 
 /* Bit I is set if the contribution of child I is complete. */
 static uint64_t complete_children(const rmc_collective_t *collective)
 {
-    uint64_t bits = 0;
-
-    for (uint32_t i = 0; i < RMC_TREE_RADIX_MAX; i++)
-        bits |= (uint64_t)rmc_collective_has_child(collective, i) << i;
-    return collective->phase == RMC_GATHERING ? bits : UINT64_MAX;
+    return collective->phase == RMC_GATHERING ? collective->arrived : UINT64_MAX;
 }
 
-static void query(rmc_collective_t *collective, uint32_t index);
+static void query(rmc_collective_t *collective, uint32_t place);
 
-static void record(rmc_collective_t *collective, uint32_t index, presence_t presence,
+static void record(rmc_collective_t *collective, uint32_t place, presence_t presence,
                    uint64_t complete)
 {
-    rmc_subtree_t tree = rmc_subtree_at(collective->ranks.count, collective->subtree.radix, index);
+    uint32_t children[RMC_TREE_CHILDREN_MAX];
+    uint32_t count = rmc_tree_children(collective->tree, place, children);
 
-    assert(collective->search->members[index].presence == QUERIED);
+    assert(collective->search->members[place].presence == QUERIED);
     assert(collective->search->outstanding > 0);
     collective->search->outstanding--;
-    collective->search->members[index].presence = presence;
-    for (uint32_t i = 0; i < rmc_subtree_children(&tree); i++) {
+    collective->search->members[place].presence = presence;
+    for (uint32_t i = 0; i < count; i++) {
         if (!(complete >> i & 1))
-            query(collective, rmc_subtree_child(&tree, i).root);
+            query(collective, children[i]);
     }
 }
 
-static void query(rmc_collective_t *collective, uint32_t index)
+static void query(rmc_collective_t *collective, uint32_t place)
 {
     rmc_operation_t *operation = &collective->operation;
-    rmc_name_t member = rmc_collective_member(collective, index);
+    rmc_name_t member = rmc_collective_member(collective, place);
 
     collective->search->outstanding++;
-    collective->search->members[index].presence = QUERIED;
-    if (index == collective->subtree.root) {
-        record(collective, index, PRESENT, complete_children(collective));
+    collective->search->members[place].presence = QUERIED;
+    if (place == collective->place) {
+        record(collective, place, PRESENT, complete_children(collective));
         return;
     }
     rmc_wire_put(rmc_draft_begin(operation->services, operation->key), operation->id);
@@ -65,18 +64,21 @@ static void query(rmc_collective_t *collective, uint32_t index)
 static void finish_if_all_answered(rmc_collective_t *collective)
 {
     const search_t *search = collective->search;
+    const rmc_tree_t *tree = collective->tree;
 
     if (search->outstanding > 0)
         return;
-    for (uint32_t i = 0; i < collective->ranks.count; i++) {
-        if (search->members[i].presence == ABSENT)
-            rmc_collective_blame(collective, rmc_ranks_at(&collective->ranks, i), RMC_ETIMEDOUT);
+    for (uint32_t i = 0; i < tree->ranks.count; i++) {
+        if (search->members[tree->place_of[i]].presence == ABSENT)
+            rmc_collective_blame(collective, rmc_ranks_at(&tree->ranks, i), RMC_ETIMEDOUT);
     }
+    if (collective->operation.results->result.count == 0 && rmc_is_mismatch(search->mismatch))
+        rmc_collective_fail_mismatch(collective, search->mismatch);
     rmc_operation_finish(&collective->operation, RMC_ETIMEDOUT);
-    for (uint32_t i = 0; i < collective->ranks.count; i++) {
-        rmc_name_t member = rmc_collective_member(collective, i);
-        if (search->members[i].presence == PRESENT && i != collective->subtree.root)
-            rmc_collective_send_failure(collective, &member, search->members[i].call_id);
+    for (uint32_t place = 0; place < tree->ranks.count; place++) {
+        rmc_name_t member = rmc_collective_member(collective, place);
+        if (search->members[place].presence == PRESENT && place != collective->place)
+            rmc_collective_send_failure(collective, &member, search->members[place].call_id);
     }
 }
 
@@ -84,11 +86,11 @@ static void mark_unanswered_absent(rmc_collective_t *collective)
 {
     search_t *search = collective->search;
 
-    /* Backwards, because marking a rank absent queries its children, which have higher indices and
+    /* Backwards, because marking a rank absent queries its children, which have later places and
      * must get time to answer. */
-    for (uint32_t i = collective->ranks.count; i-- > 0;) {
-        if (search->members[i].presence == QUERIED)
-            record(collective, i, ABSENT, 0);
+    for (uint32_t place = collective->tree->ranks.count; place-- > 0;) {
+        if (search->members[place].presence == QUERIED)
+            record(collective, place, ABSENT, 0);
     }
 }
 
@@ -98,7 +100,7 @@ void rmc_absentee_search_on_due(rmc_collective_t *collective)
 
     if (search == NULL && collective->phase != RMC_RELEASING)
         collective->search =
-            calloc(1, sizeof *search + collective->ranks.count * sizeof *search->members);
+            calloc(1, sizeof *search + collective->tree->ranks.count * sizeof *search->members);
     if (collective->search == NULL || collective->phase == RMC_RELEASING) {
         rmc_operation_finish(&collective->operation, RMC_ETIMEDOUT);
         return;
@@ -126,6 +128,8 @@ void rmc_collective_on_search(rmc_services_t *services, const rmc_message_t *mes
     rmc_wire_t *draft = rmc_draft_begin(services, key);
     rmc_wire_put(draft, asker);
     rmc_wire_put(draft, collective->operation.id);
+    rmc_wire_put(draft, collective->tree->layout);
+    rmc_wire_put(draft, collective->signature);
     rmc_wire_put(draft, complete_children(collective));
     rmc_draft_send_to(services, &message->sender, RMC_WIRE_PRESENT, RMC_DRAFT_ANSWER);
 }
@@ -136,15 +140,20 @@ void rmc_collective_on_present(rmc_services_t *services, const rmc_message_t *me
     rmc_collective_t *collective = rmc_operation_find(services, RMC_OPERATION_COLLECTIVE, key);
     uint64_t asker = rmc_wire_get(wire);
     uint64_t call_id = rmc_wire_get(wire);
+    uint64_t layout = rmc_wire_get(wire);
+    uint64_t signature = rmc_wire_get(wire);
     uint64_t complete = rmc_wire_get(wire);
 
     if (wire->status != 0 || collective == NULL || collective->operation.id != asker ||
         collective->search == NULL || collective->phase == RMC_RELEASING)
         return;
-    uint32_t index = rmc_ranks_find(&collective->ranks, message->sender.rank);
-    if (index == RMC_NOT_A_MEMBER || collective->search->members[index].presence != QUERIED)
+    search_t *search = collective->search;
+    uint32_t place = rmc_tree_find(collective->tree, message->sender.rank);
+    if (place == RMC_NOT_A_MEMBER || search->members[place].presence != QUERIED)
         return;
-    collective->search->members[index].call_id = call_id;
-    record(collective, index, PRESENT, complete);
+    search->members[place].call_id = call_id;
+    if (signature != collective->signature && !rmc_is_mismatch(search->mismatch))
+        search->mismatch = (rmc_mismatch_t){{services->self.rank, message->sender.rank}};
+    record(collective, place, PRESENT, layout == collective->tree->layout ? complete : 0);
     finish_if_all_answered(collective);
 }

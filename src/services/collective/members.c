@@ -7,6 +7,9 @@
 
 #define WORD_BITS 64U
 
+/* So few members are each looked up. */
+#define FEW_MEMBERS 16U
+
 static size_t words_for(uint32_t ranks)
 {
     return ((size_t)ranks + WORD_BITS - 1) / WORD_BITS;
@@ -63,7 +66,7 @@ static void blame_departed(rmc_collective_t *collective, uint32_t end)
     for (size_t word = 0; word < words_for(end); word++) {
         for (uint64_t bits = services->departed[word]; bits != 0; bits &= bits - 1) {
             uint32_t rank = (uint32_t)(word * WORD_BITS) + (uint32_t)__builtin_ctzll(bits);
-            if (rmc_ranks_find(&collective->ranks, rank) == RMC_NOT_A_MEMBER)
+            if (rmc_tree_find(collective->tree, rank) == RMC_NOT_A_MEMBER)
                 continue;
             if (is_gone(services, rank))
                 rmc_collective_blame(collective, rank, RMC_EPEER);
@@ -76,11 +79,11 @@ static void blame_departed(rmc_collective_t *collective, uint32_t end)
 static int blame_gone(rmc_collective_t *collective)
 {
     rmc_services_t *services = collective->operation.services;
-    const rmc_ranks_t *ranks = &collective->ranks;
+    const rmc_ranks_t *ranks = &collective->tree->ranks;
     uint32_t end = rmc_ranks_at(ranks, ranks->count - 1) + 1;
 
     /* In a job of unknown size, listed ranks may be too far apart for a bitmap. */
-    if (ranks->count <= RMC_TREE_RADIX_MAX + 1 ||
+    if (ranks->count <= FEW_MEMBERS ||
         (words_for(end) > ranks->count && rmc_node_size(services->node) == 0)) {
         for (uint32_t i = 0; i < ranks->count; i++) {
             if (is_gone(services, rmc_ranks_at(ranks, i)))
@@ -97,30 +100,28 @@ static int blame_gone(rmc_collective_t *collective)
 int rmc_collective_look_up_members(rmc_collective_t *collective)
 {
     rmc_services_t *services = collective->operation.services;
-    const rmc_subtree_t *subtree = &collective->subtree;
 
     collective->view = rmc_node_view(services->node);
-    collective->parent_identity =
-        identity_of(services, rmc_ranks_at(&collective->ranks, subtree->parent));
-    for (uint32_t i = 0; i < rmc_subtree_children(subtree); i++)
-        collective->child_identities[i] = identity_of(
-            services, rmc_ranks_at(&collective->ranks, rmc_subtree_child(subtree, i).root));
+    collective->parent_identity = identity_of(services, rmc_collective_parent(collective).rank);
+    for (uint32_t i = 0; i < collective->child_count; i++)
+        collective->child_identities[i] =
+            identity_of(services, rmc_tree_rank(collective->tree, collective->children[i]));
     return collective->awaits_restarts ? 0 : blame_gone(collective);
 }
 
-uint64_t *rmc_collective_identity(rmc_collective_t *collective, uint32_t index)
+uint64_t *rmc_collective_identity(rmc_collective_t *collective, uint32_t place)
 {
-    for (uint32_t i = 0; i < rmc_subtree_children(&collective->subtree); i++) {
-        if (rmc_subtree_child(&collective->subtree, i).root == index)
+    for (uint32_t i = 0; i < collective->child_count; i++) {
+        if (collective->children[i] == place)
             return &collective->child_identities[i];
     }
-    return index == collective->subtree.parent ? &collective->parent_identity : NULL;
+    return place == rmc_collective_parent_place(collective) ? &collective->parent_identity : NULL;
 }
 
-bool rmc_collective_counts_on(rmc_collective_t *collective, uint32_t index,
+bool rmc_collective_counts_on(rmc_collective_t *collective, uint32_t place,
                               const rmc_event_t *departure)
 {
-    const uint64_t *identity = rmc_collective_identity(collective, index);
+    const uint64_t *identity = rmc_collective_identity(collective, place);
 
     /* The event may be older than the call, and the rank may have a new incarnation. */
     if (identity != NULL && *identity == RMC_AWAITING_RESTART)

@@ -1,9 +1,15 @@
 /* The client side of a request, to one node, and of an ask, to many. Both wait for a reply from
  * each node in a list. */
-#include "services/request.h"
+#include "services/request/request.h"
 
 #include <assert.h>
 #include <stdlib.h>
+
+/* Replies are merged if more of the ranks than this are on other hosts. */
+#define DIRECT_REPLIES_MAX RMC_TREE_RADIX_MAX
+
+/* An asker that has taken in this much since its last reminder is itself what replies wait for. */
+#define BUSY_BYTES (1 << 20)
 
 typedef struct client {
     rmc_operation_t operation;
@@ -12,6 +18,7 @@ typedef struct client {
 
     /* Only for an ask, which is sent again when new receivers appear. */
     rmc_ranks_t ranks;
+    rmc_order_t order;
     bool awaits_join; /* it is for the whole job, which this node does not know yet */
     rmc_tag_t tag;
     rmc_wire_t data;       /* kept for retransmission */
@@ -19,6 +26,12 @@ typedef struct client {
     uint32_t receivers;    /* of the last copy sent */
     uint64_t deadline_ns;
     uint64_t backoff_ns;
+    uint64_t copy_ns;
+
+    /* Only for an ask whose replies are merged. */
+    uint32_t period_ms;
+    uint64_t reminder_ns;
+    size_t recent_bytes;
 } client_t;
 
 static bool is_ask(const client_t *client)
@@ -55,20 +68,41 @@ static uint32_t expected_of(const client_t *client, const rmc_name_t *peer)
                : RMC_NOT_A_MEMBER;
 }
 
+static void take_reply(client_t *client, const rmc_name_t *server, int status, rmc_bytes_t data)
+{
+    uint32_t index = expected_of(client, server);
+    if (index == RMC_NOT_A_MEMBER)
+        return;
+
+    rmc_answer_t *answer = &client->operation.results->answers[index];
+    int rc = rmc_answer_fill(answer, data.data, data.size);
+    answer->peer = *server;
+    client->recent_bytes += data.size;
+    set_final_status(client, index, rc != 0 ? rc : status);
+}
+
 void rmc_request_on_reply(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                           rmc_wire_t *wire)
 {
     client_t *client = rmc_operation_find(services, RMC_OPERATION_REQUEST, key);
     int status = rmc_wire_get_status(wire);
-    rmc_bytes_t data = rmc_wire_rest(wire);
-    uint32_t index = client != NULL ? expected_of(client, &message->sender) : RMC_NOT_A_MEMBER;
 
-    if (index == RMC_NOT_A_MEMBER || wire->status != 0)
-        return;
-    rmc_answer_t *answer = &client->operation.results->answers[index];
-    int rc = rmc_answer_fill(answer, data.data, data.size);
-    answer->peer = message->sender;
-    set_final_status(client, index, rc != 0 ? rc : status);
+    if (client != NULL && wire->status == 0)
+        take_reply(client, &message->sender, status, rmc_wire_rest(wire));
+}
+
+void rmc_request_on_replies(rmc_services_t *services, uint64_t key, rmc_wire_t *replies)
+{
+    client_t *client = rmc_operation_find(services, RMC_OPERATION_REQUEST, key);
+
+    while (client != NULL && !client->operation.finished && rmc_wire_rest(replies).size > 0) {
+        rmc_name_t server = rmc_wire_get_name(replies, services->self.job);
+        int status = rmc_wire_get_status(replies);
+        rmc_bytes_t data = rmc_wire_get_bytes(replies);
+        if (replies->status != 0)
+            return;
+        take_reply(client, &server, status, data);
+    }
 }
 
 /* Expects an answer of `peer`, unless it is gone. */
@@ -104,7 +138,7 @@ static int start_request(client_t *client, const rmc_request_args_t *arguments)
     if (rc != 0 || client->outstanding == 0)
         return rc;
 
-    rmc_wire_t *draft = rmc_draft_begin(operation->services, operation->id);
+    rmc_wire_t *draft = rmc_draft_begin(operation->services, operation->key);
     put_request(draft, arguments->tag, arguments->data, arguments->size);
     rc = rmc_draft_send_to(operation->services, &operation->results->answers[0].peer,
                            RMC_WIRE_REQUEST, RMC_DRAFT_BOUNDED);
@@ -113,17 +147,28 @@ static int start_request(client_t *client, const rmc_request_args_t *arguments)
     return rc == RMC_EPEER ? 0 : rc;
 }
 
-/* Encodes the ranks as runs of count and first rank. A rank that is gone is left out, or its next
- * incarnation would handle a request whose reply is no longer wanted. */
-static void put_ranks(rmc_wire_t *draft, const client_t *client)
+/* A rank that is gone is left out of an ask, or its next incarnation would handle a request whose
+ * reply is no longer wanted. */
+static bool is_asked(const client_t *client, uint32_t index)
+{
+    return client->operation.results->answers[index].status != RMC_EPEER;
+}
+
+static bool is_missing(const client_t *client, uint32_t index)
+{
+    return !client->is_final[index] && !client->operation.finished;
+}
+
+/* Encodes some of the ranks as runs of count and first rank. */
+static void put_ranks(rmc_wire_t *draft, const client_t *client,
+                      bool (*is_wanted)(const client_t *client, uint32_t index))
 {
     const rmc_ranks_t *ranks = &client->ranks;
-    const rmc_answer_t *answers = client->operation.results->answers;
 
     for (uint32_t first = 0; first < ranks->count;) {
         uint32_t rank = rmc_ranks_at(ranks, first);
         uint32_t count = 0;
-        while (first + count < ranks->count && answers[first + count].status != RMC_EPEER &&
+        while (first + count < ranks->count && is_wanted(client, first + count) &&
                rmc_ranks_at(ranks, first + count) == rank + count)
             count++;
         if (count > 0) {
@@ -135,17 +180,45 @@ static void put_ranks(rmc_wire_t *draft, const client_t *client)
     rmc_wire_put(draft, 0);
 }
 
+static void set_due(client_t *client)
+{
+    uint64_t next_ns =
+        client->copy_ns < client->reminder_ns ? client->copy_ns : client->reminder_ns;
+
+    rmc_operation_set_due(&client->operation,
+                          next_ns < client->deadline_ns ? next_ns : client->deadline_ns);
+}
+
+/* Lists the ranks whose replies are missing, which is none once the ask has ended. */
+static void send_reminder(client_t *client)
+{
+    rmc_services_t *services = client->operation.services;
+
+    put_ranks(rmc_draft_begin(services, client->operation.key), client, is_missing);
+    if (rmc_draft_send_on(services, &services->asks, RMC_WIRE_REMIND, 0) == 0)
+        services->asks_sent++;
+}
+
+static void schedule_reminder(client_t *client)
+{
+    client->recent_bytes = 0;
+    client->reminder_ns =
+        rmc_node_clock_ns(client->operation.services->node) + client->period_ms * RMC_SERVICES_MS;
+    set_due(client);
+}
+
 /* A server handles only the first copy that it receives. Each copy carries the previous copy's seq,
  * and the server ignores the copy if it was already receiving this sender's asks at that seq. */
 static int send_copy(client_t *client)
 {
     rmc_services_t *services = client->operation.services;
     rmc_bytes_t data = rmc_wire_rest(&client->data);
-    rmc_wire_t *draft = rmc_draft_begin(services, client->operation.id);
+    rmc_wire_t *draft = rmc_draft_begin(services, client->operation.key);
     rmc_channel_info_t info;
 
     rmc_wire_put(draft, client->previous_seq);
-    put_ranks(draft, client);
+    rmc_wire_put(draft, client->period_ms);
+    put_ranks(draft, client, is_asked);
     put_request(draft, client->tag, data.data, data.size);
     rmc_channel_query(services->asks.channel, &info);
     int rc = rmc_draft_send_on(services, &services->asks, RMC_WIRE_ASK, RMC_DRAFT_BOUNDED);
@@ -154,6 +227,38 @@ static int send_copy(client_t *client)
         client->receivers = info.receivers;
     }
     return rc;
+}
+
+static bool is_spread(const client_t *client)
+{
+    const rmc_services_t *services = client->operation.services;
+    uint64_t own_host = 0;
+    uint64_t host;
+    uint32_t remote = 0;
+
+    if (client->ranks.count <= DIRECT_REPLIES_MAX)
+        return false;
+    bool has_host = rmc_node_locate(services->node, services->self.rank, &own_host) == 0;
+    for (uint32_t i = 0; i < client->ranks.count && remote <= DIRECT_REPLIES_MAX; i++)
+        remote += !has_host ||
+                  rmc_node_locate(services->node, rmc_ranks_at(&client->ranks, i), &host) != 0 ||
+                  host != own_host;
+    return remote > DIRECT_REPLIES_MAX;
+}
+
+static int send_first_copy(client_t *client)
+{
+    rmc_operation_t *operation = &client->operation;
+    int period_ms = operation->timeout_ms / RMC_REMINDERS_PER_TIMEOUT;
+
+    if (operation->timeout_ms == RMC_FOREVER || period_ms > RMC_REMINDER_PERIOD_MS)
+        period_ms = RMC_REMINDER_PERIOD_MS;
+    if (period_ms >= RMC_REMINDER_PERIOD_MIN_MS && is_spread(client)) {
+        client->period_ms = (uint32_t)period_ms;
+        rmc_operation_set_key(operation, operation->key + 1);
+        schedule_reminder(client);
+    }
+    return send_copy(client);
 }
 
 /* The other ranks of the job, or of its members. The caller frees `*list`. */
@@ -210,12 +315,15 @@ static int expect_ranks(client_t *client)
 static int start_ask(client_t *client, const rmc_request_args_t *arguments)
 {
     rmc_services_t *services = client->operation.services;
-    bool is_whole_job = arguments->ranks == NULL && arguments->rank_count == 0;
+    bool is_whole_job =
+        arguments->group == NULL && arguments->ranks == NULL && arguments->rank_count == 0;
 
     client->awaits_join = is_whole_job && rmc_node_view(services->node) == 0;
     int rc = is_whole_job ? choose_others(client)
-                          : rmc_ranks_init(&client->ranks, services->node, arguments->ranks,
-                                           arguments->rank_count);
+                          : rmc_ranks_choose(&client->ranks, services->node, arguments->group,
+                                             arguments->ranks, arguments->rank_count);
+    if (rc == 0)
+        rc = rmc_order_init(&client->order, arguments->group);
     if (rc == 0)
         rc = expect_ranks(client);
     client->tag = arguments->tag;
@@ -224,7 +332,7 @@ static int start_ask(client_t *client, const rmc_request_args_t *arguments)
     if (rc != 0 || (rc = client->data.status) != 0 || client->outstanding == 0)
         return rc;
     rc = rmc_send_queue_open(services, &services->asks, RMC_ASKS, RMC_ASKS_OPTS);
-    return rc != 0 || client->awaits_join ? rc : send_copy(client);
+    return rc != 0 || client->awaits_join ? rc : send_first_copy(client);
 }
 
 /* Replaces the ranks that the node assumed with the job's, and sends the first copy. */
@@ -241,7 +349,7 @@ static void on_joined(client_t *client)
     if (rc == 0)
         rc = expect_ranks(client);
     if (rc == 0 && client->outstanding > 0)
-        rc = send_copy(client);
+        rc = send_first_copy(client);
     if (rc != 0)
         rmc_operation_finish(&client->operation, rc);
     else if (client->outstanding == 0)
@@ -254,6 +362,8 @@ static int start(rmc_operation_t *operation, const void *given)
     const rmc_request_args_t *arguments = given;
 
     client->deadline_ns = operation->due_ns;
+    client->copy_ns = client->reminder_ns = RMC_NO_DEADLINE;
+    rmc_operation_set_key(operation, 2 * operation->id);
     int rc = arguments->tag > RMC_TAG_INVALID
                  ? rmc_services_check_data(operation->services, arguments->data, arguments->size)
                  : RMC_EINVAL;
@@ -267,12 +377,10 @@ static int start(rmc_operation_t *operation, const void *given)
 
 static void schedule_copy(client_t *client)
 {
-    rmc_operation_t *operation = &client->operation;
-    uint64_t at_ns = rmc_node_clock_ns(operation->services->node) + client->backoff_ns;
-
-    if (at_ns >= operation->due_ns)
+    if (client->copy_ns != RMC_NO_DEADLINE)
         return;
-    rmc_operation_set_due(operation, at_ns);
+    client->copy_ns = rmc_node_clock_ns(client->operation.services->node) + client->backoff_ns;
+    set_due(client);
     if (client->backoff_ns < RMC_ASK_BACKOFF_LIMIT_NS)
         client->backoff_ns *= 2;
 }
@@ -283,11 +391,17 @@ static void on_due(rmc_operation_t *operation)
 
     if (operation->due_ns == client->deadline_ns) {
         finish(client);
-        return;
+    } else if (operation->due_ns == client->copy_ns) {
+        client->copy_ns = RMC_NO_DEADLINE;
+        set_due(client);
+        if (send_copy(client) != 0)
+            schedule_copy(client);
+    } else {
+        if (client->recent_bytes < BUSY_BYTES &&
+            rmc_send_queue_is_empty(&operation->services->asks))
+            send_reminder(client);
+        schedule_reminder(client);
     }
-    operation->due_ns = client->deadline_ns;
-    if (send_copy(client) != 0)
-        schedule_copy(client);
 }
 
 static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
@@ -311,15 +425,36 @@ static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
         set_final_status(client, index, RMC_EPEER);
 }
 
+/* Follows each cycle of the permutation, and uses the order up. */
+static void put_in_order(rmc_answer_t *answers, size_t count, uint32_t *indices)
+{
+    for (uint32_t start = 0; start < count; start++) {
+        rmc_answer_t first = answers[start];
+        uint32_t at = start;
+        while (indices[at] != start) {
+            uint32_t from = indices[at];
+            answers[at] = answers[from];
+            indices[at] = at;
+            at = from;
+        }
+        answers[at] = first;
+        indices[at] = at;
+    }
+}
+
 static void on_finish(rmc_operation_t *operation)
 {
-    const client_t *client = (client_t *)operation;
+    client_t *client = (client_t *)operation;
     rmc_results_t *results = operation->results;
 
     for (size_t i = 0; results->result.status != RMC_EPARTIAL && i < results->result.count; i++) {
         if (!client->is_final[i])
             results->answers[i].status = results->result.status;
     }
+    if (rmc_key_is_merged(operation->key))
+        send_reminder(client);
+    if (client->order.indices != NULL)
+        put_in_order(results->answers, results->result.count, client->order.indices);
 }
 
 static void destroy(rmc_operation_t *operation)
@@ -327,6 +462,7 @@ static void destroy(rmc_operation_t *operation)
     client_t *client = (client_t *)operation;
 
     rmc_ranks_fini(&client->ranks);
+    rmc_order_fini(&client->order);
     rmc_buffer_fini(&client->data.buffer);
     free(client->is_final);
 }

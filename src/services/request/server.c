@@ -1,5 +1,5 @@
 /* Handlers, and their replies. */
-#include "services/request.h"
+#include "services/request/request.h"
 
 #include <stdlib.h>
 
@@ -59,15 +59,13 @@ void rmc_server_fini(rmc_services_t *services)
 int rmc_server_reply(rmc_services_t *services, const rmc_request_t *request, int status,
                      const void *data, size_t size)
 {
-    rmc_wire_t *draft = rmc_draft_begin(services, request->id);
     rmc_name_t asker;
 
     if (rmc_node_lookup(services->node, &request->sender, &asker) == RMC_EPEER)
         return RMC_EPEER;
-    rmc_wire_put_status(draft, status);
-    rmc_wire_put_rest(draft, data, size);
-    return rmc_draft_send_to(services, &request->sender, RMC_WIRE_REPLY,
-                             RMC_DRAFT_ANSWER | RMC_DRAFT_BOUNDED);
+    return rmc_key_is_merged(request->id)
+               ? rmc_reply_merged(services, request, status, data, size)
+               : rmc_reply_directly(services, request, status, data, size);
 }
 
 static void skip_padding(const rmc_message_t *message, rmc_wire_t *wire)
@@ -104,14 +102,23 @@ void rmc_server_on_ask(rmc_services_t *services, const rmc_message_t *message, u
 {
     rmc_service_peer_t *asker = rmc_service_peer_get(services, &message->sender);
     uint64_t previous_seq = rmc_wire_get(wire);
-    bool named = false;
+    uint32_t period_ms = (uint32_t)rmc_wire_get(wire);
+    rmc_wire_t runs = *wire;
 
     if (asker == NULL)
         return;
     if (asker->first_ask_seq == 0)
         asker->first_ask_seq = message->seq + 1;
-    for (uint64_t count; (count = rmc_wire_get(wire)) > 0;)
-        named |= services->self.rank - rmc_wire_get(wire) < count;
-    if (named && asker->first_ask_seq > previous_seq)
+    if (!rmc_wire_get_runs_have(wire, services->self.rank) ||
+        asker->first_ask_seq <= previous_seq || wire->status != 0)
+        return;
+
+    int rc = rmc_key_is_merged(key)
+                 ? rmc_asked_add(services, key, &message->sender, period_ms, runs)
+                 : 0;
+    if (rc == 0)
         rmc_server_on_request(services, message, key, wire);
+    else
+        rmc_reply_directly(services, &(rmc_request_t){.sender = message->sender, .id = key}, rc,
+                           NULL, 0);
 }
