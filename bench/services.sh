@@ -1,15 +1,16 @@
 #!/usr/bin/env bash
-# The services beside their peers on 8 test hosts, in turns. Prints each run, then the medians.
+# The services beside their peers on test hosts, in turns. Prints each run, then the medians.
 #
-#   bench/services.sh BUILD collectives [COUNT [BYTES]]   microseconds, beside Open MPI over TCP
-#   bench/services.sh BUILD file [MEGABYTES]              seconds and memory, beside udpcast
+#   bench/services.sh BUILD collectives [COUNT [BYTES [ITEMS]]]   µs, beside Open MPI over TCP
+#   bench/services.sh BUILD file [MEGABYTES]                      seconds and memory, beside udpcast
 #
-# RUNS (3) is the number of turns, and ONLY names some of the contenders. See hosts.sh for the rest.
+# HOSTS (8) is the number of hosts, RUNS (3) the number of turns, and ONLY names some of the
+# contenders. See hosts.sh for the rest.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
-hosts=8
+hosts=${HOSTS:-8}
 
-[ -n "${RMC_BENCH_ISOLATED:-}" ] || DRIVER=1 exec "$here/hosts.sh" "$0" $hosts "$@"
+[ -n "${RMC_BENCH_ISOLATED:-}" ] || DRIVER=1 exec "$here/hosts.sh" "$0" "$hosts" "$@"
 build=$(realpath "$1") work=$2
 shift 2
 
@@ -42,7 +43,7 @@ host=h${1##*.}
 exec ip netns exec "$host" unshare --uts sh -c "hostname $host; ${*:2}"
 END
     chmod +x /run/agent
-    on 1 mpirun --allow-run-as-root -n $hosts -H "$(seq -s , -f 10.77.0.%g $hosts)" \
+    on 1 mpirun --allow-run-as-root -n "$hosts" -H "$(seq -s , -f 10.77.0.%g "$hosts")" \
         --bind-to none --mca plm_rsh_agent /run/agent --mca plm_rsh_no_tree_spawn 1 \
         --mca mpi_yield_when_idle $((hosts > $(nproc))) --mca pml ob1 --mca btl tcp,self \
         /run/mpi "$@"
@@ -84,13 +85,13 @@ file_udpcast() {
 }
 
 case $work in
-collectives) contenders="plain sealed mpi" columns="barrier allgather" ;;
+collectives) contenders="plain sealed mpi" columns="barrier allgather allreduce" ;;
 file)
     contenders="plain sealed udpcast" columns="seconds megabytes"
     mkdir /run/files
     head -c "${1:-1000}MB" /dev/urandom >/run/original
     ;;
-*) sed -n '2,7s/^# \?//p' "$0" >&2 && exit 2 ;;
+*) sed -n '2,8s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac
 
 echo "contender $columns"
@@ -109,5 +110,7 @@ median() {
 }
 
 for contender in ${ONLY:-$contenders}; do
-    echo "median: $contender $(median "$contender" 1) $(median "$contender" 2)"
+    printf 'median: %s' "$contender"
+    for column in $(seq "$(wc -w <<<"$columns")"); do printf ' %s' "$(median "$contender" "$column")"; done
+    echo
 done
