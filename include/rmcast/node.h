@@ -149,6 +149,11 @@ typedef struct rmc_stats {
     uint64_t packets_replayed;    /* sealed, but seen before */
     uint64_t bytes_pulled;        /* read from senders by RDMA */
     uint64_t accesses_by_rdma;    /* puts and gets that the transport made itself */
+    uint64_t ring_bytes;          /* not a count: the memory that streams hold now */
+    uint64_t ring_moves;          /* times that a log moved to another ring */
+    uint64_t ring_refusals;       /* times that stream_memory kept a ring from growing */
+    uint64_t datagrams_bundled;   /* datagrams and probes that went in a packet with others */
+    uint64_t values_skipped;      /* on latest channels: replaced before the program got them */
 } rmc_stats_t;
 
 /* Pass sizeof *stats as `size`. */

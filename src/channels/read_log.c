@@ -163,8 +163,7 @@ static inline uint64_t peek(const rmc_stream_reader_t *reader, uint64_t position
 
 static uint64_t max_record_length(const rmc_stream_reader_t *reader)
 {
-    return rmc_min(rmc_record_max_length(reader->ring.size),
-                   dispatcher_of(reader)->max_message_size);
+    return rmc_min(reader->max_length, dispatcher_of(reader)->max_message_size);
 }
 
 /* The receive for a record that can go straight to a callback, or NULL. Sets the message's tag and
@@ -269,7 +268,10 @@ RMC_FLATTEN RMC_NOINLINE static void read_plain(rmc_stream_reader_t *reader, uin
         repeats = header == last ? repeats + 1 : 0;
         last = header;
         if (repeats >= ROW_REPEATS && dispatcher->unlock == NULL && is_simple(posted, message)) {
-            uint64_t fit = (rmc_min(stop, reader->available) - at.position) / size;
+            /* In a sender's small ring, the record after the wrap lies only at the start. */
+            uint64_t fit = rmc_min(rmc_min(stop, reader->available) - at.position,
+                                   rmc_ring_until_wrap(&reader->ring, at.position)) /
+                           size;
             uint64_t count = call_in_a_row(reader, posted, header, rmc_max(fit, 1));
             at = (rmc_mark_t){at.position + count * size, at.seq + count};
             continue;
@@ -290,7 +292,7 @@ static uint64_t batch_end(const rmc_stream_reader_t *reader)
     bool lone = reader->idle_polls >= SPINNING_POLLS &&
                 !(rmc_record_flags(peek(reader, reader->at.position)) & RMC_RECORD_BURST);
     uint64_t most = reader->available == UINT64_MAX ? BATCH_BYTES : REBUILT_BATCH_BYTES;
-    return reader->at.position + (lone ? 1 : rmc_min(most, reader->ring.size / 4));
+    return reader->at.position + (lone ? 1 : rmc_min(most, reader->log_size / 4));
 }
 
 static int read_batch(rmc_stream_reader_t *reader)
@@ -312,7 +314,7 @@ static int read_batch(rmc_stream_reader_t *reader)
             if (header == 0)
                 return READ_CAUGHT_UP;
             /* A mapped log is another process's memory: this keeps every read inside the ring. */
-            if (rmc_record_length(header) > rmc_record_max_length(reader->ring.size))
+            if (rmc_record_length(header) > reader->max_length)
                 return RMC_EPROTO;
             rc = take_record(reader, header,
                              rmc_ring_at(&reader->ring, reader->at.position) + RMC_RECORD_HEADER);

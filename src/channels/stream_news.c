@@ -153,6 +153,13 @@ static bool collect_sent(rmc_send_stream_t *stream, rmc_dispatcher_t *dispatcher
     return true;
 }
 
+static void set_ring(rmc_stream_reader_t *reader, rmc_ring_t ring)
+{
+    reader->ring = ring;
+    reader->max_length =
+        rmc_min(rmc_record_max_length(reader->log_size), rmc_excess(ring.size, RMC_RECORD_HEADER));
+}
+
 static void update_reader(rmc_recv_stream_t *stream)
 {
     rmc_stream_reader_t *reader = rmc_recv_stream_reader(stream);
@@ -166,13 +173,14 @@ static void update_reader(rmc_recv_stream_t *stream)
     if (source != NULL)
         *reader = (rmc_stream_reader_t){
             .message = {.channel = rmc_shared_handle(source->channel), .sender = source->sender},
+            .log_size = source->log_size,
             .at = source->start,
             .stream = source->number,
             .live_seq = source->live_seq,
             .owed = source->owed,
             .overtaken = source->overtaken,
         };
-    reader->ring = readable.ring;
+    set_ring(reader, readable.ring);
     reader->cursor = readable.cursor;
     if (source != NULL)
         rmc_stream_reader_attach(reader);
@@ -207,6 +215,7 @@ static bool trim_received(rmc_recv_stream_t *stream)
 
     rmc_trim_result_t result =
         rmc_recv_stream_trim(stream, &reader->at.position, reader->assembly.size > 0);
+    set_ring(reader, rmc_recv_stream_lend_ring(stream));
     if (result != RMC_TRIM_BUSY)
         rmc_assembly_fini(&reader->assembly);
     return result != RMC_TRIM_DONE;
@@ -261,7 +270,8 @@ static void report(rmc_stream_reader_t *reader)
         reader->memory = RMC_READER_GIVES_UP;
     bool reading = reader->state == RMC_STREAM_READER_READING && reader->stuck_seq == UINT64_MAX;
     rmc_mark_t boundary = {reader->at.position, reader->at.seq + (reader->assembly.size > 0)};
-    reader->ring = rmc_recv_stream_on_progress(stream, reading ? &boundary : NULL);
+    rmc_recv_stream_on_progress(stream, reading ? &boundary : NULL);
+    set_ring(reader, rmc_recv_stream_lend_ring(stream));
 }
 
 void rmc_news_report(rmc_dispatcher_t *dispatcher)

@@ -31,7 +31,9 @@ typedef enum rmc_reader_memory {
 typedef struct rmc_stream_reader {
     /* Set from the receive stream. */
     rmc_ring_t ring;
-    uint64_t available; /* bytes below this may be read; UINT64_MAX while a mapped log grows */
+    uint64_t log_size;
+    uint64_t max_length; /* of a record; a longer one would be malformed, or not lie in the ring */
+    uint64_t available;  /* bytes below this may be read; UINT64_MAX while a mapped log grows */
     rmc_cursor_t *cursor;
     rmc_message_t message; /* with `channel` and `sender`; the rest changes with each message */
     rmc_mark_t at;         /* `seq` is the next message to be finished */

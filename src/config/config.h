@@ -41,6 +41,7 @@ typedef struct rmc_config {
     bool observer;
     uint64_t dead_after_ns;
     uint64_t max_message_size;
+    uint64_t stream_memory; /* 0: automatic */
     uint32_t max_channels;
     uint32_t max_peers;
     rmc_topology_t topology;

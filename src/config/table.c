@@ -200,6 +200,10 @@ const rmc_setting_t rmc_settings[] = {
      .help = "A member that answers by no route for this long has failed."},
     {"max_message_size", SIZE(1, TIB), NODE(max_message_size), .initial = "\"1 GiB\"",
      .help = "The largest message to send or receive."},
+    {"stream_memory", SIZE(RMC_LOG_SIZE_MIN, TIB), NODE(stream_memory), .initial = "\"auto\"",
+     .word = "auto",
+     .help = "The budget for the backlogs of all streams that the node sends, receives or relays. "
+             "By default 256 MiB, or four times a stream's log_size if that is more."},
     {"max_channels", COUNT(1, RMC_CONFIG_MAX_CHANNELS), NODE(max_channels), .initial = "16384",
      .help = "The most channels open at once."},
     {"max_peers", COUNT(1, 262144), NODE(max_peers), .initial = "16384",

@@ -128,7 +128,8 @@ static rmc_entry_progress_t write_operation(rmc_list_t *entry, void *arg)
     rmc_rma_channel_t *channel = arg;
     rmc_send_stream_t *stream = rmc_channel_send_stream(channel->sender);
     rmc_log_t *log = &channel->sender->shared.log;
-    size_t most = RMC_RMA_HEADER_SIZE + RMC_RMA_PIECE_MAX;
+    rmc_rma_operation_t *operation = RMC_OWNER(entry, rmc_rma_operation_t, in_channel);
+    size_t most = RMC_RMA_HEADER_SIZE + rmc_min(operation->header.size, RMC_RMA_PIECE_MAX);
 
     int rc =
         rmc_log_admits(log, most) ? 0 : rmc_send_stream_open_window(stream, rmc_record_size(most));
@@ -137,7 +138,7 @@ static rmc_entry_progress_t write_operation(rmc_list_t *entry, void *arg)
     if (rc != 0)
         return RMC_ENTRY_BLOCKED;
 
-    bool done = write_message(channel, RMC_OWNER(entry, rmc_rma_operation_t, in_channel));
+    bool done = write_message(channel, operation);
     if (rmc_log_tail(log) - channel->notified_position >= RMC_RMA_PIECE_MAX) {
         channel->notified_position = rmc_log_tail(log);
         rmc_send_stream_on_append(stream, false);

@@ -140,8 +140,9 @@ rmc_engine_t *rmc_engine_create(const rmc_engine_settings_t *settings, uint64_t 
                                    settings->dead_after_ns);
     engine->membership = rmc_membership_init(take_memory(&next, rmc_membership_size()),
                                              engine->links, &membership_ops, &settings->membership);
-    engine->streams = rmc_streams_init(take_memory(&next, rmc_streams_size()), engine->membership,
-                                       engine->links, settings->memory, &rmc_news_reader_ops);
+    engine->streams =
+        rmc_streams_init(take_memory(&next, rmc_streams_size()), engine->membership, engine->links,
+                         settings->memory, settings->ring_budget_bytes, &rmc_news_reader_ops);
     engine->rma = rmc_rma_init(take_memory(&next, rmc_rma_size()), engine->links, settings->node);
     rmc_timed_init(&engine->timed, &engine->ctx, engine->membership);
     engine->snapshots = (rmc_snapshot_source_t){settings->process, settings->dispatcher};

@@ -21,7 +21,8 @@ typedef struct rmc_engine_settings {
     uint64_t dead_after_ns;
     rmc_membership_settings_t membership;
     rmc_memory_t *memory;
-    rmc_node_t *node; /* for the program's regions */
+    uint64_t ring_budget_bytes; /* 0: the default */
+    rmc_node_t *node;           /* for the program's regions */
     rmc_process_t process;
     rmc_dispatcher_t *dispatcher; /* the program's */
 } rmc_engine_settings_t;

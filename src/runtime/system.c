@@ -155,8 +155,8 @@ static bool poll_once(rmc_platform_t *platform, rmc_poll_t how)
     system_t *system = system_of(platform);
     bool more = how != RMC_POLL_MEMORY && poll_descriptors(system, how == RMC_POLL_ACTIVE);
 
-    rmc_shm_poll_notifications(system->shm);
-    return more;
+    bool has_packets = rmc_shm_poll_notifications(system->shm);
+    return more || (has_packets && how != RMC_POLL_ALL);
 }
 
 static void wait_until(rmc_platform_t *platform, uint64_t until_ns)

@@ -51,6 +51,11 @@ static const rmc_field_t node_fields[] = {
     STAT(packets_replayed, "Sealed packets that had been seen before."),
     STAT(bytes_pulled, "Bytes read from senders by RDMA."),
     STAT(accesses_by_rdma, "Puts and gets that the transport made itself."),
+    FIELD(GAUGE, ring_bytes, stats.ring_bytes, "Memory that streams hold, against stream_memory."),
+    STAT(ring_moves, "Times that a log moved to another ring."),
+    STAT(ring_refusals, "Times that stream_memory kept a ring from growing."),
+    STAT(datagrams_bundled, "Datagrams and probes that went in a packet with other streams'."),
+    STAT(values_skipped, "Messages of latest channels that were replaced before their delivery."),
     {0},
 };
 #undef ROW

@@ -182,6 +182,8 @@ fixture_datagram_t fixture_inspect(const sim_packet_t *packet)
 
     rmc_codec_prefix(&codec, &prefix);
     rmc_codec_data(&codec, &data);
+    if (prefix.flags & RMC_DATA_TRIM)
+        rmc_codec_u64(&codec, &(uint64_t){0});
     return (fixture_datagram_t){
         .is_data = prefix.type == RMC_PACKET_DATA,
         .is_repair = prefix.flags & RMC_DATA_REPAIR,

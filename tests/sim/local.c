@@ -118,8 +118,9 @@ static int map(rmc_transport_t *transport, const rmc_address_t *peer, rmc_ring_t
     return sim_ring_map(process_of(transport), ring);
 }
 
-static void unmap(rmc_transport_t *transport, const rmc_ring_t *ring)
+static void unmap(rmc_transport_t *transport, const rmc_address_t *peer, const rmc_ring_t *ring)
 {
+    (void)peer;
     sim_ring_unmap(process_of(transport), ring);
 }
 

@@ -36,9 +36,11 @@ static rmc_list_t spares = {&spares, &spares};
 static ring_t *make_fresh(uint64_t size)
 {
     ring_t *fresh = sim_malloc(sizeof *fresh);
+    sim_process_t *charged = sim_heap_switch(NULL);
     if ((arena.size == 0 && rmc_arena_init(&arena) != 0) ||
         arena.memory.create(&arena.memory, size, &fresh->ring) != 0)
         abort();
+    sim_heap_switch(charged);
     fresh->offset = fresh->ring.handle;
     return fresh;
 }
@@ -55,7 +57,7 @@ static ring_t *take_spare(uint64_t size)
         if (spare->ring.size == size) {
             rmc_list_remove(&spare->in_list);
             ASAN_UNPOISON_MEMORY_REGION(spare->ring.bytes, 2 * size);
-            memset(spare->ring.bytes, 0, size);
+            memset(spare->ring.bytes, 0, rmc_ring_footprint(size));
             return spare;
         }
     }
@@ -68,11 +70,14 @@ static void retire(sim_t *sim, ring_t *ring)
     rmc_list_remove(&ring->in_list);
     if (sim->opts.large_scale) {
         drop_pages(ring);
-        arena.memory.destroy(&arena.memory, &ring->ring);
+        sim_process_t *charged = sim_heap_switch(NULL);
+        ring->ring.handle = ring->offset;
+        arena.memory.destroy(&arena.memory, &ring->ring, false);
+        sim_heap_switch(charged);
         free(ring);
         return;
     }
-    memset(ring->ring.bytes, RUBBISH, ring->ring.size);
+    memset(ring->ring.bytes, RUBBISH, rmc_ring_footprint(ring->ring.size));
     ASAN_POISON_MEMORY_REGION(ring->ring.bytes, 2 * ring->ring.size);
     rmc_list_append(&spares, &ring->in_list);
 }
@@ -89,7 +94,7 @@ static ring_t *find(sim_process_t *process, const rmc_ring_t *wanted)
 static bool is_blank(const ring_t *ring)
 {
     const uint8_t *bytes = ring->ring.bytes;
-    return bytes[0] == 0 && memcmp(bytes, bytes + 1, ring->ring.size - 1) == 0;
+    return bytes[0] == 0 && memcmp(bytes, bytes + 1, rmc_ring_footprint(ring->ring.size) - 1) == 0;
 }
 
 static int create(rmc_memory_t *memory, uint64_t size, rmc_ring_t *out)
@@ -128,7 +133,7 @@ static void clear(rmc_memory_t *memory, const rmc_ring_t *cleared)
     }
     ring->doomed = !is_blank(ring);
     ring->cleared_step = process->sim->steps;
-    memset(ring->ring.bytes, 0, ring->ring.size);
+    memset(ring->ring.bytes, 0, rmc_ring_footprint(ring->ring.size));
 }
 
 static bool is_still_read(const ring_t *ring)
@@ -141,7 +146,7 @@ static bool is_still_read(const ring_t *ring)
 }
 
 /* A ring that was not cleared stays, since an offer of it may still be under way. */
-static void destroy(rmc_memory_t *memory, const rmc_ring_t *destroyed)
+static void destroy(rmc_memory_t *memory, const rmc_ring_t *destroyed, bool abandoned)
 {
     sim_process_t *process = RMC_OWNER(memory, sim_process_t, memory);
     ring_t *ring = find(process, destroyed);
@@ -150,7 +155,8 @@ static void destroy(rmc_memory_t *memory, const rmc_ring_t *destroyed)
 
     rmc_list_remove(&ring->in_owner);
     process->ring_bytes -= ring->ring.size;
-    ring->doomed = ring->doomed && ring->cleared_step == process->sim->steps && is_blank(ring);
+    ring->doomed =
+        !abandoned && ring->doomed && ring->cleared_step == process->sim->steps && is_blank(ring);
     if (ring->doomed && !process->closing && is_still_read(ring))
         sim_fail(process->sim, "p%u frees a ring that is still being read", process->index);
     else if (ring->doomed && !process->closing && rmc_list_empty(&ring->mappings))
@@ -256,6 +262,10 @@ size_t sim_rings_resident_bytes(const sim_process_t *process)
     size_t bytes = 0;
 
     RMC_LIST_EACH (ring_t, ring, &process->rings, in_owner) {
+        if (rmc_ring_is_small(ring->ring.size)) {
+            bytes += rmc_ring_footprint(ring->ring.size);
+            continue;
+        }
         unsigned char *present = sim_malloc(ring->ring.size / page);
         if (mincore(ring->ring.bytes, ring->ring.size, present) != 0)
             abort();

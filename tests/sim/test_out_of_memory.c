@@ -5,7 +5,7 @@
 #define BRIEF_NS RMC_SECOND
 #define LASTING_NS (10 * RMC_SECOND)
 #define LOG_SIZE (64 * RMC_KIB)
-#define MESSAGE_SIZE 1000
+#define MESSAGE_SIZE 20000 /* which takes a ring of LOG_SIZE */
 #define HOSTS_MAX 8
 
 static const rmc_channel_opts_t small_log = {.version = 1, .log_size = LOG_SIZE};
@@ -130,7 +130,7 @@ static void send_a_long_message(unsigned hosts)
     start_sender();
     cr_assert_eq(plain_send(sender, PLAIN_TAG, MESSAGE_SIZE), 0);
     sim_run_for(sim, 3 * RMC_SECOND);
-    receivers[0]->process->largest_block = LOG_SIZE;
+    receivers[0]->process->largest_block = 2 * LOG_SIZE;
     cr_assert_eq(plain_send(sender, PLAIN_TAG, SIM_SIZE_MAX), 0);
 }
 

@@ -95,6 +95,7 @@ static rmc_engine_t *create_engine(rmc_node_t *node)
         .dead_after_ns = config->dead_after_ns,
         .membership = {config->max_peers, config->size, config->topology, ""},
         .memory = platform->memory,
+        .ring_budget_bytes = config->stream_memory,
         .node = node,
         .dispatcher = rmc_node_dispatcher(node),
     };

@@ -198,7 +198,7 @@ int rmc_plain_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_
 {
     rmc_log_t *log = &channel->shared.log;
     rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
-    bool is_long = length > rmc_record_max_length(log->ring.size);
+    bool is_long = length > rmc_record_max_length(log->size);
 
     int rc = rmc_node_wait_for_window(
         channel, is_long ? rmc_log_fragment_size(log) : rmc_record_size(length), &wait);

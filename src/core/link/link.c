@@ -296,7 +296,7 @@ int rmc_link_map(const rmc_link_t *link, rmc_ring_t *ring)
 void rmc_link_unmap(const rmc_link_t *link, const rmc_ring_t *ring)
 {
     rmc_transport_t *transport = link->adapter->transport;
-    transport->map->unmap(transport, ring);
+    transport->map->unmap(transport, &link->address, ring);
 }
 
 void rmc_link_notify(const rmc_link_t *link, rmc_side_t peer_side, uint32_t session)

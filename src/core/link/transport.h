@@ -79,7 +79,7 @@ typedef struct rmc_map_ops {
                             uint32_t session);
     /* Maps, read-only, the peer's ring with the `size` and `handle` in `ring`. */
     int (*map)(rmc_transport_t *transport, const rmc_address_t *peer, rmc_ring_t *ring);
-    void (*unmap)(rmc_transport_t *transport, const rmc_ring_t *ring);
+    void (*unmap)(rmc_transport_t *transport, const rmc_address_t *peer, const rmc_ring_t *ring);
     /* Makes the peer, which is on `side`, look at a session. Returns whether it had to be woken. */
     bool (*notify)(rmc_transport_t *transport, const rmc_address_t *peer, rmc_side_t side,
                    uint32_t session);

@@ -11,11 +11,31 @@ void rmc_log_init(rmc_log_t *log, uint64_t size, uint64_t max_message_size)
 {
     assert((size & (size - 1)) == 0);
     *log = (rmc_log_t){
-        .ring.size = size,
+        .size = size,
         .tail = RMC_LOG_ORIGIN,
         .max_length = rmc_min(rmc_record_max_length(size), max_message_size),
         .checkpoint.position = RMC_LOG_ORIGIN,
     };
+}
+
+void rmc_log_set_limit(rmc_log_t *log, uint64_t limit)
+{
+    uint64_t tail = rmc_log_tail(log);
+
+    if (limit != 0 && rmc_ring_is_small(log->ring.size))
+        limit = rmc_min(limit, tail + rmc_ring_until_wrap(&log->ring, tail) - RMC_RECORD_HEADER);
+    log->limit = limit;
+}
+
+RMC_NOINLINE void rmc_log_wrap_record(const rmc_log_t *log, size_t length)
+{
+    const rmc_ring_t *ring = &log->ring;
+    size_t beyond = rmc_record_size(length) - rmc_ring_until_wrap(ring, rmc_log_tail(log));
+
+    if (!rmc_ring_is_small(ring->size))
+        return;
+    memcpy(ring->bytes, ring->bytes + ring->size, beyond);
+    rmc_record_store(ring->bytes + beyond, 0);
 }
 
 void rmc_log_advance(const rmc_log_t *log, rmc_mark_t *mark, uint64_t position)
@@ -41,7 +61,7 @@ rmc_mark_t rmc_log_end(rmc_log_t *log)
 
 uint64_t rmc_log_fragment_size(const rmc_log_t *log)
 {
-    return rmc_min(log->ring.size / FRAGMENTS_PER_LOG, FRAGMENT_MAX);
+    return rmc_min(log->size / FRAGMENTS_PER_LOG, FRAGMENT_MAX);
 }
 
 /* Appends the next bytes of the message, behind `prefix` bytes that are already in place. */

@@ -35,7 +35,7 @@ typedef struct rmc_fragment_buffer {
 } rmc_fragment_buffer_t;
 
 typedef struct rmc_log {
-    rmc_ring_t ring;
+    rmc_ring_t ring; /* follows the backlog, up to `size`; only whoever appends replaces it */
     _Atomic uint64_t tail;
     uint64_t next_seq;
     size_t max_length; /* of a message that goes in as one record */
@@ -44,6 +44,8 @@ typedef struct rmc_log {
     uint64_t limit;
     /* An append that ends here or later must notify the engine. */
     _Atomic uint64_t notify_at;
+
+    uint64_t size; /* how far the tail may be ahead of the slowest receiver */
 
     /* Under the lock: a recent record boundary, whose bytes the ring still holds. The engine counts
      * messages from here, since it may not read `next_seq`. */
@@ -76,7 +78,7 @@ static inline bool rmc_log_admits(const rmc_log_t *log, size_t length)
 }
 
 /* Makes a record of the payload behind `record`, which is at the tail, `position`. Returns whether
- * the engine must be notified. */
+ * the engine must be notified. The record ends within the log's limit. */
 static inline bool rmc_log_commit_at(rmc_log_t *log, uint64_t position, uint8_t *record,
                                      uint32_t tag, unsigned flags, size_t length)
 {
@@ -85,7 +87,7 @@ static inline bool rmc_log_commit_at(rmc_log_t *log, uint64_t position, uint8_t 
 
     assert(position == rmc_log_tail(log) && position % RMC_RECORD_HEADER == 0);
     assert(record == rmc_ring_at(&log->ring, position));
-    assert(length <= rmc_record_max_length(log->ring.size));
+    assert(length <= rmc_record_max_length(log->size));
     rmc_record_store(record + size, 0);
     rmc_record_store(
         record, rmc_record_header(tag, flags | (notify_at != 0 ? RMC_RECORD_BURST : 0U), length));
@@ -100,10 +102,17 @@ static inline bool rmc_log_commit_at(rmc_log_t *log, uint64_t position, uint8_t 
     return position + size >= atomic_load_explicit(&log->notify_at, memory_order_relaxed);
 }
 
-/* The same for the payload at rmc_log_payload. */
+/* Copies what the record at the tail has in a small ring's second half to the ring's start. */
+void rmc_log_wrap_record(const rmc_log_t *log, size_t length);
+
+/* The same as rmc_log_commit_at for the payload at rmc_log_payload, which may also be one that the
+ * engine has just made room for. */
 static inline bool rmc_log_commit(rmc_log_t *log, uint32_t tag, unsigned flags, size_t length)
 {
     uint64_t position = atomic_load_explicit(&log->tail, memory_order_relaxed);
+
+    if (RMC_UNLIKELY(rmc_record_size(length) >= rmc_ring_until_wrap(&log->ring, position)))
+        rmc_log_wrap_record(log, length);
     return rmc_log_commit_at(log, position, rmc_ring_at(&log->ring, position), tag, flags, length);
 }
 
@@ -111,7 +120,10 @@ static inline bool rmc_log_commit(rmc_log_t *log, uint32_t tag, unsigned flags, 
 
 void rmc_log_init(rmc_log_t *log, uint64_t size, uint64_t max_message_size);
 
-/* How far records may reach while the bytes from `low_water` on are still needed. */
+/* Lets lock-free appends reach `limit`, or the end of a small ring if that comes first. */
+void rmc_log_set_limit(rmc_log_t *log, uint64_t limit);
+
+/* How far records may reach in the present ring, while the bytes from `low_water` on are needed. */
 static inline uint64_t rmc_log_limit_for(const rmc_log_t *log, uint64_t low_water)
 {
     return low_water + log->ring.size - RMC_RECORD_HEADER;

@@ -9,16 +9,6 @@ void rmc_send_stream_make_news(rmc_send_stream_t *stream)
     rmc_list_append(&stream->channel->news->sending, &stream->in_news);
 }
 
-int rmc_send_stream_make_ring(rmc_send_stream_t *stream)
-{
-    if (stream->backing != NULL)
-        return 0;
-    int rc = rmc_backing_create(&stream->streams->rings, stream->log->ring.size, &stream->backing);
-    if (rc == 0)
-        stream->log->ring.bytes = stream->backing->ring.bytes;
-    return rc;
-}
-
 void rmc_send_stream_note_sure(rmc_send_stream_t *stream)
 {
     if (stream->relay != NULL || rmc_send_stream_is_direct(stream) ||

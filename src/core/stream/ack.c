@@ -4,20 +4,8 @@
 /* An acknowledgement is started only if the packet has room for this many of its gaps. */
 #define GAPS_WORTH_A_PACKET 16U
 
-/* The sender hears at once when this share of the ring has been released. */
+/* The sender hears at once when this share of its room has been released. */
 #define REPORT_DIVISOR 8U
-
-uint64_t rmc_recv_stream_low_water(rmc_recv_stream_t *stream)
-{
-    rmc_progress_t least = {.released = stream->cursor->released};
-    rmc_relay_t *relay = stream->relay;
-
-    if (relay != NULL) {
-        rmc_fanout_least(relay->out.fanout, &least);
-        rmc_log_advance(&relay->log, &relay->log.checkpoint, least.released);
-    }
-    return least.released;
-}
 
 void rmc_ack_plan(rmc_recv_stream_t *stream)
 {
@@ -60,18 +48,13 @@ void rmc_ack_init(rmc_recv_stream_t *stream)
     stream->idle_timer.fire = on_idle_timer;
 }
 
-static uint64_t report_step(const rmc_recv_stream_t *stream)
-{
-    return stream->ring.size / REPORT_DIVISOR;
-}
-
 void rmc_ack_on_progress(rmc_recv_stream_t *stream)
 {
     rmc_reassembly_t *receiver = &stream->reassembly;
 
     if (!stream->receiving)
         return;
-    if (rmc_recv_stream_low_water(stream) >= stream->acked_released + report_step(stream))
+    if (rmc_recv_stream_low_water(stream) >= stream->report_position)
         receiver->ack_due_ns = 0;
     else if (receiver->ack_due_ns == RMC_NEVER)
         receiver->ack_due_ns =
@@ -95,16 +78,21 @@ void rmc_ack_write(rmc_recv_stream_t *stream, rmc_codec_t *codec)
     ack.window_after_idle = budget / (2 * users->streams);
     ack.window = stream->active ? budget / users->active_streams : ack.window_after_idle;
 
+    uint64_t limit = rmc_recv_ring_limit(stream);
+    uint64_t step = rmc_min(stream->log_size, limit - cursor->released) / REPORT_DIVISOR + 1;
+
     /* Ask to hear of the program's next step, and look again in case it came in between. */
     ack.progress = rmc_cursor_read(cursor);
-    atomic_store(&cursor->notify_released, ack.progress.released + report_step(stream));
+    atomic_store(&cursor->notify_released, ack.progress.released + step);
     atomic_store(&cursor->notify_consumed_seq, ack.progress.consumed_seq + 1);
     ack.progress = rmc_cursor_read(cursor);
     if (stream->relay != NULL)
         rmc_relay_merge_ack(stream->relay, &ack);
+    ack.flags |= limit != UINT64_MAX ? RMC_ACK_LIMITED : 0U;
+    ack.room = (uint32_t)rmc_excess(limit, ack.received);
     rmc_codec_ack(codec, &ack);
 
-    stream->acked_released = ack.progress.released;
+    stream->report_position = ack.progress.released + step;
     rmc_context_stats(ctx)->acks_sent++;
     rmc_context_stats(ctx)->naks_sent += ack.gap_count > 0;
     RMC_COUNT_BOTH(stream->source.channel, stream->link, naks_sent, ack.gap_count > 0);

@@ -90,7 +90,7 @@ static void add_expected(rmc_channel_stats_t *row, const rmc_send_stream_t *stre
 static void add_send_stream(rmc_channel_stats_t *row, rmc_send_stream_t *stream)
 {
     add_sent(row, stream);
-    row->log_bytes = stream->log->ring.size;
+    row->log_bytes = stream->log->size;
     row->receivers += stream->receivers;
 
     rmc_mark_t log_end = rmc_log_end(stream->log);

@@ -15,7 +15,7 @@ uint32_t rmc_flow_payload_size(const rmc_flow_t *flow)
         if (rmc_link_adapter(link) == flow->adapter)
             mtu = rmc_min(mtu, rmc_link_mtu(link));
     }
-    return (uint32_t)(mtu - RMC_DATA_HEADER) & ~7U;
+    return (uint32_t)(mtu - rmc_flow_header_size(flow)) & ~7U;
 }
 
 rmc_codec_t rmc_flow_begin_datagram(const rmc_flow_t *flow, const rmc_batch_t *batch,
@@ -26,28 +26,38 @@ rmc_codec_t rmc_flow_begin_datagram(const rmc_flow_t *flow, const rmc_batch_t *b
     bool last = header->number == batch->number + batch->datagrams - 1;
     unsigned flags = batch->flags & (last ? ~0U : ~(unsigned)RMC_DATA_ACK_NOW);
 
+    flags |= flow->to_children ? RMC_DATA_TRIM : 0U;
     rmc_codec_t codec =
         rmc_adapter_begin_packet(flow->adapter, bytes, size, RMC_PACKET_DATA, flags);
     rmc_codec_data(&codec, header);
+    if (flow->to_children)
+        rmc_codec_u64(&codec, &(uint64_t){flow->trim_position});
     return codec;
 }
 
 void rmc_flow_send_probe(const rmc_flow_t *flow, rmc_link_t *link, const rmc_batch_t *probe)
 {
-    uint8_t bytes[RMC_DATA_HEADER];
+    uint8_t bytes[RMC_DATA_HEADER + RMC_DATA_TRIM_SIZE];
 
     rmc_flow_begin_datagram(flow, probe, bytes, sizeof bytes,
                             &(rmc_data_t){.position = probe->start, .number = probe->number});
     /* A probe must not overtake the data, or the receiver would take all that is queued for lost.
      */
-    rmc_link_send_data(link, bytes, sizeof bytes);
+    rmc_link_send_data(link, bytes, rmc_flow_header_size(flow));
+}
+
+/* Such a receiver may have room by now, or may make some once a probe tells it what to drop. */
+static bool is_short_of_room(const rmc_flow_t *flow, const rmc_path_t *path)
+{
+    return path->max_position <= flow->sender.sent &&
+           path->max_position < rmc_log_tail(flow->stream->log);
 }
 
 static bool owes_answer(const rmc_flow_t *flow, const rmc_receiver_state_t *receiver)
 {
     const rmc_path_t *path = &receiver->path;
     return rmc_path_is_behind(&flow->sender, path) || path->window == 0 ||
-           receiver->progress.released < path->received ||
+           receiver->progress.released < path->received || is_short_of_room(flow, path) ||
            (!receiver->observer && receiver->progress.consumed_seq < flow->stream->wanted_seq);
 }
 
@@ -98,6 +108,7 @@ static void on_timer(rmc_timer_t *timer)
             if (path->unanswered > 1 && now_ns - path->unanswered_ns >= RMC_ASK_LINK_AFTER_NS &&
                 !rmc_link_is_asking(rmc_path_receiver(path)->link))
                 rmc_link_ask(rmc_path_receiver(path)->link);
+            rmc_flow_update_trim(flow);
             rmc_flow_send_probe(flow, rmc_path_receiver(path)->link, &probe);
             rmc_context_stats(ctx)->probes_sent++;
         }
@@ -184,10 +195,8 @@ static void add_path(rmc_flow_t *flow, rmc_receiver_state_t *receiver, uint64_t 
     receiver->path.probe_due_ns = rmc_now_ns(streams->ctx) + rmc_frame_queue_patience_ns(frames, 0);
     rmc_arm_at(streams->ctx, &flow->timer, receiver->path.probe_due_ns);
     streams->datagram_sessions++;
-    /* A sealed range that has been overwritten fails to open, so only a plain log needs guarding.
-     */
-    if (flow->pulled && !rmc_adapter_is_sealed(flow->adapter) && receiver->backing == NULL)
-        receiver->backing = rmc_backing_ref(flow->stream->backing);
+    if (flow->pulled && receiver->rings.first == NULL)
+        rmc_backing_span_extend(&receiver->rings, flow->stream->backing);
 }
 
 int rmc_flow_join(rmc_receiver_state_t *receiver, uint64_t position)
@@ -234,11 +243,11 @@ int rmc_flow_rejoin(rmc_receiver_state_t *receiver)
 
 void rmc_flow_release_old_rings(rmc_receiver_state_t *receiver)
 {
-    for (rmc_backing_t *old; (old = receiver->backing) != NULL && old->next != NULL &&
-                             receiver->path.received >= old->end;) {
-        receiver->backing = rmc_backing_ref(old->next);
-        rmc_backing_unref(old);
-    }
+    rmc_backing_span_t *rings = &receiver->rings;
+
+    while (rings->first != NULL && rings->first != rings->last &&
+           receiver->path.received >= rings->first->end)
+        rmc_backing_span_release(rings, rings->first->next);
 }
 
 void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed)
@@ -247,7 +256,6 @@ void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed)
     rmc_path_t *path = &receiver->path;
     rmc_context_t *ctx = flow->stream->streams->ctx;
 
-    path->max_position = receiver->progress.released + flow->stream->log->ring.size;
     if (path->probe_only_rounds >= BLACK_HOLE_ROUNDS &&
         flow->adapter == rmc_link_adapter(receiver->link)) {
         path->probe_only_rounds = 0;

@@ -44,7 +44,7 @@ static inline bool rmc_send_stream_is_behind(const rmc_send_stream_t *stream)
 /* Among a subscription's flags: it is this node's own, and the log has been kept for it. */
 #define RMC_FLAG_SELF_AWAITED 0x100U
 
-/* Where the slowest receiver must have got to for half of the log to be free. */
+/* Where the slowest receiver must have got to for half of the ring to be free. */
 static inline uint64_t rmc_send_stream_half_free_at(const rmc_send_stream_t *stream)
 {
     return rmc_excess(rmc_log_tail(stream->log), stream->log->ring.size / 2);
@@ -174,10 +174,26 @@ rmc_name_t rmc_receiver_state_laggard(const rmc_receiver_state_t *receiver);
 /* Takes in what the ack says of the subtree, and strikes out what cannot be relied on. */
 void rmc_subtree_on_ack(rmc_subtree_t *subtree, rmc_ack_t *ack);
 
-/* ack.c */
-/* The ring's bytes from here on are in use. For a relay this moves the log's checkpoint past the
- * earlier ones, since the caller may overwrite them. */
+/* recv_ring.c: the ring of a rebuilt log. */
+/* This node, or a receiver below it, has yet to release the bytes from here on. For a relay this
+ * moves the log's checkpoint past the earlier ones, since the caller may overwrite them. */
 uint64_t rmc_recv_stream_low_water(rmc_recv_stream_t *stream);
+/* Grows the ring, if it can, to take the bytes below `end`. Returns where its room ends. */
+uint64_t rmc_recv_ring_make_room(rmc_recv_stream_t *stream, uint64_t end, uint64_t low_water);
+/* The same for an RDMA read. Returns whether the ring can take it. */
+bool rmc_recv_ring_admits_read(rmc_recv_stream_t *stream, uint64_t end);
+/* How far the sender may go, if the ring cannot grow to the log's size; else UINT64_MAX. */
+uint64_t rmc_recv_ring_limit(rmc_recv_stream_t *stream);
+/* Whether the ring holds its oldest record, without which the stream cannot move on. The second
+ * tries to make it so. */
+bool rmc_recv_ring_is_enough(rmc_recv_stream_t *stream);
+bool rmc_recv_ring_make_enough(rmc_recv_stream_t *stream);
+/* Shrinks the ring to what it has needed since the last call. */
+void rmc_recv_ring_shrink(rmc_recv_stream_t *stream);
+/* Frees the ring, all of whose bytes have been released. */
+void rmc_recv_ring_drop(rmc_recv_stream_t *stream);
+
+/* ack.c */
 /* Until it is due, an acknowledgement goes with whatever is sent to the peer anyway. */
 void rmc_ack_plan(rmc_recv_stream_t *stream);
 /* The program, or a receiver below, has consumed more. */
@@ -209,9 +225,8 @@ void rmc_rebuild_leave_adapter(rmc_recv_stream_t *stream);
 void rmc_rebuild_enter_adapter(rmc_recv_stream_t *stream);
 /* The adapter on which the stream's multicast comes. */
 rmc_adapter_t *rmc_rebuild_group_adapter(const rmc_recv_stream_t *stream);
-/* Returns whether the stream has a ring. */
-bool rmc_rebuild_make_ring(rmc_recv_stream_t *stream);
-/* Takes a datagram's bytes in. Returns false if they lie beyond the ring. */
+/* Takes in as many of a datagram's bytes as the ring has room for. Returns false if they lie beyond
+ * the log. */
 bool rmc_rebuild_take(rmc_recv_stream_t *stream, const rmc_arrival_t *arrival);
 /* Starts the read that `arrival` announces. An ordinary datagram waits here for the reads before
  * it, or they would look like a gap. Returns false if it is malformed. */
@@ -246,6 +261,12 @@ uint8_t rmc_flow_group_for(const rmc_receiver_state_t *receiver, const rmc_adapt
 void rmc_flow_watch(rmc_receiver_state_t *receiver);
 /* The receiver's path and progress have taken in an acknowledgement. */
 void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed);
+/* The bytes before the log's in each of the flow's datagrams, unless it carries acknowledgements.
+ */
+static inline uint32_t rmc_flow_header_size(const rmc_flow_t *flow)
+{
+    return RMC_DATA_HEADER + (flow->to_children ? RMC_DATA_TRIM_SIZE : 0);
+}
 /* Lets go of the log's earlier rings from which the receiver has read all that it needs. */
 void rmc_flow_release_old_rings(rmc_receiver_state_t *receiver);
 /* The bytes of the log in each of the flow's datagrams. */
@@ -261,8 +282,6 @@ void rmc_route_mark_sample(rmc_flow_t *flow, rmc_batch_t *batch);
 void rmc_route_batch(rmc_flow_t *flow, const rmc_batch_t *batch);
 
 /* accounting.c */
-/* Makes sure that the log has a ring. */
-int rmc_send_stream_make_ring(rmc_send_stream_t *stream);
 /* Notes how far the log has come, if this node is current. Comes before any bytes are given up. */
 void rmc_send_stream_note_sure(rmc_send_stream_t *stream);
 /* Where a subscriber that this node learns of now starts. The log is kept from there on. */
@@ -292,6 +311,22 @@ bool rmc_receiver_state_request(rmc_receiver_state_t *receiver, uint64_t positio
 /* Call when a relay's node, or a receiver below it, has moved on. */
 void rmc_relay_update(rmc_relay_t *relay);
 
+/* send_ring.c: the ring of this node's own log. */
+/* Makes sure that the log has a ring. */
+int rmc_send_ring_make(rmc_send_stream_t *stream);
+/* The first byte that a receiver, present or awaited, still needs. */
+uint64_t rmc_send_stream_low_water(rmc_send_stream_t *stream);
+/* Notes that the log is growing up to `end`. */
+void rmc_send_ring_note_demand(rmc_send_stream_t *stream, uint64_t end);
+/* For whoever appends. Moves the log to another ring if it must, or if a larger one is needed and
+ * allowed, for a record of `size` bytes beside those from `kept` on. The record may still not fit.
+ */
+int rmc_send_ring_prepare(rmc_send_stream_t *stream, uint64_t kept, uint64_t size);
+/* Whether the log still has its bytes from `position` on, though it was not kept for them. */
+bool rmc_send_stream_still_has(const rmc_send_stream_t *stream, uint64_t position);
+/* Works out which bytes the flow's children may drop, for its next datagrams to say. */
+void rmc_flow_update_trim(rmc_flow_t *flow);
+
 /* receiver_state.c. These leave rmc_send_stream_update to the caller. */
 /* Offers the stream to the peer. NULL, with the link reset, if memory runs out. */
 rmc_receiver_state_t *rmc_receiver_state_offer(rmc_send_stream_t *stream, rmc_link_t *link,
@@ -314,16 +349,13 @@ void rmc_receiver_state_end(rmc_receiver_state_t *receiver);
  * the receiver state. */
 void rmc_receiver_state_close(rmc_receiver_state_t *receiver, const rmc_frame_t *release,
                               rmc_departure_t how);
-/* The log has moved to a new ring; and the peer has followed it to the one with `handle`. */
-void rmc_receiver_state_move(rmc_receiver_state_t *receiver);
+/* The peer has followed the log to the ring with `handle`. */
 void rmc_receiver_state_on_moved(rmc_receiver_state_t *receiver, uint64_t handle);
 
 /* window.c and stall.c */
 void rmc_send_stream_on_slice_timer(rmc_timer_t *timer);
 /* Gets the receivers going on what has been appended. */
 void rmc_send_stream_publish(rmc_send_stream_t *stream);
-/* Whether the log still has its bytes from `position` on, though it was not kept for them. */
-bool rmc_send_stream_still_has(const rmc_send_stream_t *stream, uint64_t position);
 /* Sets the timer for the next check of the receivers that the program waits for. */
 void rmc_stall_arm(rmc_send_stream_t *stream);
 void rmc_stall_on_timer(rmc_timer_t *timer);
@@ -398,6 +430,8 @@ void rmc_relay_on_plain_offer(rmc_link_t *link, const rmc_frame_t *offer);
  */
 bool rmc_relay_on_end(rmc_relay_t *relay, const rmc_frame_t *end);
 bool rmc_relay_on_departure(rmc_relay_t *relay);
+/* The relay has no memory for its ring, and asks for a plain session in its place. */
+void rmc_relay_give_up(rmc_relay_t *relay);
 void rmc_relays_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member);
 /* Destroys the relay's receive stream too. */
 void rmc_relay_destroy(rmc_relay_t *relay);
@@ -405,10 +439,6 @@ void rmc_relay_destroy(rmc_relay_t *relay);
 /* ring_shortage.c */
 /* The stream's ring could not be made or mapped. */
 void rmc_ring_shortage_begin(rmc_recv_stream_t *stream);
-/* The ring that a mapped log has moved to could not be mapped. RMC_ENOMEM: try again. */
-int rmc_ring_shortage_on_move(rmc_recv_stream_t *stream);
-/* The same for a relay's ring. */
-int rmc_ring_shortage_on_relay_offer(rmc_link_t *link, const rmc_frame_t *offer);
 void rmc_ring_shortage_on_cut_off(rmc_recv_stream_t *stream);
 /* Whether a finished stream's RELEASE has to wait. `ring_timer` then runs `retry`. */
 bool rmc_ring_shortage_delays_release(rmc_recv_stream_t *stream, void (*retry)(rmc_timer_t *timer));
@@ -416,7 +446,7 @@ bool rmc_ring_shortage_delays_release(rmc_recv_stream_t *stream, void (*retry)(r
 /* recv_session.c */
 int rmc_recv_session_on_offer(rmc_link_t *link, const rmc_frame_t *offer);
 void rmc_recv_session_on_end(rmc_recv_stream_t *stream, const rmc_frame_t *end);
-int rmc_recv_session_on_move(rmc_recv_stream_t *stream, uint64_t handle);
+int rmc_recv_session_on_move(rmc_recv_stream_t *stream, const rmc_frame_t *move);
 void rmc_recv_session_on_departure(rmc_recv_stream_t *stream, rmc_departure_t how);
 void rmc_recv_session_destroy(rmc_recv_stream_t *stream);
 /* The streams of a node that has gone without ever joining are never given to the program. */

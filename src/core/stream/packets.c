@@ -12,6 +12,7 @@ static void on_ack(rmc_receiver_state_t *receiver, rmc_ack_t *ack, uint64_t arri
     rmc_path_t *path = &receiver->path;
     uint64_t now_ns = rmc_now_ns(flow->stream->streams->ctx);
     rmc_progress_t before = receiver->progress;
+    uint64_t room_end = ack->flags & RMC_ACK_LIMITED ? ack->received + ack->room : UINT64_MAX;
 
     if (receiver->subtree != NULL)
         rmc_subtree_on_ack(receiver->subtree, ack);
@@ -21,6 +22,7 @@ static void on_ack(rmc_receiver_state_t *receiver, rmc_ack_t *ack, uint64_t arri
     rmc_sender_on_ack(&flow->sender, path, ack, rmc_flow_payload_size(flow), arrived_ns, now_ns);
     ack->progress.released = rmc_min(ack->progress.released, path->received);
     rmc_receiver_state_advance(receiver, &ack->progress);
+    path->max_position = rmc_min(receiver->progress.released + flow->stream->log->size, room_end);
     rmc_flow_on_acked(receiver, memcmp(&before, &receiver->progress, sizeof before) != 0);
     rmc_send_stream_update(receiver->stream);
 }
@@ -81,16 +83,19 @@ static rmc_recv_stream_t *find_by_sender(const rmc_streams_t *streams, const rmc
 RMC_FLATTEN static size_t copy_followers(rmc_recv_stream_t *stream, const rmc_packet_t *packet,
                                          rmc_arrival_t *arrival)
 {
-    const uint8_t *first = arrival->bytes - RMC_DATA_HEADER;
+    size_t header_size =
+        RMC_DATA_HEADER + (arrival->flags & RMC_DATA_TRIM ? RMC_DATA_TRIM_SIZE : 0);
+    const uint8_t *first = arrival->bytes - header_size;
     size_t size = arrival->size;
-    uint64_t room =
-        rmc_recv_stream_low_water(stream) + stream->ring.size - stream->reassembly.highest;
-    size_t most = rmc_min(packet->followers, room / size);
+    uint64_t start = stream->reassembly.highest;
+    uint64_t room_end = rmc_recv_ring_make_room(stream, start + packet->followers * size,
+                                                rmc_recv_stream_low_water(stream));
+    size_t most = rmc_min(packet->followers, rmc_excess(room_end, start) / size);
     rmc_data_t last = arrival->header;
     size_t count = 0;
 
     for (; count < most; count++) {
-        const uint8_t *next = first + (count + 1) * (RMC_DATA_HEADER + size);
+        const uint8_t *next = first + (count + 1) * (header_size + size);
         rmc_codec_t codec =
             rmc_codec_reader(next + RMC_PREFIX_SIZE, RMC_DATA_HEADER - RMC_PREFIX_SIZE);
         rmc_data_t header;
@@ -98,10 +103,10 @@ RMC_FLATTEN static size_t copy_followers(rmc_recv_stream_t *stream, const rmc_pa
         if (memcmp(next, first, RMC_PREFIX_SIZE) != 0 || header.stream != last.stream ||
             header.position != last.position + size || header.number != last.number + 1)
             break;
-        memcpy(rmc_ring_at(&stream->ring, header.position), next + RMC_DATA_HEADER, size);
+        rmc_ring_write(&stream->ring, header.position, next + header_size, size);
         last = header;
     }
-    last.position = stream->reassembly.highest;
+    last.position = start;
     arrival->header = last;
     arrival->bytes = NULL;
     arrival->size = count * size;
@@ -134,7 +139,10 @@ void rmc_streams_on_data(rmc_packet_t *packet)
         return;
 
     rmc_arrival_t arrival = {.flags = packet->prefix.flags, .arrived_ns = packet->meta->arrived_ns};
+    uint64_t trim_position = 0;
     rmc_codec_data(&packet->codec, &arrival.header);
+    if (arrival.flags & RMC_DATA_TRIM)
+        rmc_codec_u64(&packet->codec, &trim_position);
     if (arrival.flags & RMC_DATA_ACKS)
         read_piggybacked_acks(packet, linked);
     if (linked && to_group)
@@ -150,13 +158,14 @@ void rmc_streams_on_data(rmc_packet_t *packet)
         return;
     arrival.bytes = packet->codec.at;
     arrival.size = rmc_codec_left(&packet->codec);
-    if (arrival.size > 0 && !rmc_rebuild_make_ring(stream)) {
-        rmc_ring_shortage_begin(stream);
-        return;
-    }
+    if (stream->relay != NULL)
+        stream->relay->trim_position = rmc_max(stream->relay->trim_position, trim_position);
     if ((arrival.flags & RMC_DATA_PULL) || !rmc_list_empty(&stream->pulls))
         rmc_codec_require(&packet->codec, rmc_pulls_add(stream, &arrival));
     else
         rmc_codec_require(&packet->codec,
                           take_with_followers(stream, packet, &arrival) || arrival.from_other_node);
+    if (RMC_UNLIKELY(stream->grow_after_ns > rmc_now_ns(streams->ctx)) &&
+        !rmc_recv_ring_is_enough(stream))
+        rmc_ring_shortage_begin(stream);
 }

@@ -86,7 +86,7 @@ int rmc_streams_on_frame(rmc_link_t *link, const rmc_frame_t *frame)
         return 0;
     case RMC_FRAME_MOVE:
         stream = find_receiving(link, frame->session);
-        return stream != NULL ? rmc_recv_session_on_move(stream, frame->handle) : 0;
+        return stream != NULL ? rmc_recv_session_on_move(stream, frame) : 0;
     case RMC_FRAME_CLASH:
         rmc_match_on_clash(link, frame->subscription);
         return 0;

@@ -13,24 +13,13 @@
 typedef struct waiting {
     rmc_list_t in_stream;
     rmc_recv_stream_t *stream; /* NULL once abandoned */
+    bool queued, started;      /* its read; neither for a datagram, or a read that cannot be made */
     rmc_backing_t *backing;    /* referenced while the read is under way */
     rmc_transfer_t transfer;
     size_t read_size; /* so far */
     rmc_arrival_t arrival;
     uint8_t bytes[]; /* a datagram's, or a sealed range's counter and tag */
 } waiting_t;
-
-static void take_finished(rmc_recv_stream_t *stream)
-{
-    RMC_LIST_EACH (waiting_t, waiting, &stream->pulls, in_stream) {
-        if (waiting->backing != NULL)
-            return;
-        rmc_rebuild_take(stream, &waiting->arrival);
-        rmc_list_remove(&waiting->in_stream);
-        stream->pull_count--;
-        free(waiting);
-    }
-}
 
 /* Turns the announcement into a probe, so that the range is asked for at once. */
 static void leave_gap(rmc_arrival_t *arrival)
@@ -51,6 +40,8 @@ static int read_next_part(waiting_t *waiting)
                                      rmc_ring_until_wrap(&stream->ring, position));
     return rmc_link_transfer(stream->link, &waiting->transfer);
 }
+
+static void advance(rmc_recv_stream_t *stream);
 
 static void on_done(rmc_transfer_t *transfer, int status)
 {
@@ -78,25 +69,49 @@ static void on_done(rmc_transfer_t *transfer, int status)
         rmc_context_stats(stream->streams->ctx)->bytes_pulled += arrival->size;
     else
         leave_gap(arrival);
-    take_finished(stream);
+    advance(stream);
 }
 
-static bool start_read(waiting_t *waiting, const rmc_remote_t *remote)
+static bool start_read(waiting_t *waiting)
 {
     rmc_recv_stream_t *stream = waiting->stream;
 
-    /* A read must never land on bytes that may be in use. */
-    if (waiting->arrival.header.position <
-            rmc_max(stream->reassembly.highest, stream->pulled_end) ||
-        rmc_backing_expose(stream->backing, rmc_link_data_adapter(stream->link), 0) != 0)
+    if (rmc_backing_expose(stream->backing, rmc_link_data_adapter(stream->link), 0) != 0)
         return false;
-    waiting->transfer =
-        (rmc_transfer_t){.exposure = stream->backing->exposure, .remote = *remote, .done = on_done};
+    waiting->transfer.exposure = stream->backing->exposure;
     if (read_next_part(waiting) != 0)
         return false;
     waiting->backing = rmc_backing_ref(stream->backing);
-    stream->has_pages = true;
+    waiting->started = true;
+    stream->reads++;
     return true;
+}
+
+/* Starts the queued reads, and takes in what has no read before it. A read that needs a larger ring
+ * waits until those under way have ended. */
+static void advance(rmc_recv_stream_t *stream)
+{
+    bool is_first = true;
+
+    RMC_LIST_EACH (waiting_t, waiting, &stream->pulls, in_stream) {
+        rmc_arrival_t *arrival = &waiting->arrival;
+        if (waiting->queued) {
+            bool fits = rmc_recv_ring_admits_read(stream, arrival->header.position + arrival->size);
+            if (!fits && !is_first)
+                return;
+            waiting->queued = false;
+            if (!fits || !start_read(waiting))
+                leave_gap(arrival);
+        }
+        is_first &= waiting->backing == NULL;
+        if (!is_first)
+            continue;
+        rmc_rebuild_take(stream, arrival);
+        stream->reads -= waiting->started;
+        rmc_list_remove(&waiting->in_stream);
+        stream->pull_count--;
+        free(waiting);
+    }
 }
 
 /* Leaves `codec` at the range's counter and tag. Returns whether the announcement is sound. */
@@ -104,11 +119,11 @@ static bool read_announcement(const rmc_recv_stream_t *stream, uint64_t start, r
                               rmc_pull_t *pull)
 {
     const rmc_adapter_t *adapter = rmc_link_data_adapter(stream->link);
-    uint64_t room = rmc_excess(stream->cursor->released + stream->ring.size, start);
+    uint64_t room = rmc_excess(stream->cursor->released + stream->log_size, start);
 
     rmc_codec_pull(codec, pull);
     return !codec->failed && rmc_adapter_transport(adapter)->pull != NULL && pull->size > 0 &&
-           pull->size <= rmc_min(stream->ring.size, room) &&
+           pull->size <= rmc_min(stream->log_size, room) &&
            rmc_codec_left(codec) == (rmc_adapter_is_sealed(adapter) ? RMC_SEAL_OVERHEAD : 0);
 }
 
@@ -133,14 +148,17 @@ bool rmc_pulls_add(rmc_recv_stream_t *stream, const rmc_arrival_t *arrival)
     if (announced) {
         waiting->arrival.bytes = NULL;
         waiting->arrival.size = pull.size;
+        waiting->transfer = (rmc_transfer_t){.remote = pull.remote, .done = on_done};
     }
     uint64_t end = start + waiting->arrival.size;
-    if (announced && !start_read(waiting, &pull.remote))
+    /* A read must never land on bytes that may be in use. */
+    waiting->queued = announced && start >= rmc_max(stream->reassembly.highest, stream->pulled_end);
+    if (announced && !waiting->queued)
         leave_gap(&waiting->arrival);
     stream->pulled_end = rmc_max(stream->pulled_end, end);
     stream->pull_count++;
     rmc_list_append(&stream->pulls, &waiting->in_stream);
-    take_finished(stream);
+    advance(stream);
     return true;
 }
 
@@ -152,5 +170,5 @@ void rmc_pulls_abandon(rmc_recv_stream_t *stream)
         if (waiting->backing == NULL)
             free(waiting);
     }
-    stream->pull_count = 0;
+    stream->pull_count = stream->reads = 0;
 }

@@ -1,7 +1,6 @@
 #include "core/stream/reassembly.h"
 
 #include <assert.h>
-#include <rmcast/error.h>
 
 /* The wait for reordering exceeds the worst delay seen by this part of it... */
 #define REORDER_MARGIN_DIVISOR 4U
@@ -84,7 +83,7 @@ static size_t fill_gaps(rmc_reassembly_t *reassembly, const rmc_ring_t *ring,
             break;
         uint64_t from = rmc_max(start, gap->start);
         size_t size = rmc_min(end, gap->end) - from;
-        memcpy(rmc_ring_at(ring, from), arrival->bytes + (from - start), size);
+        rmc_ring_write(ring, from, arrival->bytes + (from - start), size);
         filled += size;
 
         /* An original that fills a gap shows how late this path can deliver. A repair shows that
@@ -109,13 +108,11 @@ static bool open_gap(rmc_reassembly_t *reassembly, uint64_t end, uint64_t now_ns
     return true;
 }
 
-int rmc_reassembly_accept(rmc_reassembly_t *reassembly, const rmc_ring_t *ring, uint64_t released,
-                          const rmc_arrival_t *arrival)
+size_t rmc_reassembly_accept(rmc_reassembly_t *reassembly, const rmc_ring_t *ring,
+                             const rmc_arrival_t *arrival)
 {
     uint64_t start = arrival->header.position;
     uint64_t end = start + arrival->size;
-    if (end < start || end > released + ring->size)
-        return RMC_EPROTO;
 
     if (!arrival->from_other_node)
         record_datagram(reassembly, arrival);
@@ -128,8 +125,8 @@ int rmc_reassembly_accept(rmc_reassembly_t *reassembly, const rmc_ring_t *ring, 
     if (end > reassembly->highest) {
         size_t known = reassembly->highest - start;
         if (arrival->bytes != NULL)
-            memcpy(rmc_ring_at(ring, reassembly->highest), arrival->bytes + known,
-                   arrival->size - known);
+            rmc_ring_write(ring, reassembly->highest, arrival->bytes + known,
+                           arrival->size - known);
         new_bytes += arrival->size - known;
         reassembly->highest = end;
     }
@@ -137,7 +134,7 @@ int rmc_reassembly_accept(rmc_reassembly_t *reassembly, const rmc_ring_t *ring, 
         reassembly->gaps.count > 0 ? reassembly->gaps.items[0].start : reassembly->highest;
     check_invariants(reassembly);
     assert(new_bytes <= arrival->size);
-    return (int)new_bytes;
+    return new_bytes;
 }
 
 void rmc_reassembly_rewind(const rmc_reassembly_t *reassembly, rmc_ring_t *ring, uint64_t released)
@@ -149,7 +146,7 @@ void rmc_reassembly_rewind(const rmc_reassembly_t *reassembly, rmc_ring_t *ring,
     if (offset < REWIND_GAIN * size || offset + size > ring->size)
         return;
     ring->origin = released;
-    memcpy(ring->bytes, from, size);
+    rmc_ring_write(ring, released, from, size);
 }
 
 void rmc_reassembly_ack(rmc_reassembly_t *reassembly, uint64_t now_ns, size_t most_gaps,

@@ -52,10 +52,15 @@ typedef struct rmc_arrival {
     bool from_other_node;
 } rmc_arrival_t;
 
-/* Copies what is new into `ring`, whose bytes from `released` on are still in use. Returns how many
- * bytes were new, or RMC_EPROTO if the datagram lies beyond the ring. */
-int rmc_reassembly_accept(rmc_reassembly_t *reassembly, const rmc_ring_t *ring, uint64_t released,
-                          const rmc_arrival_t *arrival);
+/* Whether the datagram's bytes all lie below `limit`. */
+static inline bool rmc_arrival_is_within(const rmc_arrival_t *arrival, uint64_t limit)
+{
+    return arrival->header.position <= limit && arrival->size <= limit - arrival->header.position;
+}
+
+/* Copies what is new into `ring`, which has room for it. Returns how many bytes were new. */
+size_t rmc_reassembly_accept(rmc_reassembly_t *reassembly, const rmc_ring_t *ring,
+                             const rmc_arrival_t *arrival);
 
 /* Moves the bytes from `released` on back to the start of the ring, if they are few. The caller
  * ensures that no callback is reading them. A receiver that keeps up then uses only as much of its

@@ -1,4 +1,4 @@
-/* Rebuilding a peer's log from datagrams. receiver.c finds the gaps, and ack.c reports them. */
+/* Rebuilding a peer's log from datagrams. reassembly.c finds the gaps, and ack.c reports them. */
 #include "core/stream/internal.h"
 
 /* Even a relay whose parent is on this host takes the sender's multicast from the network. */
@@ -67,14 +67,6 @@ void rmc_rebuild_stop(rmc_recv_stream_t *stream)
     stream->streams->datagram_sessions--;
 }
 
-bool rmc_rebuild_make_ring(rmc_recv_stream_t *stream)
-{
-    if (stream->backing == NULL &&
-        rmc_backing_create(&stream->streams->rings, stream->ring.size, &stream->backing) == 0)
-        stream->ring = stream->backing->ring;
-    return stream->backing != NULL;
-}
-
 /* The relay's log has grown, so its children have more to be sent. */
 static void pass_on(rmc_relay_t *relay)
 {
@@ -89,14 +81,22 @@ bool rmc_rebuild_take(rmc_recv_stream_t *stream, const rmc_arrival_t *arrival)
     rmc_context_t *ctx = stream->streams->ctx;
     rmc_reassembly_t *receiver = &stream->reassembly;
     uint64_t received = receiver->received;
+    uint64_t low_water = rmc_recv_stream_low_water(stream);
+    uint64_t start = arrival->header.position;
+    uint64_t end = start + arrival->size;
+    rmc_arrival_t part;
 
-    int fresh =
-        rmc_reassembly_accept(receiver, &stream->ring, rmc_recv_stream_low_water(stream), arrival);
-    if (fresh < 0)
+    if (!rmc_arrival_is_within(arrival, low_water + stream->log_size))
         return false;
+    uint64_t room_end = arrival->size > 0 ? rmc_recv_ring_make_room(stream, end, low_water) : end;
+    if (RMC_UNLIKELY(end > room_end)) {
+        part = *arrival;
+        part.size = rmc_excess(room_end, start);
+        arrival = &part;
+    }
+    size_t fresh = rmc_reassembly_accept(receiver, &stream->ring, arrival);
     if (fresh > 0) {
         rmc_context_stats(ctx)->datagrams_received++;
-        stream->has_pages = true;
         stream->bytes_ns = rmc_now_ns(ctx);
         if (!stream->active)
             rmc_ack_set_active(stream, true);

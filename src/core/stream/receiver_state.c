@@ -12,7 +12,7 @@ static void destroy(rmc_receiver_state_t *receiver)
     rmc_list_remove(&receiver->in_peer);
     if (receiver->cursor != NULL)
         peer->next_mapped_session = (uint32_t)rmc_min(peer->next_mapped_session, receiver->session);
-    rmc_backing_unref(receiver->backing);
+    rmc_backing_span_release(&receiver->rings, NULL);
     rmc_queued_event_destroy(receiver->undelivered_event);
     free(receiver->undelivered);
     free(receiver);
@@ -63,7 +63,7 @@ static rmc_receiver_state_t *try_to_create(rmc_send_stream_t *stream, rmc_link_t
                                                .peer = *rmc_link_name(link)});
     mapped = receiver->session < RMC_MAPPED_SESSIONS;
     if (receiver->undelivered == NULL || receiver->undelivered_event == NULL ||
-        rmc_send_stream_make_ring(stream) != 0 ||
+        (stream->relay == NULL && rmc_send_ring_make(stream) != 0) ||
         rmc_map_put(&peer->receivers_by_session, receiver->session, receiver) != 0 ||
         rmc_map_put(&peer->receivers_by_stream, stream->id, receiver) != 0 ||
         (!mapped && rmc_flow_join(receiver, start.position) != 0)) {
@@ -73,7 +73,7 @@ static rmc_receiver_state_t *try_to_create(rmc_send_stream_t *stream, rmc_link_t
         return NULL;
     }
     if (mapped) {
-        receiver->backing = rmc_backing_ref(stream->backing);
+        rmc_backing_span_extend(&receiver->rings, stream->backing);
         receiver->cursor = rmc_link_cursor(link, RMC_SIDE_SENDER, receiver->session);
         rmc_cursor_reset(receiver->cursor, start);
     }
@@ -126,10 +126,11 @@ rmc_receiver_state_t *rmc_receiver_state_offer(rmc_send_stream_t *stream, rmc_li
         .stream = stream->id,
         .mark = admission->start,
         .live_seq = admission->live_seq,
-        .log_size = stream->log->ring.size,
+        .log_size = stream->log->size,
         /* The link's own transport may come to carry the stream, if a fabric does now. */
         .group = rmc_flow_group_for(receiver, rmc_link_adapter(link)),
         .handle = receiver->cursor != NULL ? stream->backing->ring.handle : 0,
+        .ring_size = (uint32_t)stream->log->ring.size,
     };
     rmc_link_queue_frame(link, &offer);
     return receiver;
@@ -229,7 +230,7 @@ static void evict(rmc_receiver_state_t *receiver, int status)
 
     rmc_context_stats(stream->streams->ctx)->evictions++;
     RMC_COUNT_BOTH(stream->channel, receiver->link, evictions, 1);
-    stream->must_move |= receiver->backing != NULL;
+    stream->must_move |= receiver->rings.first != NULL;
     stop_reading(receiver, RMC_SESSION_EVICTED, status, true);
     send_end(receiver, RMC_FLAG_REJOIN, rmc_log_end(stream->log));
 }
@@ -284,12 +285,12 @@ static void on_departure(rmc_receiver_state_t *receiver, rmc_departure_t how)
     rmc_send_stream_t *stream = receiver->stream;
     /* A node that has lost its rank says goodbye before its program has let go of its channels. */
     bool may_be_reading =
-        receiver->backing != NULL &&
+        receiver->rings.first != NULL &&
         (rmc_departure_may_return(how) || (how == RMC_DEPARTURE_LEFT && receiver->cursor != NULL));
 
     if (may_be_reading)
-        rmc_backing_abandon(receiver->backing,
-                            receiver->cursor != NULL ? RMC_LATE_BY_MAPPING : RMC_LATE_BY_RDMA);
+        rmc_backing_span_abandon(&receiver->rings,
+                                 receiver->cursor != NULL ? RMC_LATE_BY_MAPPING : RMC_LATE_BY_RDMA);
     if (stream == NULL)
         return;
     stream->must_move |= may_be_reading && stream->backing->late_reader != RMC_LATE_NOBODY;
@@ -314,26 +315,12 @@ void rmc_receiver_state_close(rmc_receiver_state_t *receiver, const rmc_frame_t 
     }
 }
 
-void rmc_receiver_state_move(rmc_receiver_state_t *receiver)
-{
-    if (receiver->cursor != NULL && receiver->status == RMC_SESSION_READING)
-        rmc_link_queue_frame(receiver->link,
-                             &(rmc_frame_t){.kind = RMC_FRAME_MOVE,
-                                            .session = receiver->session,
-                                            .handle = receiver->stream->backing->ring.handle});
-    else if (receiver->flow != NULL)
-        rmc_flow_release_old_rings(receiver);
-}
-
 void rmc_receiver_state_on_moved(rmc_receiver_state_t *receiver, uint64_t handle)
 {
-    rmc_backing_t *old = receiver->backing;
+    const rmc_backing_t *backing = receiver->rings.first;
 
-    for (rmc_backing_t *backing = old; backing != NULL; backing = backing->next) {
-        if (backing->ring.handle == handle) {
-            receiver->backing = rmc_backing_ref(backing);
-            rmc_backing_unref(old);
-            return;
-        }
-    }
+    while (backing != NULL && backing->ring.handle != handle)
+        backing = rmc_backing_span_next(&receiver->rings, backing);
+    if (backing != NULL)
+        rmc_backing_span_release(&receiver->rings, backing);
 }

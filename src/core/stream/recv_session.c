@@ -98,7 +98,7 @@ bool rmc_recv_stream_is_being_read(const rmc_recv_stream_t *stream)
     return stream->reader == RMC_READER_ATTACHED;
 }
 
-rmc_ring_t rmc_recv_stream_on_progress(rmc_recv_stream_t *stream, const rmc_mark_t *boundary)
+void rmc_recv_stream_on_progress(rmc_recv_stream_t *stream, const rmc_mark_t *boundary)
 {
     rmc_relay_t *relay = stream->relay;
 
@@ -116,7 +116,6 @@ rmc_ring_t rmc_recv_stream_on_progress(rmc_recv_stream_t *stream, const rmc_mark
             rmc_reassembly_rewind(&stream->reassembly, &stream->ring, stream->cursor->released);
         rmc_ack_on_progress(stream);
     }
-    return stream->ring;
 }
 
 static void release(rmc_recv_stream_t *stream)
@@ -150,6 +149,8 @@ void rmc_recv_stream_finish(rmc_recv_stream_t *stream, uint64_t position)
         stream->streams->reader_ops->fini(rmc_recv_stream_reader(stream));
     stream->reader = RMC_READER_FINISHED;
     stream->final_position = position;
+    rmc_backing_unref(stream->read_backing);
+    stream->read_backing = NULL;
     if (rmc_ring_shortage_delays_release(stream, retry_release))
         return;
     if (stream->relay == NULL || stream->end.known) {
@@ -183,24 +184,18 @@ rmc_trim_result_t rmc_recv_stream_trim(rmc_recv_stream_t *stream, const uint64_t
     rmc_relay_t *relay = stream->relay;
 
     stream->trimmed_position = position;
+    rmc_recv_ring_shrink(stream);
     if (!idle || in_message)
         return RMC_TRIM_BUSY;
     /* A relay may be asked for old bytes until the sender says that nobody needs them. That TRIM
      * frame starts the trimming again. */
-    if (relay != NULL && relay->trim_position != position)
+    if (relay != NULL && relay->trim_position < position)
         return RMC_TRIM_DONE;
     if (relay != NULL && !rmc_fanout_trim(relay->out.fanout, relay->trim_position))
         return RMC_TRIM_LATER;
-    if (stream->has_pages && stream->reassembly.highest == position &&
-        stream->backing->references == 1) {
-        /* rmc_log_end also moves the checkpoint past the bytes that are about to go. */
-        if (relay != NULL)
-            relay->ring_start = rmc_log_end(&relay->log).position;
-        rmc_backing_clear(stream->backing);
-        rmc_ranges_fini(&stream->reassembly.gaps);
-        stream->has_pages = false;
-    }
-    return stream->has_pages ? RMC_TRIM_LATER : RMC_TRIM_DONE;
+    if (stream->backing != NULL)
+        rmc_recv_ring_drop(stream);
+    return stream->backing != NULL ? RMC_TRIM_LATER : RMC_TRIM_DONE;
 }
 
 static void end_wait(rmc_recv_stream_t *stream, bool joined)

@@ -22,13 +22,18 @@ void rmc_streams_unsubscribe(rmc_shared_channel_t *channel)
     rmc_subscription_destroy(subscription);
 }
 
+static bool is_size_between(uint64_t size, uint64_t least, uint64_t most)
+{
+    return size >= least && size <= most && (size & (size - 1)) == 0;
+}
+
 bool rmc_offer_is_sound(const rmc_link_t *link, const rmc_frame_t *offer)
 {
     const rmc_map_t *sessions = &rmc_peer_streams(link)->receiving_by_session;
-    uint64_t size = offer->log_size;
-    bool mappable = rmc_link_can_map(link) && offer->session < RMC_MAPPED_SESSIONS;
+    bool mappable = rmc_link_can_map(link) && offer->session < RMC_MAPPED_SESSIONS &&
+                    is_size_between(offer->ring_size, RMC_RING_SIZE_MIN, offer->log_size);
 
-    return size >= RMC_LOG_SIZE_MIN && size <= RMC_LOG_SIZE_MAX && (size & (size - 1)) == 0 &&
+    return is_size_between(offer->log_size, RMC_LOG_SIZE_MIN, RMC_LOG_SIZE_MAX) &&
            offer->group < RMC_GROUP_COUNT && (mappable || !(offer->flags & RMC_FLAG_MAPPED)) &&
            (offer->kind == RMC_FRAME_MISSED || rmc_map_get(sessions, offer->session) == NULL) &&
            sessions->count < SESSIONS_MAX;
@@ -51,12 +56,13 @@ rmc_recv_stream_t *rmc_recv_stream_create(rmc_streams_t *streams,
                    .number = offer->stream,
                    .start = offer->mark,
                    .live_seq = offer->live_seq,
+                   .log_size = offer->log_size,
                    .owed = offer->flags & RMC_FLAG_OWED},
         .subscription = offer->subscription,
         .direct = rmc_subscription_is_implied(offer->subscription),
         .mapped = offer->flags & RMC_FLAG_MAPPED,
         .cursor = &stream->own_cursor,
-        .ring.size = offer->log_size,
+        .log_size = offer->log_size,
         .final_position = offer->mark.position,
         .counted_seq = offer->mark.seq,
         .end_position = UINT64_MAX,
@@ -77,15 +83,21 @@ rmc_recv_stream_t *rmc_recv_stream_of(void *reader)
     return (rmc_recv_stream_t *)reader - 1;
 }
 
-static int start_mapped(rmc_recv_stream_t *stream, const rmc_frame_t *offer)
+/* Maps the ring that an OFFER or a MOVE names, now or once there is memory. */
+static int map(rmc_recv_stream_t *stream, rmc_ring_t *ring, const rmc_frame_t *frame)
 {
-    stream->cursor = rmc_link_cursor(stream->link, RMC_SIDE_RECEIVER, offer->session);
-    stream->ring.handle = offer->handle;
+    *ring = (rmc_ring_t){.size = frame->ring_size, .handle = frame->handle};
 
-    int rc = rmc_link_map(stream->link, &stream->ring);
+    int rc = rmc_link_map(stream->link, ring);
     if (rc == RMC_ENOMEM)
         rmc_ring_shortage_begin(stream);
     return rc == RMC_ENOMEM ? 0 : rc;
+}
+
+static int start_mapped(rmc_recv_stream_t *stream, const rmc_frame_t *offer)
+{
+    stream->cursor = rmc_link_cursor(stream->link, RMC_SIDE_RECEIVER, offer->session);
+    return map(stream, &stream->ring, offer);
 }
 
 int rmc_recv_stream_bind(rmc_recv_stream_t *stream, rmc_link_t *link, const rmc_frame_t *offer)
@@ -144,19 +156,24 @@ static void unmap(rmc_recv_stream_t *stream, rmc_ring_t *ring)
     ring->bytes = NULL;
 }
 
-int rmc_recv_session_on_move(rmc_recv_stream_t *stream, uint64_t handle)
+int rmc_recv_session_on_move(rmc_recv_stream_t *stream, const rmc_frame_t *move)
 {
-    rmc_ring_t ring = {.size = stream->ring.size, .handle = handle};
-
+    if (!is_size_between(move->ring_size, RMC_RING_SIZE_MIN, stream->log_size))
+        return RMC_EPROTO;
     if (!stream->mapped || stream->ring_status == RMC_RING_GIVEN_UP)
         return 0;
-    int rc = rmc_link_map(stream->link, &ring);
-    if (rc != 0)
-        return rc == RMC_ENOMEM ? rmc_ring_shortage_on_move(stream) : rc;
     unmap(stream, &stream->next_ring);
-    stream->next_ring = ring;
     rmc_recv_stream_make_news(stream);
-    return 0;
+    return map(stream, &stream->next_ring, move);
+}
+
+rmc_ring_t rmc_recv_stream_lend_ring(rmc_recv_stream_t *stream)
+{
+    if (stream->read_backing != stream->backing && stream->reader != RMC_READER_FINISHED) {
+        rmc_backing_unref(stream->read_backing);
+        stream->read_backing = stream->backing != NULL ? rmc_backing_ref(stream->backing) : NULL;
+    }
+    return stream->ring;
 }
 
 rmc_readable_t rmc_recv_stream_readable(rmc_recv_stream_t *stream)
@@ -165,7 +182,7 @@ rmc_readable_t rmc_recv_stream_readable(rmc_recv_stream_t *stream)
     if (stream->next_ring.bytes != NULL) {
         unmap(stream, &stream->ring);
         stream->ring = stream->next_ring;
-        stream->next_ring.bytes = NULL;
+        stream->next_ring = (rmc_ring_t){0};
         rmc_link_queue_frame(stream->link, &(rmc_frame_t){.kind = RMC_FRAME_MOVED,
                                                           .session = stream->session,
                                                           .handle = stream->ring.handle});
@@ -173,7 +190,7 @@ rmc_readable_t rmc_recv_stream_readable(rmc_recv_stream_t *stream)
 
     bool is_mapped = stream->mapped && stream->ring.bytes != NULL;
     rmc_readable_t readable = {
-        .ring = stream->ring,
+        .ring = rmc_recv_stream_lend_ring(stream),
         .cursor = stream->cursor,
         .available = is_mapped ? stream->end_position : stream->reassembly.received,
         .end = stream->end,
@@ -203,6 +220,7 @@ void rmc_recv_stream_destroy(rmc_recv_stream_t *stream)
     rmc_recv_stream_unbind(stream);
     rmc_reassembly_fini(&stream->reassembly);
     rmc_backing_unref(stream->backing);
+    rmc_backing_unref(stream->read_backing);
     rmc_refcount_unref(&stream->source.channel->refcount);
     free(stream);
 }

@@ -21,8 +21,9 @@ typedef struct rmc_stream_source {
     uint32_t number; /* the sender's for the stream */
     rmc_mark_t start;
     uint64_t live_seq; /* earlier messages are replayed history */
-    bool owed;         /* whatever came before the start is a loss */
-    bool overtaken;    /* a later stream came first, so all of this one is a loss */
+    uint64_t log_size;
+    bool owed;      /* whatever came before the start is a loss */
+    bool overtaken; /* a later stream came first, so all of this one is a loss */
 } rmc_stream_source_t;
 
 /* What the reader may read. */
@@ -54,9 +55,9 @@ rmc_readable_t rmc_recv_stream_readable(rmc_recv_stream_t *stream);
 uint64_t rmc_recv_stream_now_ns(const rmc_recv_stream_t *stream);
 
 /* The reader has moved the cursor. `boundary` is where the reader stands and the number of the next
- * message that starts there, or NULL if the reader has stopped. Returns the ring to go on in, as a
- * rebuilt log may be moved back to the start of its memory. */
-rmc_ring_t rmc_recv_stream_on_progress(rmc_recv_stream_t *stream, const rmc_mark_t *boundary);
+ * message that starts there, or NULL if the reader has stopped. A rebuilt log may be moved back to
+ * the start of its memory, so the reader needs its ring anew. */
+void rmc_recv_stream_on_progress(rmc_recv_stream_t *stream, const rmc_mark_t *boundary);
 
 /* The reader has done with the stream, at `position`. The stream may be freed on return. */
 void rmc_recv_stream_finish(rmc_recv_stream_t *stream, uint64_t position);
@@ -68,8 +69,11 @@ rmc_recv_stream_t *rmc_recv_streams_next(const rmc_streams_t *streams,
 /* Whether the stream has a reader that is still the program's. */
 bool rmc_recv_stream_is_being_read(const rmc_recv_stream_t *stream);
 
-/* Gives the ring's pages back if the reader has not moved since the last call. `at` is the reader's
- * position, or NULL unless the stream is being read. */
+/* The ring for the reader to go on in. It has let go of any earlier one. */
+rmc_ring_t rmc_recv_stream_lend_ring(rmc_recv_stream_t *stream);
+
+/* Shrinks the ring to what it has needed since the last call, and frees it if the reader has not
+ * moved. `at` is the reader's position, or NULL unless the stream is being read. */
 typedef enum rmc_trim_result {
     RMC_TRIM_BUSY,  /* the stream is in use */
     RMC_TRIM_LATER, /* it is idle, but holds memory that cannot go yet */

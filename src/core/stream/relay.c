@@ -136,7 +136,7 @@ static rmc_relay_t *create(rmc_streams_t *streams, rmc_job_member_t *sender,
                 .log = &relay->log,
                 .relay = relay,
                 .group = offer->group},
-        .log = {.tail = offer->mark.position, .checkpoint = offer->mark},
+        .log = {.tail = offer->mark.position, .size = offer->log_size, .checkpoint = offer->mark},
         .sender = rmc_member_ref(sender),
         .ring_start = offer->mark.position,
         .timer.fire = on_timer,
@@ -147,14 +147,11 @@ static rmc_relay_t *create(rmc_streams_t *streams, rmc_job_member_t *sender,
     in->relay = relay;
     in->source.number = offer->origin_stream;
     in->source.owed = rmc_subscription_is_owed(subscription, sender, offer->flags);
-    if (!rmc_rebuild_make_ring(in) ||
-        rmc_map_put(&streams->relays_by_session, own_session_key(relay), relay) != 0 ||
+    if (rmc_map_put(&streams->relays_by_session, own_session_key(relay), relay) != 0 ||
         rmc_map_put(&streams->relays_by_stream, own_stream_key(relay), relay) != 0) {
         rmc_relay_destroy(relay);
         return NULL;
     }
-    relay->log.ring = in->ring;
-    relay->out.backing = in->backing;
     rmc_relay_check_overtaken(relay);
     rmc_recv_stream_make_news(in);
     return relay;
@@ -218,8 +215,8 @@ int rmc_relay_on_offer(rmc_link_t *link, const rmc_frame_t *offer)
         return 0;
     }
     if (relay == NULL && (relay = create(streams, sender, subscription, offer)) == NULL)
-        return rmc_ring_shortage_on_relay_offer(link, offer);
-    if (offer->log_size != relay->log.ring.size)
+        return RMC_ENOMEM;
+    if (offer->log_size != relay->log.size)
         return RMC_EPROTO;
 
     /* If the old parent still means to serve this node, it assigns it again. */
@@ -267,8 +264,7 @@ int rmc_relay_on_graft(rmc_link_t *link, const rmc_frame_t *graft)
         return 0;
 
     /* Only a parent whose own place has been given away asks for bytes that are no longer here. */
-    uint64_t overwritten = rmc_excess(relay->in->reassembly.highest, relay->log.ring.size);
-    if (graft->progress.released < rmc_max(relay->ring_start, overwritten)) {
+    if (graft->progress.released < relay->ring_start) {
         orphan(relay);
         return 0;
     }
@@ -295,7 +291,7 @@ void rmc_relay_on_trim(rmc_link_t *link, const rmc_frame_t *trim)
     rmc_relay_t *relay = find_serving(link, trim->session);
     if (relay == NULL)
         return;
-    relay->trim_position = trim->position;
+    relay->trim_position = rmc_max(relay->trim_position, trim->position);
     rmc_fanout_trim(relay->out.fanout, trim->position);
     rmc_streams_plan_trim(relay->in->streams);
 }
@@ -327,6 +323,12 @@ bool rmc_relay_on_departure(rmc_relay_t *relay)
     /* Only the view says whether the sender has gone, even if the sender was the parent. */
     return relay->in->receiving &&
            rmc_relay_on_end(relay, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
+}
+
+void rmc_relay_give_up(rmc_relay_t *relay)
+{
+    release(relay, RMC_FLAG_REJOIN | RMC_FLAG_NO_RING);
+    end_with(relay, RMC_ENOMEM, RMC_SEQ_OPEN);
 }
 
 void rmc_relays_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member)

@@ -10,12 +10,13 @@ static const char cannot_make[] = "out of memory, mappings or descriptors for a 
 
 static bool try_for_ring(rmc_recv_stream_t *stream)
 {
-    if (stream->ring.bytes != NULL || stream->next_ring.bytes != NULL)
-        return true;
+    rmc_ring_t *newest = stream->next_ring.size != 0 ? &stream->next_ring : &stream->ring;
+    int rc = 0;
 
-    int rc = stream->mapped                  ? rmc_link_map(stream->link, &stream->ring)
-             : rmc_rebuild_make_ring(stream) ? 0
-                                             : RMC_ENOMEM;
+    if (!stream->mapped)
+        rc = rmc_recv_ring_make_enough(stream) ? 0 : RMC_ENOMEM;
+    else if (newest->bytes == NULL)
+        rc = rmc_link_map(stream->link, newest);
     if (rc == RMC_ENOMEM)
         rmc_context_note_shortage(stream->streams->ctx, stream->mapped ? cannot_map : cannot_make);
     else if (rc != 0)
@@ -28,8 +29,13 @@ static void give_up(rmc_recv_stream_t *stream)
     RMC_TRACE(stream->streams->ctx,
               "channel \"%s\": giving up the stream of %s, for lack of a ring",
               stream->source.channel->name, rmc_name_text(&stream->source.sender).text);
+    /* The sender then offers a plain session, in which the node can do without a ring. */
+    if (stream->relay != NULL) {
+        stream->ring_status = RMC_RING_OK;
+        rmc_relay_give_up(stream->relay);
+        return;
+    }
     stream->ring_status = RMC_RING_GIVEN_UP;
-    rmc_disarm(stream->streams->ctx, &stream->ring_timer);
     rmc_link_queue_frame(stream->link,
                          &(rmc_frame_t){.kind = RMC_FRAME_NO_RING, .session = stream->session});
     rmc_recv_stream_make_news(stream);
@@ -43,6 +49,7 @@ static void on_timer(rmc_timer_t *timer)
     if ((!stream->mapped && !stream->receiving) || try_for_ring(stream)) {
         stream->ring_status = RMC_RING_OK;
         rmc_recv_stream_make_news(stream);
+        rmc_ack_on_progress(stream);
     } else if (rmc_shortage_note(&stream->shortage, rmc_now_ns(ctx)) >= RMC_SHORTAGE_PATIENCE_NS) {
         give_up(stream);
     } else {
@@ -52,32 +59,11 @@ static void on_timer(rmc_timer_t *timer)
 
 void rmc_ring_shortage_begin(rmc_recv_stream_t *stream)
 {
-    assert(stream->relay == NULL);
     if (stream->ring_status != RMC_RING_OK)
         return;
     stream->ring_status = RMC_RING_AWAITED;
     stream->ring_timer.fire = on_timer;
     rmc_arm_in(stream->streams->ctx, &stream->ring_timer, RMC_RING_RETRY_NS);
-}
-
-int rmc_ring_shortage_on_move(rmc_recv_stream_t *stream)
-{
-    if (!rmc_context_note_shortage(stream->streams->ctx, cannot_map))
-        return RMC_ENOMEM;
-    give_up(stream);
-    return 0;
-}
-
-/* The sender then offers a plain session, in which the node can do without a ring. */
-int rmc_ring_shortage_on_relay_offer(rmc_link_t *link, const rmc_frame_t *offer)
-{
-    if (!rmc_context_note_shortage(rmc_peer_streams(link)->streams->ctx, cannot_make) ||
-        offer->kind != RMC_FRAME_RELAY)
-        return RMC_ENOMEM;
-    rmc_link_queue_frame(link, &(rmc_frame_t){.kind = RMC_FRAME_RELEASE,
-                                              .flags = RMC_FLAG_REJOIN | RMC_FLAG_NO_RING,
-                                              .session = offer->session});
-    return 0;
 }
 
 void rmc_ring_shortage_on_cut_off(rmc_recv_stream_t *stream)

@@ -61,8 +61,8 @@ bool rmc_send_stream_is_in_burst(const rmc_send_stream_t *stream);
  * message, and news for the program. */
 void rmc_send_stream_update(rmc_send_stream_t *stream);
 
-/* Gives the ring's pages back if nothing has used them since the last call. Returns whether the
- * stream should be looked at again. */
+/* Shrinks the ring to what it has needed since the last call, and gives all its pages back if that
+ * is nothing. Returns whether the stream should be looked at again. */
 bool rmc_send_stream_trim(rmc_send_stream_t *stream, bool has_reservation);
 
 /* News. */

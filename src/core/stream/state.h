@@ -107,6 +107,10 @@ struct rmc_send_stream {
     uint64_t ring_start;   /* the ring has nothing from before this position */
     uint64_t granted_end;  /* the program may have written up to here, beyond the tail too */
     uint64_t trimmed_tail; /* the tail at the last trim */
+    struct {
+        uint64_t since_ns, start, end; /* what was appended in the present RMC_DEMAND_SPAN_NS */
+        uint64_t peak_bytes; /* the most of that, or of the backlog, since the last trim */
+    } demand;
     rmc_list_t in_bursting;
     rmc_list_t in_recheck;
     rmc_timer_t slice_timer; /* armed between two slices of a long message */
@@ -161,11 +165,12 @@ typedef struct rmc_flow {
     rmc_send_stream_t *stream;
     rmc_adapter_t *adapter;
     rmc_sender_t sender;
-    bool exclusive;     /* it has one receiver, such as a neighbour */
-    bool to_children;   /* its receivers speak for subtrees */
-    bool pulled;        /* its receivers read long ranges by RDMA */
-    uint8_t group;      /* RMC_GROUP_JOB: it does not multicast */
-    uint64_t sample_ns; /* when it next multicasts to learn whether that arrives */
+    bool exclusive;         /* it has one receiver, such as a neighbour */
+    bool to_children;       /* its receivers speak for subtrees */
+    bool pulled;            /* its receivers read long ranges by RDMA */
+    uint8_t group;          /* RMC_GROUP_JOB: it does not multicast */
+    uint64_t sample_ns;     /* when it next multicasts to learn whether that arrives */
+    uint64_t trim_position; /* for children: nobody needs the bytes before it */
     rmc_timer_t timer;
     rmc_list_t in_stream;
     rmc_list_t in_ready;
@@ -197,9 +202,9 @@ typedef struct rmc_receiver_state {
     rmc_list_t in_peer;
     rmc_list_t in_stream;
 
-    rmc_cursor_t *cursor;   /* NULL unless mapped */
-    rmc_backing_t *backing; /* the oldest ring that the peer may be mapping or reading by RDMA */
-    rmc_flow_t *flow;       /* NULL if mapped */
+    rmc_cursor_t *cursor; /* NULL unless mapped */
+    rmc_backing_span_t rings;
+    rmc_flow_t *flow; /* NULL if mapped */
     rmc_path_t path;
     bool traced_apart;
     rmc_subtree_t *subtree; /* if set, the peer speaks for it, and its receivers count instead */
@@ -239,8 +244,9 @@ struct rmc_recv_stream {
     bool direct;
     bool mapped;
     rmc_cursor_t *cursor;
-    rmc_ring_t ring;      /* without bytes until a rebuilt log's first datagram */
-    rmc_ring_t next_ring; /* a mapped log has moved here */
+    uint64_t log_size;
+    rmc_ring_t ring;      /* all zero while a rebuilt log needs none */
+    rmc_ring_t next_ring; /* a mapped log has moved here; without bytes until it can be mapped */
     rmc_list_t in_peer;
     rmc_list_t in_news;
 
@@ -259,20 +265,23 @@ struct rmc_recv_stream {
     rmc_timer_t ring_timer;
 
     /* Unless mapped. */
-    rmc_backing_t *backing;
-    bool has_pages;
+    rmc_backing_t *backing;      /* of `ring` */
+    rmc_backing_t *read_backing; /* of the ring that the reader was last given */
+    uint64_t peak_bytes;         /* that the ring had to hold, since the last trim */
+    uint64_t grow_after_ns;      /* an allocation has failed, and none is tried until then */
     rmc_reassembly_t reassembly;
     bool receiving;
     uint8_t group;
     uint64_t bytes_ns; /* when new bytes last came */
     rmc_list_t pulls;
     uint32_t pull_count;
+    uint32_t reads; /* that have started and are not taken in; they keep the log in its ring */
     uint64_t pulled_end;
 
     /* Acknowledgements and credit. */
     bool active; /* it has a share of the receive budget */
     uint32_t arrivals_seen;
-    uint64_t acked_released;
+    uint64_t report_position; /* the sender hears at once when this has been released */
     rmc_timer_t ack_timer;
     rmc_timer_t idle_timer;
     rmc_list_t in_acks;
@@ -343,8 +352,8 @@ typedef enum rmc_relay_status {
 /* A receive stream in a stream's tree. It outlives its session: when the parent goes, another node
  * offers the same stream, and reading goes on in the same ring.
  *
- * That ring is as large as the sender's log, which waits for the slowest receiver of all. So it
- * holds whatever a receiver below still needs, and serves as the log of a send stream. */
+ * That ring keeps each byte until the sender says that no receiver needs it. So it holds whatever a
+ * receiver that is assigned here still lacks, and serves as the log of a send stream. */
 struct rmc_relay {
     rmc_recv_stream_t *in;
     rmc_send_stream_t out;

@@ -21,7 +21,8 @@ size_t rmc_streams_size(void)
 }
 
 rmc_streams_t *rmc_streams_init(void *memory, rmc_membership_t *membership, rmc_links_t *links,
-                                rmc_memory_t *rings, const rmc_stream_reader_ops_t *reader_ops)
+                                rmc_memory_t *rings, uint64_t ring_budget_bytes,
+                                const rmc_stream_reader_ops_t *reader_ops)
 {
     rmc_streams_t *streams = memory;
 
@@ -34,7 +35,7 @@ rmc_streams_t *rmc_streams_init(void *memory, rmc_membership_t *membership, rmc_
         .trim_timer.fire = on_trim_timer,
         .recheck_timer.fire = on_recheck,
     };
-    rmc_ring_pool_init(&streams->rings, streams->ctx, rings);
+    rmc_ring_pool_init(&streams->rings, streams->ctx, rings, ring_budget_bytes);
     for (size_t role = 0; role < RMC_ADAPTER_ROLES; role++)
         rmc_list_init(&streams->adapters[role].ready_flows);
     rmc_list_init(&streams->sending);

@@ -20,10 +20,12 @@ typedef struct rmc_stream_reader_ops {
     void (*fini)(void *reader);
 } rmc_stream_reader_ops_t;
 
-/* `memory` has rmc_streams_size() bytes, and stays the caller's. */
+/* `memory` has rmc_streams_size() bytes, and stays the caller's. A budget of 0 is the default one.
+ */
 size_t rmc_streams_size(void);
 rmc_streams_t *rmc_streams_init(void *memory, rmc_membership_t *membership, rmc_links_t *links,
-                                rmc_memory_t *rings, const rmc_stream_reader_ops_t *reader_ops);
+                                rmc_memory_t *rings, uint64_t ring_budget_bytes,
+                                const rmc_stream_reader_ops_t *reader_ops);
 
 /* Comes after the links have been dropped, and before rmc_membership_fini. */
 void rmc_streams_destroy_relays(rmc_streams_t *streams);
@@ -67,7 +69,7 @@ bool rmc_streams_are_relaying(const rmc_streams_t *streams);
 /* Gives up every relay's session, for a node that cannot wait for the receivers below it. */
 void rmc_streams_abandon_relays(rmc_streams_t *streams);
 
-/* Trimming: idle streams give their memory back, on the program's thread. */
+/* Trimming: streams give back the memory that they no longer need, on the program's thread. */
 
 bool rmc_streams_trim_is_due(const rmc_streams_t *streams);
 void rmc_streams_begin_trim(rmc_streams_t *streams);

@@ -37,7 +37,7 @@ static rmc_frame_t describe_offer(const rmc_send_stream_t *stream,
                                  : rmc_view_own_record(stream->streams->membership);
     offer.origin_stream = relay != NULL ? relay->in->source.number : stream->id;
     offer.stream = stream->id;
-    offer.log_size = stream->log->ring.size;
+    offer.log_size = stream->log->size;
     offer.group = relay != NULL || stream->multicast == RMC_MULTICAST_TO_CHILDREN ? stream->group
                                                                                   : RMC_GROUP_JOB;
     return offer;

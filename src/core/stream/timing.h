@@ -86,9 +86,13 @@
 
 /* Memory. */
 
-/* A stream is idle, and gives its pages back, once a whole interval has passed without a message.
- */
+/* A ring shrinks to what it needed in the last such interval. A stream is idle, and gives all its
+ * pages back, once a whole interval has passed without a message. */
 #define RMC_TRIM_NS (2 * RMC_SECOND)
+/* A sender's ring holds what is appended in this time, even if the receivers keep up. In a smaller
+ * one, a busy program would have to ask for its window often, and wait whenever they are preempted.
+ */
+#define RMC_DEMAND_SPAN_NS (2 * RMC_MS)
 /* A peer may still be reading a ring that has been retired, so the ring is cleared this much later.
  */
 #define RMC_LATE_READ_NS RMC_SECOND

@@ -8,7 +8,7 @@
 /* How many of a flow's receivers are looked at for acknowledgements to carry. */
 #define PIGGYBACK_RECEIVERS 8
 
-/* A range that is read by RDMA is at most this share of the log, so that several are in flight. */
+/* A range that is read by RDMA is at most this share of the ring, so that several are in flight. */
 #define PULL_DIVISOR 4U
 
 /* Adds the acknowledgements that the flow's receivers are owed and that fit, and says how many. */
@@ -48,15 +48,16 @@ RMC_FLATTEN static void encode(const rmc_flow_t *flow, rmc_batch_t *batch, uint3
 
         /* The last datagram takes acknowledgements along if it has room to spare. */
         if (length < payload && batch->to == NULL && flow->stream->relay == NULL) {
-            uint8_t *count = at + RMC_DATA_HEADER;
+            uint8_t *count = at + rmc_flow_header_size(flow);
             rmc_codec_t acks = rmc_codec_writer(count + 1, payload - length - 1);
             *count = piggyback(flow, &acks);
             acks_size = *count > 0 ? (size_t)(acks.at - count) : 0;
             batch->flags |= *count > 0 ? RMC_DATA_ACKS : 0U;
         }
         uint8_t *end =
-            rmc_flow_begin_datagram(flow, batch, at, RMC_DATA_HEADER, &header).at + acks_size;
-        end = mempcpy(end, rmc_ring_at(ring, header.position), length);
+            rmc_flow_begin_datagram(flow, batch, at, rmc_flow_header_size(flow), &header).at +
+            acks_size;
+        end = rmc_ring_read(ring, header.position, end, length);
         size_t size = rmc_adapter_seal_data(flow->adapter, at, (size_t)(end - at));
         if (at == first)
             segment = size;
@@ -94,7 +95,8 @@ static const rmc_backing_t *allow_pulls(const rmc_flow_t *flow, rmc_send_params_
 {
     const rmc_transport_t *transport = rmc_adapter_transport(flow->adapter);
 
-    if (!flow->pulled || rmc_excess(params->tail, flow->sender.sent) < transport->pull_least)
+    if (!flow->pulled || rmc_ring_is_small(flow->stream->log->ring.size) ||
+        rmc_excess(params->tail, flow->sender.sent) < transport->pull_least)
         return NULL;
     const rmc_backing_t *source = rmc_backing_for_reads(flow->stream->backing, flow->adapter);
     if (source != NULL) {
@@ -173,6 +175,7 @@ static bool prepare_batch(rmc_flow_t *flow)
     }
     assert(batch.start < batch.end && batch.end <= params.tail);
     stream->streams->transmitted_ns = rmc_now_ns(ctx);
+    rmc_flow_update_trim(flow);
     rmc_route_mark_sample(flow, &batch);
     if (source != NULL && (batch.flags & RMC_DATA_PULL))
         announce(flow, &batch, source);

@@ -13,81 +13,48 @@ void rmc_streams_plan_trim(rmc_streams_t *streams)
     rmc_arm_in(streams->ctx, &streams->trim_timer, RMC_TRIM_NS);
 }
 
-bool rmc_send_stream_still_has(const rmc_send_stream_t *stream, uint64_t position)
+static bool is_observing(const rmc_receiver_state_t *receiver)
 {
-    const rmc_log_t *log = stream->log;
-    uint64_t tail = rmc_log_tail(log);
-
-    return position == tail ||
-           (stream->has_pages && position >= stream->ring_start &&
-            rmc_max(stream->granted_end, tail) <= rmc_log_limit_for(log, position));
+    return receiver->observer && receiver->status == RMC_SESSION_READING;
 }
 
-/* The first byte that a receiver, present or awaited, still needs. */
-static uint64_t find_low_water(rmc_send_stream_t *stream)
+/* Evicts the observers that need bytes from before `position`. Returns the first byte that another
+ * needs, or `low_water` if that is earlier. */
+static uint64_t evict_observers(rmc_send_stream_t *stream, uint64_t position, uint64_t low_water)
 {
-    rmc_progress_t least = {.released = rmc_log_tail(stream->log)};
-
-    if (rmc_send_stream_is_keeping(stream) || stream->history_size > 0 ||
-        rmc_send_stream_is_behind(stream))
-        least.released = rmc_send_stream_oldest(stream).position;
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
-        if (rmc_receiver_state_counts(receiver))
-            least.released = rmc_min(least.released, rmc_receiver_state_released(receiver));
+        if (is_observing(receiver) && receiver->path.received < position)
+            rmc_receiver_state_evict(receiver);
+        else if (is_observing(receiver))
+            low_water = rmc_min(low_water, receiver->path.received);
     }
-    rmc_fanout_least(stream->fanout, &least);
-    return least.released;
-}
-
-/* Copies what is still needed to a new ring, and sends the mapped receivers after it. */
-static int move_log(rmc_send_stream_t *stream, uint64_t low_water)
-{
-    rmc_log_t *log = stream->log;
-    rmc_backing_t *old = stream->backing;
-
-    assert(old->next == NULL && rmc_log_tail(log) - low_water <= log->ring.size);
-    int rc = rmc_backing_create(old->pool, old->ring.size, &old->next);
-    if (rc != 0)
-        return rc;
-    old->end = rmc_log_tail(log);
-    stream->backing = rmc_backing_ref(old->next);
-    log->ring.bytes = stream->backing->ring.bytes;
-    memcpy(rmc_ring_at(&log->ring, low_water), rmc_ring_at(&old->ring, low_water),
-           rmc_log_tail(log) - low_water);
-    rmc_backing_unref(old);
-
-    stream->must_move = false;
-    stream->ring_start = low_water;
-    RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream)
-        rmc_receiver_state_move(receiver);
-    return 0;
+    return low_water;
 }
 
 /* For whoever appends. Works out how far the log may grow, given that `size` bytes are wanted. */
 static int find_limit(rmc_send_stream_t *stream, uint64_t size, uint64_t *limit)
 {
     rmc_log_t *log = stream->log;
-    uint64_t end = rmc_log_tail(log) + size;
-    uint64_t low_water = find_low_water(stream);
+    uint64_t end = rmc_log_tail(log) + size + RMC_RECORD_HEADER;
+    uint64_t low_water = rmc_send_stream_low_water(stream);
 
     /* No byte that a receiver needs has been overwritten. */
     assert(rmc_log_tail(log) - low_water <= log->ring.size);
     rmc_log_checkpoint(log);
     rmc_send_stream_note_sure(stream);
-    if (end > rmc_log_limit_for(log, low_water))
+    if (end - low_water > log->size)
         return RMC_EAGAIN;
 
-    /* An observer keeps its place until it is in the way. */
-    RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
-        if (!receiver->observer || receiver->status != RMC_SESSION_READING)
-            continue;
-        if (end > rmc_log_limit_for(log, receiver->path.received))
-            rmc_receiver_state_evict(receiver);
-        else
-            low_water = rmc_min(low_water, receiver->path.received);
-    }
-    *limit = rmc_log_limit_for(log, low_water);
-    return stream->must_move ? move_log(stream, low_water) : 0;
+    /* An observer keeps its place until it is in the way: in the log, or in the ring that the
+     * budget allows. */
+    uint64_t kept = evict_observers(stream, rmc_excess(end, log->size), low_water);
+    int rc = rmc_send_ring_prepare(stream, kept, size);
+    if (rc != 0 || end - low_water > log->ring.size)
+        return rc != 0 ? rc : RMC_EAGAIN;
+    if (end - kept > log->ring.size)
+        kept = evict_observers(stream, end - log->ring.size, low_water);
+    *limit = rmc_log_limit_for(log, kept);
+    return 0;
 }
 
 int rmc_send_stream_open_window(rmc_send_stream_t *stream, uint64_t size)
@@ -95,11 +62,12 @@ int rmc_send_stream_open_window(rmc_send_stream_t *stream, uint64_t size)
     rmc_log_t *log = stream->log;
     uint64_t limit = 0;
 
-    int rc = stream->target_gone ? RMC_EPEER : rmc_send_stream_make_ring(stream);
+    int rc = stream->target_gone ? RMC_EPEER : rmc_send_ring_make(stream);
     if (rc == 0)
         rc = rmc_log_is_fragmenting(log) ? RMC_EAGAIN : find_limit(stream, size, &limit);
+    rmc_log_set_limit(log, limit);
     if (rc == 0) {
-        log->limit = stream->granted_end = limit;
+        stream->granted_end = limit;
         stream->has_pages = true;
         rmc_streams_plan_trim(stream->streams);
     } else if (rc == RMC_EAGAIN && !stream->wants_window) {
@@ -128,9 +96,10 @@ void rmc_send_stream_publish(rmc_send_stream_t *stream)
 void rmc_send_stream_on_append(rmc_send_stream_t *stream, bool in_burst)
 {
     rmc_log_t *log = stream->log;
-    uint64_t stride = rmc_min(STRIDE_BYTES, log->ring.size / 4);
+    uint64_t stride = rmc_min(STRIDE_BYTES, log->size / 4);
 
     rmc_log_checkpoint(log);
+    rmc_send_ring_note_demand(stream, rmc_log_tail(log));
     atomic_store_explicit(&log->notify_at, in_burst ? rmc_log_tail(log) + stride : 0,
                           memory_order_relaxed);
     if (in_burst)
@@ -186,7 +155,8 @@ static bool serve_program(rmc_send_stream_t *stream)
 
     append_fragments(stream);
     if (stream->wants_window && !rmc_log_is_fragmenting(stream->log) &&
-        (stream->target_gone || find_low_water(stream) >= rmc_send_stream_half_free_at(stream))) {
+        (stream->target_gone ||
+         rmc_send_stream_low_water(stream) >= rmc_send_stream_half_free_at(stream))) {
         stream->wants_window = false;
         rmc_send_stream_make_news(stream);
     }
@@ -262,63 +232,11 @@ void rmc_send_stream_await(rmc_send_stream_t *stream, uint64_t seq)
     rmc_send_stream_update(stream);
 }
 
-/* An idle stream keeps its history, but peers need no longer read it by RDMA once they have it all.
- * Returns whether that is so. */
-static bool unpin_history(rmc_send_stream_t *stream)
-{
-    RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
-        if (receiver->flow != NULL && receiver->flow->pulled &&
-            receiver->path.received < rmc_log_tail(stream->log))
-            return false;
-    }
-    rmc_backing_end_reads(stream->backing);
-    return true;
-}
-
 bool rmc_send_stream_has_observer_behind(const rmc_send_stream_t *stream)
 {
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
-        if (receiver->observer && receiver->status == RMC_SESSION_READING &&
-            receiver->path.received < rmc_log_tail(stream->log))
+        if (is_observing(receiver) && receiver->path.received < rmc_log_tail(stream->log))
             return true;
     }
     return false;
-}
-
-/* Returns whether the ring should be looked at again. */
-static bool trim_ring(rmc_send_stream_t *stream, uint64_t tail, bool idle)
-{
-    rmc_log_sweep_fragment_buffer(stream->log);
-    if (!stream->has_pages || !idle)
-        return stream->has_pages;
-
-    /* The next append must open the window, which starts the trimming again. */
-    rmc_log_checkpoint(stream->log);
-    stream->log->limit = stream->granted_end = 0;
-    if (stream->sure_position == tail || !rmc_send_stream_is_behind(stream)) {
-        stream->sure_mark = stream->log->checkpoint;
-        stream->sure_position = tail;
-    }
-    if (find_low_water(stream) != tail)
-        return stream->history_size == 0 || !unpin_history(stream);
-    if (rmc_send_stream_has_observer_behind(stream))
-        return true;
-
-    if (!stream->must_move)
-        rmc_backing_clear(stream->backing);
-    else if (move_log(stream, tail) != 0)
-        return true;
-    stream->has_pages = false;
-    stream->ring_start = tail;
-    return false;
-}
-
-bool rmc_send_stream_trim(rmc_send_stream_t *stream, bool has_reservation)
-{
-    uint64_t tail = rmc_log_tail(stream->log);
-    bool idle = tail == stream->trimmed_tail;
-    bool relays_trimmed = idle && rmc_fanout_trim(stream->fanout, tail);
-
-    stream->trimmed_tail = tail;
-    return trim_ring(stream, tail, idle && !has_reservation) || !relays_trimmed;
 }

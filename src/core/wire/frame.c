@@ -19,6 +19,8 @@ static void code_offer(rmc_codec_t *codec, rmc_frame_t *frame)
     rmc_codec_u64(codec, &frame->log_size);
     rmc_codec_u8(codec, &frame->group);
     rmc_codec_u64(codec, &frame->handle);
+    if (frame->flags & RMC_FLAG_MAPPED)
+        rmc_codec_u32(codec, &frame->ring_size);
 }
 
 static void code_incarnation(rmc_codec_t *codec, rmc_member_record_t *record)
@@ -121,6 +123,8 @@ static void code_stream_frame(rmc_codec_t *codec, rmc_frame_t *frame)
     case RMC_FRAME_MOVED:
         rmc_codec_u32(codec, &frame->session);
         rmc_codec_u64(codec, &frame->handle);
+        if (frame->kind == RMC_FRAME_MOVE)
+            rmc_codec_u32(codec, &frame->ring_size);
         break;
     case RMC_FRAME_RELAY:
     case RMC_FRAME_MISSED:

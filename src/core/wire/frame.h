@@ -76,7 +76,7 @@ typedef enum rmc_frame_kind {
     /* From a sender. */
     RMC_FRAME_OFFER, /* session, flags, and the fields so marked */
     RMC_FRAME_END,   /* session, flags, mark: nothing more will be sent or repaired */
-    RMC_FRAME_MOVE,  /* session, handle: the mapped log goes on in another ring */
+    RMC_FRAME_MOVE,  /* session, handle, ring_size: the mapped log goes on in another ring */
     RMC_FRAME_CLASH, /* subscription: its name and number belong to different channels here */
     /* About a stream's tree. */
     RMC_FRAME_RELAY, /* as OFFER, with the sender's member and stream, and progress */
@@ -116,7 +116,7 @@ enum {
     /* END and RELEASE: the stream goes on, and a new offer follows the release.
      * JOIN: the node has been a member before. */
     RMC_FLAG_REJOIN = 0x10,
-    /* RELEASE and PRUNE, with REJOIN: the receiver has no memory for a relay's ring. */
+    /* RELEASE and PRUNE, with REJOIN: the receiver has no memory for its relay's ring. */
     RMC_FLAG_NO_RING = 0x20,
     /* FABRIC */
     RMC_FLAG_DOWN = 0x01,
@@ -152,7 +152,8 @@ typedef struct rmc_frame {
     uint32_t stream;
     uint8_t group; /* the multicast group that carries the stream; 0: none */
     uint64_t log_size;
-    uint64_t handle;   /* of the ring, if mapped */
+    uint64_t handle; /* these two are the ring's, if mapped */
+    uint32_t ring_size;
     uint64_t live_seq; /* earlier messages are history */
     /* SUBSCRIBE */
     uint32_t number;

@@ -26,6 +26,8 @@ void rmc_codec_ack(rmc_codec_t *codec, rmc_ack_t *ack)
         rmc_codec_u16(codec, &ack->edits.prunes);
         rmc_codec_u64(codec, &ack->laggard);
     }
+    if (ack->flags & RMC_ACK_LIMITED)
+        rmc_codec_u32(codec, &ack->room);
     rmc_codec_u16(codec, &ack->gap_count);
     rmc_codec_require(codec, ack->gap_count <= RMC_ACK_GAPS_MAX);
     for (size_t i = 0; i < ack->gap_count && !codec->failed; i++) {

@@ -51,6 +51,7 @@ typedef enum rmc_packet_type {
     RMC_PACKET_HELLO = 3,
     RMC_PACKET_FENCE = 4,
     RMC_PACKET_DETOUR = 5,
+    RMC_PACKET_BUNDLE = 6,
     RMC_PACKET_SEALED = 0x80, /* added to any of those */
 } rmc_packet_type_t;
 
@@ -72,6 +73,8 @@ enum {
     RMC_DATA_ACKS = 0x08,   /* a count and that many (token, ack) pairs precede the bytes */
     RMC_DATA_PULL = 0x10,   /* in place of the bytes stands an rmc_pull_t */
     RMC_DATA_SAMPLE = 0x20, /* it is multicast only to learn whether that arrives */
+    RMC_DATA_TRIM = 0x40,   /* the header ends in a position below which nobody needs the bytes */
+    RMC_DATA_QUIET = 0x80,  /* a lone message in a tree, whose acknowledgement may wait long */
 };
 
 /* A range of a log. With no bytes it is a probe, and `position` is how far the sender has sent. */
@@ -82,7 +85,8 @@ typedef struct rmc_data {
     uint32_t stamp;
 } rmc_data_t;
 
-#define RMC_DATA_HEADER 32U
+#define RMC_DATA_HEADER 32U /* with the prefix */
+#define RMC_DATA_TRIM_SIZE 8U
 
 /* Where the receiver can read a range of the sender's log. With a key it reads the range sealed,
  * and the range's counter and tag follow this in the packet. */
@@ -92,7 +96,7 @@ typedef struct rmc_pull {
 } rmc_pull_t;
 
 #define RMC_ACK_GAPS_MAX 128
-#define RMC_ACK_SIZE 80U /* at most, without its gaps */
+#define RMC_ACK_SIZE 84U /* at most, without its gaps */
 #define RMC_ACK_GAP_SIZE 8U
 
 typedef struct rmc_gap {
@@ -103,6 +107,7 @@ typedef struct rmc_gap {
 enum {
     RMC_ACK_MERGED = 0x01,    /* the progress is a whole subtree's; `edits` and `laggard` follow */
     RMC_ACK_OVERHEARS = 0x02, /* the multicast of the stream's own sender arrives here */
+    RMC_ACK_LIMITED = 0x04,   /* the receiver has no memory for the whole log; `room` follows */
 };
 
 /* How many GRAFT and PRUNE frames a session has had. */
@@ -127,6 +132,7 @@ typedef struct rmc_ack {
     uint8_t flags;
     rmc_edits_t edits;
     uint64_t laggard; /* the id of the slowest in the subtree */
+    uint32_t room;    /* for so many bytes from `received` on */
     uint16_t gap_count;
     rmc_gap_t gaps[RMC_ACK_GAPS_MAX];
 } rmc_ack_t;
@@ -150,9 +156,11 @@ typedef struct rmc_link_header {
 /* Each frame of such a packet has a type and a length, so a node skips those that it does not know.
  */
 typedef enum rmc_frame_type {
+    RMC_FRAME_TYPE_PADDING = 0,
     RMC_FRAME_TYPE_ACK = 1,
     RMC_FRAME_TYPE_CONTROL = 2,
     RMC_FRAME_TYPE_STATUS = 3,
+    RMC_FRAME_TYPE_DATA = 4, /* only in a bundle */
 } rmc_frame_type_t;
 
 #define RMC_FRAME_HEADER 3U

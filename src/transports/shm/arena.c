@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define ARENA_SIZE (UINT64_C(1) << 60)
+#define SLOTS_MAX 64U /* of a slab: the bits of `free_slots` */
 
 static uint64_t file_size_limit(void)
 {
@@ -163,20 +164,79 @@ static bool add_segment(rmc_arena_t *arena)
     return true;
 }
 
-static int create(rmc_memory_t *memory, uint64_t size, rmc_ring_t *ring)
+/* Finds `size` unused bytes in the newest segment, at a multiple of `alignment`. They start at
+ * `arena->used`. Returns the segment's descriptor, or -1. */
+static int find_space(rmc_arena_t *arena, uint64_t size, uint64_t alignment)
 {
-    rmc_arena_t *arena = RMC_OWNER(memory, rmc_arena_t, memory);
-    if (size > arena->size || (size > arena->size - arena->used && !add_segment(arena)))
-        return RMC_ENOMEM;
+    arena->used = (arena->used + alignment - 1) / alignment * alignment;
+    if (size > arena->size || (size > rmc_excess(arena->size, arena->used) && !add_segment(arena)))
+        return -1;
 
+    const rmc_segment_t *segment = rmc_segments_find(&arena->later, arena->newest);
+    return segment != NULL ? segment->write_fd : arena->fd;
+}
+
+static uint64_t next_handle(const rmc_arena_t *arena)
+{
+    return arena->newest * arena->size + arena->used;
+}
+
+static void take_space(rmc_arena_t *arena, uint64_t size)
+{
     rmc_segment_t *segment = rmc_segments_find(&arena->later, arena->newest);
-    rmc_ring_t fresh = {.size = size, .handle = arena->newest * arena->size + arena->used};
-    if (rmc_ring_map(segment != NULL ? segment->write_fd : arena->fd, arena->used, true, &fresh) !=
-        0)
-        return RMC_ENOMEM;
+
     if (segment != NULL)
         segment->rings++;
     arena->used += size;
+}
+
+static rmc_slab_t *find_slab(rmc_arena_t *arena, uint64_t slot_size)
+{
+    rmc_slab_t *slab;
+
+    RMC_LIST_EACH (rmc_slab_t, unfilled, &arena->unfilled_slabs, in_unfilled) {
+        if (unfilled->slot_size == slot_size)
+            return unfilled;
+    }
+    int fd = find_space(arena, RMC_SLAB_SIZE, RMC_SLAB_SIZE);
+    if (fd < 0 ||
+        rmc_slab_map(&arena->slabs, fd, arena->used, next_handle(arena), true, &slab) != 0)
+        return NULL;
+    take_space(arena, RMC_SLAB_SIZE);
+    slab->slot_size = slot_size;
+    slab->free_slots = UINT64_MAX >> (SLOTS_MAX - RMC_SLAB_SIZE / slot_size);
+    rmc_list_append(&arena->unfilled_slabs, &slab->in_unfilled);
+    return slab;
+}
+
+static int create_small(rmc_arena_t *arena, uint64_t size, rmc_ring_t *ring)
+{
+    rmc_slab_t *slab =
+        find_slab(arena, rmc_max(rmc_ring_footprint(size), RMC_SLAB_SIZE / SLOTS_MAX));
+    if (slab == NULL)
+        return RMC_ENOMEM;
+
+    uint64_t offset = (uint64_t)__builtin_ctzll(slab->free_slots) * slab->slot_size;
+    slab->free_slots &= slab->free_slots - 1;
+    slab->rings++;
+    if (slab->free_slots == 0)
+        rmc_list_remove(&slab->in_unfilled);
+    *ring =
+        (rmc_ring_t){.bytes = slab->bytes + offset, .size = size, .handle = slab->handle + offset};
+    return 0;
+}
+
+static int create(rmc_memory_t *memory, uint64_t size, rmc_ring_t *ring)
+{
+    rmc_arena_t *arena = RMC_OWNER(memory, rmc_arena_t, memory);
+    if (rmc_ring_is_small(size))
+        return create_small(arena, size, ring);
+
+    int fd = find_space(arena, size, 1);
+    rmc_ring_t fresh = {.size = size, .handle = next_handle(arena)};
+    if (fd < 0 || rmc_ring_map(fd, arena->used, true, &fresh) != 0)
+        return RMC_ENOMEM;
+    take_space(arena, size);
     *ring = fresh;
     return 0;
 }
@@ -188,15 +248,30 @@ static void clear(rmc_memory_t *memory, const rmc_ring_t *ring)
 
     fallocate(segment != NULL ? segment->write_fd : arena->fd,
               FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)(ring->handle % arena->size),
-              (off_t)ring->size);
+              (off_t)rmc_ring_footprint(ring->size));
 }
 
-static void destroy(rmc_memory_t *memory, const rmc_ring_t *ring)
+/* Returns whether the ring's slab has gone with it. */
+static bool destroy_small(rmc_arena_t *arena, const rmc_ring_t *ring, bool abandoned)
+{
+    rmc_slab_t *slab = rmc_map_get(&arena->slabs, rmc_slab_handle_of(ring, arena->size));
+
+    if (!abandoned) {
+        slab->free_slots |= UINT64_C(1) << (ring->handle - slab->handle) / slab->slot_size;
+        rmc_list_append(&arena->unfilled_slabs, &slab->in_unfilled);
+    }
+    return rmc_slab_release(&arena->slabs, slab);
+}
+
+static void destroy(rmc_memory_t *memory, const rmc_ring_t *ring, bool abandoned)
 {
     rmc_arena_t *arena = RMC_OWNER(memory, rmc_arena_t, memory);
     rmc_segment_t *segment = rmc_segments_find(&arena->later, ring->handle / arena->size);
 
-    rmc_ring_unmap(ring);
+    if (!rmc_ring_is_small(ring->size))
+        rmc_ring_unmap(ring);
+    else if (!destroy_small(arena, ring, abandoned))
+        return;
     if (segment != NULL)
         segment->rings--;
     close_if_unused(arena, segment);
@@ -208,12 +283,14 @@ int rmc_arena_init(rmc_arena_t *arena)
         .memory = {.create = create, .clear = clear, .destroy = destroy},
         .size = rmc_min(ARENA_SIZE, file_size_limit()),
     };
+    rmc_list_init(&arena->unfilled_slabs);
     arena->fd = create_segment_file(arena->size);
     return arena->fd < 0 ? -1 : 0;
 }
 
 void rmc_arena_fini(rmc_arena_t *arena)
 {
+    rmc_slabs_fini(&arena->slabs);
     rmc_close(&arena->fd);
     rmc_segments_fini(&arena->later);
 }

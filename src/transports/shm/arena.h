@@ -1,21 +1,22 @@
 /* A node's rings, in a sparse memfd: peers need a single descriptor to map any of them, and nothing
  * is left behind when the last process that has the memfd ends.
  *
- * No part of a memfd is used twice, so a stale mapping never shows a new ring. Under `ulimit -f` a
- * memfd is soon used up, and the arena goes on in another of the same size: its next segment. A
- * ring's handle is the segment's number times that size, plus the ring's offset. */
+ * Only a slab's slots are used twice, and not an abandoned one, so a stale mapping never shows a
+ * new ring. Under `ulimit -f` a memfd is soon used up, and the arena goes on in another of the same
+ * size: its next segment. A ring's handle is the segment's number times that size, plus the ring's
+ * offset. */
 #ifndef RMC_TRANSPORTS_SHM_ARENA_H
 #define RMC_TRANSPORTS_SHM_ARENA_H
 
-#include "core/log/ring.h"
+#include "transports/shm/slab.h"
 
 #define RMC_SEGMENTS_MAX 4096U
 
 typedef struct rmc_segment {
     uint64_t number; /* 0 marks a free slot */
     int read_fd;
-    int write_fd; /* this and `rings` only at the owner */
-    uint64_t rings;
+    int write_fd;   /* this and `rings` only at the owner */
+    uint64_t rings; /* a slab counts as one */
 } rmc_segment_t;
 
 /* The segments after the first. An all-zero table is empty. */
@@ -31,6 +32,8 @@ typedef struct rmc_arena {
     uint64_t newest;      /* the number of the segment that new rings go to */
     uint64_t used;        /* of that segment */
     rmc_segments_t later; /* the newest, and those that still hold a ring */
+    rmc_map_t slabs;
+    rmc_list_t unfilled_slabs;
 } rmc_arena_t;
 
 /* These two return -1 with errno set on failure. */
@@ -56,7 +59,7 @@ rmc_segment_t *rmc_segments_find(const rmc_segments_t *segments, uint64_t number
 rmc_segment_t *rmc_segments_clear_slot(rmc_segments_t *segments, uint64_t slot);
 void rmc_segments_fini(rmc_segments_t *segments);
 
-/* Maps `ring->size` bytes from `offset` on. */
+/* Maps a large ring of `ring->size` bytes from `offset` on. */
 int rmc_ring_map(int fd, uint64_t offset, bool writable, rmc_ring_t *ring);
 void rmc_ring_unmap(const rmc_ring_t *ring);
 

@@ -54,6 +54,7 @@ void rmc_connection_destroy(rmc_connection_t *connection)
     rmc_close(&connection->control_block_fd);
     rmc_close(&connection->peer_arena_fd);
     rmc_segments_fini(&connection->peer_segments);
+    rmc_slabs_fini(&connection->peer_slabs);
     unmap(connection->control_block, sizeof(rmc_control_block_t));
     unmap(connection->peer_control_block, sizeof(rmc_control_block_t));
     unmap(connection->peer_wake_flag, sizeof(rmc_wake_flag_t));

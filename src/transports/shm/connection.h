@@ -45,6 +45,7 @@ typedef struct rmc_connection {
     int peer_arena_fd;
     uint64_t peer_arena_size;
     rmc_segments_t peer_segments;
+    rmc_map_t peer_slabs;
     bool lost_segment; /* the kernel has dropped the descriptor of one of those */
     uint64_t last_segment_sent;
 } rmc_connection_t;

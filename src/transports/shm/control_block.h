@@ -15,6 +15,7 @@
 typedef struct rmc_wake_flag {
     _Alignas(RMC_APART) _Atomic uint32_t raised;
     _Atomic uint32_t asleep;
+    _Atomic uint32_t has_packets; /* a socket is worth reading */
 } rmc_wake_flag_t;
 
 /* A bit for each session, and a summary bit for each word of those. */

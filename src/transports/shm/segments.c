@@ -98,7 +98,27 @@ ssize_t rmc_segments_receive_packet(rmc_connection_t *connection)
     return -1;
 }
 
-int rmc_segments_map(const rmc_connection_t *connection, rmc_ring_t *ring)
+static int map_small(rmc_connection_t *connection, int fd, uint64_t offset, rmc_ring_t *ring)
+{
+    uint64_t handle = rmc_slab_handle_of(ring, connection->peer_arena_size);
+    uint64_t in_slab = ring->handle - handle;
+    rmc_slab_t *slab = rmc_map_get(&connection->peer_slabs, handle);
+
+    if (in_slab % sizeof(uint64_t) != 0 ||
+        in_slab + rmc_ring_footprint(ring->size) > RMC_SLAB_SIZE ||
+        offset - in_slab + RMC_SLAB_SIZE > connection->peer_arena_size)
+        return RMC_EPROTO;
+    int rc = slab != NULL ? 0
+                          : rmc_slab_map(&connection->peer_slabs, fd, offset - in_slab, handle,
+                                         false, &slab);
+    if (rc != 0)
+        return rc;
+    slab->rings++;
+    ring->bytes = slab->bytes + in_slab;
+    return 0;
+}
+
+int rmc_segments_map(rmc_connection_t *connection, rmc_ring_t *ring)
 {
     uint64_t segment_size = connection->peer_arena_size;
     uint64_t number = ring->handle / segment_size;
@@ -108,8 +128,22 @@ int rmc_segments_map(const rmc_connection_t *connection, rmc_ring_t *ring)
     /* This node had no descriptor to spare, which is no fault of the peer's. */
     if (number > 0 && segment == NULL && connection->lost_segment)
         return RMC_ENOMEM;
-    if (ring->size > segment_size - offset || (number > 0 && segment == NULL))
+    if (number > 0 && segment == NULL)
         return RMC_EPROTO;
-    return rmc_ring_map(number > 0 ? segment->read_fd : connection->peer_arena_fd, offset, false,
-                        ring);
+
+    int fd = number > 0 ? segment->read_fd : connection->peer_arena_fd;
+    if (rmc_ring_is_small(ring->size))
+        return map_small(connection, fd, offset, ring);
+    return ring->size <= segment_size - offset ? rmc_ring_map(fd, offset, false, ring) : RMC_EPROTO;
+}
+
+void rmc_segments_unmap(rmc_connection_t *connection, const rmc_ring_t *ring)
+{
+    rmc_map_t *slabs = &connection->peer_slabs;
+
+    if (rmc_ring_is_small(ring->size))
+        rmc_slab_release(slabs,
+                         rmc_map_get(slabs, rmc_slab_handle_of(ring, connection->peer_arena_size)));
+    else
+        rmc_ring_unmap(ring);
 }

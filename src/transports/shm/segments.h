@@ -15,6 +15,7 @@ bool rmc_segments_send(rmc_connection_t *connection);
 ssize_t rmc_segments_receive_packet(rmc_connection_t *connection);
 
 /* Maps the peer's ring with the `size` and `handle` in `ring`. */
-int rmc_segments_map(const rmc_connection_t *connection, rmc_ring_t *ring);
+int rmc_segments_map(rmc_connection_t *connection, rmc_ring_t *ring);
+void rmc_segments_unmap(rmc_connection_t *connection, const rmc_ring_t *ring);
 
 #endif

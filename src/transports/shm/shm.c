@@ -83,6 +83,11 @@ static size_t send_batch(rmc_transport_t *transport, const rmc_packet_batch_t *b
             break;
         taken += size;
     }
+    /* A peer that only polls memory would notice the packets a millisecond later. */
+    if (taken > 0) {
+        atomic_store(&connection->peer_wake_flag->has_packets, 1);
+        atomic_store(&connection->peer_wake_flag->raised, 1);
+    }
     return taken;
 }
 
@@ -112,10 +117,9 @@ static int map(rmc_transport_t *transport, const rmc_address_t *peer, rmc_ring_t
     return rmc_segments_map(connection_at(transport, peer), ring);
 }
 
-static void unmap(rmc_transport_t *transport, const rmc_ring_t *ring)
+static void unmap(rmc_transport_t *transport, const rmc_address_t *peer, const rmc_ring_t *ring)
 {
-    (void)transport;
-    rmc_ring_unmap(ring);
+    rmc_segments_unmap(connection_at(transport, peer), ring);
 }
 
 static bool notify(rmc_transport_t *transport, const rmc_address_t *peer, rmc_side_t side,
@@ -142,17 +146,19 @@ static const rmc_transport_ops_t ops = {
 static const rmc_map_ops_t map_ops = {
     .cursor = cursor, .map = map, .unmap = unmap, .notify = notify};
 
-void rmc_shm_poll_notifications(rmc_shm_t *shm)
+bool rmc_shm_poll_notifications(rmc_shm_t *shm)
 {
     if (atomic_load(&shm->wake_flag->raised) == 0 ||
         atomic_exchange(&shm->wake_flag->raised, 0) == 0)
-        return;
+        return false;
     for (uint32_t i = 0; i < shm->connection_count; i++) {
         rmc_connection_t *connection = shm->connections[i];
         if (connection != NULL && connection->control_block != NULL)
             rmc_control_block_poll(connection->control_block, shm->transport.adapter,
                                    &connection->address);
     }
+    return atomic_load(&shm->wake_flag->has_packets) != 0 &&
+           atomic_exchange(&shm->wake_flag->has_packets, 0) != 0;
 }
 
 static void on_timer(rmc_watch_t *watch, uint32_t events)

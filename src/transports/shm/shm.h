@@ -56,7 +56,8 @@ typedef struct rmc_shm_opts {
 
 int rmc_shm_create(const rmc_shm_opts_t *opts, rmc_shm_t **out, rmc_error_t *error);
 
-/* Reports the sessions that peers have marked as changed. Makes no system call. */
-void rmc_shm_poll_notifications(rmc_shm_t *shm);
+/* Reports the sessions that peers have marked as changed. Makes no system call. Returns whether
+ * a peer has sent packets since the last call. */
+bool rmc_shm_poll_notifications(rmc_shm_t *shm);
 
 #endif

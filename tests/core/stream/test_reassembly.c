@@ -2,17 +2,16 @@
 
 #include "core/stream/reassembly.h"
 
-#include <rmcast/error.h>
 #include <string.h>
 
 #define SIZE 4096U
 #define START (UINT64_C(1) << 32)
 
 static uint8_t original[SIZE];
-static uint8_t rebuilt[SIZE];
+static uint8_t rebuilt[2 * SIZE];
 static const rmc_ring_t ring = {.bytes = rebuilt, .size = SIZE};
 
-static int arrive(rmc_reassembly_t *reassembly, size_t offset, size_t size, uint64_t now_ns)
+static size_t arrive(rmc_reassembly_t *reassembly, size_t offset, size_t size, uint64_t now_ns)
 {
     rmc_arrival_t arrival = {
         .header.position = START + offset,
@@ -20,7 +19,7 @@ static int arrive(rmc_reassembly_t *reassembly, size_t offset, size_t size, uint
         .size = size,
         .arrived_ns = now_ns,
     };
-    return rmc_reassembly_accept(reassembly, &ring, START, &arrival);
+    return rmc_reassembly_accept(reassembly, &ring, &arrival);
 }
 
 /* The acknowledgement lists exactly the bytes that are missing below `highest`. */
@@ -50,7 +49,7 @@ Test(reassembly, rebuilds_the_log_from_any_cuts_in_any_order)
         while (reassembly.received < START + SIZE) {
             size_t offset = random_below(8) == 0 ? reassembly.received - START : random_below(SIZE);
             size_t size = rmc_min(random_below(300), SIZE - offset);
-            int fresh = 0;
+            size_t fresh = 0;
 
             for (size_t at = offset; at < offset + size; at++)
                 fresh += !have[at];
@@ -66,11 +65,12 @@ Test(reassembly, rebuilds_the_log_from_any_cuts_in_any_order)
 
 Test(reassembly, refuses_bytes_that_would_overwrite_unread_ones)
 {
-    rmc_reassembly_t reassembly;
+    rmc_arrival_t arrival = {.header.position = START + SIZE - 8, .size = 9};
 
-    rmc_reassembly_init(&reassembly, START);
-    cr_assert_eq(arrive(&reassembly, SIZE - 8, 9, 1), RMC_EPROTO);
-    cr_assert_eq(reassembly.highest, START);
+    cr_assert_not(rmc_arrival_is_within(&arrival, START + SIZE));
+    cr_assert(rmc_arrival_is_within(&arrival, START + SIZE + 1));
+    arrival.header.position = UINT64_MAX - 4;
+    cr_assert_not(rmc_arrival_is_within(&arrival, START + SIZE));
 }
 
 Test(reassembly, learns_to_wait_for_datagrams_that_are_merely_late)
@@ -92,17 +92,17 @@ Test(reassembly, learns_to_wait_for_datagrams_that_are_merely_late)
 
 Test(reassembly, rewinding_keeps_the_unread_bytes_and_the_gaps)
 {
-    static uint8_t memory[4096];
-    rmc_ring_t small = {.bytes = memory, .size = sizeof memory};
+    static uint8_t memory[2 * 4096];
+    rmc_ring_t small = {.bytes = memory, .size = sizeof memory / 2};
     uint8_t text[1100];
     rmc_reassembly_t rewound;
 
     for (size_t i = 0; i < sizeof text; i++)
         text[i] = (uint8_t)(i % 251);
     rmc_reassembly_init(&rewound, 0);
-    rmc_reassembly_accept(&rewound, &small, 0, &(rmc_arrival_t){.bytes = text, .size = 1040});
+    rmc_reassembly_accept(&rewound, &small, &(rmc_arrival_t){.bytes = text, .size = 1040});
     rmc_reassembly_accept(
-        &rewound, &small, 0,
+        &rewound, &small,
         &(rmc_arrival_t){.header.position = 1080, .bytes = text + 1080, .size = 20});
 
     rmc_reassembly_rewind(&rewound, &small, 504);
@@ -111,7 +111,7 @@ Test(reassembly, rewinding_keeps_the_unread_bytes_and_the_gaps)
     cr_assert(rmc_ring_at(&small, 1000) == memory);
 
     rmc_reassembly_accept(
-        &rewound, &small, 1000,
+        &rewound, &small,
         &(rmc_arrival_t){.header.position = 1040, .bytes = text + 1040, .size = 40});
     cr_assert(rewound.received == sizeof text && memcmp(memory, text + 1000, 100) == 0);
     rmc_reassembly_fini(&rewound);

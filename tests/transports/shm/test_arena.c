@@ -30,13 +30,14 @@ static bool is_filled_with(const rmc_ring_t *ring, uint8_t value)
 }
 
 /* No ring is exposed here, so none is retired, and the pool needs no timer. */
-static rmc_ring_pool_t pool = {.memory = &arena.memory};
+static rmc_context_t context;
+static rmc_ring_pool_t pool = {.ctx = &context, .memory = &arena.memory};
 
 static rmc_backing_t *create_filled(uint64_t size, uint8_t value)
 {
     rmc_backing_t *backing;
 
-    cr_assert_eq(rmc_backing_create(&pool, size, &backing), 0);
+    cr_assert_eq(rmc_backing_create(&pool, size, true, &backing), 0);
     cr_assert(is_filled_with(&backing->ring, 0));
     memset(backing->ring.bytes, value, size);
     return backing;
@@ -58,7 +59,7 @@ Test(arena, rings_that_stay_keep_their_bytes_while_others_come_and_go)
     rmc_backing_t *refused;
 
     open_arena(2);
-    cr_assert_eq(rmc_backing_create(&pool, 4 * RING_SIZE, &refused), RMC_ENOMEM);
+    cr_assert_eq(rmc_backing_create(&pool, 4 * RING_SIZE, true, &refused), RMC_ENOMEM);
     for (size_t i = 0; i < RMC_COUNT(kept); i++) {
         kept[i] = create_filled(RING_SIZE, (uint8_t)(i + 1));
         for (int j = 0; j < 5; j++)
@@ -80,7 +81,7 @@ Test(arena, a_peer_that_maps_an_abandoned_ring_never_sees_a_new_one)
     rmc_ring_t peers_view = {.size = RING_SIZE};
     cr_assert_eq(rmc_ring_map(arena.fd, old->ring.handle, false, &peers_view), 0);
 
-    rmc_backing_abandon(old, RMC_LATE_BY_MAPPING);
+    rmc_backing_span_abandon(&(rmc_backing_span_t){old, old}, RMC_LATE_BY_MAPPING);
     rmc_backing_unref(old);
     for (int i = 0; i < 10; i++) {
         rmc_backing_t *fresh = create_filled(RING_SIZE << i % 2, 2);
@@ -88,6 +89,32 @@ Test(arena, a_peer_that_maps_an_abandoned_ring_never_sees_a_new_one)
         rmc_backing_unref(fresh);
     }
     rmc_ring_unmap(&peers_view);
+    rmc_arena_fini(&arena);
+}
+
+Test(arena, small_rings_share_a_mapping_and_only_an_abandoned_one_is_not_used_again)
+{
+    enum { SMALL = 2048, COUNT = RMC_SLAB_SIZE / 2 / SMALL };
+    rmc_backing_t *rings[COUNT];
+
+    cr_assert_eq(rmc_arena_init(&arena), 0);
+    for (size_t i = 0; i < COUNT; i++)
+        rings[i] = create_filled(SMALL, (uint8_t)(i + 1));
+    cr_assert_eq(arena.slabs.count, 1);
+
+    rmc_ring_t abandoned = rings[0]->ring;
+    uint64_t freed = rings[1]->ring.handle;
+    rmc_backing_span_abandon(&(rmc_backing_span_t){rings[0], rings[0]}, RMC_LATE_BY_MAPPING);
+    for (size_t i = 0; i < 2; i++)
+        rmc_backing_unref(rings[i]);
+    for (size_t i = 0; i < 2; i++)
+        rings[i] = create_filled(SMALL, (uint8_t)(i + 1 + COUNT));
+    cr_assert(rings[0]->ring.handle == freed && arena.slabs.count == 2);
+    cr_assert(is_filled_with(&abandoned, 1) && is_filled_with(&rings[2]->ring, 3));
+
+    for (size_t i = 0; i < COUNT; i++)
+        rmc_backing_unref(rings[i]);
+    cr_assert(arena.slabs.count == 0 && rmc_context_stats(&context)->ring_bytes == 0);
     rmc_arena_fini(&arena);
 }
 
