@@ -1,6 +1,6 @@
 /* What a job of a given size costs each node, in the simulator. See docs/scale.md. */
 #include "common/options.h"
-#include "sim/census.h"
+#include "sim/beats.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,10 +34,26 @@ static void print(const census_t *census)
     print_figure("peak kB, heap and whole logs", census->all_bytes, 1000);
 }
 
+static int print_beats(const census_opts_t *opts)
+{
+    beats_t beats = beats_measure(opts);
+    if (beats.failure[0] != '\0') {
+        fprintf(stderr, "scale: %s\n", beats.failure);
+        return EXIT_FAILURE;
+    }
+    print_time("ms of the longest delay", beats.worst_delay_ns);
+    printf("%-36s %10s %10s\n", "per node:", "mean", "max");
+    print_figure("packets/s sent", beats.packets_sent, 1);
+    print_figure("bytes received, in % of the payload", beats.wire_share, 0.01);
+    print_figure("peak KiB for each sender", beats.bytes_per_sender, RMC_KIB);
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
     census_opts_t opts = {.nodes = 64, .per_host = 1};
     unsigned seed = 1, spread_ms = 0, log_kib = 4096;
+    bool beats = false;
 
     options_read(
         argc, argv, "Simulates a job in which rank 0 broadcasts. Times are virtual.",
@@ -45,6 +61,7 @@ int main(int argc, char **argv)
             {"--nodes", "in the job", &opts.nodes, .least = 2, .most = SIM_HOSTS_MAX},
             {"--per-host", "nodes", &opts.per_host, .least = 1, .most = 64},
             {"--nomcast", "the network drops multicast", .flag = &opts.no_multicast},
+            {"--beats", "instead, all send 256 B once a second", .flag = &beats},
             {"--loss", "per thousand packets", &opts.loss, .most = 500},
             {"--kills", "the busiest receivers die in a broadcast", &opts.kills, .most = 1000},
             {"--spread", "ms over which the nodes start", &spread_ms, .most = 60000},
@@ -60,6 +77,8 @@ int main(int argc, char **argv)
     opts.seed = seed;
     opts.spread_ns = spread_ms * RMC_MS;
     opts.log_size = log_kib * RMC_KIB;
+    if (beats)
+        return print_beats(&opts);
 
     census_t census = census_take(&opts);
     if (census.failure[0] != '\0') {

@@ -28,7 +28,8 @@ local MEMBER = { "incarnation", "rank", "host_id", ADDRESS, "observer", "newest_
 local MARK = { "position", "seq" }
 local PROGRESS = { "released", "consumed_seq", "refused_seq" }
 local VIEW = { "view", "term" }
-local OFFER = { "session", "subscription", "stream", MARK, "live_seq", "log_size", "group", "handle" }
+local OFFER = { "session", "subscription", "stream", MARK, "live_seq", "log_size", "group", "handle",
+                optional("mapped", { "ring_size" }) }
 local RELAY = { OFFER, MEMBER, "origin_stream", PROGRESS }
 local RECEIVER = { "session", MEMBER, "subscription", PROGRESS }
 
@@ -69,7 +70,7 @@ local CONTROL_FRAMES = {
     [49] = { "MOVED", { "session", "handle" } },
     [50] = { "OFFER", OFFER, OFFER_FLAGS },
     [51] = { "END", { "session", MARK }, { rejoin = 0x10, reparent = 0x40, failed = 0x80 } },
-    [52] = { "MOVE", { "session", "handle" } },
+    [52] = { "MOVE", { "session", "handle", "ring_size" } },
     [53] = { "CLASH", { "subscription" } },
     [54] = { "RELAY", RELAY, OFFER_FLAGS },
     [55] = { "GRAFT", { RECEIVER, MARK, "live_seq" }, { owed = 0x04, overrun = 0x40 } },
@@ -81,12 +82,13 @@ local CONTROL_FRAMES = {
     [61] = { "NO_RING", { "session" } },
 }
 
-local ACK_FLAGS = { merged = 0x01, overhears = 0x02 }
+local ACK_FLAGS = { merged = 0x01, overhears = 0x02, limited = 0x04 }
 local ACK = {
     "session", "received", PROGRESS, "arrivals", "number", "stamp", "delay_us", "window",
     "window_after_idle", "gap_bytes", "echoes",
     function(reader) reader:read_flags("ack.flags", ACK_FLAGS) end,
     optional("merged", { "grafts", "prunes", "laggard" }),
+    optional("limited", { "room" }),
     repeated("gap_count", "Gap", { "gap.offset", "gap.length" }),
     function(reader) reader:note(reader.last.gap_count:le_uint() > 0 and "NAK" or "ACK") end,
 }
@@ -112,8 +114,28 @@ local function read_control_frame(reader)
     reader:walk(frame[2])
 end
 
+local function read_log_bytes(reader)
+    local size = reader:left()
+    if size > 0 then
+        reader:field("bytes", size)
+    end
+    reader:note(("stream=%d position=%s"):format(reader.last.stream:le_uint(),
+                                                 tostring(reader.last.position:le_uint64())))
+    reader:note(size > 0 and "size=" .. size or "probe")
+end
+
+local DATA_FLAGS = { ack_now = 0x01, bulk = 0x02, repair = 0x04, acks = 0x08, sample = 0x20,
+                     trim = 0x40, quiet = 0x80 }
+local DATA = {
+    "stream", "position", "number", "stamp", optional("trim", { "trim_position" }),
+    optional("acks", { repeated("ack_count", "Acknowledgement", { "token", ACK }) }), read_log_bytes,
+}
+
 -- In the order of their types, from 1.
-local FRAME_TYPES = { { "ACK", ACK }, { "CONTROL", { read_control_frame } }, { "STATUS", STATUS } }
+local FRAME_TYPES = {
+    { "ACK", ACK }, { "CONTROL", { read_control_frame } }, { "STATUS", STATUS },
+    { "DATA", { function(reader) reader:read_flags("flags", DATA_FLAGS) end, DATA } },
+}
 
 local function read_frame(reader)
     local number = reader:field("frame.type"):uint()
@@ -130,6 +152,13 @@ local function read_frames(reader)
     end
 end
 
+local function read_bundled_frames(reader)
+    while reader:left() > 0 and reader.buffer(reader.at, 1):uint() ~= 0 do
+        reader:section("Frame", { read_frame })
+    end
+    reader:field("padding", reader:left())
+end
+
 local function read_inner_packet(reader)
     if reader.detoured then
         error("detour inside a detour", 0)
@@ -138,23 +167,9 @@ local function read_inner_packet(reader)
     reader:section("Packet inside", { reader.read_packet })
 end
 
-local function read_log_bytes(reader)
-    local size = reader:left()
-    if size > 0 then
-        reader:field("bytes", size)
-    end
-    reader:note(("stream=%d position=%s"):format(reader.last.stream:le_uint(),
-                                                 tostring(reader.last.position:le_uint64())))
-    reader:note(size > 0 and "size=" .. size or "probe")
-end
-
 -- In the order of their types, from 1.
 local PACKETS = {
-    { "DATA",
-      { "stream", "position", "number", "stamp",
-        optional("acks", { repeated("ack_count", "Acknowledgement", { "token", ACK }) }),
-        read_log_bytes },
-      { ack_now = 0x01, bulk = 0x02, repair = 0x04, acks = 0x08, sample = 0x20 } },
+    { "DATA", DATA, DATA_FLAGS },
     { "LINK",
       { "token", "receipt", "stamp", "echo", "port", read_frames },
       { ask = 0x01, echo = 0x02, multicast = 0x04, trial = 0x08 } },
@@ -164,6 +179,7 @@ local PACKETS = {
       { linked = 0x01, multicast = 0x04, full = 0x10, observer = 0x20, control_only = 0x40 } },
     { "FENCE", { "token", ADDRESS }, {} },
     { "DETOUR", { "target", ADDRESS, read_inner_packet }, { forwarded = 0x01, data = 0x02 } },
+    { "BUNDLE", { "token", read_bundled_frames }, {} },
 }
 
 -- Fields
@@ -213,9 +229,9 @@ declare_integers(1, base.DEC, "version newest_version group observer echoes ack_
 declare_integers(2, base.DEC, "port data_port grafts prunes gap_count frame.length")
 declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt session rank
     mtu subscription channel_number arrivals delay_us window window_after_idle gap_bytes gap.offset
-    gap.length frame.number size silence_us attachment weight lease_us below]])
+    gap.length frame.number size silence_us attachment weight lease_us below room ring_size]])
 declare_integers(8, base.DEC, [[position seq live_seq end_seq log_size received released
-    consumed_seq refused_seq age_ns view stable]])
+    consumed_seq refused_seq age_ns view stable trim_position]])
 declare_integers(4, base.HEX, "job_tag")
 declare_integers(8, base.HEX, [[source target token your_token host_id handle laggard counter root
     term new_term]])
@@ -227,7 +243,7 @@ declare("frame.kind", 1, "uint8", base.DEC, names_of(CONTROL_FRAMES))
 declare("host", 16, "ipv6")
 declare("incarnation", 16, "bytes")
 declare("tag", 16, "bytes")
-for _, name in ipairs({ "bytes", "encrypted", "locator", "piece", "skipped" }) do
+for _, name in ipairs({ "bytes", "encrypted", "locator", "padding", "piece", "skipped" }) do
     declare(name, nil, "bytes")
 end
 local TEXTS = { job = true, channel = true, cause = true, host_name = true }

@@ -45,6 +45,8 @@ static void on_packet(rmc_packet_t *packet)
 {
     if (packet->prefix.type == RMC_PACKET_DATA)
         rmc_streams_on_data(packet);
+    else if (packet->prefix.type == RMC_PACKET_BUNDLE)
+        rmc_streams_on_bundle(packet);
     else if (packet->prefix.type == RMC_PACKET_HELLO)
         rmc_membership_on_hello(packet);
     else

@@ -256,6 +256,28 @@ Test(dissector, shows_repairs_gaps_and_faults)
     EXPECT("FENCE of version 3||\n");
 }
 
+Test(dissector, shows_each_stream_of_a_bundle)
+{
+    rmc_codec_t codec = begin(RMC_PACKET_BUNDLE, 0);
+
+    rmc_codec_u64(&codec, &(uint64_t){5});
+    for (uint32_t stream = 1; stream <= 2; stream++) {
+        uint8_t *body = rmc_codec_begin_frame(&codec, RMC_FRAME_TYPE_DATA);
+        rmc_codec_u8(&codec, &(uint8_t){stream == 1 ? RMC_DATA_TRIM : 0});
+        rmc_codec_data(&codec, &(rmc_data_t){.stream = stream, .position = 64});
+        rmc_codec_u64(&codec, &(uint64_t){32});
+        rmc_codec_end_frame(&codec, body);
+    }
+    uint8_t *body = rmc_codec_begin_frame(&codec, RMC_FRAME_TYPE_ACK);
+    rmc_codec_ack(&codec, &(rmc_ack_t){.flags = RMC_ACK_LIMITED, .room = 512});
+    rmc_codec_end_frame(&codec, body);
+    rmc_codec_u16(&codec, &(uint16_t){0});
+    finish(&codec, 0);
+
+    dissect("-e _ws.col.Info -e rmcast.trim_position -e rmcast.room");
+    EXPECT("BUNDLE stream=1 position=64 probe stream=2 position=64 size=8 ACK|32|512\n");
+}
+
 Test(dissector, filters_may_use_a_fields_alias)
 {
     rmc_codec_t codec = begin(RMC_PACKET_LINK, 0);

@@ -25,8 +25,9 @@ static rlim_t limit(const actor_t *actor, int resource, rlim_t value)
 /* Sanitizers cannot run with their address space limited. */
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 
-/* Room for the heap to grow, but not for a ring of the log's size. */
-#define HEADROOM_BYTES (32UL << 20)
+/* Room for the heap to grow, but not for the two mappings of a ring that holds one message. */
+#define HEADROOM_BYTES (6UL << 20)
+#define LARGE_MESSAGES .size_min = 3 << 20, .size_max = 3 << 20
 
 static rlim_t address_space(const actor_t *actor)
 {
@@ -44,10 +45,10 @@ static void lack_address_space(int host)
     fixture_open(2, "\"channel_defaults\": {\"log_size\": \"64 MiB\"}");
     actor_t *starved = RECEIVER(host, 1);
     actor_t *other = RECEIVER(LOCAL, 2);
-    AWAIT(starved->ready_ns != 0 && other->ready_ns != 0);
+    actor_t *sender = SENDER(LOCAL, 0, .receivers = 2, .rate = 5, LARGE_MESSAGES);
+    AWAIT(starved->ready_ns != 0 && other->ready_ns != 0 && sender->receivers == 2);
     rlim_t before = limit(starved, RLIMIT_AS, address_space(starved) + HEADROOM_BYTES);
-    actor_t *sender =
-        SENDER(LOCAL, 0, .receivers = 2, .quota = ENDLESS, .rate = 500, SMALL_MESSAGES);
+    sender->quota = ENDLESS;
 
     AWAIT(actor_count(starved, RMC_EVENT_ERROR) > 0 && starved->from[0].open);
     AWAIT(sender->events[RMC_EVENT_UNDELIVERED][1] > 0 && sender->receivers == 1);

@@ -305,6 +305,19 @@ static void weigh(job_t *job, census_t *census)
     }
 }
 
+sim_t *census_create_world(const census_opts_t *opts)
+{
+    return sim_create(&(sim_opts_t){
+        .seed = opts->seed,
+        .hosts = (opts->nodes + opts->per_host - 1) / opts->per_host,
+        .faults = {.loss = opts->loss, .byte_ns = BYTE_NS, .no_multicast = opts->no_multicast},
+        .large_scale = true,
+        .packet_ns = PACKET_NS,
+        .size = opts->nodes,
+        .config = opts->config,
+    });
+}
+
 census_t census_take(const census_opts_t *opts)
 {
     static const struct {
@@ -315,15 +328,7 @@ census_t census_take(const census_opts_t *opts)
         {"steady", send_steadily}, {"bulk", send_bulk}, {"kills", send_through_kills},
         {"weighing", weigh},
     };
-    sim_t *sim = sim_create(&(sim_opts_t){
-        .seed = opts->seed,
-        .hosts = (opts->nodes + opts->per_host - 1) / opts->per_host,
-        .faults = {.loss = opts->loss, .byte_ns = BYTE_NS, .no_multicast = opts->no_multicast},
-        .large_scale = true,
-        .packet_ns = PACKET_NS,
-        .size = opts->nodes,
-        .config = opts->config,
-    });
+    sim_t *sim = census_create_world(opts);
     job_t *job = sim_allocate(sim, sizeof *job);
     const char *phase = "starting";
     census_t census = {0};

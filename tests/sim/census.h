@@ -42,6 +42,9 @@ typedef struct census {
     char failure[500];              /* empty if every node got every message */
 } census_t;
 
+/* The hosts and the network of such a job, with no process yet. */
+sim_t *census_create_world(const census_opts_t *opts);
+
 census_t census_take(const census_opts_t *opts);
 
 #endif

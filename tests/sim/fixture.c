@@ -174,20 +174,37 @@ void fixture_expect_trace(const sim_process_t *process, const char *format, ...)
     cr_expect_not_null(strstr(trace, text), "no \"%s\" in:\n%s", text, trace);
 }
 
+static void inspect_datagram(rmc_codec_t *codec, unsigned flags, fixture_datagram_t *sum)
+{
+    rmc_data_t data;
+
+    rmc_codec_data(codec, &data);
+    if (flags & RMC_DATA_TRIM)
+        rmc_codec_u64(codec, &(uint64_t){0});
+    sum->offset = sum->is_data ? sum->offset : data.position - RMC_LOG_ORIGIN;
+    sum->is_data = true;
+    sum->is_repair |= flags & RMC_DATA_REPAIR;
+    sum->size += rmc_codec_left(codec);
+}
+
 fixture_datagram_t fixture_inspect(const sim_packet_t *packet)
 {
     rmc_codec_t codec = rmc_codec_reader(packet->bytes, packet->size);
-    rmc_prefix_t prefix;
-    rmc_data_t data;
+    fixture_datagram_t sum = {0};
+    rmc_prefix_t prefix = {0};
 
     rmc_codec_prefix(&codec, &prefix);
-    rmc_codec_data(&codec, &data);
-    if (prefix.flags & RMC_DATA_TRIM)
-        rmc_codec_u64(&codec, &(uint64_t){0});
-    return (fixture_datagram_t){
-        .is_data = prefix.type == RMC_PACKET_DATA,
-        .is_repair = prefix.flags & RMC_DATA_REPAIR,
-        .offset = data.position - RMC_LOG_ORIGIN,
-        .size = rmc_codec_left(&codec),
-    };
+    if (prefix.type == RMC_PACKET_DATA)
+        inspect_datagram(&codec, prefix.flags, &sum);
+    if (prefix.type != RMC_PACKET_BUNDLE)
+        return sum;
+
+    rmc_codec_u64(&codec, &(uint64_t){0});
+    for (uint8_t type = 0, flags = 0; rmc_codec_left(&codec) > RMC_FRAME_HEADER;) {
+        rmc_codec_t body = rmc_codec_read_frame(&codec, &type);
+        rmc_codec_u8(&body, &flags);
+        if (type == RMC_FRAME_TYPE_DATA)
+            inspect_datagram(&body, flags, &sum);
+    }
+    return sum;
 }

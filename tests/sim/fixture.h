@@ -59,6 +59,7 @@ typedef struct fixture_datagram {
     size_t size;     /* 0: a probe */
 } fixture_datagram_t;
 
+/* A bundle counts as one datagram, with the first offset and the sum of the sizes. */
 fixture_datagram_t fixture_inspect(const sim_packet_t *packet);
 
 #endif

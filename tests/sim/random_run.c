@@ -188,6 +188,11 @@ static sim_t *create_world(sim_t *dice, sim_opts_t opts, const run_t *run)
     /* The microsecond stamp wraps at some time during the run. */
     opts.start_ns = (UINT64_C(1) << 32) * RMC_US - sim_random(dice, 300 * RMC_MS);
     opts.faults.delay_ns = ONE_OF(dice, 10, 50, 500) * RMC_US;
+    /* A budget that a few small rings use up slows streams, so a storm has none. */
+    if (!storm && opts.seed % 4 == 3) {
+        opts.config = opts.seed % 8 == 3 ? "\"stream_memory\": 16384" : "\"stream_memory\": 200000";
+        opts.bound_delay = false;
+    }
     /* The bounds on time hold only on a good network. */
     if (!storm || sim_chance(dice, 250)) {
         run_draw_network(dice, &opts.faults);

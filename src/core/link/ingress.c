@@ -99,7 +99,7 @@ static bool admit(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
         return false;
     if (type != RMC_PACKET_HELLO && is_on_wrong_transport(packet))
         packet->link = NULL;
-    if (type == RMC_PACKET_DATA && packet->link == NULL) {
+    if (rmc_packet_carries_data(type) && packet->link == NULL) {
         bool known = false;
         links->ops->find_opener(packet, &known);
         if (!known)
@@ -162,7 +162,7 @@ static void route(rmc_packet_t *packet)
     bool is_about_link = (type == RMC_PACKET_HELLO || type == RMC_PACKET_FENCE) &&
                          packet->adapter->role != RMC_ADAPTER_FABRIC;
 
-    if (type == RMC_PACKET_DATA || is_about_link)
+    if (rmc_packet_carries_data(type) || is_about_link)
         packet->adapter->links->ops->on_packet(packet);
     else if (type == RMC_PACKET_LINK)
         rmc_link_read_control(packet);

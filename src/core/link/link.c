@@ -226,13 +226,6 @@ rmc_adapter_t *rmc_link_data_adapter(const rmc_link_t *link)
     return link->data_adapter;
 }
 
-void rmc_link_send_data(rmc_link_t *link, const uint8_t *bytes, size_t size)
-{
-    rmc_target_t to = rmc_link_data_target(link, RMC_CLASS_DATA);
-
-    rmc_adapter_send(link->data_adapter, &to, bytes, size);
-}
-
 int rmc_link_transfer(rmc_link_t *link, rmc_transfer_t *transfer)
 {
     assert(link->fabric.adapter != NULL);

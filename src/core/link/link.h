@@ -226,9 +226,6 @@ const rmc_address_t *rmc_link_address(const rmc_link_t *link);
 /* The adapter for the peer's streams: the fabric while that works, and else the link's own. */
 rmc_adapter_t *rmc_link_data_adapter(const rmc_link_t *link);
 
-/* Sends one small packet behind the data that has gone to the peer. */
-void rmc_link_send_data(rmc_link_t *link, const uint8_t *bytes, size_t size);
-
 /* Starts a read or a write over the fabric, which the two nodes share. */
 int rmc_link_transfer(rmc_link_t *link, rmc_transfer_t *transfer);
 

@@ -22,7 +22,7 @@ typedef struct rmc_link_ops {
     /* RMC_ENOMEM: nothing changed, and the frame will come again. Any other error resets the link.
      */
     int (*on_frame)(rmc_link_t *link, const rmc_frame_t *frame);
-    /* An authentic DATA, HELLO or FENCE packet. */
+    /* An authentic DATA, BUNDLE, HELLO or FENCE packet. */
     void (*on_packet)(rmc_packet_t *packet);
     void (*read_ack)(rmc_packet_t *packet);
     void (*write_acks)(rmc_link_t *link, rmc_codec_t *codec);

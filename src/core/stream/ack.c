@@ -54,7 +54,8 @@ void rmc_ack_on_progress(rmc_recv_stream_t *stream)
 
     if (!stream->receiving)
         return;
-    if (rmc_recv_stream_low_water(stream) >= stream->report_position)
+    uint64_t low_water = rmc_recv_stream_low_water(stream);
+    if (low_water >= stream->report_position || (receiver->quiet && low_water == receiver->highest))
         receiver->ack_due_ns = 0;
     else if (receiver->ack_due_ns == RMC_NEVER)
         receiver->ack_due_ns =

@@ -21,6 +21,17 @@ uint64_t rmc_fanout_least(const rmc_fanout_t *fanout, rmc_progress_t *least)
     return laggard;
 }
 
+bool rmc_fanout_is_limited(const rmc_fanout_t *fanout)
+{
+    if (fanout == NULL)
+        return false;
+    RMC_LIST_EACH (rmc_subtree_t, subtree, &fanout->subtrees, in_fanout) {
+        if (subtree->limited)
+            return true;
+    }
+    return false;
+}
+
 bool rmc_fanout_trim(const rmc_fanout_t *fanout, uint64_t position)
 {
     bool all = true;
@@ -63,6 +74,7 @@ void rmc_subtree_on_ack(rmc_subtree_t *subtree, rmc_ack_t *ack)
     rmc_receiver_state_t *child = subtree->session;
     uint64_t sent = child->flow->sender.sent;
 
+    subtree->limited = ack->flags & RMC_ACK_LIMITED;
     subtree->hears_multicast = ack->flags & RMC_ACK_OVERHEARS;
     child->path.congestion.repairs_only = subtree->hears_multicast && child->stream->relay != NULL;
     /* The child may have had bytes from the sender, or from an earlier relay. */
@@ -77,6 +89,7 @@ void rmc_subtree_on_ack(rmc_subtree_t *subtree, rmc_ack_t *ack)
     else
         ack->progress = child->progress;
     ack->progress.refused_seq = 0;
+    subtree->reported_released = ack->progress.released;
     if (rmc_subtree_is_cleared(subtree))
         rmc_fanout_plan_now(subtree->fanout);
 }

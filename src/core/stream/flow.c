@@ -6,46 +6,6 @@
 /* Probes arriving this many times without the data before them means that the data is too large. */
 #define BLACK_HOLE_ROUNDS 12U
 
-uint32_t rmc_flow_payload_size(const rmc_flow_t *flow)
-{
-    uint64_t mtu = rmc_adapter_mtu(flow->adapter);
-
-    RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
-        const rmc_link_t *link = rmc_path_receiver(path)->link;
-        if (rmc_link_adapter(link) == flow->adapter)
-            mtu = rmc_min(mtu, rmc_link_mtu(link));
-    }
-    return (uint32_t)(mtu - rmc_flow_header_size(flow)) & ~7U;
-}
-
-rmc_codec_t rmc_flow_begin_datagram(const rmc_flow_t *flow, const rmc_batch_t *batch,
-                                    uint8_t *bytes, size_t size, rmc_data_t *header)
-{
-    header->stream = flow->stream->id;
-    header->stamp = rmc_stamp(rmc_now_ns(flow->stream->streams->ctx));
-    bool last = header->number == batch->number + batch->datagrams - 1;
-    unsigned flags = batch->flags & (last ? ~0U : ~(unsigned)RMC_DATA_ACK_NOW);
-
-    flags |= flow->to_children ? RMC_DATA_TRIM : 0U;
-    rmc_codec_t codec =
-        rmc_adapter_begin_packet(flow->adapter, bytes, size, RMC_PACKET_DATA, flags);
-    rmc_codec_data(&codec, header);
-    if (flow->to_children)
-        rmc_codec_u64(&codec, &(uint64_t){flow->trim_position});
-    return codec;
-}
-
-void rmc_flow_send_probe(const rmc_flow_t *flow, rmc_link_t *link, const rmc_batch_t *probe)
-{
-    uint8_t bytes[RMC_DATA_HEADER + RMC_DATA_TRIM_SIZE];
-
-    rmc_flow_begin_datagram(flow, probe, bytes, sizeof bytes,
-                            &(rmc_data_t){.position = probe->start, .number = probe->number});
-    /* A probe must not overtake the data, or the receiver would take all that is queued for lost.
-     */
-    rmc_link_send_data(link, bytes, rmc_flow_header_size(flow));
-}
-
 /* Such a receiver may have room by now, or may make some once a probe tells it what to drop. */
 static bool is_short_of_room(const rmc_flow_t *flow, const rmc_path_t *path)
 {
@@ -88,6 +48,23 @@ static void check_relay(rmc_flow_t *flow, rmc_receiver_state_t *relay)
         rmc_arm_at(ctx, &flow->timer, path->lag_ns + patience_ns);
 }
 
+/* Returns whether the path's probe may go now. If not, puts it off for about as long as probes for
+ * all of the peer's streams would take. */
+static bool pace_probe(rmc_receiver_state_t *receiver, rmc_context_t *ctx)
+{
+    rmc_peer_streams_t *peer = rmc_peer_streams(receiver->link);
+    uint64_t now_ns = rmc_now_ns(ctx);
+
+    if (peer->probes_paced_ns <= now_ns + RMC_PROBE_BURST_NS) {
+        peer->probes_paced_ns = rmc_max(peer->probes_paced_ns, now_ns) + RMC_PROBE_INTERVAL_NS;
+        return true;
+    }
+    uint64_t round_ns =
+        rmc_min(peer->receivers_by_session.count * RMC_PROBE_INTERVAL_NS, RMC_PROBE_MAX_NS);
+    receiver->path.probe_due_ns = now_ns + round_ns / 2 + rmc_context_random(ctx) % round_ns;
+    return false;
+}
+
 static void on_timer(rmc_timer_t *timer)
 {
     rmc_flow_t *flow = RMC_OWNER(timer, rmc_flow_t, timer);
@@ -102,31 +79,19 @@ static void on_timer(rmc_timer_t *timer)
         /* While this host holds a batch back, the receiver's silence is this host's doing. */
         if (path->probe_due_ns <= now_ns && rmc_adapter_holds_batch(flow->adapter)) {
             path->probe_due_ns = now_ns + RMC_PROBE_BLOCKED_NS;
-        } else if (path->probe_due_ns <= now_ns) {
+        } else if (path->probe_due_ns <= now_ns && pace_probe(rmc_path_receiver(path), ctx)) {
             rmc_batch_t probe = rmc_sender_probe(&flow->sender, path, now_ns);
             /* The link finds out whether the receiver can be reached by another route. */
             if (path->unanswered > 1 && now_ns - path->unanswered_ns >= RMC_ASK_LINK_AFTER_NS &&
                 !rmc_link_is_asking(rmc_path_receiver(path)->link))
                 rmc_link_ask(rmc_path_receiver(path)->link);
             rmc_flow_update_trim(flow);
-            rmc_flow_send_probe(flow, rmc_path_receiver(path)->link, &probe);
+            rmc_bundle_add(flow, &probe, rmc_path_receiver(path)->link);
             rmc_context_stats(ctx)->probes_sent++;
         }
         rmc_arm_at(ctx, timer, path->probe_due_ns);
     }
     rmc_flow_wake(flow);
-}
-
-void rmc_flow_watch(rmc_receiver_state_t *receiver)
-{
-    rmc_flow_t *flow = receiver->flow;
-    rmc_context_t *ctx = flow->stream->streams->ctx;
-    rmc_path_t *path = &receiver->path;
-
-    if (!rmc_path_is_behind(&flow->sender, path) && path->probe_due_ns <= rmc_now_ns(ctx) &&
-        !flow->timer.armed)
-        path->probe_due_ns = rmc_now_ns(ctx) + RMC_WATCH_NS;
-    rmc_arm_at(ctx, &flow->timer, path->probe_due_ns);
 }
 
 static bool is_exclusive(const rmc_receiver_state_t *receiver, const rmc_adapter_t *adapter)
@@ -241,13 +206,14 @@ int rmc_flow_rejoin(rmc_receiver_state_t *receiver)
     return 0;
 }
 
-void rmc_flow_release_old_rings(rmc_receiver_state_t *receiver)
+/* After a quiet message, the timer would most likely be the only reason to wake up. */
+static void disarm_if_answered(rmc_flow_t *flow)
 {
-    rmc_backing_span_t *rings = &receiver->rings;
-
-    while (rings->first != NULL && rings->first != rings->last &&
-           receiver->path.received >= rings->first->end)
-        rmc_backing_span_release(rings, rings->first->next);
+    RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
+        if (owes_answer(flow, rmc_path_receiver(path)))
+            return;
+    }
+    rmc_disarm(flow->stream->streams->ctx, &flow->timer);
 }
 
 void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed)
@@ -271,5 +237,7 @@ void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed)
                                              path->probes, RMC_WATCH_MAX_NS);
     if (owes_answer(flow, receiver))
         rmc_arm_at(ctx, &flow->timer, path->probe_due_ns);
+    else if (path->quiet)
+        disarm_if_answered(flow);
     rmc_flow_wake(flow);
 }

@@ -165,6 +165,7 @@ static inline void rmc_progress_raise(rmc_progress_t *progress, const rmc_progre
 /* fanout_progress.c. `fanout` may be NULL. */
 /* Lowers `*least` to the slowest receiver's progress, and returns that receiver's id, or 0. */
 uint64_t rmc_fanout_least(const rmc_fanout_t *fanout, rmc_progress_t *least);
+bool rmc_fanout_is_limited(const rmc_fanout_t *fanout);
 /* Lets the subtrees that have consumed up to `position` give their pages back. Returns whether all
  * have. */
 bool rmc_fanout_trim(const rmc_fanout_t *fanout, uint64_t position);
@@ -182,7 +183,8 @@ uint64_t rmc_recv_stream_low_water(rmc_recv_stream_t *stream);
 uint64_t rmc_recv_ring_make_room(rmc_recv_stream_t *stream, uint64_t end, uint64_t low_water);
 /* The same for an RDMA read. Returns whether the ring can take it. */
 bool rmc_recv_ring_admits_read(rmc_recv_stream_t *stream, uint64_t end);
-/* How far the sender may go, if the ring cannot grow to the log's size; else UINT64_MAX. */
+/* How far the sender may go, if this ring or one below it cannot grow to the log's size; else
+ * UINT64_MAX. */
 uint64_t rmc_recv_ring_limit(rmc_recv_stream_t *stream);
 /* Whether the ring holds its oldest record, without which the stream cannot move on. The second
  * tries to make it so. */
@@ -250,36 +252,31 @@ void rmc_recv_stream_count_consumed(rmc_recv_stream_t *stream);
 /* For a stream without a relay; see rmc_relay_destroy. */
 void rmc_recv_stream_destroy(rmc_recv_stream_t *stream);
 
-/* flow.c and transmit.c */
-int rmc_flow_join(rmc_receiver_state_t *receiver, uint64_t position);
-void rmc_flow_leave(rmc_receiver_state_t *receiver);
-/* Moves the receiver to a flow on its link's present data adapter. A failure changes nothing. */
-int rmc_flow_rejoin(rmc_receiver_state_t *receiver);
-/* The multicast group that would carry the receiver's stream there; RMC_GROUP_JOB for none. */
-uint8_t rmc_flow_group_for(const rmc_receiver_state_t *receiver, const rmc_adapter_t *adapter);
-/* The program waits on this receiver, so keep asking it in case its answer was lost. */
-void rmc_flow_watch(rmc_receiver_state_t *receiver);
-/* The receiver's path and progress have taken in an acknowledgement. */
-void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed);
+/* datagram.c */
 /* The bytes before the log's in each of the flow's datagrams, unless it carries acknowledgements.
  */
 static inline uint32_t rmc_flow_header_size(const rmc_flow_t *flow)
 {
-    return RMC_DATA_HEADER + (flow->to_children ? RMC_DATA_TRIM_SIZE : 0);
+    return rmc_data_header_size(flow->to_children ? RMC_DATA_TRIM : 0);
 }
-/* Lets go of the log's earlier rings from which the receiver has read all that it needs. */
-void rmc_flow_release_old_rings(rmc_receiver_state_t *receiver);
 /* The bytes of the log in each of the flow's datagrams. */
 uint32_t rmc_flow_payload_size(const rmc_flow_t *flow);
+/* Completes the header of the batch's datagram with that number, and returns its flags. */
+unsigned rmc_flow_describe_datagram(const rmc_flow_t *flow, const rmc_batch_t *batch,
+                                    rmc_data_t *header);
 rmc_codec_t rmc_flow_begin_datagram(const rmc_flow_t *flow, const rmc_batch_t *batch,
                                     uint8_t *bytes, size_t size, rmc_data_t *header);
-void rmc_flow_send_probe(const rmc_flow_t *flow, rmc_link_t *link, const rmc_batch_t *probe);
 
-/* route.c */
-/* Now and then, has a batch multicast to children that are not known to hear multicast. */
-void rmc_route_mark_sample(rmc_flow_t *flow, rmc_batch_t *batch);
-/* Gives the adapter the targets of the batch that it holds. */
-void rmc_route_batch(rmc_flow_t *flow, const rmc_batch_t *batch);
+/* bundle.c */
+/* Has a small batch or a probe go with others to the link's peer or, for NULL, to the flow's group.
+ * If memory runs out it is lost, as any datagram may be. */
+void rmc_bundle_add(const rmc_flow_t *flow, const rmc_batch_t *batch, rmc_link_t *link);
+/* Accepts NULL. */
+void rmc_bundle_drop(rmc_bundle_t *bundle);
+void rmc_bundles_free_spares(rmc_stream_adapter_t *users);
+/* Sends the batch that the adapter holds, and every bundle. Returns whether the transport took all.
+ */
+bool rmc_bundles_flush(rmc_stream_adapter_t *users, rmc_adapter_t *adapter);
 
 /* accounting.c */
 /* Notes how far the log has come, if this node is current. Comes before any bytes are given up. */
@@ -316,6 +313,8 @@ void rmc_relay_update(rmc_relay_t *relay);
 int rmc_send_ring_make(rmc_send_stream_t *stream);
 /* The first byte that a receiver, present or awaited, still needs. */
 uint64_t rmc_send_stream_low_water(rmc_send_stream_t *stream);
+/* Lowers `low_water` for the observers, but not below `oldest` for one that has no session yet. */
+uint64_t rmc_send_stream_kept(const rmc_send_stream_t *stream, uint64_t low_water, uint64_t oldest);
 /* Notes that the log is growing up to `end`. */
 void rmc_send_ring_note_demand(rmc_send_stream_t *stream, uint64_t end);
 /* For whoever appends. Moves the log to another ring if it must, or if a larger one is needed and
@@ -324,8 +323,26 @@ void rmc_send_ring_note_demand(rmc_send_stream_t *stream, uint64_t end);
 int rmc_send_ring_prepare(rmc_send_stream_t *stream, uint64_t kept, uint64_t size);
 /* Whether the log still has its bytes from `position` on, though it was not kept for them. */
 bool rmc_send_stream_still_has(const rmc_send_stream_t *stream, uint64_t position);
+/* Lets go of the log's earlier rings from which the receiver has read all that it needs. */
+void rmc_flow_release_old_rings(rmc_receiver_state_t *receiver);
 /* Works out which bytes the flow's children may drop, for its next datagrams to say. */
 void rmc_flow_update_trim(rmc_flow_t *flow);
+
+/* flow.c */
+int rmc_flow_join(rmc_receiver_state_t *receiver, uint64_t position);
+void rmc_flow_leave(rmc_receiver_state_t *receiver);
+/* Moves the receiver to a flow on its link's present data adapter. A failure changes nothing. */
+int rmc_flow_rejoin(rmc_receiver_state_t *receiver);
+/* The multicast group that would carry the receiver's stream there; RMC_GROUP_JOB for none. */
+uint8_t rmc_flow_group_for(const rmc_receiver_state_t *receiver, const rmc_adapter_t *adapter);
+/* The receiver's path and progress have taken in an acknowledgement. */
+void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed);
+
+/* route.c */
+/* Now and then, has a batch multicast to children that are not known to hear multicast. */
+void rmc_route_mark_sample(rmc_flow_t *flow, rmc_batch_t *batch);
+/* Gives the adapter the targets of the batch that it holds, or adds the batch to their bundles. */
+void rmc_route_batch(rmc_flow_t *flow, const rmc_batch_t *batch, bool bundled);
 
 /* receiver_state.c. These leave rmc_send_stream_update to the caller. */
 /* Offers the stream to the peer. NULL, with the link reset, if memory runs out. */

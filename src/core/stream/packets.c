@@ -83,8 +83,7 @@ static rmc_recv_stream_t *find_by_sender(const rmc_streams_t *streams, const rmc
 RMC_FLATTEN static size_t copy_followers(rmc_recv_stream_t *stream, const rmc_packet_t *packet,
                                          rmc_arrival_t *arrival)
 {
-    size_t header_size =
-        RMC_DATA_HEADER + (arrival->flags & RMC_DATA_TRIM ? RMC_DATA_TRIM_SIZE : 0);
+    size_t header_size = rmc_data_header_size(arrival->flags);
     const uint8_t *first = arrival->bytes - header_size;
     size_t size = arrival->size;
     uint64_t start = stream->reassembly.highest;
@@ -128,13 +127,18 @@ static bool take_with_followers(rmc_recv_stream_t *stream, rmc_packet_t *packet,
     return packet->followers_taken == 0 || rmc_rebuild_take(stream, arrival);
 }
 
+static bool is_linked(const rmc_packet_t *packet)
+{
+    return packet->link != NULL && rmc_link_is_up(packet->link) &&
+           rmc_link_data_adapter(packet->link) == packet->adapter;
+}
+
 void rmc_streams_on_data(rmc_packet_t *packet)
 {
     rmc_streams_t *streams = rmc_streams_of(rmc_adapter_links(packet->adapter));
     rmc_link_t *link = packet->link;
     bool to_group = packet->meta->to_group;
-    bool linked =
-        link != NULL && rmc_link_is_up(link) && rmc_link_data_adapter(link) == packet->adapter;
+    bool linked = is_linked(packet);
     if (!linked && !to_group)
         return;
 
@@ -168,4 +172,25 @@ void rmc_streams_on_data(rmc_packet_t *packet)
     if (RMC_UNLIKELY(stream->grow_after_ns > rmc_now_ns(streams->ctx)) &&
         !rmc_recv_ring_is_enough(stream))
         rmc_ring_shortage_begin(stream);
+}
+
+void rmc_streams_on_bundle(rmc_packet_t *packet)
+{
+    rmc_packet_t part = *packet;
+    uint64_t token = 0;
+
+    part.followers = 0;
+    rmc_codec_u64(&packet->codec, &token);
+    while (rmc_codec_left(&packet->codec) > 0 && *packet->codec.at != RMC_FRAME_TYPE_PADDING &&
+           !packet->codec.failed) {
+        uint8_t type = 0;
+        part.codec = rmc_codec_read_frame(&packet->codec, &type);
+        if (type == RMC_FRAME_TYPE_DATA) {
+            rmc_codec_u8(&part.codec, &part.prefix.flags);
+            rmc_streams_on_data(&part);
+        } else if (type == RMC_FRAME_TYPE_ACK) {
+            read_ack(&part, is_linked(packet) && token == rmc_link_own_token(packet->link));
+        }
+        rmc_codec_require(&packet->codec, !part.codec.failed);
+    }
 }

@@ -113,6 +113,12 @@ void rmc_streams_on_notify(rmc_adapter_t *adapter, const rmc_address_t *peer, rm
     }
 }
 
+static void drop_bundles(rmc_peer_streams_t *peer)
+{
+    for (size_t i = 0; i < RMC_COUNT(peer->bundles); i++)
+        rmc_bundle_drop(peer->bundles[i]);
+}
+
 void rmc_streams_on_link_change(rmc_link_t *link, rmc_link_change_t change)
 {
     rmc_peer_streams_t *peer = rmc_peer_streams(link);
@@ -121,6 +127,7 @@ void rmc_streams_on_link_change(rmc_link_t *link, rmc_link_change_t change)
         rmc_link_unanswered_ns(link) >= RMC_BYPASS_AFTER_NS + rmc_link_allowance_ns(link)) {
         rmc_subtrees_on_silence(link);
     } else if (change == RMC_LINK_DATA_LEAVING) {
+        drop_bundles(peer);
         RMC_LIST_EACH (rmc_recv_stream_t, stream, &peer->receiving, in_peer)
             rmc_rebuild_leave_adapter(stream);
     } else if (change == RMC_LINK_DATA_MOVED) {
@@ -174,6 +181,7 @@ void rmc_streams_on_peer_down(rmc_link_t *link, rmc_departure_t how)
 {
     rmc_peer_streams_t *peer = rmc_peer_streams(link);
 
+    drop_bundles(peer);
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &peer->receivers, in_peer)
         close_session(receiver, NULL, how);
     if (how != RMC_DEPARTURE_IDLE)

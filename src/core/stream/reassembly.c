@@ -114,8 +114,11 @@ size_t rmc_reassembly_accept(rmc_reassembly_t *reassembly, const rmc_ring_t *rin
     uint64_t start = arrival->header.position;
     uint64_t end = start + arrival->size;
 
+    reassembly->quiet = arrival->flags & RMC_DATA_QUIET;
     if (!arrival->from_other_node)
         record_datagram(reassembly, arrival);
+    else if (reassembly->quiet)
+        ack_by(reassembly, arrival->arrived_ns + RMC_ACK_DELAY_QUIET_NS);
     if (start > reassembly->highest && !open_gap(reassembly, start, arrival->arrived_ns))
         return 0;
 

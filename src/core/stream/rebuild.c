@@ -98,7 +98,7 @@ bool rmc_rebuild_take(rmc_recv_stream_t *stream, const rmc_arrival_t *arrival)
     if (fresh > 0) {
         rmc_context_stats(ctx)->datagrams_received++;
         stream->bytes_ns = rmc_now_ns(ctx);
-        if (!stream->active)
+        if (!stream->active && !receiver->quiet)
             rmc_ack_set_active(stream, true);
     } else if (arrival->size > 0) {
         rmc_context_stats(ctx)->duplicates++;

@@ -50,6 +50,20 @@ uint64_t rmc_receiver_state_consumed_seq(rmc_receiver_state_t *receiver)
     return receiver->progress.consumed_seq;
 }
 
+/* The program waits on this receiver, so keep asking it in case its answer was lost. */
+static void watch(rmc_receiver_state_t *receiver)
+{
+    rmc_flow_t *flow = receiver->flow;
+    rmc_context_t *ctx = flow->stream->streams->ctx;
+    rmc_path_t *path = &receiver->path;
+
+    /* A time that has passed is left over from earlier bytes, unless the timer is about to fire. */
+    if (!rmc_path_is_behind(&flow->sender, path) && path->probe_due_ns <= rmc_now_ns(ctx) &&
+        (!flow->timer.armed || flow->timer.due_ns > rmc_now_ns(ctx)))
+        path->probe_due_ns = rmc_now_ns(ctx) + RMC_WATCH_NS;
+    rmc_arm_at(ctx, &flow->timer, path->probe_due_ns);
+}
+
 bool rmc_receiver_state_request(rmc_receiver_state_t *receiver, uint64_t position, uint64_t seq)
 {
     bool short_of_position = receiver->progress.released < position;
@@ -57,7 +71,7 @@ bool rmc_receiver_state_request(rmc_receiver_state_t *receiver, uint64_t positio
 
     if (receiver->cursor == NULL) {
         if (short_of_position || short_of_seq)
-            rmc_flow_watch(receiver);
+            watch(receiver);
         return false;
     }
     if (short_of_position)

@@ -121,7 +121,9 @@ uint64_t rmc_recv_ring_limit(rmc_recv_stream_t *stream)
     uint64_t size = rmc_max(stream->ring.size, allowance(stream));
 
     if (size == stream->log_size)
-        return UINT64_MAX;
+        return stream->relay != NULL && rmc_fanout_is_limited(stream->relay->out.fanout)
+                   ? stream->reassembly.received + size
+                   : UINT64_MAX;
     uint64_t kept = find_kept(stream);
     if (stream->ring_status != RMC_RING_OK)
         return kept + stream->ring.size;

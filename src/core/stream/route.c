@@ -38,15 +38,27 @@ static void report_route(rmc_receiver_state_t *receiver, bool multicast)
 }
 
 /* The child should have had this batch from the sender's multicast. A probe in the batch's place
- * lets it find out if it has not. */
-static void send_probe_for(const rmc_flow_t *flow, const rmc_batch_t *batch, rmc_path_t *path)
+ * lets it find out if it has not. After a quiet batch, only a child that does not report gets one.
+ */
+static void send_probe_for(rmc_flow_t *flow, const rmc_batch_t *batch, rmc_path_t *path)
 {
-    rmc_flow_send_probe(flow, rmc_path_receiver(path)->link,
-                        &(rmc_batch_t){.start = batch->end,
-                                       .number = batch->number + batch->datagrams - 1,
-                                       .datagrams = 1,
-                                       .flags = batch->flags & (RMC_DATA_ACK_NOW | RMC_DATA_BULK)});
+    rmc_receiver_state_t *child = rmc_path_receiver(path);
+    bool has_reported = child->subtree->reported_released >= batch->end;
+
     path->data_in_flight = false;
+    if (!(batch->flags & RMC_DATA_QUIET) ||
+        !rmc_sender_withhold(&flow->sender, path, batch, has_reported)) {
+        rmc_bundle_add(flow,
+                       &(rmc_batch_t){.start = batch->end,
+                                      .number = batch->number + batch->datagrams - 1,
+                                      .datagrams = 1,
+                                      .flags = batch->flags &
+                                               (RMC_DATA_ACK_NOW | RMC_DATA_BULK | RMC_DATA_QUIET)},
+                       child->link);
+    } else if (has_reported) {
+        rmc_receiver_state_advance(child, &(rmc_progress_t){.released = batch->end});
+        rmc_relay_update(flow->stream->relay);
+    }
 }
 
 static size_t count_reached(const rmc_flow_t *flow)
@@ -77,7 +89,19 @@ static bool is_multicast(const rmc_flow_t *flow, const rmc_batch_t *batch)
     return (batch->flags & RMC_DATA_SAMPLE) || count_reached(flow) >= (flow->to_children ? 1U : 2U);
 }
 
-void rmc_route_batch(rmc_flow_t *flow, const rmc_batch_t *batch)
+/* `link` is NULL for the flow's group. */
+static void add_target(const rmc_flow_t *flow, const rmc_batch_t *batch, bool bundled,
+                       rmc_link_t *link)
+{
+    if (bundled)
+        rmc_bundle_add(flow, batch, link);
+    else if (link != NULL)
+        rmc_adapter_add_target(flow->adapter, link);
+    else
+        rmc_adapter_add_group_target(flow->adapter, flow->group);
+}
+
+void rmc_route_batch(rmc_flow_t *flow, const rmc_batch_t *batch, bool bundled)
 {
     bool multicast = is_multicast(flow, batch);
     bool relays = flow->stream->relay != NULL;
@@ -93,8 +117,8 @@ void rmc_route_batch(rmc_flow_t *flow, const rmc_batch_t *batch)
         if (multicast && reached && relays)
             send_probe_for(flow, batch, path);
         else if (batch->to != NULL ? batch->to == path : !multicast || !reached)
-            rmc_adapter_add_target(flow->adapter, rmc_path_receiver(path)->link);
+            add_target(flow, batch, bundled, rmc_path_receiver(path)->link);
     }
     if (multicast && !relays)
-        rmc_adapter_add_group_target(flow->adapter, flow->group);
+        add_target(flow, batch, bundled, NULL);
 }

@@ -36,13 +36,11 @@ bool rmc_send_stream_still_has(const rmc_send_stream_t *stream, uint64_t positio
             rmc_max(stream->granted_end, tail) <= rmc_log_limit_for(log, position));
 }
 
-uint64_t rmc_send_stream_low_water(rmc_send_stream_t *stream)
+/* The first byte that a present receiver still needs. */
+static uint64_t least_released(rmc_send_stream_t *stream)
 {
     rmc_progress_t least = {.released = rmc_log_tail(stream->log)};
 
-    if (rmc_send_stream_is_keeping(stream) || stream->history_size > 0 ||
-        rmc_send_stream_is_behind(stream))
-        least.released = rmc_send_stream_oldest(stream).position;
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
         if (rmc_receiver_state_counts(receiver))
             least.released = rmc_min(least.released, rmc_receiver_state_released(receiver));
@@ -51,17 +49,39 @@ uint64_t rmc_send_stream_low_water(rmc_send_stream_t *stream)
     return least.released;
 }
 
+uint64_t rmc_send_stream_low_water(rmc_send_stream_t *stream)
+{
+    uint64_t released = least_released(stream);
+
+    if (rmc_send_stream_is_keeping(stream) || stream->history_size > 0 ||
+        rmc_send_stream_is_behind(stream))
+        return rmc_min(released, rmc_send_stream_oldest(stream).position);
+    return released;
+}
+
+/* Relays keep what the log keeps for receivers to come, so that they can serve those. If one of
+ * them is short of memory, this node serves such receivers itself. */
 void rmc_flow_update_trim(rmc_flow_t *flow)
 {
     rmc_send_stream_t *stream = flow->stream;
-    const rmc_relay_t *relay = stream->relay;
 
     if (!flow->to_children)
         return;
-    flow->trim_position = relay != NULL ? rmc_min(relay->trim_position, relay->ring_start)
-                                        : rmc_send_stream_low_water(stream);
+    flow->trim_position = stream->relay != NULL ? stream->relay->trim_position
+                          : rmc_fanout_is_limited(stream->fanout)
+                              ? least_released(stream)
+                              : rmc_send_stream_low_water(stream);
     RMC_LIST_EACH (rmc_subtree_t, subtree, &stream->fanout->subtrees, in_fanout)
         subtree->start = rmc_max(subtree->start, flow->trim_position);
+}
+
+void rmc_flow_release_old_rings(rmc_receiver_state_t *receiver)
+{
+    rmc_backing_span_t *rings = &receiver->rings;
+
+    while (rings->first != NULL && rings->first != rings->last &&
+           receiver->path.received >= rings->first->end)
+        rmc_backing_span_release(rings, rings->first->next);
 }
 
 static void follow_log(rmc_receiver_state_t *receiver)
@@ -146,14 +166,23 @@ int rmc_send_ring_prepare(rmc_send_stream_t *stream, uint64_t kept, uint64_t siz
                                                 : 0;
 }
 
-/* The first byte that a receiver or an observer still needs. */
-static uint64_t find_kept(rmc_send_stream_t *stream)
+uint64_t rmc_send_stream_kept(const rmc_send_stream_t *stream, uint64_t low_water, uint64_t oldest)
 {
-    uint64_t kept = rmc_send_stream_low_water(stream);
+    uint64_t kept = low_water;
 
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
         if (receiver->observer && receiver->status == RMC_SESSION_READING)
             kept = rmc_min(kept, receiver->path.received);
+    }
+    if (stream->fanout == NULL)
+        return kept;
+    /* These observers wait for their links. */
+    RMC_LIST_EACH (rmc_subtree_t, subtree, &stream->fanout->subtrees, in_fanout) {
+        const rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
+        if ((child->flags & RMC_FLAG_OBSERVER) && !child->evicted &&
+            child->start.position >= oldest &&
+            rmc_send_stream_still_has(stream, child->start.position))
+            kept = rmc_min(kept, child->start.position);
     }
     return kept;
 }
@@ -191,9 +220,10 @@ static bool trim_ring(rmc_send_stream_t *stream, bool idle)
     uint64_t tail = rmc_log_tail(stream->log);
 
     close_window(stream);
-    uint64_t kept = find_kept(stream);
+    uint64_t kept = rmc_send_stream_kept(stream, rmc_send_stream_low_water(stream), 0);
     uint64_t wanted = size_for(stream, rmc_max(stream->demand.peak_bytes, tail - kept));
     bool unused = idle && kept == tail;
+    uint64_t size_before = stream->log->ring.size;
 
     stream->demand.peak_bytes = 0;
     if (unused && !stream->must_move)
@@ -207,8 +237,9 @@ static bool trim_ring(rmc_send_stream_t *stream, bool idle)
         return !idle || stream->history_size == 0 || !unpin_history(stream);
     stream->ring_start = tail;
     stream->granted_end = 0;
-    stream->has_pages =
-        stream->must_move || rmc_ring_is_oversized(stream->log->ring.size, FIRST_SIZE);
+    /* Mapped receivers touch a page of a new ring when they follow the log there. */
+    stream->has_pages = stream->must_move || stream->log->ring.size != size_before ||
+                        rmc_ring_is_oversized(stream->log->ring.size, FIRST_SIZE);
     return stream->has_pages;
 }
 

@@ -97,6 +97,7 @@ void rmc_sender_remove(rmc_sender_t *sender, rmc_path_t *path)
 static uint64_t ack_timeout_ns(const rmc_sender_t *sender, const rmc_path_t *path, unsigned flags)
 {
     uint64_t delay_ns = (flags & RMC_DATA_ACK_NOW) ? 0
+                        : (flags & RMC_DATA_QUIET) ? RMC_ACK_DELAY_QUIET_NS
                         : (flags & RMC_DATA_BULK)  ? RMC_ACK_DELAY_BULK_NS
                                                    : RMC_ACK_DELAY_NS;
     return rmc_clamp(
@@ -231,6 +232,7 @@ static void on_batch_sent(rmc_sender_t *sender, rmc_batch_t *batch, uint64_t now
         path->data_in_flight = true;
         path->probes = 0;
         path->ack_requested = batch->flags & RMC_DATA_ACK_NOW;
+        path->quiet = batch->flags & RMC_DATA_QUIET;
         path->probe_due_ns = now_ns + ack_timeout_ns(sender, path, batch->flags);
     }
 }
@@ -284,8 +286,10 @@ static bool next_batch(rmc_sender_t *sender, rmc_path_t *apart, const rmc_send_p
     uint32_t in_flight = limits.window - limits.datagrams + batch->datagrams;
     if (more || params->unhurried)
         batch->flags |= RMC_DATA_BULK;
-    if (rmc_min(since_request, in_flight) >= limits.window / ACKS_PER_WINDOW ||
-        batch->end == limits.max_position || (!more && (params->urgent || repair != NULL)))
+    if (params->quiet && !more && repair == NULL)
+        batch->flags |= RMC_DATA_QUIET;
+    else if (rmc_min(since_request, in_flight) >= limits.window / ACKS_PER_WINDOW ||
+             batch->end == limits.max_position || (!more && (params->urgent || repair != NULL)))
         batch->flags |= RMC_DATA_ACK_NOW;
     on_batch_sent(sender, batch, now_ns);
     return true;
@@ -442,13 +446,26 @@ bool rmc_sender_next(rmc_sender_t *sender, const rmc_send_params_t *params, uint
 
 /* Acknowledgements and probes. */
 
+bool rmc_sender_withhold(rmc_sender_t *sender, rmc_path_t *path, const rmc_batch_t *batch,
+                         bool has_them)
+{
+    if (path->acked_number != batch->number - 1)
+        return false;
+    path->acked_number = path->number;
+    if (has_them) {
+        path->received = rmc_max(path->received, batch->end);
+        drop_unneeded(sender);
+    }
+    return true;
+}
+
 /* The round trip leaves out the time that datagrams wait in the receiver's socket. The probe timer
  * must allow for that time, or many senders would flood a busy receiver with probes. */
 static void sample_lateness(rmc_path_t *path, const rmc_ack_t *ack)
 {
     bool was_requested = path->ack_requested && ack->number == path->number;
-    uint64_t lateness_ns =
-        rmc_excess(ack->delay_us * RMC_US, was_requested ? 0 : RMC_ACK_DELAY_BULK_NS);
+    uint64_t allowed_ns = path->quiet ? RMC_ACK_DELAY_QUIET_NS : RMC_ACK_DELAY_BULK_NS;
+    uint64_t lateness_ns = rmc_excess(ack->delay_us * RMC_US, was_requested ? 0 : allowed_ns);
 
     path->ack_lateness_ns = ((LATENESS_SMOOTHING - 1) * path->ack_lateness_ns +
                              rmc_min(lateness_ns, RMC_ACK_LATENESS_MAX_NS)) /

@@ -49,6 +49,7 @@ typedef struct rmc_path {
     unsigned probes;         /* since the last data or progress */
     uint64_t lossy_until_ns; /* see RMC_PATH_LOSSY_NS */
     bool ack_requested;      /* the last datagram had RMC_DATA_ACK_NOW */
+    bool quiet;              /* it had RMC_DATA_QUIET */
     bool data_in_flight;     /* data was sent that no ack has covered yet */
     /* How many times in a row a probe arrived, but none of the data before the probe. */
     unsigned probe_only_rounds;
@@ -94,6 +95,7 @@ typedef struct rmc_send_params {
     bool more_coming; /* the program is in a burst, so a batch that is not full can wait */
     bool urgent;      /* the program waits for the tail to be acknowledged */
     bool unhurried;   /* see RMC_UNHURRIED */
+    bool quiet;       /* the last of the new bytes get RMC_DATA_QUIET */
 } rmc_send_params_t;
 
 /* Consecutive datagrams, numbered from `number`. */
@@ -116,6 +118,12 @@ void rmc_sender_remove(rmc_sender_t *sender, rmc_path_t *path);
  * `*retry_ns` to when pacing allows a batch, or to RMC_NEVER if that takes an ack or new bytes. */
 bool rmc_sender_next(rmc_sender_t *sender, const rmc_send_params_t *params, uint64_t now_ns,
                      rmc_batch_t *batch, uint64_t *retry_ns);
+
+/* Takes the latest batch off the path, whose receiver gets those bytes from another node, and may
+ * have said already that it `has_them`. Returns false, with nothing changed, if earlier datagrams
+ * are in flight. */
+bool rmc_sender_withhold(rmc_sender_t *sender, rmc_path_t *path, const rmc_batch_t *batch,
+                         bool has_them);
 
 /* The caller updates `path->max_position`. `arrived_ns` is when the ack reached this host. */
 void rmc_sender_on_ack(rmc_sender_t *sender, rmc_path_t *path, const rmc_ack_t *ack,

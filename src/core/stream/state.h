@@ -15,13 +15,17 @@
 typedef struct rmc_relay rmc_relay_t;
 typedef struct rmc_fanout rmc_fanout_t;
 typedef struct rmc_subtree rmc_subtree_t;
+typedef struct rmc_bundle rmc_bundle_t;
 
 /* How many ended streams are remembered, of this node's and of others'. */
 #define RMC_ENDED_STREAMS_KEPT 32U
 
 /* What the layer keeps for each adapter. */
 typedef struct rmc_stream_adapter {
-    rmc_list_t ready_flows; /* that may have something to send, each served in turn */
+    rmc_list_t ready_flows;   /* that may have something to send, each served in turn */
+    rmc_list_t bundles;       /* that have yet to be sent, oldest first */
+    rmc_list_t spare_bundles; /* kept until the next trim */
+    rmc_bundle_t *group_bundles[RMC_GROUP_COUNT];
     /* The transport's receive budget is shared out among the streams that are using it. */
     uint32_t streams;
     uint32_t active_streams;
@@ -79,6 +83,8 @@ typedef struct rmc_peer_streams {
     uint32_t next_session;
     uint32_t next_mapped_session; /* none below this is free */
     bool reported_multicast;      /* the route that the program was last told of */
+    rmc_bundle_t *bundles[2];     /* of data and of probes, or NULL */
+    uint64_t probes_paced_ns;     /* when the probes so far should have gone */
 
     rmc_list_t receiving; /* this node's sessions in the peer's streams */
     rmc_map_t receiving_by_session;
@@ -323,6 +329,9 @@ struct rmc_subtree {
     uint64_t trimmed_at;
     rmc_edits_t edits;
     uint64_t laggard;
+    /* By the child's last report, which is ahead of this node if the sender's multicast was. */
+    uint64_t reported_released;
+    bool limited;            /* one of its receivers has no memory for the whole log */
     bool hears_multicast;    /* the child, from the stream's own sender */
     bool reported_multicast; /* the same, at the last batch */
 };

@@ -36,8 +36,11 @@ rmc_streams_t *rmc_streams_init(void *memory, rmc_membership_t *membership, rmc_
         .recheck_timer.fire = on_recheck,
     };
     rmc_ring_pool_init(&streams->rings, streams->ctx, rings, ring_budget_bytes);
-    for (size_t role = 0; role < RMC_ADAPTER_ROLES; role++)
+    for (size_t role = 0; role < RMC_ADAPTER_ROLES; role++) {
         rmc_list_init(&streams->adapters[role].ready_flows);
+        rmc_list_init(&streams->adapters[role].bundles);
+        rmc_list_init(&streams->adapters[role].spare_bundles);
+    }
     rmc_list_init(&streams->sending);
     rmc_list_init(&streams->bursting);
     rmc_list_init(&streams->recheck);
@@ -50,6 +53,11 @@ rmc_streams_t *rmc_streams_init(void *memory, rmc_membership_t *membership, rmc_
 void rmc_streams_fini(rmc_streams_t *streams)
 {
     assert(rmc_list_empty(&streams->sending) && streams->datagram_sessions == 0);
+    for (size_t role = 0; role < RMC_ADAPTER_ROLES; role++) {
+        for (size_t group = 0; group < RMC_GROUP_COUNT; group++)
+            rmc_bundle_drop(streams->adapters[role].group_bundles[group]);
+        rmc_bundles_free_spares(&streams->adapters[role]);
+    }
     rmc_ring_pool_fini(&streams->rings);
     rmc_map_fini(&streams->by_name, NULL);
     rmc_map_fini(&streams->by_number, NULL);
@@ -124,4 +132,6 @@ bool rmc_streams_trim_is_due(const rmc_streams_t *streams)
 void rmc_streams_begin_trim(rmc_streams_t *streams)
 {
     streams->trim_due = false;
+    for (size_t role = 0; role < RMC_ADAPTER_ROLES; role++)
+        rmc_bundles_free_spares(&streams->adapters[role]);
 }

@@ -79,6 +79,7 @@ void rmc_streams_plan_trim(rmc_streams_t *streams);
 /* From the link layer. */
 
 void rmc_streams_on_data(rmc_packet_t *packet);
+void rmc_streams_on_bundle(rmc_packet_t *packet);
 void rmc_streams_read_ack(rmc_packet_t *packet);
 void rmc_streams_write_acks(rmc_link_t *link, rmc_codec_t *codec);
 void rmc_streams_on_link_change(rmc_link_t *link, rmc_link_change_t change);

@@ -262,6 +262,7 @@ static void add_to(rmc_subtree_t *subtree, rmc_fanout_receiver_t *receiver)
     receiver->subtree = subtree;
     receiver->was_assigned = true;
     subtree->size++;
+    subtree->reported_released = 0;
     rmc_progress_lower(rmc_subtree_progress(subtree), &receiver->known);
     /* If this fails, a host's nodes are merely spread over more subtrees. */
     if (!subtree->leaf)

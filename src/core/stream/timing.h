@@ -10,6 +10,11 @@
 #define RMC_ACK_DELAY_NS (100 * RMC_US)
 /* When the sender has said that more data follows, one acknowledgement covers this much time. */
 #define RMC_ACK_DELAY_BULK_NS RMC_MS
+/* A stream is quiet if its sender hears many others in a tree, and has sent nothing for a while. A
+ * relay then acknowledges once, when its whole subtree has consumed the message, and waits this
+ * long for that. A lost message is noticed as much later. */
+#define RMC_ACK_DELAY_QUIET_NS (20 * RMC_MS)
+#define RMC_QUIET_AFTER_NS (100 * RMC_MS)
 /* A receiver reports a gap only once reordering no longer explains it. The cap keeps one very late
  * datagram from delaying all later repairs by as much. */
 #define RMC_REORDER_MAX_NS (100 * RMC_MS)
@@ -31,6 +36,11 @@
 /* Probes allow for a receiver that is slow to read its socket. A longer delay is a pause of the
  * process, and says nothing about the next acknowledgement. */
 #define RMC_ACK_LATENESS_MAX_NS (20 * RMC_MS)
+
+/* One peer is probed this often at most, after a first few. If it is merely busy, a probe for each
+ * of thousands of streams would only make it busier. */
+#define RMC_PROBE_INTERVAL_NS (50 * RMC_US)
+#define RMC_PROBE_BURST_NS (64 * RMC_PROBE_INTERVAL_NS)
 
 /* A receiver that runs would have answered a probe by now, so its link is checked. */
 #define RMC_ASK_LINK_AFTER_NS (15 * RMC_MS)

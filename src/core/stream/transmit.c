@@ -5,6 +5,15 @@
 /* Then control packets, and the program, get their turn. */
 #define BATCHES_PER_RUN 8
 
+/* A batch goes in bundles only if its copies come to so few datagrams. A larger one is cheaper to
+ * seal once and send by itself. */
+#define BUNDLED_DATAGRAMS_MAX 8U
+/* The bundles are sent once they have this many datagrams. */
+#define ROUND_DATAGRAMS_MAX 512U
+
+/* See RMC_ACK_DELAY_QUIET_NS: a node that relays this many streams is one of many senders. */
+#define QUIET_RELAYS_MIN 8U
+
 /* How many of a flow's receivers are looked at for acknowledgements to carry. */
 #define PIGGYBACK_RECEIVERS 8
 
@@ -19,16 +28,16 @@ static uint8_t piggyback(const rmc_flow_t *flow, rmc_codec_t *codec)
 
     RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
         rmc_link_t *link = rmc_path_receiver(path)->link;
-        rmc_recv_stream_t *owed =
-            RMC_LIST_FIRST(rmc_link_pending_acks(link), rmc_recv_stream_t, in_acks);
-        if (++looked > PIGGYBACK_RECEIVERS ||
-            rmc_codec_left(codec) < sizeof(uint64_t) + RMC_ACK_SIZE)
+        if (++looked > PIGGYBACK_RECEIVERS)
             break;
-        if (owed == NULL || owed->reassembly.gaps.count > 0)
-            continue;
-        rmc_codec_u64(codec, &(uint64_t){rmc_link_peer_token(link)});
-        rmc_ack_write(owed, codec);
-        count++;
+        RMC_LIST_EACH (rmc_recv_stream_t, owed, rmc_link_pending_acks(link), in_acks) {
+            if (rmc_codec_left(codec) < sizeof(uint64_t) + RMC_ACK_SIZE || count == UINT8_MAX ||
+                owed->reassembly.gaps.count > 0)
+                break;
+            rmc_codec_u64(codec, &(uint64_t){rmc_link_peer_token(link)});
+            rmc_ack_write(owed, codec);
+            count++;
+        }
     }
     rmc_context_stats(flow->stream->streams->ctx)->acks_piggybacked += count;
     return count;
@@ -149,8 +158,27 @@ static void trace_changes(const rmc_flow_t *flow)
     }
 }
 
-/* Gives the adapter the flow's next batch. Returns false if the flow has none. */
-static bool prepare_batch(rmc_flow_t *flow)
+static bool is_quiet(const rmc_flow_t *flow)
+{
+    const rmc_send_stream_t *stream = flow->stream;
+
+    if (stream->relay != NULL)
+        return stream->relay->in->reassembly.quiet;
+    return flow->to_children && stream->wanted_seq == 0 &&
+           stream->streams->relays_by_stream.count >= QUIET_RELAYS_MIN &&
+           rmc_now_ns(stream->streams->ctx) - flow->sender.sent_ns >= RMC_QUIET_AFTER_NS;
+}
+
+static bool is_small(const rmc_flow_t *flow, const rmc_batch_t *batch)
+{
+    return !(batch->flags & RMC_DATA_PULL) &&
+           (batch->datagrams == 1 ||
+            batch->datagrams * flow->stream->receiver_state_count <= BUNDLED_DATAGRAMS_MAX);
+}
+
+/* Gives the flow's next batch to the adapter or, if it is small and `has_company`, to the bundles.
+ * Returns how many datagrams it has. */
+static uint32_t prepare_batch(rmc_flow_t *flow, bool has_company)
 {
     const rmc_send_stream_t *stream = flow->stream;
     rmc_context_t *ctx = stream->streams->ctx;
@@ -161,6 +189,7 @@ static bool prepare_batch(rmc_flow_t *flow)
         .more_coming = rmc_listed(&stream->in_bursting),
         .urgent = stream->wanted_seq != 0,
         .unhurried = stream->unhurried,
+        .quiet = is_quiet(flow),
     };
     rmc_batch_t batch;
     uint64_t retry_ns;
@@ -171,33 +200,48 @@ static bool prepare_batch(rmc_flow_t *flow)
         trace_changes(flow);
     if (!found) {
         rmc_arm_at(ctx, &flow->timer, retry_ns);
-        return false;
+        return 0;
     }
     assert(batch.start < batch.end && batch.end <= params.tail);
     stream->streams->transmitted_ns = rmc_now_ns(ctx);
     rmc_flow_update_trim(flow);
     rmc_route_mark_sample(flow, &batch);
+
+    bool bundled = has_company && is_small(flow, &batch);
     if (source != NULL && (batch.flags & RMC_DATA_PULL))
         announce(flow, &batch, source);
-    else
+    else if (!bundled)
         encode(flow, &batch, params.payload);
-    rmc_route_batch(flow, &batch);
+    rmc_route_batch(flow, &batch, bundled);
     on_sent(flow, &batch);
-    return true;
+    return batch.datagrams;
 }
 
-/* Serves the ready flows in turn, a batch each. */
-static void transmit_on(rmc_adapter_t *adapter, rmc_list_t *ready_flows)
+/* Serves the ready flows in turn, until the adapter has a batch or the bundles are full. No flow
+ * has two turns, so its datagrams stay in order. */
+static void serve_flows(rmc_adapter_t *adapter, rmc_stream_adapter_t *users)
 {
-    for (int batches = 0; rmc_adapter_flush(adapter) && batches < BATCHES_PER_RUN;) {
-        rmc_flow_t *flow = RMC_LIST_POP(ready_flows, rmc_flow_t, in_ready);
-        if (flow == NULL)
-            return;
-        if (prepare_batch(flow)) {
-            rmc_flow_wake(flow);
-            batches++;
-        }
+    rmc_list_t served;
+    rmc_flow_t *flow;
+
+    rmc_list_init(&served);
+    for (uint32_t datagrams = 0;
+         datagrams < ROUND_DATAGRAMS_MAX && !rmc_adapter_holds_batch(adapter) &&
+         (flow = RMC_LIST_POP(&users->ready_flows, rmc_flow_t, in_ready)) != NULL;) {
+        uint32_t count = prepare_batch(flow, datagrams > 0 || !rmc_list_empty(&users->ready_flows));
+        if (count > 0)
+            rmc_list_append(&served, &flow->in_ready);
+        datagrams += count;
     }
+    rmc_list_splice(&users->ready_flows, &served);
+}
+
+static void transmit_on(rmc_adapter_t *adapter, rmc_stream_adapter_t *users)
+{
+    for (int rounds = 0; rmc_bundles_flush(users, adapter) && rounds < BATCHES_PER_RUN &&
+                         !rmc_list_empty(&users->ready_flows);
+         rounds++)
+        serve_flows(adapter, users);
 }
 
 void rmc_streams_transmit(rmc_streams_t *streams)
@@ -205,7 +249,7 @@ void rmc_streams_transmit(rmc_streams_t *streams)
     for (rmc_adapter_role_t role = 0; role < RMC_ADAPTER_ROLES; role++) {
         rmc_adapter_t *adapter = rmc_links_adapter(streams->links, role);
         if (adapter != NULL)
-            transmit_on(adapter, &streams->adapters[role].ready_flows);
+            transmit_on(adapter, &streams->adapters[role]);
     }
 }
 
@@ -215,6 +259,7 @@ bool rmc_streams_can_transmit(const rmc_streams_t *streams)
         const rmc_adapter_t *adapter = rmc_links_adapter(streams->links, role);
         if (adapter != NULL && !rmc_adapter_is_blocked(adapter) &&
             (rmc_adapter_holds_batch(adapter) ||
+             !rmc_list_empty(&streams->adapters[role].bundles) ||
              !rmc_list_empty(&streams->adapters[role].ready_flows)))
             return true;
     }

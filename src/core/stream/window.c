@@ -25,10 +25,8 @@ static uint64_t evict_observers(rmc_send_stream_t *stream, uint64_t position, ui
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
         if (is_observing(receiver) && receiver->path.received < position)
             rmc_receiver_state_evict(receiver);
-        else if (is_observing(receiver))
-            low_water = rmc_min(low_water, receiver->path.received);
     }
-    return low_water;
+    return rmc_send_stream_kept(stream, low_water, position);
 }
 
 /* For whoever appends. Works out how far the log may grow, given that `size` bytes are wanted. */

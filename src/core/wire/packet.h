@@ -55,6 +55,11 @@ typedef enum rmc_packet_type {
     RMC_PACKET_SEALED = 0x80, /* added to any of those */
 } rmc_packet_type_t;
 
+static inline bool rmc_packet_carries_data(unsigned type)
+{
+    return type == RMC_PACKET_DATA || type == RMC_PACKET_BUNDLE;
+}
+
 /* Starts every packet, in every version of the protocol, and is never encrypted. */
 typedef struct rmc_prefix {
     uint8_t version;
@@ -88,6 +93,11 @@ typedef struct rmc_data {
 #define RMC_DATA_HEADER 32U /* with the prefix */
 #define RMC_DATA_TRIM_SIZE 8U
 
+static inline uint32_t rmc_data_header_size(unsigned flags)
+{
+    return RMC_DATA_HEADER + (flags & RMC_DATA_TRIM ? RMC_DATA_TRIM_SIZE : 0);
+}
+
 /* Where the receiver can read a range of the sender's log. With a key it reads the range sealed,
  * and the range's counter and tag follow this in the packet. */
 typedef struct rmc_pull {
@@ -107,7 +117,7 @@ typedef struct rmc_gap {
 enum {
     RMC_ACK_MERGED = 0x01,    /* the progress is a whole subtree's; `edits` and `laggard` follow */
     RMC_ACK_OVERHEARS = 0x02, /* the multicast of the stream's own sender arrives here */
-    RMC_ACK_LIMITED = 0x04,   /* the receiver has no memory for the whole log; `room` follows */
+    RMC_ACK_LIMITED = 0x04, /* it, or one below, has no memory for the whole log; `room` follows */
 };
 
 /* How many GRAFT and PRUNE frames a session has had. */
@@ -153,8 +163,8 @@ typedef struct rmc_link_header {
     uint16_t port; /* where the sender receives fences */
 } rmc_link_header_t;
 
-/* Each frame of such a packet has a type and a length, so a node skips those that it does not know.
- */
+/* Each frame of such a packet, or of a bundle, has a type and a length, so a node skips those that
+ * it does not know. */
 typedef enum rmc_frame_type {
     RMC_FRAME_TYPE_PADDING = 0,
     RMC_FRAME_TYPE_ACK = 1,

@@ -83,7 +83,7 @@ Test(codec, the_stated_sizes_are_the_real_ones)
     cr_assert_eq(codec.at - bytes, RMC_DATA_HEADER);
 
     codec = rmc_codec_writer(bytes, sizeof bytes);
-    rmc_codec_ack(&codec, &(rmc_ack_t){.flags = RMC_ACK_MERGED, .gap_count = 2});
+    rmc_codec_ack(&codec, &(rmc_ack_t){.flags = RMC_ACK_MERGED | RMC_ACK_LIMITED, .gap_count = 2});
     cr_assert_eq(codec.at - bytes, RMC_ACK_SIZE + 2 * RMC_ACK_GAP_SIZE);
 
     codec = rmc_codec_writer(bytes, sizeof bytes);
