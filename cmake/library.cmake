@@ -43,6 +43,8 @@ endif()
 if(NOT RMC_SANITIZE)
     target_link_options(rmcast PRIVATE LINKER:--no-undefined)
 endif()
+# The thread of a name's look-up may outlive its node, so dlclose must leave the code in place.
+target_link_options(rmcast PRIVATE LINKER:-z,nodelete)
 target_link_options(rmcast PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/rmcast.map)
 set_target_properties(rmcast PROPERTIES
     VERSION ${PROJECT_VERSION}

@@ -69,9 +69,12 @@ if(TARGET test_launchers)
     set_tests_properties(launchers PROPERTIES LABELS launchers)
 endif()
 target_sources(test_services PRIVATE api/fixture.c)
+target_sources(test_networks PRIVATE cli/shell.c faults/actor.c faults/audit.c faults/broadcast.c
+    faults/fixture.c)
 if(TARGET test_vm)
     target_sources(test_vm PRIVATE transports/fabric/queue_pair.c
-        transports/traffic.c faults/actor.c faults/audit.c faults/broadcast.c faults/fixture.c)
+        transports/traffic.c faults/actor.c faults/audit.c faults/broadcast.c faults/fixture.c
+        networks/traffic.c)
 endif()
 
 include(docs/snippets.cmake)

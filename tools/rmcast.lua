@@ -25,6 +25,7 @@ end
 
 local ADDRESS = { "host", "port", "data_port" }
 local MEMBER = { "incarnation", "rank", "host_id", ADDRESS, "observer", "newest_version" }
+local ALTERNATES = repeated("alternate_count", "Alternate", { "host" })
 local MARK = { "position", "seq" }
 local PROGRESS = { "released", "consumed_seq", "refused_seq" }
 local VIEW = { "view", "term" }
@@ -51,7 +52,8 @@ local CONTROL_FRAMES = {
     [6] = { "STATS_REPLY", { counted("piece") }, { last = 0x01 } },
     [7] = { "TIMED", { "number", "size", counted("piece") } },
 
-    [16] = view_frame("JOIN", { MEMBER, "size", counted("host_name") }, { down = 0x01, rejoin = 0x10 }),
+    [16] = view_frame("JOIN", { MEMBER, "size", counted("host_name"), ALTERNATES },
+                      { down = 0x01, rejoin = 0x10 }),
     [17] = view_frame("GONE", { MEMBER, "how" }),
     [18] = view_frame("SUBSCRIBE",
                       { "incarnation", "subscription", "channel_number", counted("channel") },
@@ -65,6 +67,7 @@ local CONTROL_FRAMES = {
     [25] = view_frame("RIVAL", MEMBER),
     [26] = view_frame("COPY_BEGIN", { "attachment" }),
     [27] = view_frame("COPY_END", { "incarnation", "size" }),
+    [28] = view_frame("ADDRESS", { MEMBER, ALTERNATES }),
 
     [48] = { "RELEASE", { "session", PROGRESS }, { rejoin = 0x10, no_ring = 0x20, reparent = 0x40 } },
     [49] = { "MOVED", { "session", "handle" } },
@@ -131,6 +134,10 @@ local DATA = {
     optional("acks", { repeated("ack_count", "Acknowledgement", { "token", ACK }) }), read_log_bytes,
 }
 
+local function read_padding(reader)
+    reader:field("padding", reader:left())
+end
+
 -- In the order of their types, from 1.
 local FRAME_TYPES = {
     { "ACK", ACK }, { "CONTROL", { read_control_frame } }, { "STATUS", STATUS },
@@ -175,11 +182,14 @@ local PACKETS = {
       { ask = 0x01, echo = 0x02, multicast = 0x04, trial = 0x08 } },
     { "HELLO",
       { "incarnation", "rank", "token", "your_token", "age_ns", "newest_version", "mtu", "host_id",
-        ADDRESS, counted("locator"), counted("job") },
-      { linked = 0x01, multicast = 0x04, full = 0x10, observer = 0x20, control_only = 0x40 } },
+        ADDRESS, counted("locator"), counted("job"), ALTERNATES, "your_host", "path", "your_path",
+        "host_entry" },
+      { linked = 0x01, found = 0x02, multicast = 0x04, full = 0x10, observer = 0x20,
+        control_only = 0x40 } },
     { "FENCE", { "token", ADDRESS }, {} },
     { "DETOUR", { "target", ADDRESS, read_inner_packet }, { forwarded = 0x01, data = 0x02 } },
     { "BUNDLE", { "token", read_bundled_frames }, {} },
+    { "SIZE_PROBE", { read_padding }, {} },
 }
 
 -- Fields
@@ -225,11 +235,13 @@ local function declare_flags(field, size, lists)
     end
 end
 
-declare_integers(1, base.DEC, "version newest_version group observer echoes ack_count root_role depth")
+declare_integers(1, base.DEC, [[version newest_version group observer echoes ack_count root_role depth
+    alternate_count path your_path]])
 declare_integers(2, base.DEC, "port data_port grafts prunes gap_count frame.length")
 declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt session rank
     mtu subscription channel_number arrivals delay_us window window_after_idle gap_bytes gap.offset
-    gap.length frame.number size silence_us attachment weight lease_us below room ring_size]])
+    gap.length frame.number size silence_us attachment weight lease_us below room ring_size
+    host_entry]])
 declare_integers(8, base.DEC, [[position seq live_seq end_seq log_size received released
     consumed_seq refused_seq age_ns view stable trim_position]])
 declare_integers(4, base.HEX, "job_tag")
@@ -241,6 +253,7 @@ declare("how", 1, "uint8", base.DEC, { [0] = "left", "died", "silent", "reset" }
 declare("frame.type", 1, "uint8", base.DEC, names_of(FRAME_TYPES))
 declare("frame.kind", 1, "uint8", base.DEC, names_of(CONTROL_FRAMES))
 declare("host", 16, "ipv6")
+declare("your_host", 16, "ipv6")
 declare("incarnation", 16, "bytes")
 declare("tag", 16, "bytes")
 for _, name in ipairs({ "bytes", "encrypted", "locator", "padding", "piece", "skipped" }) do

@@ -32,7 +32,9 @@ typedef enum rmc_event_kind {
     RMC_EVENT_UNDELIVERED,
     RMC_EVENT_EVICTED, /* peer: the job declared this node failed; this is its new name */
     /* status, and peer if only one is meant: sends fail, or the fabric does and another way takes
-     * its place (RMC_ESYSTEM); or they work again (0). Nothing is lost either way */
+     * its place (RMC_ESYSTEM); or they work again (0). Likewise for one of several networks, or an
+     * address that the node waits for. RMC_ENOENT: a name in `hosts` is unknown. RMC_ETIMEDOUT: the
+     * peer does not hear this node. Nothing is lost either way */
     RMC_EVENT_NETWORK,
     /* peer, status: data goes to it by multicast from now on (0), or in copies, as multicast has
      * stopped reaching it (RMC_ETIMEDOUT). Nothing is lost either way */

@@ -64,6 +64,12 @@ typedef struct rmc_peer_stats {
     uint64_t mtu_bytes;     /* the most that a packet to it holds */
     uint64_t lag_bytes;     /* on the channel where it is furthest behind */
     rmc_counters_t counters;
+    uint64_t control_packets_sent; /* held against its count of those received, they show loss */
+    uint64_t control_packets_received;
+    /* How many of its addresses have answered at their data port. Each rmc_snapshot_request to it
+     * tests them all. */
+    uint64_t addresses_answering;
+    uint64_t host_entry; /* the place in `hosts`, from 1, at which it has answered; 0: none */
 } rmc_peer_stats_t;
 
 /* One receiver's progress through what this node sends on one channel. */

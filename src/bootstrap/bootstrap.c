@@ -146,7 +146,7 @@ int rmc_bootstrap(rmc_config_t *config, rmc_error_t *error)
     if (rc == 0)
         rc = rmc_profile_find_place(&profile, error);
     if (rc == 0 && needs_hosts(config))
-        rc = rmc_profile_find_addresses(&profile, config->udp.interface, error);
+        rc = rmc_profile_find_addresses(&profile, &config->udp.interfaces, error);
     if (rc == 0 && config->udp.port == 0)
         profile.taken_ports = rmc_ports_find_taken();
     if (rc == 0)

@@ -26,7 +26,7 @@ const char *rmc_profile_print(const rmc_profile_address_t *address, char text[IN
 
 int rmc_profile_find_place(rmc_profile_t *profile, rmc_error_t *error)
 {
-    uint64_t place = rmc_identify_file("/proc/thread-self/ns/net");
+    uint64_t place = rmc_identify_file(RMC_NETWORK_NAMESPACE);
 
     memcpy(profile->place, &place, sizeof profile->place);
     return place != 0 ? 0 : rmc_fail_errno(error, "bootstrap: cannot identify this host in /proc");
@@ -46,30 +46,42 @@ static int merit_of(const rmc_interface_t *interface, const rmc_address_t *route
     return rmc_address_family(address) == AF_INET ? 3 : 2;
 }
 
-int rmc_profile_find_addresses(rmc_profile_t *profile, const char *interface, rmc_error_t *error)
+/* Returns how many addresses it has put in the profile. `choice` is NULL for any interface. */
+static size_t offer(rmc_profile_t *profile, const rmc_interfaces_t *all, const char *choice)
 {
-    rmc_interfaces_t found;
     rmc_address_t group;
     rmc_address_t routed = {0};
     size_t count = 0;
 
-    int rc = rmc_interfaces_find(interface, AF_UNSPEC, &found, error);
-    if (rc != 0)
-        return rc;
     rmc_address_parse(SOME_GROUP, &group);
-    rmc_route_source(&group, &routed);
+    rmc_route_source(&group, 0, &routed);
     for (int merit = MERIT_MAX; merit > 0; merit--) {
-        for (size_t i = 0; i < found.count && count < RMC_PROFILE_ADDRESSES; i++) {
-            const rmc_subnet_t *subnet = &found.items[i].subnet;
-            if (merit_of(&found.items[i], &routed) != merit)
+        for (size_t i = 0; i < all->count && count < RMC_PROFILE_ADDRESSES; i++) {
+            const rmc_subnet_t *subnet = &all->items[i].subnet;
+            if (merit_of(&all->items[i], &routed) != merit ||
+                (choice != NULL && !rmc_interface_is_chosen(&all->items[i], choice)))
                 continue;
             memcpy(profile->addresses[count].host, subnet->address.host,
                    sizeof subnet->address.host);
             profile->addresses[count++].subnet_bits = (uint8_t)subnet->bits;
         }
     }
-    free(found.items);
-    return 0;
+    return count;
+}
+
+int rmc_profile_find_addresses(rmc_profile_t *profile, const rmc_texts_t *choices,
+                               rmc_error_t *error)
+{
+    rmc_interfaces_t all = {0};
+
+    int rc = rmc_interfaces_list(&all, error);
+    size_t count = choices->count == 0 ? offer(profile, &all, NULL) : 0;
+    for (size_t i = 0; i < choices->count && count == 0; i++)
+        count = offer(profile, &all, choices->items[i]);
+    if (rc == 0 && count == 0 && choices->count > 0)
+        rc = rmc_interfaces_explain(&all, choices->items[0], error);
+    free(all.items);
+    return rc;
 }
 
 int rmc_profiles_merge(rmc_profile_t *profiles, size_t *count)

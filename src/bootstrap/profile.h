@@ -4,6 +4,7 @@
 
 #include "bootstrap/key_transfer.h"
 #include "bootstrap/ports.h"
+#include "core/base/texts.h"
 #include "transports/udp/address.h"
 
 #include <rmcast/node.h>
@@ -25,8 +26,10 @@ typedef struct rmc_profile {
 
 int rmc_profile_find_place(rmc_profile_t *profile, rmc_error_t *error);
 
-/* `interface` is the setting udp.interface. */
-int rmc_profile_find_addresses(rmc_profile_t *profile, const char *interface, rmc_error_t *error);
+/* `choices` is the setting udp.interface. Of redundant networks, the first that has an address here
+ * is offered. */
+int rmc_profile_find_addresses(rmc_profile_t *profile, const rmc_texts_t *choices,
+                               rmc_error_t *error);
 
 /* Keeps the first profile of each host, in order, and updates `*count`. Can give RMC_ENOMEM. */
 int rmc_profiles_merge(rmc_profile_t *profiles, size_t *count);

@@ -283,18 +283,31 @@ void rmc_news_report(rmc_dispatcher_t *dispatcher)
         report(reader);
 }
 
-static void log_trace(rmc_queued_event_t *line, rmc_dispatcher_t *dispatcher)
+static void log_line(rmc_log_level_t level, const rmc_queued_event_t *line,
+                     rmc_dispatcher_t *dispatcher)
 {
     if (dispatcher == NULL)
         return;
     rmc_dispatch_enter(dispatcher);
-    dispatcher->on_log(RMC_LOG_DEBUG, line->event.text, dispatcher->arg);
+    dispatcher->on_log(level, line->event.text, dispatcher->arg);
     rmc_dispatch_leave(dispatcher);
-    dispatcher->calls--; /* so that the trace changes neither what rmc_progress returns nor when */
+    dispatcher->calls--; /* so that the log changes neither what rmc_progress returns nor when */
 }
 
-void rmc_news_start_trace(rmc_context_t *ctx, const rmc_dispatcher_t *dispatcher)
+static void log_info(rmc_queued_event_t *line, rmc_dispatcher_t *dispatcher)
 {
+    log_line(RMC_LOG_INFO, line, dispatcher);
+}
+
+static void log_trace(rmc_queued_event_t *line, rmc_dispatcher_t *dispatcher)
+{
+    log_line(RMC_LOG_DEBUG, line, dispatcher);
+}
+
+void rmc_news_start_log(rmc_context_t *ctx, const rmc_dispatcher_t *dispatcher)
+{
+    if (rmc_dispatch_logs(dispatcher, RMC_LOG_INFO))
+        rmc_context_enable_info(ctx, log_info);
     if (rmc_dispatch_logs(dispatcher, RMC_LOG_DEBUG))
         rmc_context_enable_trace(ctx, log_trace);
 }

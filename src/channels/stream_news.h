@@ -43,7 +43,7 @@ void rmc_news_collect_readable(rmc_streams_t *streams, rmc_dispatcher_t *dispatc
 /* Tells the streams how far their readers have come. Does nothing during a round. */
 void rmc_news_report(rmc_dispatcher_t *dispatcher);
 
-/* Has the protocol trace logged, if the dispatcher logs at the debug level. */
-void rmc_news_start_trace(rmc_context_t *ctx, const rmc_dispatcher_t *dispatcher);
+/* Has the engine's lines, and the protocol trace, logged if the dispatcher logs at their levels. */
+void rmc_news_start_log(rmc_context_t *ctx, const rmc_dispatcher_t *dispatcher);
 
 #endif

@@ -51,6 +51,7 @@ static const char *problem_with_path(const char *path)
 static const char *problem_with_interface(const char *name)
 {
     if (rmc_subnet_parse(name, &(rmc_subnet_t){0}) ||
+        rmc_address_parse_zoned(name, &(rmc_address_t){0}) != NULL ||
         (rmc_name_is_valid(name) && strlen(name) < IF_NAMESIZE && strpbrk(name, " /") == NULL))
         return NULL;
     return "is not an interface name such as \"eth0\", or a subnet such as \"10.1.0.0/16\"";
@@ -104,10 +105,11 @@ static const rmc_setting_t shm_table[] = {
 };
 
 static const rmc_setting_t udp_table[] = {
-    {"interface", RMC_SETTING_TEXT, UDP(interface), .initial = "\"auto\"", .word = "auto",
-     .problem_with = problem_with_interface,
-     .help = "The network interface: its name, or a subnet or address that it is on. By default, "
-             "the one on the route to the hosts."},
+    {"interface", RMC_SETTING_TEXTS, UDP(interfaces), .initial = "\"auto\"", .word = "auto",
+     .max = RMC_NETWORKS_MAX, .problem_with = problem_with_interface,
+     .help = "The network interface: its name, or a subnet or address that it is on. A list gives "
+             "redundant networks, in order of preference. By default, the one on the route to the "
+             "hosts."},
     {"group", RMC_SETTING_TEXT, UDP(group), .initial = "\"auto\"", .word = "auto",
      .problem_with = problem_with_group,
      .help = "The first of 17 multicast addresses. By default, derived from the job's name."},

@@ -57,6 +57,7 @@ static const rmc_link_ops_t link_ops = {
     .on_up = rmc_membership_on_link_up,
     .on_down = rmc_membership_on_link_down,
     .on_change = on_link_change,
+    .on_moved = rmc_membership_on_moved,
     .on_frame = on_frame,
     .on_packet = on_packet,
     .read_ack = rmc_streams_read_ack,
@@ -64,7 +65,7 @@ static const rmc_link_ops_t link_ops = {
     .write_status = rmc_membership_write_status,
     .on_status = rmc_membership_on_status,
     .find_witness = rmc_membership_find_witness,
-    .find_address = rmc_membership_find_address,
+    .find_addresses = rmc_membership_find_addresses,
     .find_opener = rmc_membership_find_opener,
 };
 

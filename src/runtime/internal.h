@@ -12,9 +12,6 @@ void rmc_node_round(rmc_node_t *node);
  */
 bool rmc_node_prepare_sleep(rmc_node_t *node);
 
-/* Starts a thread with signals blocked. Returns 0 or an errno value. */
-int rmc_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
-
 /* Waits, without `program_lock`, for `changed` or the deadline. */
 void rmc_library_thread_sleep(rmc_node_t *node, uint64_t deadline_ns);
 

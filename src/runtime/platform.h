@@ -51,8 +51,7 @@ struct rmc_platform {
     int fd;
     const _Atomic uint32_t *wake_flag; /* not 0: `poll` has something. Set by `start` */
     uint64_t alarm_ns;                 /* when `fd` will be readable; under the engine's lock */
-    bool unwatched;    /* under the lock: `fd` may miss packets until `prepare_wait` */
-    char network[128]; /* where `start` has put the node, in words; or empty */
+    bool unwatched; /* under the lock: `fd` may miss packets until `prepare_wait` */
 };
 
 int rmc_system_create(rmc_platform_t **out, rmc_error_t *error);

@@ -8,7 +8,6 @@
 
 #include <openssl/crypto.h>
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
@@ -25,6 +24,8 @@ typedef struct system {
     rmc_shm_t *shm;
     rmc_udp_t *udp;
     rmc_transport_t *fabric;
+    const rmc_config_t *config;
+    rmc_links_t *links;
     const rmc_context_t *ctx;
     uint64_t busy_until_ns;
     uint64_t descriptors_polled_ns;
@@ -48,48 +49,69 @@ static int add(rmc_links_t *links, rmc_transport_t *transport, rmc_error_t *erro
     return rc == 0 ? 0 : rmc_fail_errno(error, "cannot start the %s transport", transport->name);
 }
 
-static int start_network(system_t *system, rmc_links_t *links, const rmc_config_t *config,
-                         rmc_error_t *error)
+static int start_fabric(system_t *system, rmc_error_t *error)
 {
-    rmc_udp_opts_t udp_opts = {
-        .binding = {&config->udp, config->job, config->hosts, config->host_count},
-        .poller = &system->poller,
-        /* Nodes of this host that use another folder are met over the network. */
-        .with_shm = (config->transports & RMC_USE_SHM) && config->shm.path == NULL,
-    };
-    rmc_udp_t *udp;
-
-    /* Peers are always found, and watched, over UDP. */
-    int rc = rmc_udp_create(&udp_opts, &udp, error);
-    if (rc != 0)
-        return rc;
-    snprintf(system->platform.network, sizeof system->platform.network,
-             "using interface %s, address %s, port %u", udp->binding.interface,
-             rmc_address_print(&udp->binding.address, (char[INET6_ADDRSTRLEN]){0}),
-             udp->shared_port);
-    system->udp = udp;
-    udp->transport.control_only = !(config->transports & RMC_USE_UDP);
-    rc = add(links, &udp->transport, error);
-    if (rc != 0 || !(config->transports & RMC_USE_FABRIC))
-        return rc;
+    const rmc_udp_network_t *network = rmc_udp_first_network(system->udp);
+    if (network == NULL || !(system->config->transports & RMC_USE_FABRIC))
+        return 0;
 
     rmc_fabric_opts_t fabric_opts = {
-        .settings = &config->fabric,
+        .settings = &system->config->fabric,
         .poller = &system->poller,
         .id = rmc_own_id(system->ctx),
-        .interface = udp->binding.interface,
-        .address = udp->binding.address,
+        .interface = network->interface.name,
+        .address = network->interface.subnet.address,
     };
     rmc_error_t why;
-    rc = rmc_fabric_create(&fabric_opts, &system->fabric, &why);
+    int rc = rmc_fabric_create(&fabric_opts, &system->fabric, &why);
     if (rc == 0)
-        return add(links, system->fabric, error);
-    if (udp->transport.control_only)
+        return add(system->links, system->fabric, error);
+    if (system->udp->transport.control_only)
         return rmc_fail(error, rc, "%s", why.text);
-    rmc_context_raise_text(rmc_links_context(links),
+    rmc_context_raise_text(rmc_links_context(system->links),
                            &(rmc_event_t){.kind = RMC_EVENT_NETWORK, .status = RMC_ESYSTEM},
                            "the fabric cannot be used, so data goes over udp: %s", why.text);
     return 0;
+}
+
+static void on_bound(void *arg)
+{
+    system_t *system = arg;
+    rmc_context_t *ctx = rmc_links_context(system->links);
+    rmc_error_t error;
+
+    int rc = start_fabric(system, &error);
+    if (rc == 0)
+        return;
+    rmc_context_set_fatal(ctx, rc);
+    rmc_context_raise_text(
+        ctx, &(rmc_event_t){.kind = RMC_EVENT_ERROR, .status = rc, .peer = *rmc_own_name(ctx)},
+        "%s", error.text);
+}
+
+static int start_network(system_t *system, rmc_error_t *error)
+{
+    const rmc_config_t *config = system->config;
+    rmc_udp_opts_t udp_opts = {
+        .settings = &config->udp,
+        .job = config->job,
+        .hosts = config->hosts,
+        .host_count = (uint32_t)config->host_count,
+        .poller = &system->poller,
+        /* Nodes of this host that use another folder are met over the network. */
+        .with_shm = (config->transports & RMC_USE_SHM) && config->shm.path == NULL,
+        .neighbours = config->shm.path == NULL ? system->shm->connection_count - 1 : 0,
+        .on_bound = on_bound,
+        .arg = system,
+    };
+
+    /* Peers are always found, and watched, over UDP. */
+    int rc = rmc_udp_create(&udp_opts, &system->udp, error);
+    if (rc != 0)
+        return rc;
+    system->udp->transport.control_only = !(config->transports & RMC_USE_UDP);
+    rc = add(system->links, &system->udp->transport, error);
+    return rc != 0 ? rc : start_fabric(system, error);
 }
 
 static int start(rmc_platform_t *platform, rmc_links_t *links, const rmc_config_t *config,
@@ -109,12 +131,14 @@ static int start(rmc_platform_t *platform, rmc_links_t *links, const rmc_config_
     int rc = rmc_shm_create(&shm_opts, &system->shm, error);
     if (rc != 0)
         return rc;
+    system->config = config;
+    system->links = links;
     system->ctx = rmc_links_context(links);
     platform->wake_flag = &system->shm->wake_flag->raised;
     rc = add(links, &system->shm->transport, error);
     if (rc != 0 || !(config->transports & (RMC_USE_UDP | RMC_USE_FABRIC)))
         return rc;
-    return start_network(system, links, config, error);
+    return start_network(system, error);
 }
 
 /* Returns whether the descriptor covers everything again. */

@@ -101,6 +101,11 @@ static const rmc_field_t peer_fields[] = {
     OWN(GAUGE, mtu_bytes, "The most that a packet to it holds."),
     OWN(GAUGE, lag_bytes, "Its lag on the channel where it is furthest behind."),
     SHARED_COUNTERS,
+    OWN(COUNTER, control_packets_sent, "Control packets sent to it."),
+    OWN(COUNTER, control_packets_received, "Control packets received from it."),
+    OWN(GAUGE, addresses_answering,
+        "Its addresses whose data port answered when it was last asked for a snapshot."),
+    OWN(GAUGE, host_entry, "The place in hosts, from 1, at which it has answered; 0 if none."),
     {0},
 };
 #undef ROW

@@ -78,6 +78,7 @@ void rmc_stats_request_on_usable(rmc_link_t *link)
 
     if (request == NULL || request->sent || !rmc_peer_is_usable(link))
         return;
+    rmc_link_survey(link);
     request->sent = true;
     rmc_link_queue_frame(
         link, &(rmc_frame_t){.kind = RMC_FRAME_STATS_REQUEST, .flags = (uint8_t)request->flags});

@@ -20,6 +20,7 @@ static void add_peer(rmc_encoded_snapshot_t *encoded, const rmc_link_t *link)
     rmc_peer_stats_t row;
 
     rmc_link_describe(link, &row, address);
+    row.host_entry = rmc_peer_host_entry(link);
     rmc_streams_describe_receivers(link, &row, add_receiver, encoded);
     if (!rmc_link_is_self(link))
         rmc_encoded_snapshot_add_row(encoded, RMC_ROW_PEER, &row);

@@ -28,6 +28,18 @@ void rmc_signals_block(sigset_t *before)
     pthread_sigmask(SIG_BLOCK, &blocked, before);
 }
 
+int rmc_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
+{
+    sigset_t before;
+
+    rmc_signals_block(&before);
+    int rc = pthread_create(thread, NULL, run, arg);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (rc == 0)
+        pthread_setname_np(*thread, name);
+    return rc;
+}
+
 uint64_t rmc_identify_file(const char *path)
 {
     char boot[64] = "";
@@ -41,6 +53,12 @@ uint64_t rmc_identify_file(const char *path)
     uint64_t state = rmc_hash_text(boot) ^ file.st_dev;
     state = rmc_random(&state) ^ file.st_ino;
     return rmc_random(&state) | 1;
+}
+
+uint64_t rmc_identify_network_namespace(void)
+{
+    struct stat file;
+    return stat(RMC_NETWORK_NAMESPACE, &file) == 0 ? file.st_ino : 0;
 }
 
 /* Replaces control characters, since the text quotes the user's input and may go to a terminal. */

@@ -4,6 +4,7 @@
 
 #include "core/base/base.h"
 
+#include <pthread.h>
 #include <rmcast/node.h>
 #include <signal.h>
 #include <time.h>
@@ -33,9 +34,17 @@ void rmc_close(int *fd);
  * fault raises stay unblocked: blocked, they would end the process without running its handlers. */
 void rmc_signals_block(sigset_t *before);
 
+/* Starts a thread with signals blocked. Returns 0 or an errno value. */
+int rmc_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+
 /* An id for a file that is the same in every container that has the file, and differs on every
  * other host. 0, with errno set, on failure. */
 uint64_t rmc_identify_file(const char *path);
+
+#define RMC_NETWORK_NAMESPACE "/proc/thread-self/ns/net"
+
+/* The number of the calling thread's network namespace on this host, or 0. */
+uint64_t rmc_identify_network_namespace(void);
 
 /* These write why set-up failed into `error` and return the code. The second adds errno's text,
  * and picks the code from it. */

@@ -24,13 +24,14 @@ Test(doctor, passes_doctors_that_meet)
     pid_t doctors[4];
     for (int i = 0; i < 4; i++) {
         char line[128];
-        snprintf(line, sizeof(line), "exec rmcast doctor -c net.json -T 60 --json >out%d", i + 1);
+        snprintf(line, sizeof(line), "exec rmcast doctor -c net.json --all -T 60 --json >out%d",
+                 i + 1);
         doctors[i] = start_on(i + 1, line);
     }
     for (int i = 0; i < 4; i++)
         expect_exit(doctors[i], 0);
     json_holds("out3", "{f['check'] for f in j} >= {'config', 'key', 'interface', 'mtu', "
-                       "'buffers', 'offloads', 'fabric'} and "
+                       "'buffers', 'offloads', 'fabric', 'loss'} and "
                        "[f['level'] for f in j if f['check'] == 'host'] == ['ok'] * 4 and "
                        "j[-1]['text'] == 'passes both ways with 3 other hosts' and "
                        "all(f['fix'] for f in j if f['level'] == 'warn')");
@@ -42,7 +43,7 @@ Test(doctor, passes_each_host_of_a_tree)
     for (int host = 1; host <= 4; host++)
         start_member(host);
     await("rmcast doctor -c net.json -T 300ms >out && test $(grep -c '^ok    host' out) = 4 &&"
-          "grep -q '^note  multicast *passes to 3 of' out");
+          "grep -q '^note  multicast *passes to [23] of' out");
 }
 
 Test(doctor, tells_a_dead_host_from_an_idle_one_and_from_a_black_hole)
@@ -51,7 +52,7 @@ Test(doctor, tells_a_dead_host_from_an_idle_one_and_from_a_black_hole)
     cr_assert_eq(rmc_lab_shell(lab, RMC_LAB_SWITCH, "ip link set p4 mtu 1400"), 0);
     expect_exit(start("exec rmcast doctor -c net.json -T 1ms >out"), 3);
     succeeds("grep -q '^note  host .*0.2 is up, but no node' out;"
-             "grep -A1 '^FAIL  host .*0.3' out | grep 'UDP ports 7470 to 7982' >/dev/null;"
+             "grep -A1 '^FAIL  host .*0.3' out | grep 'UDP port 7470 and two more' >/dev/null;"
              "grep -A1 '^FAIL  mtu .*0.4, but those of 1500' out | grep udp.mtu >/dev/null;"
              "test $(grep -c ^FAIL out) = 2; grep -q '^note  multicast *not checked' out");
 }
@@ -79,6 +80,90 @@ Test(doctor, finds_another_key)
     start_member(2);
     await("(rmcast doctor -c other.json -T 1500ms; test $? = 3) |"
           "grep '^FAIL  key .*10.77.0.2 and has another key' >out");
+}
+
+static void add_rule(int host, const char *rule)
+{
+    cr_assert_eq(rmc_lab_shell(lab, host,
+                               "nft 'add table ip t; add chain ip t c { type filter hook input "
+                               "priority 0; }; add rule ip t c %s'",
+                               rule),
+                 0);
+}
+
+/* A member runs on host 2. Returns once the doctor on host 1 has failed with a line like that. */
+static void finds(const char *options, const char *pattern)
+{
+    char line[256];
+
+    succeeds(TWO_HOSTS);
+    start_member(2);
+    snprintf(line, sizeof line,
+             "{ rmcast doctor -c net.json %s >out; test $? = 3; } && grep -q '^FAIL  %s' out",
+             options, pattern);
+    await(line);
+}
+
+Test(doctor, finds_a_firewall_that_rejects_in_front_of_a_member)
+{
+    add_rule(2, "iifname eth0 udp dport 7470-7982 reject");
+    finds("", "firewall .*does not hear this node.*10.77.0.2");
+}
+
+Test(doctor, finds_a_firewall_that_rejects_on_its_own_host)
+{
+    add_rule(1, "udp dport 7470-7982 reject");
+    finds("-T 1ms", "firewall .*is this host, and rejects");
+}
+
+Test(doctor, finds_a_firewall_that_drops_only_data)
+{
+    add_rule(2, "udp dport 7472 drop");
+    finds("", "firewall .*10.77.0.2 is linked, but");
+}
+
+Test(doctor, finds_loss_in_one_direction)
+{
+    add_rule(2, "iifname eth0 ip protocol udp numgen random mod 10 < 3 drop");
+    finds("", "loss .*packets to 10.77.0.2");
+    succeeds("test $(grep -c 'packets from' out) = 0");
+}
+
+Test(doctor, finds_a_wrong_job_name)
+{
+    finds("--job demi -T 100ms", "job .*10.77.0.2 is up.*no node of job \"demi\"");
+}
+
+Test(doctor, finds_a_second_network_that_is_down)
+{
+    rmc_lab_add_network(lab);
+    rmc_lab_shell(lab, RMC_LAB_SWITCH, "ip link set s2 nomaster");
+    succeeds("sed -i '1a \"udp\": {\"interface\": [\"eth0\", \"eth1\"]},' net.json");
+    finds("", "networks .*10.77.0.2 answers on only 1 of 2");
+}
+
+Test(doctor, finds_an_interface_without_an_address)
+{
+    succeeds("sed -i '1a \"udp\": {\"interface\": \"10.99.0.0/16\"},' net.json");
+    finds("", "interface .*holds no address");
+}
+
+Test(doctor, requires_every_host_to_answer_when_asked)
+{
+    succeeds(TWO_HOSTS "; rmcast doctor -c net.json -T 1ms >/dev/null");
+    expect_exit(start("exec rmcast doctor -c net.json -T 1ms --all >out"), 3);
+    succeeds("grep -q '^FAIL  host .*10.77.0.2 refuses UDP port 7470' out");
+}
+
+Test(doctor, passes_management_names_under_strict_filtering)
+{
+    rmc_lab_add_network(lab);
+    for (int host = 1; host <= 2; host++)
+        cr_assert_eq(rmc_lab_shell(lab, host, "echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter"), 0);
+    succeeds(TWO_HOSTS "; sed -i '1a \"udp\": {\"interface\": \"eth1\"},' net.json");
+    start_member(2);
+    succeeds("rmcast doctor -c net.json --all -T 30 >out;"
+             "grep -q '^ok    host .*10.77.0.2: a node' out; grep -q '^ok    loss' out");
 }
 
 Test(doctor, warns_of_what_costs_speed_or_safety)

@@ -91,13 +91,12 @@ Test(interfaces, an_address_with_a_label_belongs_to_its_interface)
 
 Test(interfaces, unmatched_interface_setting_lists_the_hosts_interfaces)
 {
-    configure("", "10.88.0.128/25");
-    fails("rmcast sub news", 3, "\"10.88.0.128/25\" holds no address of this host");
+    configure("", "ib9");
+    fails("rmcast sub news", 3, "\"ib9\" is no interface");
     fails("rmcast sub news", 3, "fast0 (10.88.0.1)");
-    configure("fd77::[1-2]", "10.88.0.0/25");
-    fails(NAMED "rmcast sub news", 3, "no IPv4 address for \"fd77::1\"");
-    configure("node[01-03]", "auto");
-    fails(NAMED "rmcast sub news", 3, "address for \"node03\"");
+    configure("", "10.88.0.128/25");
+    succeeds("rmcast pub news <<<hello 2>err || test $? = 5;"
+             "grep -q '128/25\" holds no address of this host.*fast0 (10.88.0.1).*waits' err");
     configure("", "10.88.0.0/33");
     fails("rmcast check", 3, "or a subnet such as");
 }

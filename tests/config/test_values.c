@@ -19,7 +19,8 @@ Test(values, defaults)
     cr_assert(config.group_input == NULL && config.group_output == NULL);
 
     const rmc_udp_settings_t *udp = &config.udp;
-    cr_assert(udp->interface == NULL && udp->group == NULL && udp->port == 7470 && udp->ttl == 1);
+    cr_assert(udp->interfaces.count == 0 && udp->group == NULL && udp->port == 7470 &&
+              udp->ttl == 1);
     cr_assert(udp->mtu == 0 && udp->receive_buffer == 4 << 20);
     cr_assert(udp->multicast == RMC_MULTICAST_AUTO && udp->offload);
 
@@ -80,7 +81,7 @@ Test(values, words_in_any_case)
             " 'udp': {'multicast': 'OFF', 'mtu': 'Auto', 'interface': 'AUTO'},"
             " 'channel_defaults': {'order': 'Sender', 'evict_after': 'NEVER'}}");
     cr_assert(config.transports == RMC_USE_UDP && config.udp.multicast == RMC_MULTICAST_OFF);
-    cr_assert(config.udp.mtu == 0 && config.udp.interface == NULL);
+    cr_assert(config.udp.mtu == 0 && config.udp.interfaces.count == 0);
 }
 
 Test(values, file_saved_on_windows)

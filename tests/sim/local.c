@@ -162,5 +162,6 @@ void sim_local_init(sim_process_t *process)
         .receive_packets = 8,
         .local = true,
         .meets_neighbours = true,
+        .host_id = 1 + process->host,
     };
 }

@@ -27,6 +27,65 @@ unsigned sim_host_at(const rmc_address_t *address)
     return (unsigned)address->host[2] << 8 | address->host[1];
 }
 
+enum { BYTE_NETWORK = 3, BYTE_NUMBERING = 4, PRIVATE = 172 };
+
+/* As other hosts know it. */
+static rmc_address_t public_address(const sim_t *sim, unsigned host, unsigned network,
+                                    uint16_t port)
+{
+    rmc_address_t address = sim_address(host, port);
+
+    address.host[BYTE_NETWORK] = (uint8_t)network;
+    address.host[BYTE_NUMBERING] = sim->hosts[host].renumbered;
+    return address;
+}
+
+static void take_addresses(sim_process_t *process)
+{
+    const sim_t *sim = process->sim;
+    rmc_transport_t *transport = &process->network;
+
+    for (unsigned network = 0; network < transport->network_count; network++) {
+        rmc_address_t address = sim->hosts[process->host].behind_nat
+                                    ? (rmc_address_t){.host = {PRIVATE, [BYTE_NETWORK] = network}}
+                                    : public_address(sim, process->host, network, 0);
+        memcpy(network == 0 ? transport->address.host : transport->alternates.hosts[network - 1],
+               address.host, sizeof address.host);
+    }
+    transport->alternates.count = transport->network_count - 1;
+}
+
+static void on_renumbered(sim_process_t *process, const sim_packet_t *packet)
+{
+    (void)packet;
+    sim_trace(process, "has new addresses");
+    take_addresses(process);
+    rmc_adapter_on_networks(process->network.adapter);
+}
+
+static sim_packet_t *create_call(sim_process_t *process,
+                                 void (*call)(sim_process_t *, const sim_packet_t *))
+{
+    sim_packet_t *packet = sim_packet_create(SIM_CALL, process, NULL, 0);
+
+    packet->call = call;
+    return packet;
+}
+
+void sim_renumber(sim_t *sim, unsigned host)
+{
+    sim->hosts[host].renumbered++;
+    RMC_LIST_EACH (sim_process_t, process, &sim->hosts[host].processes, in_host)
+        sim_post(process, create_call(process, on_renumbered));
+}
+
+void sim_unplug(sim_t *sim, unsigned host, unsigned network, uint64_t duration_ns)
+{
+    sim->hosts[host].unplugged_until_ns[network] = sim->now_ns + duration_ns;
+    RMC_LIST_EACH (sim_process_t, process, &sim->hosts[host].processes, in_host)
+        sim_trace(process, "is off network %u for %.0f ms", network, (double)duration_ns / RMC_MS);
+}
+
 sim_route_t sim_route(const sim_t *sim, unsigned from, unsigned to)
 {
     return sim->hosts[from].routes != NULL ? sim->hosts[from].routes[to] : (sim_route_t){0};
@@ -139,7 +198,7 @@ static void hand_over(sim_process_t *process, const sim_packet_t *packet)
     }
 
     sim_packet_t *copy = sim_packet_create(SIM_BYTES, packet->from, packet->bytes, packet->size);
-    copy->meta.from = sim_address(packet->from->host, 0);
+    copy->meta.from = packet->source;
     copy->meta.to_group = packet->port == 0 || packet->port == SHARED_PORT;
     copy->queued = is_data ? &process->queued_data : NULL;
     sim_post(process, copy);
@@ -163,8 +222,7 @@ static void on_arrival(rmc_timer_t *timer)
     }
     if (wanted && packet->port != 0 && (rejected || !sim->faults.no_refusals) &&
         !is_cut(sim, packet->host, packet->from->host) && !sim_chance(sim, sim->faults.loss))
-        notify(packet->from, SIM_REFUSAL, draw_delay_ns(sim))->meta.from =
-            sim_address(packet->host, packet->port);
+        notify(packet->from, SIM_REFUSAL, draw_delay_ns(sim))->meta.from = packet->destination;
     free(packet);
 }
 
@@ -195,12 +253,37 @@ static uint64_t run_script(sim_t *sim, const sim_packet_t *packet)
     return extra_ns;
 }
 
+static unsigned network_of(const rmc_packet_batch_t *batch)
+{
+    return batch->to != NULL ? batch->to->host[BYTE_NETWORK] : batch->network;
+}
+
+/* Whether both hosts are on the packet's network, and the packet is for an address that is there.
+ */
+static bool is_deliverable(const sim_process_t *process, const rmc_packet_batch_t *batch,
+                           unsigned host)
+{
+    const sim_t *sim = process->sim;
+    const sim_host_t *own = &sim->hosts[process->host], *far = &sim->hosts[host];
+    unsigned network = network_of(batch);
+
+    if (own != far &&
+        sim->now_ns < rmc_max(own->unplugged_until_ns[network], far->unplugged_until_ns[network]))
+        return false;
+    if (batch->to == NULL)
+        return !own->behind_nat && !far->behind_nat &&
+               (sim->faults.multicast_mtu == 0 || batch->size <= sim->faults.multicast_mtu);
+    return batch->to->host[0] == PRIVATE ? own->behind_nat
+                                         : batch->to->host[BYTE_NUMBERING] == far->renumbered;
+}
+
 /* Sends one copy of a packet that leaves its host at `left_ns`. */
 static void fly(sim_process_t *process, const rmc_packet_batch_t *batch, unsigned host,
                 uint64_t left_ns)
 {
     sim_t *sim = process->sim;
-    if (is_cut(sim, process->host, host) || sim_chance(sim, sim->faults.loss))
+    if (!is_deliverable(process, batch, host) || is_cut(sim, process->host, host) ||
+        sim_chance(sim, sim->faults.loss))
         return;
 
     uint64_t crawl_ns = 0;
@@ -218,9 +301,12 @@ static void fly(sim_process_t *process, const rmc_packet_batch_t *batch, unsigne
     sim_packet_t *packet = sim_packet_create(SIM_BYTES, process, batch->bytes, batch->size);
     packet->host = host;
     packet->group = batch->group;
-    if (batch->to != NULL)
-        packet->port =
+    packet->source = public_address(sim, process->host, network_of(batch), 0);
+    if (batch->to != NULL) {
+        packet->destination = *batch->to;
+        packet->destination.port = packet->port =
             batch->traffic_class == RMC_CLASS_DATA ? batch->to->data_port : batch->to->port;
+    }
 
     uint64_t extra_ns = run_script(sim, packet);
     if (extra_ns == RMC_NEVER)
@@ -259,6 +345,7 @@ static void send_packet(sim_process_t *process, const rmc_packet_batch_t *batch)
         sim->last_rough_ns = rmc_max(sim->last_rough_ns, sim->now_ns);
     process->usage.packets_out++;
     process->usage.bytes_out += batch->size;
+    sim->bytes_on[network_of(batch)] += batch->size;
     if (!fits_path(process, batch->size) ||
         (faults->queue_ns != 0 && own->free_ns > now_ns + faults->queue_ns))
         return;
@@ -266,7 +353,9 @@ static void send_packet(sim_process_t *process, const rmc_packet_batch_t *batch)
     if (batch->to == NULL && faults->no_multicast)
         return;
 
-    unsigned first = batch->to != NULL ? sim_host_at(batch->to) : 0;
+    unsigned first = batch->to == NULL               ? 0
+                     : batch->to->host[0] == PRIVATE ? process->host
+                                                     : sim_host_at(batch->to);
     unsigned end = batch->to != NULL ? rmc_min(first + 1, sim->opts.hosts) : sim->opts.hosts;
     for (unsigned host = first; host < end; host++) {
         do
@@ -296,28 +385,64 @@ static size_t send_batch(rmc_transport_t *transport, const rmc_packet_batch_t *b
     return taken;
 }
 
-/* Processes that list every host share one array of addresses. */
-static const rmc_address_t *list_hosts(const sim_process_t *process)
+static unsigned listed_host(const sim_process_t *process, uint32_t index)
 {
-    sim_t *sim = process->sim;
+    return process->seed_hosts != NULL ? process->seed_hosts[index] : index;
+}
 
-    if (process->seed_hosts == NULL && sim->host_list != NULL)
-        return sim->host_list;
-    rmc_address_t *hosts = sim_allocate(sim, process->seed_host_count * sizeof *hosts);
-    for (unsigned i = 0; i < process->seed_host_count; i++)
-        hosts[i] = sim_address(process->seed_hosts != NULL ? process->seed_hosts[i] : i, 0);
-    if (process->seed_hosts == NULL)
-        sim->host_list = hosts;
-    return hosts;
+static void on_looked_up(sim_process_t *process, const sim_packet_t *packet)
+{
+    process->names[packet->session] = SIM_NAME_KNOWN;
+    rmc_seeds_on_host(process->network.adapter, packet->session);
+}
+
+/* Returns whether the name is known. */
+static bool look_up(sim_process_t *process, uint32_t index, bool is_sought)
+{
+    if (is_sought && process->names[index] == SIM_NAME_UNSOUGHT) {
+        sim_packet_t *packet = create_call(process, on_looked_up);
+        packet->session = index;
+        process->names[index] = SIM_NAME_PENDING;
+        process->sim->lookups++;
+        sim_post_later(process, packet, process->lookup_ns);
+    }
+    return process->names[index] == SIM_NAME_KNOWN;
+}
+
+/* A name has an address on each network. */
+static void find_host(rmc_transport_t *transport, uint32_t index, bool is_sought, rmc_host_t *host)
+{
+    sim_process_t *process = process_of(transport);
+    const sim_t *sim = process->sim;
+    unsigned listed = listed_host(process, index);
+
+    *host = (rmc_host_t){0};
+    if (process->lookup_ns != 0 && !look_up(process, index, is_sought)) {
+        host->pending = process->names[index] == SIM_NAME_PENDING;
+        return;
+    }
+    host->is_own = listed == process->host && !sim->hosts[listed].behind_nat;
+    for (; !host->is_own && host->count < transport->network_count; host->count++)
+        host->addresses[host->count] = listed < sim->opts.hosts
+                                           ? public_address(sim, listed, host->count, SHARED_PORT)
+                                           : sim_address(listed, SHARED_PORT);
+}
+
+static int find_network(rmc_transport_t *transport, const rmc_address_t *address)
+{
+    (void)transport;
+    return address->host[BYTE_NETWORK];
 }
 
 static int start(rmc_transport_t *transport)
 {
     const sim_process_t *process = process_of(transport);
 
-    transport->hosts = list_hosts(process);
     transport->host_count = process->seed_host_count;
-    transport->shared_port = SHARED_PORT;
+    transport->own_host_index = RMC_HOST_INDEX_NONE;
+    for (uint32_t i = transport->host_count; i-- > 0;)
+        transport->own_host_index =
+            listed_host(process, i) == process->host ? i : transport->own_host_index;
     int rc = rmc_seeds_add_hosts(transport->adapter, HOST_PATIENCE_NS);
     if (rc != 0 || !transport->multicast)
         return rc;
@@ -364,6 +489,8 @@ void sim_network_init(sim_process_t *process)
         .destroy = destroy,
         .send = send_batch,
         .set_member = set_member,
+        .find_host = find_host,
+        .find_network = find_network,
         .path_mtu = path_mtu,
     };
     const sim_opts_t *opts = &process->sim->opts;
@@ -371,16 +498,22 @@ void sim_network_init(sim_process_t *process)
     process->seed_hosts = process->sim->seed_hosts;
     process->seed_host_count =
         process->seed_hosts != NULL ? process->sim->seed_host_count : opts->hosts;
+    process->lookup_ns = process->sim->lookup_ns;
+    if (process->lookup_ns != 0)
+        process->names =
+            sim_allocate(process->sim, process->seed_host_count * sizeof *process->names);
     process->groups = 1U << RMC_GROUP_JOB;
     process->known_mtu = opts->mtu;
     process->network = (rmc_transport_t){
         .ops = &ops,
         .name = "udp",
         .address = sim_address(process->host, free_port(process)),
+        .network_count = 1 + opts->two_networks,
         .mtu = opts->mtu,
         .batch_packets = 16,
         .receive_packets = opts->receive_packets,
         .multicast = !opts->unicast_only,
     };
     process->network.address.data_port = process->network.address.port + 1;
+    take_addresses(process);
 }

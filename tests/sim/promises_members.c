@@ -127,6 +127,17 @@ static bool is_true_of_fabric(const sim_process_t *process, const sim_process_t 
     return peer == NULL ? process->fabric.failed_to_pin : sim_fabric_has_failed(process, peer);
 }
 
+static bool may_not_hear(const sim_process_t *process, const sim_process_t *peer)
+{
+    const sim_t *sim = process->sim;
+    uint64_t since_ns = sim_raised_since_ns(process);
+
+    return peer != NULL &&
+           (sim_was_unhealthy(process, since_ns) || sim_was_unhealthy(peer, since_ns) ||
+            sim_was_rough(sim, since_ns) ||
+            sim_route(sim, process->host, peer->host).cut_until_ns + RMC_SECOND > since_ns);
+}
+
 static const char *fault_in(sim_process_t *process, const rmc_event_t *event)
 {
     const sim_process_t *peer = sim_process_named(process->sim, &event->peer);
@@ -144,6 +155,10 @@ static const char *fault_in(sim_process_t *process, const rmc_event_t *event)
     case RMC_EVENT_NETWORK:
         if (event->kind == RMC_EVENT_ERROR && event->status == RMC_ENOMEM)
             return process->starved && peer == process ? NULL : "it has not lacked memory";
+        if (event->status == RMC_ETIMEDOUT)
+            return may_not_hear(process, peer) ? NULL : "packets pass both ways";
+        if (event->kind == RMC_EVENT_NETWORK && process->sim->opts.two_networks)
+            return peer != NULL && peer->host != process->host ? NULL : "it has no other address";
         if (event->status == RMC_ERANK)
             return lose_rank(process) ? NULL : "it has the better claim";
         return is_true_of_fabric(process, peer, event) ? NULL : "nothing is wrong";

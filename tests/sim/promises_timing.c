@@ -5,6 +5,9 @@
 #include <inttypes.h>
 
 #define DELAY_MAX_NS (250 * RMC_MS)
+/* A network that fails under a sick host makes two faults, for which the whole promise is allowed.
+ */
+#define REWIRED_DELAY_MAX_NS (500 * RMC_MS)
 /* Sending goes on as long as messages are no further apart than this. */
 #define SENDING_GAP_NS (150 * RMC_MS)
 #define READY_MAX_NS (2500 * RMC_MS)
@@ -29,7 +32,8 @@ void sim_judge_delay(const sim_subscriber_t *subscriber, const sim_stream_t *str
     const sim_process_t *receiver = subscriber->process;
     const sim_message_t *message = &stream->messages[seq];
     sim_t *sim = receiver->sim;
-    uint64_t due_ns = rmc_max(message->sent_ns, sim_last_held_ns(receiver)) + DELAY_MAX_NS;
+    uint64_t due_ns = rmc_max(message->sent_ns, sim_last_held_ns(receiver)) +
+                      (receiver->sim->opts.two_networks ? REWIRED_DELAY_MAX_NS : DELAY_MAX_NS);
 
     if (!sim->opts.bound_delay || sim->now_ns <= due_ns ||
         message->tick < rmc_max(subscriber->ready_tick, stream->ready_tick))

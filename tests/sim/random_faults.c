@@ -228,3 +228,33 @@ void run_plan_fault(run_t *run, unsigned slot, uint64_t delay_ns, uint64_t durat
     run->faults_end_ns = rmc_max(run->faults_end_ns, fault->end_ns);
     rmc_timer_arm(&sim->timers, &fault->timer, sim->now_ns + delay_ns);
 }
+
+/* One change at a time leaves every host in touch, so none of them excuses anything. */
+static void rewire(rmc_timer_t *timer)
+{
+    run_t *run = RMC_OWNER(timer, run_t, rewiring);
+    sim_t *sim = run->sim;
+    unsigned victim = sim_random(sim, sim->opts.hosts);
+    unsigned network = sim_chance(sim, 200);
+    uint64_t duration_ns = ONE_OF(sim, 30, 300, 3000, 8000) * RMC_MS;
+    bool everywhere = sim_chance(sim, 500);
+
+    if (run->actions_left == 0)
+        return;
+    if (sim_chance(sim, 250)) {
+        sim_renumber(sim, victim);
+    } else {
+        for (unsigned host = 0; host < sim->opts.hosts; host++) {
+            if (everywhere || host == victim)
+                sim_unplug(sim, host, network, duration_ns);
+        }
+    }
+    rmc_timer_arm(&sim->timers, timer, sim->now_ns + duration_ns + RMC_SECOND);
+}
+
+void run_begin_rewiring(run_t *run)
+{
+    run->rewiring.fire = rewire;
+    rmc_timer_arm(&run->sim->timers, &run->rewiring,
+                  run->sim->now_ns + sim_random(run->sim, 300 * RMC_MS));
+}

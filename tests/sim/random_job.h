@@ -18,6 +18,7 @@ typedef enum run_kind {
 typedef struct run {
     sim_t *sim;
     run_kind_t kind;
+    rmc_timer_t rewiring;
     rmc_timer_t timer;
     sim_process_t *processes[SLOTS_MAX]; /* by rank; NULL while nobody is there */
     sim_process_t *rivals[SLOTS_MAX];    /* second holders of those ranks */
@@ -70,6 +71,8 @@ void run_act(run_t *run);
 
 uint64_t run_draw_outage_ns(run_t *run);
 void run_draw_network(sim_t *dice, sim_faults_t *faults);
+/* Until the actions end, unplugs a network or renumbers a host now and then. */
+void run_begin_rewiring(run_t *run);
 void run_change_network(run_t *run);
 void run_break_fabric(sim_process_t *process);
 /* After the delay, a random fault strikes the host of the slot's process. */

@@ -203,14 +203,13 @@ static sim_t *create_world(sim_t *dice, sim_opts_t opts, const run_t *run)
     return sim_create(&opts);
 }
 
-static run_t *create_run(uint64_t seed, bool tree, sim_fabric_use_t fabric)
+static run_t *create_run(sim_opts_t opts)
 {
-    sim_t dice = {.random = ~seed};
+    sim_t dice = {.random = ~opts.seed};
     run_t plan = {.kind = ONE_OF(&dice, RUN_CALM, RUN_MIXED, RUN_STORM), .timer.fire = on_timer};
 
-    plan.slot_count = draw_slot_count(&dice, plan.kind, tree);
-    sim_t *sim =
-        create_world(&dice, (sim_opts_t){.seed = seed, .tree = tree, .fabric = fabric}, &plan);
+    plan.slot_count = draw_slot_count(&dice, plan.kind, opts.tree);
+    sim_t *sim = create_world(&dice, opts, &plan);
     run_t *run = sim_allocate(sim, sizeof *run);
 
     *run = plan;
@@ -219,7 +218,7 @@ static run_t *create_run(uint64_t seed, bool tree, sim_fabric_use_t fabric)
     run->actions_left = 20 + sim_random(sim, ACTIONS_MAX);
     run->pace_ns = ONE_OF(sim, 30, 300, 3000) * RMC_US;
     /* Streams leave a broken fabric after more than a second. */
-    if (fabric != SIM_FABRIC_NONE)
+    if (opts.fabric != SIM_FABRIC_NONE)
         run->pace_ns *= 20;
     run->enabled = sim_random(sim, UINT32_MAX);
     run->last_is_guest = sim_chance(sim, 200);
@@ -248,9 +247,9 @@ static void start_job(run_t *run)
     }
 }
 
-static sim_t *run_seed(uint64_t seed, bool tree, sim_fabric_use_t fabric)
+static sim_t *run_seed(sim_opts_t opts)
 {
-    run_t *run = create_run(seed, tree, fabric);
+    run_t *run = create_run(opts);
     sim_t *sim = run->sim;
 
     if (sim->tracing)
@@ -258,6 +257,8 @@ static sim_t *run_seed(uint64_t seed, bool tree, sim_fabric_use_t fabric)
                 sim->opts.hosts, sim->opts.dead_after_ms, sim->faults.loss,
                 (double)sim->faults.delay_ns / RMC_MS,
                 sim->opts.unicast_only ? ", no multicast" : "");
+    if (opts.two_networks && sim->opts.hosts > 1)
+        run_begin_rewiring(run);
     start_job(run);
     if (run->kind == RUN_STORM)
         begin_storm(run);
@@ -283,10 +284,15 @@ static sim_t *run_seed(uint64_t seed, bool tree, sim_fabric_use_t fabric)
 
 sim_t *sim_random_run(uint64_t seed, bool tree)
 {
-    return run_seed(seed, tree, SIM_FABRIC_NONE);
+    return run_seed((sim_opts_t){.seed = seed, .tree = tree});
 }
 
 sim_t *sim_random_run_on_fabric(uint64_t seed, bool tree)
 {
-    return run_seed(seed, tree, SIM_FABRIC_AND_UDP);
+    return run_seed((sim_opts_t){.seed = seed, .tree = tree, .fabric = SIM_FABRIC_AND_UDP});
+}
+
+sim_t *sim_random_run_on_two_networks(uint64_t seed, bool tree)
+{
+    return run_seed((sim_opts_t){.seed = seed, .tree = tree, .two_networks = true});
 }

@@ -17,6 +17,8 @@ static inline uint64_t sim_one_of(sim_t *sim, const uint64_t *choices, size_t co
 sim_t *sim_random_run(uint64_t seed, bool tree);
 /* The same with a fabric beside UDP, which has faults of its own. */
 sim_t *sim_random_run_on_fabric(uint64_t seed, bool tree);
+/* The same on two networks, either of which may fail, among hosts whose addresses change. */
+sim_t *sim_random_run_on_two_networks(uint64_t seed, bool tree);
 
 /* Runs the seeds that the environment asks for, and fails the test if one fails. */
 void sim_run_seeds(sim_t *(*run)(uint64_t seed, bool tree), bool tree, uint64_t usual_count);

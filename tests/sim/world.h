@@ -14,6 +14,7 @@
 
 #define SIM_PROCESSES_MAX 128 /* ever started in one world, unless it is `large_scale` */
 #define SIM_HOSTS_MAX 16384
+#define SIM_NETWORKS_MAX 2
 #define SIM_SESSIONS_MAX 256
 #define SIM_SIZE_MAX (256 * RMC_KIB)
 
@@ -28,10 +29,11 @@ typedef struct sim_faults {
     unsigned blockage; /* the socket takes no more data for a moment */
     uint64_t delay_ns;
     uint64_t late_ns;
-    uint64_t byte_ns;  /* how long a byte takes to leave its host */
-    uint64_t queue_ns; /* a packet that would wait longer for that is dropped; 0: none is */
-    uint32_t path_mtu; /* 0: the transport's own */
-    bool black_hole;   /* larger packets vanish unannounced */
+    uint64_t byte_ns;       /* how long a byte takes to leave its host */
+    uint64_t queue_ns;      /* a packet that would wait longer for that is dropped; 0: none is */
+    uint32_t multicast_mtu; /* if not 0, larger multicasts vanish */
+    uint32_t path_mtu;      /* 0: the transport's own */
+    bool black_hole;        /* larger packets vanish unannounced */
     bool no_multicast;
     bool no_refusals;
 } sim_faults_t;
@@ -50,6 +52,7 @@ typedef struct sim_opts {
     unsigned dead_after_ms;
     uint32_t mtu;
     uint32_t receive_packets;
+    bool two_networks;
     bool unicast_only;
     bool sealed;
     bool tree;            /* whatever the job's size */
@@ -90,6 +93,7 @@ typedef struct sim_packet {
     sim_process_t *to; /* for sim_post_later */
     void (*call)(sim_process_t *process, const struct sim_packet *packet);
     unsigned host;
+    rmc_address_t source, destination;
     uint16_t port; /* 0: `group` */
     unsigned group;
     bool local;
@@ -112,6 +116,9 @@ typedef struct sim_host {
     rmc_list_t processes; /* the living, oldest first */
     uint64_t free_ns;     /* when all that it has sent will have left */
     bool had_fault;       /* one of its processes has been stopped or starved */
+    uint8_t renumbered;   /* how many times its addresses have changed */
+    bool behind_nat;      /* its processes have a private address, the same on all such hosts */
+    uint64_t unplugged_until_ns[SIM_NETWORKS_MAX];
     uint64_t rejecting_until_ns;
     bool rejects_both_ways;
     uint64_t crawling_until_ns;
@@ -190,6 +197,12 @@ typedef struct sim_health {
     uint64_t held_from_ns, held_until_ns;
 } sim_health_t;
 
+typedef enum sim_name_state {
+    SIM_NAME_UNSOUGHT,
+    SIM_NAME_PENDING,
+    SIM_NAME_KNOWN
+} sim_name_state_t;
+
 typedef enum sim_activity { SIM_IDLE, SIM_CALLING, SIM_COMPUTING, SIM_WAITING } sim_activity_t;
 
 struct sim_process {
@@ -228,6 +241,8 @@ struct sim_process {
     rmc_transport_t network;
     const unsigned *seed_hosts; /* its hosts list; NULL: every host in order */
     unsigned seed_host_count;
+    uint64_t lookup_ns;
+    sim_name_state_t *names; /* of its hosts, if `lookup_ns` is not 0 */
     uint32_t groups;
     uint32_t queued_data;
     uint32_t known_mtu;
@@ -259,12 +274,14 @@ struct sim {
     sim_process_t **processes;
     unsigned process_count, process_capacity;
 
-    const rmc_address_t *host_list;
+    uint64_t bytes_on[SIM_NETWORKS_MAX]; /* that have been sent */
+    unsigned lookups;
 
     /* Of the processes that start from now on. `seed_hosts` must outlive them. */
     size_t max_message_size;
     const unsigned *seed_hosts;
     unsigned seed_host_count;
+    uint64_t lookup_ns; /* how long a listed host's name takes to look up; 0: it is an address */
     uint8_t provider;   /* of the fabric */
     uint64_t create_ns; /* how long their transports take to start; 0 while `nested` */
 
@@ -401,6 +418,10 @@ unsigned sim_host_at(const rmc_address_t *address);
 sim_route_t sim_route(const sim_t *sim, unsigned from, unsigned to);
 /* Loses all that one host sends to another. */
 void sim_cut(sim_t *sim, unsigned from, unsigned to, uint64_t duration_ns);
+/* Cuts the host off one of two networks, without its knowing. */
+void sim_unplug(sim_t *sim, unsigned host, unsigned network, uint64_t duration_ns);
+/* Gives the host new addresses, and its name with them. */
+void sim_renumber(sim_t *sim, unsigned host);
 /* A firewall answers every unicast to the host with a refusal, and drops every multicast. With
  * `both_ways` it also drops all that the host sends. */
 void sim_reject(sim_t *sim, unsigned host, bool both_ways, uint64_t duration_ns);

@@ -192,6 +192,23 @@ static void add_host(rmc_lab_t *lab, int host)
     raise_link(lab, host);
 }
 
+void rmc_lab_add_network(rmc_lab_t *lab)
+{
+    CONFIGURE(lab, RMC_LAB_SWITCH, "ip link add br1 up type bridge mcast_snooping 0");
+    for (int host = 1; host <= lab->hosts; host++) {
+        CONFIGURE(lab, RMC_LAB_SWITCH,
+                  "ip link add s%d up master br1 type veth peer name eth1 netns /proc/%d/fd/%d",
+                  host, getpid(), lab->namespace_fds[host]);
+        CONFIGURE(lab, host,
+                  "ip address add 10.78.0.%d/24 dev eth1; ip link set eth1 up\n"
+                  "timeout 10 sh -c 'until ip link show eth1 | grep -q \"state UP\"; do :; done'",
+                  host);
+    }
+    CONFIGURE(lab, RMC_LAB_SWITCH,
+              "timeout 10 sh -c 'while ip link show master br1 | grep \" s[0-9]\" |"
+              " grep -qv \"state UP\"; do :; done'");
+}
+
 static void add_switch(rmc_lab_t *lab)
 {
     lab->namespace_fds[RMC_LAB_SWITCH] = create_namespace(lab);

@@ -60,6 +60,9 @@ void rmc_lab_set_multicast(rmc_lab_t *lab, bool forwarded);
 /* For every link; 1500 at first. Below 1280 the hosts lose their IPv6 addresses for good. */
 void rmc_lab_set_mtu(rmc_lab_t *lab, int bytes);
 
+/* Gives each host I the interface eth1, with 10.78.0.I/24, on the bridge br1 by its port sI. */
+void rmc_lab_add_network(rmc_lab_t *lab);
+
 /* Silently drops everything to and from a host. Its link stays up. */
 void rmc_lab_cut(rmc_lab_t *lab, int host);
 /* Silently drops the UDP packets that go from one host to another. */

@@ -45,5 +45,6 @@ for check in first_job copy_without_key copy_with_key; do
 done
 step little_locked_memory bash "$root/tests/vm/commands.sh" "$build" little_locked_memory
 step netem suite vm 'netem/*'
+step bond suite vm 'bond/*'
 
 ((${#failed[@]} == 0)) || { echo "Failed in the guest: ${failed[*]}" && exit 1; }

@@ -105,38 +105,15 @@ static rmc_engine_t *create_engine(rmc_node_t *node)
     return rmc_engine_create(&settings, rmc_node_now_ns(node));
 }
 
-static void log_network(rmc_queued_event_t *queued_event, rmc_dispatcher_t *dispatcher)
-{
-    if (dispatcher == NULL)
-        return;
-    rmc_dispatch_enter(dispatcher);
-    dispatcher->on_log(RMC_LOG_INFO, queued_event->event.text, dispatcher->arg);
-    rmc_dispatch_leave(dispatcher);
-}
-
-static void show_network(rmc_node_t *node)
-{
-    const char *text = rmc_node_platform(node)->network;
-    if (*text == '\0' || !rmc_dispatch_logs(rmc_node_dispatcher(node), RMC_LOG_INFO))
-        return;
-
-    rmc_queued_event_t *queued_event = rmc_queued_event_create(&(rmc_event_t){.text = text});
-    if (queued_event != NULL) {
-        queued_event->run = log_network;
-        rmc_list_append(&rmc_node_dispatcher(node)->events, &queued_event->in_queue);
-    }
-}
-
 static int start(rmc_node_t *node, const rmc_node_opts_t *opts, rmc_error_t *error)
 {
     if (start_dispatcher(node, opts) != 0 || rmc_rma_open(rmc_node_rma(node)) != 0)
         return rmc_fail(error, RMC_ENOMEM, "out of memory");
-    rmc_news_start_trace(rmc_node_context(node), rmc_node_dispatcher(node));
+    rmc_news_start_log(rmc_node_context(node), rmc_node_dispatcher(node));
     int rc = rmc_node_start_transports(node, error);
     if (rc != 0)
         return rc;
 
-    show_network(node);
     rmc_engine_run(rmc_node_lock(node));
     rmc_node_unlock(node);
     if (rmc_node_config(node)->standby)

@@ -30,6 +30,7 @@ static const option_spec_t specs[] = {
     {OPTION_RAW, 'R', "raw", NULL, "no lines: a message is its bytes and no more"},
     {OPTION_INTERVAL, 'i', "interval", "TIME", "how often to look; 1s by default"},
     {OPTION_PEERS, 'p', "peers", NULL, "add each member's peers and receivers"},
+    {OPTION_ALL, 'a', "all", NULL, "fail unless a node answers on every listed host"},
     {OPTION_RECEIVE, 'r', "receive", NULL, "be a receiver, for one run"},
     {OPTION_SIZE, 's', "size", "BYTES", "measure messages of this size alone"},
     {OPTION_DURATION, 'd', "duration", "TIME", "how long to send each size; 1s by default"},

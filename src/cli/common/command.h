@@ -27,6 +27,7 @@ typedef enum option_id {
     OPTION_RECEIVE = 1 << 27,
     OPTION_SIZE = 1 << 28,
     OPTION_DURATION = 1 << 29,
+    OPTION_ALL = 1 << 30,
 } option_id_t;
 
 #define RANKS_MAX 4096

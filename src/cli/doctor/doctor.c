@@ -4,6 +4,7 @@
 #include "cli/common/deadline.h"
 #include "cli/common/interrupt.h"
 #include "cli/common/report.h"
+#include "cli/doctor/names.h"
 #include "cli/doctor/timing.h"
 
 #include <signal.h>
@@ -21,7 +22,6 @@ static void explain_refusal(doctor_t *doctor, const char *message)
          "in key_file"},
         {"udp.interface", "interface",
          "bring the interface up with an address and a route, and name it in udp.interface"},
-        {"hosts:", "hosts", "correct the name in hosts, add it to DNS, or give the address"},
         {"UDP port", "port", "see who has it with 'ss -ulpn', or set udp.port on every host"},
         {"libfabric", "fabric",
          "install libfabric and the plug-in, set fabric.provider to one that is available, or "
@@ -79,8 +79,13 @@ static void on_event(const rmc_event_t *event, void *arg)
     else if (event->kind == RMC_EVENT_ERROR)
         report_finding(arg, LEVEL_FAILURE, "peers", "give every node the same config", "%s",
                        event->text);
-    else if (event->kind == RMC_EVENT_NETWORK && event->status != 0 &&
-             strstr(event->text, "fabric") == NULL) /* the fabric has a check of its own */
+    else if (event->kind == RMC_EVENT_NETWORK && event->status == RMC_ETIMEDOUT)
+        report_finding(arg, LEVEL_FAILURE, "firewall",
+                       "let udp.port through on that host, and two more ports for each node", "%s",
+                       event->text);
+    /* Names and the fabric have checks of their own. */
+    else if (event->kind == RMC_EVENT_NETWORK && event->status == RMC_ESYSTEM &&
+             strstr(event->text, "fabric") == NULL)
         report_finding(arg, LEVEL_FAILURE, "interface",
                        "check the link, the routes and the firewall", "%s", event->text);
 }
@@ -93,9 +98,34 @@ static bool start_node(doctor_t *doctor)
         explain_refusal(doctor, error.text);
         return false;
     }
-    if (rmc_node_snapshot(client->node, 0, &doctor->snapshot) != 0)
-        client_fail(client, report(STATUS_FAILED, "out of memory"));
-    return doctor->snapshot != NULL;
+    return true;
+}
+
+/* A node takes its address once the names show the way to the hosts. */
+static bool has_address(void *arg)
+{
+    doctor_t *doctor = arg;
+
+    rmc_snapshot_free(doctor->snapshot);
+    doctor->snapshot = NULL;
+    if (rmc_node_snapshot(doctor->client.node, 0, &doctor->snapshot) != 0)
+        client_fail(&doctor->client, report(STATUS_FAILED, "out of memory"));
+    return doctor->snapshot != NULL && *doctor->snapshot->address != '\0';
+}
+
+static bool await_address(doctor_t *doctor)
+{
+    int64_t deadline = deadline_after(HOSTS_TIMEOUT_MS);
+
+    while (!has_address(doctor) && client_is_running(&doctor->client) &&
+           deadline_left_ms(deadline) > 0)
+        client_await(&doctor->client, NULL, NULL, deadline_after(PROBE_STEP_MS));
+    if (!has_address(doctor) && client_is_running(&doctor->client))
+        report_finding(doctor, LEVEL_FAILURE, "interface",
+                       "bring the interface up with an address and a route, and name it in "
+                       "udp.interface",
+                       "the node has no address, and would wait for one");
+    return has_address(doctor);
 }
 
 /* Asked for a provider that cannot exist, the library says which ones it has. */
@@ -129,6 +159,21 @@ static size_t count_other_doctors(const rmc_snapshot_t *snapshot)
     return count;
 }
 
+static void check_network(doctor_t *doctor, const host_name_t *names)
+{
+    check_interface(doctor);
+    list_providers(doctor);
+
+    fabric_check_t *fabric = fabric_check_start(doctor);
+    check_hosts(doctor, names);
+    size_t others = count_other_doctors(doctor->snapshot);
+    if (fabric != NULL && client_is_running(&doctor->client))
+        fabric_check_run(doctor, fabric, others);
+    if (others > 0 || doctor->is_awaited)
+        client_await(&doctor->client, NULL, NULL, deadline_after(LINGER_MS));
+    fabric_check_stop(fabric);
+}
+
 static void run_checks(doctor_t *doctor)
 {
     if (!check_config(doctor) || !start_node(doctor))
@@ -142,17 +187,10 @@ static void run_checks(doctor_t *doctor)
         return;
     }
     check_key(doctor);
-    check_interface(doctor);
-    list_providers(doctor);
-
-    fabric_check_t *fabric = fabric_check_start(doctor);
-    check_hosts(doctor);
-    size_t others = count_other_doctors(doctor->snapshot);
-    if (fabric != NULL && client_is_running(&doctor->client))
-        fabric_check_run(doctor, fabric, others);
-    if (others > 0)
-        client_await(&doctor->client, NULL, NULL, deadline_after(LINGER_MS));
-    fabric_check_stop(fabric);
+    host_name_t *names = names_look_up(doctor);
+    if (names != NULL && await_address(doctor))
+        check_network(doctor, names);
+    names_free(names, json_array_size(setting(doctor, NULL, "hosts")));
 }
 
 static int run_doctor(const options_t *options)
@@ -173,6 +211,7 @@ static int run_doctor(const options_t *options)
     if (doctor.counts[LEVEL_FAILURE] > 0)
         client_fail(&doctor.client, STATUS_SETUP);
     rmc_snapshot_free(doctor.snapshot);
+    free(doctor.batches);
     json_decref(doctor.config);
     return client_close(&doctor.client);
 }
@@ -180,16 +219,17 @@ static int run_doctor(const options_t *options)
 const command_t command_doctor = {
     .name = "doctor",
     .summary = "check this host and the network, and say how to fix what is wrong",
-    .details = "Checks the config, key, interface, MTU, socket buffers, offloads and each\n"
-               "configured host, and sends data over the fabric. Keys and multicast are checked\n"
-               "against hosts that run the job or another doctor, and the fabric against other\n"
-               "doctors, so start it on all hosts at once. It waits 3 s for them, or --timeout.\n"
+    .details = "Checks the config, key, names, interface, MTU, socket buffers, offloads and each\n"
+               "configured host, and sends data over the fabric. The job's name, keys, firewalls,\n"
+               "loss and multicast are checked against hosts that run the job or another doctor,\n"
+               "and the fabric against other doctors, so start it on all hosts at once, with\n"
+               "--all. It waits 3 s for them, or --timeout.\n"
                "Exits with 3 if a check fails, and with 0 after mere warnings.\n"
                "With --json, each line is an object for one finding.\n\n"
                "Examples:\n"
                "  rmcast doctor\n"
-               "  rmcast doctor --config cluster.json --timeout 30\n",
+               "  rmcast doctor --config cluster.json --all --timeout 30\n",
     .operands = OPERANDS_NONE,
-    .options = OPTION_JSON | OPTION_TIMEOUT | OPTION_CONFIG | OPTION_JOB,
+    .options = OPTION_ALL | OPTION_JSON | OPTION_TIMEOUT | OPTION_CONFIG | OPTION_JOB,
     .run = run_doctor,
 };

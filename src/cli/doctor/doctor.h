@@ -11,6 +11,8 @@ typedef struct doctor {
     client_t client; /* an observer in the job, once the config is checked */
     json_t *config;  /* the settings in effect */
     rmc_snapshot_t *snapshot;
+    struct batch *batches; /* of peers.c; to be freed after the node */
+    bool is_awaited;       /* some host may run a doctor that has yet to finish */
     int family;
     uint32_t mtu; /* the largest IP packet that a node here would send */
     size_t counts[LEVEL_FAILURE + 1];
@@ -34,7 +36,13 @@ void check_descriptors(doctor_t *doctor);
 void check_interface(doctor_t *doctor);
 
 /* hosts.c: each configured host, and multicast between them. Updates the snapshot. */
-void check_hosts(doctor_t *doctor);
+struct host_name;
+void check_hosts(doctor_t *doctor, const struct host_name *names);
+
+/* peers.c: loss, and each network, to the hosts that have a node. */
+void check_peers(doctor_t *doctor);
+/* Whether that peer is the first in the snapshot at its address, and on the network. */
+bool is_first_of_its_host(const rmc_snapshot_t *snapshot, size_t index);
 
 /* fabric.c: real data over the fabric, on this host and to the other doctors. The check starts
  * early, so that the other doctors find its nodes. fabric_check_start returns NULL if the config

@@ -3,6 +3,7 @@
 #include "cli/common/deadline.h"
 #include "cli/common/report.h"
 #include "cli/doctor/doctor.h"
+#include "cli/doctor/names.h"
 #include "cli/doctor/path_probe.h"
 #include "cli/doctor/timing.h"
 
@@ -14,54 +15,107 @@
 /* Each probe takes a descriptor while it runs. */
 #define PROBES_AT_ONCE 256
 
+/* A node takes its ports from udp.port to this many above it. */
+#define PORT_SPAN 512
+
+/* The last port is closed unless the host is full of nodes. The shared one is tried on a host where
+ * no node has answered in time, and is closed unless the host runs some job. */
+typedef enum port { PORT_LAST, PORT_SHARED, PORTS } port_t;
+
 typedef struct host {
-    const char *name;
-    path_probe_t probe;
+    const host_name_t *name;
+    const struct addrinfo *address; /* NULL if it has none */
     bool is_own;
+    unsigned opened; /* probes */
+    path_probe_t probes[PORTS];
 } host_t;
 
 typedef struct hosts_check {
     doctor_t *doctor;
     host_t *hosts;
     size_t count;
-    size_t opened;
-    unsigned first_port, last_port;
+    struct ifaddrs *own;
+    unsigned ports[PORTS];
 } hosts_check_t;
+
+static bool has_address(const host_t *host, const char *text)
+{
+    char address[NI_MAXHOST];
+
+    for (const struct addrinfo *each = host->name->found; each != NULL; each = each->ai_next) {
+        if (getnameinfo(each->ai_addr, each->ai_addrlen, address, sizeof(address), NULL, 0,
+                        NI_NUMERICHOST) == 0 &&
+            strlen(text) == strcspn(address, "%") && strncmp(text, address, strlen(text)) == 0)
+            return true;
+    }
+    return false;
+}
 
 static const rmc_peer_stats_t *peer_on(const hosts_check_t *check, const host_t *host)
 {
     const rmc_snapshot_t *snapshot = check->doctor->snapshot;
+
     for (size_t i = 0; i < snapshot->peer_count; i++) {
-        if (*host->probe.address != '\0' &&
-            strcmp(snapshot->peers[i]->address, host->probe.address) == 0)
+        if (snapshot->peers[i]->host_entry == (uint64_t)(host - check->hosts) + 1)
+            return snapshot->peers[i];
+    }
+    /* A node answers for only one of the entries that name its host. */
+    for (size_t i = 0; i < snapshot->peer_count; i++) {
+        if (snapshot->peers[i]->host_entry != 0 && has_address(host, snapshot->peers[i]->address))
             return snapshot->peers[i];
     }
     return NULL;
 }
 
-static void open_probe(hosts_check_t *check, host_t *host)
+static host_t describe_host(const hosts_check_t *check, const host_name_t *name)
 {
-    const doctor_t *doctor = check->doctor;
-    const char *address = host->probe.address;
+    host_t host = {.name = name, .address = name->found, .probes = {{.fd = -1}, {.fd = -1}}};
 
-    path_probe_open(&host->probe, host->name, doctor->family, doctor->snapshot,
-                    (uint16_t)check->last_port, doctor->mtu);
-    host->is_own = strcmp(address, doctor->snapshot->address) == 0 ||
-                   strncmp(address, "127.", 4) == 0 || strcmp(address, "::1") == 0;
-    if (host->is_own)
-        path_probe_close(&host->probe);
+    for (const struct addrinfo *each = name->found; each != NULL; each = each->ai_next) {
+        const socket_address_t *address = (const void *)each->ai_addr;
+        host.is_own |= find_own_address(check->own, each->ai_addr) != NULL ||
+                       (each->ai_family == AF_INET &&
+                        ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
+        if (host.address->ai_family != check->doctor->family)
+            host.address = each->ai_family == check->doctor->family ? each : host.address;
+    }
+    return host;
+}
+
+static void open_probe(const hosts_check_t *check, host_t *host, port_t port, uint32_t mtu)
+{
+    path_probe_open(&host->probes[port], host->address, (uint16_t)check->ports[port], mtu,
+                    check->doctor->snapshot, check->own);
+    host->opened++;
+}
+
+/* Returns whether the host's probe is running. */
+static bool step_probe(const hosts_check_t *check, host_t *host, bool is_late)
+{
+    const path_probe_t *last = &host->probes[PORT_LAST];
+
+    if (host->is_own || host->address == NULL)
+        return false;
+    if (host->opened == 0)
+        open_probe(check, host, PORT_LAST, check->doctor->mtu);
+    else if (host->opened == 1 && last->fd < 0 && is_late && peer_on(check, host) == NULL)
+        open_probe(check, host, PORT_SHARED, last->reach == REACH_NONE ? check->doctor->mtu : 0);
+    else if (host->opened == PORTS && host->probes[PORT_SHARED].fd >= 0 && peer_on(check, host))
+        path_probe_close(&host->probes[PORT_SHARED]);
+
+    path_probe_t *probe = &host->probes[host->opened - 1];
+    bool was_running = probe->fd >= 0;
+    path_probe_step(probe);
+    return was_running;
 }
 
 /* Returns whether any probe is still running. */
-static bool step_probes(hosts_check_t *check)
+static bool step_probes(const hosts_check_t *check, bool is_late)
 {
     size_t running = 0;
-    for (size_t i = 0; i < check->count && running < PROBES_AT_ONCE; i++) {
-        if (i == check->opened)
-            open_probe(check, &check->hosts[check->opened++]);
-        path_probe_step(&check->hosts[i].probe);
-        running += check->hosts[i].probe.fd >= 0;
-    }
+
+    for (size_t i = 0; i < check->count && running < PROBES_AT_ONCE; i++)
+        running += step_probe(check, &check->hosts[i], is_late);
     return running > 0;
 }
 
@@ -73,10 +127,11 @@ static bool wants_multicast(const doctor_t *doctor)
 /* Whether a node on every listed host has answered. Always false if no hosts are listed. */
 static bool all_hosts_answered(const hosts_check_t *check)
 {
-    for (const host_t *host = check->hosts; host < check->hosts + check->opened; host++) {
+    for (const host_t *host = check->hosts; host < check->hosts + check->count; host++) {
         const rmc_peer_stats_t *peer = peer_on(check, host);
-        if (!host->is_own && (peer == NULL || (wants_multicast(check->doctor) &&
-                                               !(peer->multicast_in && peer->multicast_out))))
+        if (!host->is_own && host->address != NULL &&
+            (peer == NULL ||
+             (wants_multicast(check->doctor) && !(peer->multicast_in && peer->multicast_out))))
             return false;
     }
     return check->count > 0;
@@ -103,49 +158,99 @@ static void wait_for_hosts(hosts_check_t *check)
 
     while (client_is_running(client)) {
         update_snapshot(check->doctor);
-        if (!step_probes(check) && (all_hosts_answered(check) || deadline_left_ms(deadline) == 0))
+        bool is_late = deadline_left_ms(deadline) == 0;
+        if (!step_probes(check, is_late) && (is_late || all_hosts_answered(check)))
             return;
         client_await(client, NULL, NULL, deadline_after(PROBE_STEP_MS));
     }
 }
 
-static void report_reach(const hosts_check_t *check, const host_t *host,
-                         const rmc_peer_stats_t *peer)
+static void add_job(const char *job, void *text)
+{
+    size_t used = strlen(text);
+    snprintf((char *)text + used, NI_MAXHOST - used, "%s\"%.60s\"", used > 0 ? ", " : "", job);
+}
+
+static void report_other_job(const hosts_check_t *check, const host_t *host)
 {
     doctor_t *doctor = check->doctor;
-    const path_probe_t *probe = &host->probe;
-    char fix[160];
+    char jobs[NI_MAXHOST] = "";
+
+    rmc_jobs_list(add_job, jobs);
+    doctor->is_awaited = true;
+    report_finding(doctor, LEVEL_FAILURE, "job",
+                   "give every host the same job name and key; if that is another job, run "
+                   "'rmcast doctor' there too; and see that firewalls pass the job's ports",
+                   "%s is up and does not refuse UDP port %u, but no node of job \"%s\" answers "
+                   "there%s%s",
+                   host->name->text, check->ports[PORT_SHARED],
+                   json_string_value(setting(doctor, NULL, "job")),
+                   *jobs != '\0' ? "; this host runs " : "", jobs);
+}
+
+static void report_reach(const hosts_check_t *check, const host_t *host)
+{
+    doctor_t *doctor = check->doctor;
+    const rmc_peer_stats_t *peer = peer_on(check, host);
+    const path_probe_t *last = &host->probes[PORT_LAST], *shared = &host->probes[PORT_SHARED];
+    const char *name = host->name->text;
+    int error = shared->error != 0 ? shared->error : last->error;
+    char fix[200];
 
     snprintf(fix, sizeof(fix),
-             "check that it is up, the route to it, and that firewalls pass UDP ports %u to %u",
-             check->first_port, check->last_port);
+             "check that it is up and runs the job or 'rmcast doctor', the route to it, and that "
+             "firewalls pass UDP port %u and two more for each node",
+             check->ports[PORT_SHARED]);
     if (peer != NULL)
-        report_finding(doctor, LEVEL_OK, "host", NULL, "%s: a node answers, over %s, in %s",
-                       host->name, peer->transport,
-                       duration_word((double)peer->round_trip_ns / 1e9).text);
-    else if (probe->reach != REACH_NONE)
-        report_finding(
-            doctor, LEVEL_NOTE, "host",
-            "to check its key and multicast, run the job or 'rmcast doctor' there meanwhile",
-            "%s is up, but no node of this job answers there", host->name);
+        report_finding(doctor, LEVEL_OK, "host", NULL, "%s: a node answers, over %s, in %s", name,
+                       peer->transport, duration_word((double)peer->round_trip_ns / 1e9).text);
+    else if (shared->reach != REACH_NONE && (doctor->client.options->given & OPTION_ALL))
+        report_finding(doctor, LEVEL_FAILURE, "host", fix,
+                       "%s refuses UDP port %u: it runs no node, or a firewall rejects the port",
+                       name, check->ports[PORT_SHARED]);
+    else if (shared->reach != REACH_NONE)
+        report_finding(doctor, LEVEL_NOTE, "host",
+                       "a firewall that rejects looks the same, so run the job or 'rmcast doctor' "
+                       "there, and give --all here",
+                       "%s is up, but no node of this job answers there", name);
+    else if (last->reach != REACH_NONE && shared->error == 0)
+        report_other_job(check, host);
     else
-        report_finding(doctor, LEVEL_FAILURE, "host", fix, "%s: %s", host->name,
-                       probe->error != 0 ? strerror(probe->error) : "no answer");
+        report_finding(doctor, LEVEL_FAILURE, "host", fix, "%s: %s", name,
+                       error != 0 ? strerror(error) : "no answer");
 }
 
 static void report_path_mtu(doctor_t *doctor, const host_t *host)
 {
-    const path_probe_t *probe = &host->probe;
+    const path_probe_t *probe =
+        &host->probes[host->probes[PORT_LAST].reach != REACH_NONE ? PORT_LAST : PORT_SHARED];
 
-    if (probe->reach == REACH_SMALL)
+    if (probe->reach == REACH_SMALL && probe->mtu != 0)
         report_finding(doctor, LEVEL_FAILURE, "mtu",
                        "give the hosts and switches one MTU, or set udp.mtu to the least of them",
-                       "small packets reach %s, but those of %u bytes vanish", host->name,
+                       "small packets reach %s, but those of %u bytes vanish", host->name->text,
                        probe->mtu);
     else if (probe->reach == REACH_LARGE && probe->mtu < doctor->mtu)
         report_finding(doctor, LEVEL_WARNING, "mtu", "raise the MTU along that route",
                        "the route to %s carries only %u bytes, and a multicast is cut to fit it",
-                       host->name, probe->mtu);
+                       host->name->text, probe->mtu);
+}
+
+/* The doctor's node has the shared port, and the loopback answers at once. */
+static void report_own_host(const hosts_check_t *check, host_t *host)
+{
+    path_probe_t *probe = &host->probes[PORT_SHARED];
+
+    open_probe(check, host, PORT_SHARED, 0);
+    path_probe_step(probe);
+    path_probe_step(probe);
+    if (probe->reach != REACH_NONE || probe->error == EHOSTUNREACH)
+        report_finding(check->doctor, LEVEL_FAILURE, "firewall",
+                       "let that port through, and two more for each node",
+                       "%s is this host, and rejects UDP port %u", host->name->text,
+                       check->ports[PORT_SHARED]);
+    else
+        report_finding(check->doctor, LEVEL_OK, "host", NULL, "%s is this host", host->name->text);
 }
 
 static void report_multicast(doctor_t *doctor)
@@ -157,9 +262,7 @@ static void report_multicast(doctor_t *doctor)
 
     for (size_t i = 0; i < snapshot->peer_count && wants_multicast(doctor); i++) {
         const rmc_peer_stats_t *peer = snapshot->peers[i];
-        bool is_repeat = *peer->address == '\0';
-        for (size_t k = 0; k < i && !is_repeat; k++)
-            is_repeat = strcmp(snapshot->peers[k]->address, peer->address) == 0;
+        bool is_repeat = !is_first_of_its_host(snapshot, i);
         remote += !is_repeat;
         if (is_repeat || (peer->multicast_in && peer->multicast_out))
             continue;
@@ -195,34 +298,39 @@ static void report_multicast(doctor_t *doctor)
 
 static void report_hosts(const hosts_check_t *check)
 {
-    for (const host_t *host = check->hosts; host < check->hosts + check->count; host++) {
+    for (host_t *host = check->hosts; host < check->hosts + check->count; host++) {
         if (host->is_own) {
-            report_finding(check->doctor, LEVEL_OK, "host", NULL, "%s is this host", host->name);
-            continue;
+            report_own_host(check, host);
+        } else if (host->address != NULL) {
+            report_reach(check, host);
+            report_path_mtu(check->doctor, host);
         }
-        report_reach(check, host, peer_on(check, host));
-        report_path_mtu(check->doctor, host);
     }
-    report_multicast(check->doctor);
 }
 
-void check_hosts(doctor_t *doctor)
+void check_hosts(doctor_t *doctor, const host_name_t *names)
 {
-    const json_t *names = setting(doctor, NULL, "hosts");
+    size_t count = json_array_size(setting(doctor, NULL, "hosts"));
+    unsigned port = (unsigned)json_integer_value(setting(doctor, "udp", "port"));
     hosts_check_t check = {
         .doctor = doctor,
-        .count = json_array_size(names),
-        .hosts = reallocate_or_exit(NULL, json_array_size(names), sizeof(host_t)),
-        .first_port = (unsigned)json_integer_value(setting(doctor, "udp", "port")),
+        .count = count,
+        .hosts = reallocate_or_exit(NULL, count, sizeof(host_t)),
+        .ports = {[PORT_LAST] = port + PORT_SPAN, [PORT_SHARED] = port},
     };
-    check.last_port = MIN(check.first_port + PORT_SPAN, UINT16_MAX);
-    for (size_t i = 0; i < check.count; i++)
-        check.hosts[i] = (host_t){json_string_value(json_array_get(names, i)), {.fd = -1}, false};
+    if (getifaddrs(&check.own) != 0)
+        check.own = NULL;
+    for (size_t i = 0; i < count; i++)
+        check.hosts[i] = describe_host(&check, &names[i]);
 
     wait_for_hosts(&check);
-    if (client_is_running(&doctor->client))
+    if (client_is_running(&doctor->client)) {
         report_hosts(&check);
-    for (size_t i = 0; i < check.count; i++)
-        path_probe_close(&check.hosts[i].probe);
+        check_peers(doctor);
+        report_multicast(doctor);
+    }
+    for (size_t i = 0; i < count * PORTS; i++)
+        path_probe_close(&check.hosts[i / PORTS].probes[i % PORTS]);
+    freeifaddrs(check.own);
     free(check.hosts);
 }

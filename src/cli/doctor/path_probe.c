@@ -3,10 +3,9 @@
 #include "cli/doctor/timing.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <errno.h>
 #include <net/if.h>
-#include <netdb.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
@@ -50,37 +49,52 @@ static void begin(path_probe_t *probe, probe_phase_t phase)
         fail(probe, errno);
 }
 
-static bool resolve(const char *host, int family, const char *interface, uint16_t port,
-                    socket_address_t *address)
+const struct ifaddrs *find_own_address(const struct ifaddrs *own, const struct sockaddr *address)
 {
-    const struct addrinfo hints = {.ai_family = family, .ai_socktype = SOCK_DGRAM};
-    struct addrinfo *found;
-    char service[8];
+    const socket_address_t *sought = (const void *)address;
 
-    snprintf(service, sizeof(service), "%u", port);
-    if (getaddrinfo(host, service, &hints, &found) != 0)
-        return false;
-    memcpy(address, found->ai_addr, MIN(found->ai_addrlen, sizeof(*address)));
-    freeaddrinfo(found);
-    if (family == AF_INET6)
-        address->v6.sin6_scope_id = if_nametoindex(interface);
-    return true;
+    for (; own != NULL; own = own->ifa_next) {
+        const socket_address_t *each = (const void *)own->ifa_addr;
+        if (each != NULL && each->any.sa_family == address->sa_family &&
+            (address->sa_family == AF_INET
+                 ? each->v4.sin_addr.s_addr == sought->v4.sin_addr.s_addr
+                 : IN6_ARE_ADDR_EQUAL(&each->v6.sin6_addr, &sought->v6.sin6_addr)))
+            return own;
+    }
+    return NULL;
 }
 
-void path_probe_open(path_probe_t *probe, const char *host, int family, const rmc_snapshot_t *own,
-                     uint16_t port, uint32_t mtu)
+static bool leaves_elsewhere(const path_probe_t *probe, const char *interface,
+                             const struct ifaddrs *own)
 {
-    *probe = (path_probe_t){.fd = -1, .mtu = mtu};
-    if (!resolve(host, family, own->interface, port, &probe->to) ||
-        !resolve(own->address, family, own->interface, 0, &probe->from)) {
-        fail(probe, EHOSTUNREACH);
-        return;
-    }
-    /* Without the scope, as snapshots give it. */
-    const void *bytes =
-        is_v4(probe) ? (const void *)&probe->to.v4.sin_addr : &probe->to.v6.sin6_addr;
-    inet_ntop(family, bytes, probe->address, sizeof(probe->address));
-    begin(probe, PHASE_LARGE);
+    socket_address_t source;
+    int fd = socket(probe->to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool is_routed = connect(fd, &probe->to.any, sizeof(probe->to)) == 0 &&
+                     getsockname(fd, &source.any, &(socklen_t){sizeof(source)}) == 0;
+
+    close(fd);
+    own = is_routed ? find_own_address(own, &source.any) : NULL;
+    /* An address's label begins with the name of its interface. */
+    return own != NULL && (strncmp(own->ifa_name, interface, strlen(interface)) != 0 ||
+                           isdigit((unsigned char)own->ifa_name[strlen(interface)]));
+}
+
+void path_probe_open(path_probe_t *probe, const struct addrinfo *host, uint16_t port, uint32_t mtu,
+                     const rmc_snapshot_t *node, const struct ifaddrs *own)
+{
+    *probe = (path_probe_t){.fd = -1, .from.any.sa_family = (sa_family_t)host->ai_family};
+    memcpy(&probe->to, host->ai_addr, MIN(host->ai_addrlen, sizeof(probe->to)));
+    probe->to.v4.sin_port = htons(port); /* in the same place for both families */
+    if (!is_v4(probe) && probe->to.v6.sin6_scope_id == 0)
+        probe->to.v6.sin6_scope_id = if_nametoindex(node->interface);
+
+    void *from = is_v4(probe) ? (void *)&probe->from.v4.sin_addr : &probe->from.v6.sin6_addr;
+    if (!leaves_elsewhere(probe, node->interface, own) &&
+        inet_pton(host->ai_family, node->address, from) == 1)
+        probe->mtu = mtu;
+    if (!is_v4(probe))
+        probe->from.v6.sin6_scope_id = probe->to.v6.sin6_scope_id;
+    begin(probe, probe->mtu != 0 ? PHASE_LARGE : PHASE_SMALL);
 }
 
 /* A send reports, and clears, the error that an earlier packet brought. Returns an errno, or 0. */
@@ -92,7 +106,7 @@ static int send_next(path_probe_t *probe)
     if (getsockopt(probe->fd, level_of(probe), is_v4(probe) ? IP_MTU : IPV6_MTU, &route_mtu,
                    &(socklen_t){sizeof(route_mtu)}) == 0)
         probe->mtu = MIN(probe->mtu, (uint32_t)route_mtu);
-    size_t size = probe->phase == PHASE_SMALL ? 1 : probe->mtu - (is_v4(probe) ? 28 : 48);
+    size_t size = probe->phase == PHASE_SMALL ? 0 : probe->mtu - (is_v4(probe) ? 28 : 48);
     return send(probe->fd, zeroes, MIN(size, sizeof(zeroes)), 0) < 0 ? errno : 0;
 }
 
@@ -104,7 +118,7 @@ void path_probe_step(path_probe_t *probe)
     int error = send_next(probe);
     if (error == ECONNREFUSED) {
         probe->reach = probe->phase == PHASE_SMALL ? REACH_SMALL : REACH_LARGE;
-        if (probe->reach == REACH_LARGE)
+        if (probe->reach == REACH_LARGE || probe->mtu == 0)
             path_probe_close(probe);
         else
             begin(probe, PHASE_LARGE_AGAIN);

@@ -1,16 +1,15 @@
 /* Finds out whether a host is up, and whether full-sized packets reach it, without any program on
- * that host. Packets go to the last port of the job's range, which is closed unless the host is
- * full of nodes, so the host's kernel answers "port unreachable". */
+ * that host. Packets go to a port that may be closed, for which the host's kernel answers "port
+ * unreachable". */
 #ifndef RMC_CLI_DOCTOR_PATH_PROBE_H
 #define RMC_CLI_DOCTOR_PATH_PROBE_H
 
+#include <ifaddrs.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <rmcast/rmcast.h>
 #include <stdbool.h>
 #include <stdint.h>
-
-/* A node takes its ports from udp.port to this many above it. */
-#define PORT_SPAN 512
 
 typedef union socket_address {
     struct sockaddr any;
@@ -27,18 +26,21 @@ typedef enum reach { REACH_NONE, REACH_SMALL, REACH_LARGE } reach_t;
 typedef struct path_probe {
     int fd; /* -1 unless the probe is running */
     socket_address_t from, to;
-    char address[INET6_ADDRSTRLEN];
-    uint32_t mtu; /* the largest packet that was tried */
+    uint32_t mtu; /* the largest packet that was tried; 0: it tries only empty ones */
     probe_phase_t phase;
     unsigned tries;
     int error; /* an errno that rules the host out; 0 if there is none */
     reach_t reach;
 } path_probe_t;
 
-/* Fills in `address`, and `error` if there is no way to the host. Sends nothing. Packets
- * leave from the address of the node that `own` describes, since a route may depend on that. */
-void path_probe_open(path_probe_t *probe, const char *host, int family, const rmc_snapshot_t *own,
-                     uint16_t port, uint32_t mtu);
+/* The entry of `own` with this address, or NULL. */
+const struct ifaddrs *find_own_address(const struct ifaddrs *own, const struct sockaddr *address);
+
+/* Sets `error` if there is no way to the host, and sends nothing. Packets leave as those of `node`
+ * would: from its address, unless the route takes another interface. The MTU of such a route does
+ * not matter, and is not tried. */
+void path_probe_open(path_probe_t *probe, const struct addrinfo *host, uint16_t port, uint32_t mtu,
+                     const rmc_snapshot_t *node, const struct ifaddrs *own);
 
 /* Takes in any answer, and sends the next packet. Call it every PROBE_STEP_MS. */
 void path_probe_step(path_probe_t *probe);

@@ -16,6 +16,14 @@
 #define PROBE_FIRST_PHASE_MS 1200
 #define PROBE_LATER_PHASE_MS 2200
 
+/* Names. A look-up that takes this long has most likely waited for a name server that is down. */
+#define SLOW_LOOKUP_MS 1000
+
+/* Loss. A request and its answer are two packets or more each way, so this shows a loss of 2%. */
+#define LOSS_REQUESTS 128
+#define LOSS_STEP_MS 3
+#define ANSWER_TIMEOUT_MS 2000
+
 /* The fabric check. Longer than the library takes to say why the fabric does not reach a peer. */
 #define FABRIC_DELIVERY_MS 10000
 /* For the receivers of the other doctors, which have already answered over the job's network. */

@@ -115,6 +115,16 @@ bool rmc_context_take_shortage(rmc_context_t *ctx, rmc_event_t *event)
     return true;
 }
 
+void rmc_context_inform(rmc_context_t *ctx, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    if (ctx->log_info != NULL)
+        post_formatted(ctx, &(rmc_queued_event_t){.run = ctx->log_info}, format, arguments);
+    va_end(arguments);
+}
+
 RMC_PRINTF(2, 3) static bool post_line(rmc_context_t *ctx, const char *format, ...)
 {
     va_list arguments;

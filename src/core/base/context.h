@@ -29,6 +29,7 @@ typedef struct rmc_context {
     rmc_shortage_t shortage;
     bool shortage_reported;
     const char *shortage_cause; /* of the event that the program has yet to take, or NULL */
+    rmc_queued_event_fn log_info;
     rmc_queued_event_fn log_trace;
     uint64_t trace_dropped; /* lines, since the last one that was queued */
 } rmc_context_t;
@@ -199,6 +200,14 @@ static inline void rmc_context_events_delivered(rmc_context_t *ctx)
 {
     ctx->event_count = 0;
 }
+
+/* Lines for the log at RMC_LOG_INFO that are no events. `log_info` runs on the program's thread. */
+static inline void rmc_context_enable_info(rmc_context_t *ctx, rmc_queued_event_fn log_info)
+{
+    ctx->log_info = log_info;
+}
+
+RMC_PRINTF(2, 3) void rmc_context_inform(rmc_context_t *ctx, const char *format, ...);
 
 /* The protocol trace: lines for the debug log that say why the engine did something. */
 

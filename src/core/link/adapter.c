@@ -17,15 +17,21 @@ int rmc_adapter_init(rmc_adapter_t *adapter, rmc_links_t *links, rmc_adapter_rol
         .transport = transport,
         .role = role,
         .sealed = links->sealer != NULL && !transport->local,
+        .mtu_limit = (uint32_t)rmc_max(transport->mtu, transport->mtu_limit),
+        .address = transport->address,
+        .alternates = transport->alternates,
         .recovery_timer.fire = on_recovery,
     };
     adapter->mtu = rmc_adapter_fit(adapter, transport->mtu);
     transport->adapter = adapter;
     /* The kernel copies aligned memory faster. */
-    size_t lines = (size_t)transport->mtu * transport->batch_packets / RMC_LINE + 1;
+    size_t lines =
+        rmc_max((size_t)transport->mtu * transport->batch_packets, transport->batch_limit) /
+            RMC_LINE +
+        1;
     adapter->batch = aligned_alloc(RMC_LINE, lines * RMC_LINE);
-    adapter->plain = adapter->sealed ? malloc(transport->mtu) : NULL;
-    adapter->detoured = role == RMC_ADAPTER_NETWORK ? malloc(2 * (size_t)transport->mtu) : NULL;
+    adapter->plain = adapter->sealed ? malloc(adapter->mtu_limit) : NULL;
+    adapter->detoured = role == RMC_ADAPTER_NETWORK ? malloc(2 * (size_t)adapter->mtu_limit) : NULL;
     bool complete = adapter->batch != NULL && (adapter->plain != NULL || !adapter->sealed) &&
                     (adapter->detoured != NULL || role != RMC_ADAPTER_NETWORK);
     return complete ? 0 : RMC_ENOMEM;
@@ -145,6 +151,7 @@ static size_t send_directly(rmc_adapter_t *adapter, const rmc_target_t *to, cons
     rmc_packet_batch_t batch = {
         .to = to->is_group ? NULL : &to->address,
         .group = to->group,
+        .network = to->traffic_class == RMC_CLASS_DATA ? adapter->group_network : to->network,
         .traffic_class = to->traffic_class,
         .bytes = bytes,
         .size = size,
@@ -165,7 +172,7 @@ bool rmc_adapter_send_leg(rmc_adapter_t *adapter, const rmc_target_t *to, unsign
     flags |= to->traffic_class == RMC_CLASS_DATA ? RMC_DETOUR_DATA : 0U;
     rmc_codec_t codec =
         rmc_adapter_begin_packet(adapter, packet, RMC_DETOUR_HEADER, RMC_PACKET_DETOUR, flags);
-    rmc_codec_detour(&codec, &(rmc_detour_t){to->beyond, adapter->transport->address});
+    rmc_codec_detour(&codec, &(rmc_detour_t){to->beyond, adapter->address});
     memcpy(codec.at, bytes, size);
     size += RMC_DETOUR_HEADER;
     if (adapter->sealed)
@@ -205,7 +212,7 @@ void rmc_adapter_send_fence(rmc_adapter_t *adapter, const rmc_target_t *to, uint
     uint8_t bytes[64];
     rmc_codec_t codec = rmc_adapter_begin_packet(adapter, bytes, sizeof bytes, RMC_PACKET_FENCE, 0);
 
-    rmc_codec_fence(&codec, &(rmc_fence_t){token, adapter->transport->address});
+    rmc_codec_fence(&codec, &(rmc_fence_t){token, adapter->address});
     rmc_adapter_send(adapter, to, bytes, (size_t)(codec.at - bytes));
 }
 

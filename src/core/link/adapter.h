@@ -26,6 +26,11 @@ bool rmc_adapter_is_sealed(const rmc_adapter_t *adapter);
 /* The largest packet, before sealing. */
 uint32_t rmc_adapter_mtu(const rmc_adapter_t *adapter);
 
+/* Where this node tells others that it is: at the transport's addresses, after the public one if it
+ * is behind NAT. */
+const rmc_address_t *rmc_adapter_address(const rmc_adapter_t *adapter);
+const rmc_alternates_t *rmc_adapter_alternates(const rmc_adapter_t *adapter);
+
 /* A number that stands for `address` on this adapter, as a key for maps. */
 uint64_t rmc_adapter_key(const rmc_adapter_t *adapter, const rmc_address_t *address);
 

@@ -17,13 +17,14 @@ static void send_packet(rmc_link_t *link)
     uint8_t bytes[RMC_CONTROL_MAX];
     bool asks = link->must_ask || rmc_frame_queue_has_output(&link->frames);
     unsigned flags = (asks ? RMC_LINK_ASK : 0U) | (link->must_echo ? RMC_LINK_ECHO : 0U) |
-                     (rmc_link_hears_multicast(link) ? RMC_LINK_MULTICAST : 0U);
+                     (rmc_link_hears_multicast(link) ? RMC_LINK_MULTICAST : 0U) |
+                     (unsigned)link->multicast_size.peer_class << RMC_LINK_SIZE_CLASS_SHIFT;
     rmc_link_header_t header = {
         .token = link->peer_token,
         .receipt = link->frames.expected,
         .stamp = rmc_stamp(now_ns),
         .echo = link->echo_offset + rmc_stamp(now_ns),
-        .port = link->adapter->transport->address.port,
+        .port = link->adapter->address.port,
     };
 
     /* A packet of acknowledgements alone follows the data, onto the fabric if there is one. All
@@ -43,6 +44,7 @@ static void send_packet(rmc_link_t *link)
     link->links->ops->write_acks(link, &codec);
 
     bool taken = rmc_adapter_send(adapter, &to, bytes, (size_t)(codec.at - bytes));
+    link->packets_sent++;
     link->refused = !taken || (link->refused && !rmc_frame_queue_is_settled(&link->frames));
     link->must_ask = link->must_echo = link->owes_status = link->has_put_off = false;
     if (asks || (!taken && !only_acks))
@@ -213,13 +215,16 @@ void rmc_link_read_control(rmc_packet_t *packet)
 
     rmc_link_on_heard(link);
     if (flags & RMC_LINK_TRIAL) {
-        rmc_route_on_trial(link, packet);
+        rmc_route_on_trial(link, packet, &header);
         return;
     }
+    link->packets_received++;
     /* Acknowledgements on the fabric may overtake everything else. */
     bool is_newest = packet->adapter == link->adapter && take_stamp(link, header.stamp);
-    if (is_newest)
-        rmc_route_follow(link, &packet->meta->via);
+    if (is_newest) {
+        rmc_route_follow(link, packet->meta);
+        link->multicast_size.own_class = (flags & RMC_LINK_SIZE_CLASS) >> RMC_LINK_SIZE_CLASS_SHIFT;
+    }
     link->multicast_reaches = flags & RMC_LINK_MULTICAST;
     if (flags & RMC_LINK_ECHO)
         rmc_link_on_echo(link, header.echo, packet->meta->arrived_ns);

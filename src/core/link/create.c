@@ -5,10 +5,7 @@
 
 static void repeat_question(rmc_link_t *link)
 {
-    rmc_address_t via;
-
-    if (rmc_route_find_other(link, &via))
-        rmc_route_send_trial(link, &via, RMC_LINK_ASK);
+    rmc_route_try_others(link, rmc_route_send_trial);
     link->must_ask = true;
     rmc_link_schedule_send(link);
 }
@@ -50,6 +47,8 @@ rmc_link_t *rmc_link_create(rmc_adapter_t *adapter, const rmc_name_t *name,
         .id = rmc_name_id(name),
         .adapter = adapter,
         .address = *address,
+        .route.address = *address,
+        .peer_path = RMC_PATHS,
         .data_adapter = adapter,
         .own_token = rmc_context_random(links->ctx) | 1,
         .created_ns = rmc_now_ns(links->ctx),

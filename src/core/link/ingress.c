@@ -53,7 +53,7 @@ static bool unseal(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
     rmc_stats_t *stats = rmc_context_stats(adapter->links->ctx);
     size_t clear = (size_t)(packet->codec.at - bytes);
 
-    int rc = size > adapter->transport->mtu
+    int rc = size > adapter->mtu_limit
                  ? RMC_EAUTH
                  : rmc_unseal(adapter->links->sealer, opener_for(packet), packet->prefix.source,
                               bytes, clear, size, adapter->plain);
@@ -99,6 +99,8 @@ static bool admit(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
         return false;
     if (type != RMC_PACKET_HELLO && is_on_wrong_transport(packet))
         packet->link = NULL;
+    if (type == RMC_PACKET_SIZE_PROBE && (packet->link == NULL || size > adapter->mtu_limit))
+        return false;
     if (rmc_packet_carries_data(type) && packet->link == NULL) {
         bool known = false;
         links->ops->find_opener(packet, &known);
@@ -113,19 +115,39 @@ static bool admit(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
     return !sealed || unseal(packet, bytes, size);
 }
 
+/* Of several networks, the source has chosen the one that the packet has come by. A link that this
+ * node has may be idle, and on a network that has since failed. */
+static bool find_next_hop(const rmc_packet_t *packet, uint64_t id, rmc_address_t *address)
+{
+    rmc_links_t *links = packet->adapter->links;
+    const rmc_link_t *link = rmc_links_by_id(links, id);
+    rmc_alternates_t alternates;
+
+    if (!links->ops->find_addresses(links, id, address, &alternates))
+        return false;
+    if (alternates.count > 0)
+        *address =
+            rmc_adapter_pick_address(packet->adapter, address, &alternates, &packet->meta->from);
+    else if (link != NULL && link->status == RMC_LINK_UP && !rmc_link_is_local(link))
+        *address = link->route.address;
+    return true;
+}
+
 /* This node is the middle of a detour, which is only for nodes that it knows. */
 static void forward(const rmc_packet_t *packet, const rmc_detour_t *detour)
 {
     rmc_links_t *links = packet->adapter->links;
-    const rmc_address_t *address = links->ops->find_address(links, detour->target);
     bool is_data = packet->prefix.flags & RMC_DETOUR_DATA;
+    rmc_address_t address;
 
-    if (address == NULL || links->ops->find_address(links, packet->prefix.source) == NULL)
+    if (!links->ops->find_addresses(links, packet->prefix.source, &address,
+                                    &(rmc_alternates_t){0}) ||
+        !find_next_hop(packet, detour->target, &address))
         return;
     /* The node beyond may well be down, and its packets must not clog the others. */
     rmc_adapter_send_leg(
         packet->adapter,
-        &(rmc_target_t){.address = *address,
+        &(rmc_target_t){.address = address,
                         .beyond = detour->target,
                         .traffic_class = is_data ? RMC_CLASS_DATA : RMC_CLASS_SEARCH},
         RMC_DETOUR_FORWARDED, packet->codec.at, rmc_codec_left(&packet->codec));
@@ -142,7 +164,7 @@ static void read_detour(rmc_packet_t *packet)
     size_t size = rmc_codec_left(&packet->codec);
     rmc_codec_require(&packet->codec, adapter->role == RMC_ADAPTER_NETWORK &&
                                           packet->meta->via.port == 0 && detour.address.port != 0 &&
-                                          size <= adapter->transport->mtu);
+                                          size <= adapter->mtu_limit);
     if (packet->codec.failed)
         return;
     if (!(packet->prefix.flags & RMC_DETOUR_FORWARDED)) {
@@ -150,8 +172,15 @@ static void read_detour(rmc_packet_t *packet)
         return;
     }
     /* Opening the inner packet overwrites the outer one. */
-    uint8_t *inner = memcpy(adapter->detoured + adapter->transport->mtu, packet->codec.at, size);
+    uint8_t *inner = memcpy(adapter->detoured + adapter->mtu_limit, packet->codec.at, size);
+    rmc_address_t first;
+    rmc_alternates_t alternates;
     meta.via = detour.address;
+    /* The answer goes back on the same network. */
+    if (adapter->links->ops->find_addresses(adapter->links, packet->prefix.source, &first,
+                                            &alternates) &&
+        rmc_address_find(&first, &alternates, &meta.from) > 0)
+        memcpy(meta.via.host, meta.from.host, sizeof meta.via.host);
     rmc_adapter_on_packet(adapter, &meta, inner, size);
 }
 
@@ -168,6 +197,8 @@ static void route(rmc_packet_t *packet)
         rmc_link_read_control(packet);
     else if (type == RMC_PACKET_DETOUR)
         read_detour(packet);
+    else if (type == RMC_PACKET_SIZE_PROBE)
+        rmc_link_on_size_probe(packet);
     else
         packet->codec.failed = true;
 }

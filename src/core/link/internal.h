@@ -13,6 +13,7 @@ typedef struct rmc_target {
     uint64_t beyond; /* if not 0, the node at `address` passes them on to the node with this id */
     bool is_group;
     uint8_t group;
+    uint8_t network; /* for a group, unless it is data */
     rmc_traffic_class_t traffic_class;
 } rmc_target_t;
 
@@ -22,7 +23,16 @@ struct rmc_adapter {
     rmc_adapter_role_t role;
     bool sealed;
     uint32_t mtu;
-    uint8_t *plain; /* for a packet that has been opened */
+    uint32_t mtu_limit; /* the size of the buffers for one packet */
+    rmc_address_t address;
+    rmc_alternates_t alternates;
+    rmc_address_t public_address;        /* its host is all zero unless NAT has shown one */
+    uint32_t links_on[RMC_NETWORKS_MAX]; /* those that are up, by the network that they use */
+    uint8_t group_network;               /* the one with most, which carries multicast data */
+    uint64_t checked_ns;       /* when a failure last had it ask all peers on one network */
+    uint64_t size_probe_ns;    /* when it last sent size probes */
+    uint64_t unheard_quiet_ns; /* until then it reports no more nodes that do not hear this one */
+    uint8_t *plain;            /* for a packet that has been opened */
     uint8_t
         *detoured; /* on the network: for a packet that enters a detour, and one that leaves it */
 
@@ -80,16 +90,38 @@ typedef struct rmc_question {
     uint64_t credit_ns; /* how long the peer had been silent before that */
 } rmc_question_t;
 
-/* The way to the peer. An address whose port is 0 stands for the direct route. */
-typedef struct rmc_route {
+/* A path is one of the peer's addresses. Those that the peer has named are numbered in its order of
+ * preference. The last number is for any other address that its packets have come from. */
+#define RMC_PATH_SEEN (RMC_NETWORKS_MAX + 1)
+#define RMC_PATHS (RMC_PATH_SEEN + 1)
+
+/* By way of the node at `via` or, if its port is 0, directly on `path`. */
+typedef struct rmc_way {
     rmc_address_t via;
+    uint8_t path;
+} rmc_way_t;
+
+/* The way that the link's packets take. */
+typedef struct rmc_route {
+    rmc_address_t via;     /* its port is 0 unless the link has a detour */
+    rmc_address_t address; /* of the path in use, or last in use */
+    uint8_t network;       /* this node's, for that address */
     uint64_t changed_ns;
-    bool has_candidate; /* a trial by way of `candidate` has been answered */
-    rmc_address_t candidate;
-    unsigned rechecks;                      /* direct trials at the start of a detour, */
-    uint64_t rechecked_ns;                  /* and the time of the last */
-    unsigned direct_trials, direct_answers; /* in a row */
+    bool has_candidate; /* a trial on `candidate` has been answered */
+    rmc_way_t candidate;
+    uint8_t awaited;            /* a bit for each path whose latest trial has no answer yet */
+    uint8_t answers[RMC_PATHS]; /* in a row */
+    unsigned rechecks;          /* direct trials at the start of a detour, */
+    uint64_t rechecked_ns;      /* and the time of the last */
 } rmc_route_t;
+
+/* How large a multicast reaches the peer. */
+typedef struct rmc_multicast_size {
+    uint8_t own_class;  /* of this node's largest size probe that has reached the peer; 0: none */
+    uint8_t peer_class; /* and the reverse */
+    unsigned probes;
+    uint64_t due_ns;
+} rmc_multicast_size_t;
 
 struct rmc_link {
     rmc_links_t *links;
@@ -107,12 +139,16 @@ struct rmc_link {
 
     /* Paths. */
     rmc_adapter_t *adapter;
-    rmc_address_t address;
+    rmc_address_t address; /* on the network, the peer's first */
+    rmc_address_t seen;    /* of RMC_PATH_SEEN; its port is 0 if there is none */
     rmc_route_t route;
+    uint8_t surveyed;   /* a bit for each path that has answered a survey */
+    uint64_t survey_ns; /* when the last was sent */
+    rmc_multicast_size_t multicast_size;
     rmc_adapter_t *data_adapter;
     rmc_fabric_path_t fabric;
     uint32_t mtu;
-    uint32_t offered_mtu;   /* the lesser of the two nodes' own */
+    uint32_t offered_mtu;   /* the peer's own */
     uint64_t black_hole_ns; /* when large packets were last found to vanish; 0: never */
 
     /* Handshake. */
@@ -122,6 +158,7 @@ struct rmc_link {
     uint64_t created_ns;
     uint64_t hello_sent_ns;
     bool answer_expected;
+    uint8_t peer_path; /* in its last hello, or RMC_PATHS if that took a detour */
 
     /* Control packets. */
     rmc_frame_queue_t frames;
@@ -133,6 +170,7 @@ struct rmc_link {
     bool must_echo;
     bool has_put_off; /* that answer */
     bool owes_status;
+    uint64_t packets_sent, packets_received;
     uint32_t newest_stamp; /* of the peer's packets, */
     uint64_t stamp_ns;     /* and when that came */
     /* The peer's stamp less this node's when it came, so that the echo leaves out the wait here. */
@@ -179,7 +217,7 @@ static inline rmc_target_t rmc_link_target(const rmc_link_t *link, const rmc_add
                                            rmc_traffic_class_t usual)
 {
     return (rmc_target_t){
-        .address = via->port != 0 ? *via : link->address,
+        .address = via->port != 0 ? *via : link->route.address,
         .beyond = via->port != 0 ? link->id : 0,
         .traffic_class =
             link->question.waited_ns > RMC_ASK_SLOW_AFTER_NS ? RMC_CLASS_SEARCH : usual,
@@ -222,18 +260,46 @@ bool rmc_question_is_due(rmc_link_t *link);
 /* The peer has answered something that was sent at `sent_ns`. */
 void rmc_question_on_answer(rmc_link_t *link, uint64_t sent_ns);
 
+/* paths.c */
+/* Gives the path's address. Returns whether the peer has such a path, and this node a way there. */
+bool rmc_path_find(const rmc_link_t *link, unsigned path, rmc_address_t *address);
+/* The path on the host of `address`, which is RMC_PATH_SEEN if the peer has not named that. */
+unsigned rmc_path_at(const rmc_link_t *link, const rmc_address_t *address);
+/* Notes where a packet of the peer's has come from. Returns whether that is news. */
+bool rmc_path_note_source(rmc_link_t *link, const rmc_packet_meta_t *meta);
+/* Makes the path the one for direct packets, if rmc_path_find does. */
+void rmc_path_take(rmc_link_t *link, unsigned path);
+/* Takes a path on the network that most links use, if the peer has one. */
+void rmc_path_take_usual(rmc_link_t *link);
+/* Counts the link on its network as it comes up, with 1, and as it closes, with -1. */
+void rmc_path_count(const rmc_link_t *link, int change);
+/* Of a node's addresses, the one on the same network as `like`, or else the first. */
+rmc_address_t rmc_adapter_pick_address(const rmc_adapter_t *adapter, const rmc_address_t *first,
+                                       const rmc_alternates_t *alternates,
+                                       const rmc_address_t *like);
+/* A peer has reached this node at `host`. */
+void rmc_adapter_on_reached(rmc_adapter_t *adapter, const uint8_t host[16]);
+
 /* route.c */
-void rmc_route_set(rmc_link_t *link, const rmc_address_t *via);
-/* For a question that is being repeated: takes a route that has answered, and returns whether
- * `*via` is another to try. */
-bool rmc_route_find_other(rmc_link_t *link, rmc_address_t *via);
-/* Sends a packet that tests the route by way of `via`, or answers such a test. */
-void rmc_route_send_trial(rmc_link_t *link, const rmc_address_t *via, unsigned flags);
-void rmc_route_on_trial(rmc_link_t *link, const rmc_packet_t *packet);
-/* The peer's newest packet has come by way of `via`. */
-void rmc_route_follow(rmc_link_t *link, const rmc_address_t *via);
+rmc_target_t rmc_way_target(const rmc_link_t *link, const rmc_way_t *way,
+                            rmc_traffic_class_t usual);
+rmc_way_t rmc_route_way(const rmc_link_t *link);
+void rmc_route_set(rmc_link_t *link, const rmc_way_t *way);
+/* For a question that is being repeated: takes a way that has answered, or else calls `send` for
+ * each of some others. */
+void rmc_route_try_others(rmc_link_t *link, void (*send)(rmc_link_t *link, const rmc_way_t *way));
+void rmc_route_send_trial(rmc_link_t *link, const rmc_way_t *way);
+void rmc_route_on_trial(rmc_link_t *link, const rmc_packet_t *packet,
+                        const rmc_link_header_t *header);
+/* The peer's newest packet has come this way. */
+void rmc_route_follow(rmc_link_t *link, const rmc_packet_meta_t *meta);
+/* Whether heartbeats are to try a way that is better than the link's. */
+bool rmc_route_seeks_better(const rmc_link_t *link);
 void rmc_route_on_send(rmc_link_t *link);
 void rmc_route_on_heartbeat(rmc_link_t *link);
+
+/* multicast_size.c */
+void rmc_link_on_size_probe(rmc_packet_t *packet);
 
 /* handshake.c */
 void rmc_link_retry_handshake(rmc_link_t *link);

@@ -43,8 +43,10 @@ void rmc_link_close(rmc_link_t *link, rmc_departure_t how)
     rmc_disarm(link->ctx, &link->timer);
     rmc_list_remove(&link->in_sending);
     rmc_list_remove(&link->in_links);
-    if (was_up)
+    if (was_up) {
         rmc_list_append(&links->sets[RMC_LINKS_CLOSED], &link->in_links);
+        rmc_path_count(link, -1);
+    }
     rmc_frame_queue_fini(&link->frames);
     rmc_link_release_fabric(link);
     links->ops->on_down(link, how, was_up);
@@ -256,7 +258,7 @@ void rmc_link_update_mtu(rmc_link_t *link)
     uint64_t mtu = link->offered_mtu;
 
     if (transport->ops->path_mtu != NULL)
-        mtu = rmc_min(mtu, transport->ops->path_mtu(transport, &link->address));
+        mtu = rmc_min(mtu, transport->ops->path_mtu(transport, &link->route.address));
     mtu = rmc_adapter_fit(link->adapter, mtu);
     link->mtu = (uint32_t)(link->black_hole_ns != 0 ? rmc_min(mtu, link->mtu) : mtu);
 }

@@ -104,6 +104,7 @@ rmc_context_t *rmc_link_context(const rmc_link_t *link);
 typedef struct rmc_link_peer {
     rmc_name_t name;
     rmc_address_t network_address; /* differs from the link's address for a peer on this host */
+    rmc_alternates_t alternates;
     uint64_t host_id;
     uint8_t newest_version;
     bool observer; /* the program hears nothing of it, and no channel waits for it */
@@ -166,6 +167,9 @@ bool rmc_link_accept(rmc_link_t *link, const rmc_packet_t *packet, const rmc_hel
 /* Ends the handling of a hello: sends one back if `answer`, and sees that retries are running. */
 void rmc_link_continue_handshake(rmc_link_t *link, const rmc_packet_t *packet, bool answer);
 
+/* Takes in a hello without tokens, on a link that is up. */
+void rmc_link_on_search(rmc_link_t *link, const rmc_packet_t *packet, const rmc_hello_t *hello);
+
 uint64_t rmc_link_created_ns(const rmc_link_t *link);
 
 /* Each side of a link picks a token, which the other puts in every packet. 0: not yet known. */
@@ -198,7 +202,7 @@ void rmc_link_backdate(rmc_link_t *link, uint64_t silence_ns);
 /* Call every heartbeat interval on a link that is up. Unless `must_send`, the caller is expected to
  * send a status about as often by itself. */
 void rmc_link_heartbeat(rmc_link_t *link, bool must_send);
-/* Whether it has a detour or small packets, which only heartbeats undo. */
+/* Whether it has a detour, a lesser path or small packets, which only heartbeats undo. */
 bool rmc_link_is_impaired(const rmc_link_t *link);
 
 /* The peer has sent something under the link's token, or is not expected to. */
@@ -222,6 +226,19 @@ bool rmc_link_multicast_reaches(const rmc_link_t *link);
 
 rmc_adapter_t *rmc_link_adapter(const rmc_link_t *link);
 const rmc_address_t *rmc_link_address(const rmc_link_t *link);
+
+/* The one of the peer's addresses that direct packets go to. */
+const rmc_address_t *rmc_link_route_address(const rmc_link_t *link);
+
+/* These are the peer's addresses on the network from now on. */
+void rmc_link_set_addresses(rmc_link_t *link, const rmc_address_t *address,
+                            const rmc_alternates_t *alternates);
+
+/* Tests the data port at each of them, for rmc_link_describe. */
+void rmc_link_survey(rmc_link_t *link);
+
+/* As rmc_link_mtu, for a flow that may use multicast. Has the size probed while it is in doubt. */
+uint32_t rmc_link_fit_multicast(rmc_link_t *link);
 
 /* The adapter for the peer's streams: the fabric while that works, and else the link's own. */
 rmc_adapter_t *rmc_link_data_adapter(const rmc_link_t *link);

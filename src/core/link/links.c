@@ -15,7 +15,7 @@ rmc_links_t *rmc_links_init(void *memory, rmc_context_t *ctx, const rmc_link_ops
         .ctx = ctx,
         .ops = ops,
         .dead_after_ns = dead_after_ns,
-        .job_tag = (uint32_t)rmc_hash_text(rmc_own_name(ctx)->job),
+        .job_tag = rmc_job_tag(rmc_own_name(ctx)->job),
         .link_size = rmc_align_size(sizeof(rmc_link_t)),
     };
     rmc_list_init(&links->sets[RMC_LINKS_OPEN]);
@@ -104,13 +104,7 @@ uint64_t rmc_links_host_id(const rmc_links_t *links)
     const rmc_transport_t *local = links->adapters[RMC_ADAPTER_LOCAL].transport;
     const rmc_adapter_t *network = rmc_links_adapter(links, RMC_ADAPTER_NETWORK);
 
-    if (!local->meets_neighbours || network == NULL)
-        return 0;
-    if (local->host_id != 0)
-        return local->host_id;
-    rmc_address_t host = network->transport->address;
-    host.port = 0;
-    return rmc_adapter_key(network, &host);
+    return local->meets_neighbours && network != NULL ? local->host_id : 0;
 }
 
 rmc_link_t *rmc_links_by_id(const rmc_links_t *links, uint64_t id)

@@ -18,6 +18,8 @@ typedef struct rmc_link_ops {
     /* The link is closed, and membership destroys it when it has no more use. */
     void (*on_down)(rmc_link_t *link, rmc_departure_t how, bool was_up);
     void (*on_change)(rmc_link_t *link, rmc_link_change_t change);
+    /* rmc_adapter_address or rmc_adapter_alternates has changed, on the network. */
+    void (*on_moved)(rmc_links_t *links);
 
     /* RMC_ENOMEM: nothing changed, and the frame will come again. Any other error resets the link.
      */
@@ -35,8 +37,9 @@ typedef struct rmc_link_ops {
     /* Gives the address of a member that might pass packets on to the peer, another at each call.
      * Returns whether there is one. */
     bool (*find_witness)(const rmc_link_t *link, rmc_address_t *address);
-    /* Where the node with this id is on the network, or NULL if it is unknown. */
-    const rmc_address_t *(*find_address)(rmc_links_t *links, uint64_t id);
+    /* Gives the addresses of the node with this id. Returns whether it is known to have any. */
+    bool (*find_addresses)(rmc_links_t *links, uint64_t id, rmc_address_t *first,
+                           rmc_alternates_t *alternates);
     /* For a multicast without a link: says whether its source is known, and gives the opener for
      * that source, if any. */
     rmc_opener_t *(*find_opener)(const rmc_packet_t *packet, bool *known);
@@ -107,8 +110,10 @@ rmc_link_t *rmc_links_next(const rmc_links_t *links, rmc_link_set_t set, const r
 void rmc_adapter_turn_away(rmc_adapter_t *adapter, const rmc_address_t *to, uint64_t id);
 
 /* Sends a hello without tokens, which any node of the job answers. `to` is NULL for the job's
- * group. */
-void rmc_adapter_search(rmc_adapter_t *adapter, const rmc_address_t *to);
+ * group. Unless `host_entry` is 0, a node that would not be known by that address also sends an
+ * RMC_HELLO_FOUND. */
+void rmc_adapter_search(rmc_adapter_t *adapter, const rmc_address_t *to, uint32_t host_entry);
+void rmc_adapter_answer_search(const rmc_packet_t *packet, const rmc_hello_t *hello);
 
 /* Nothing listens at `address`. Closes the links there if they are local, or else asks their
  * peers to answer. */

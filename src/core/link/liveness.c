@@ -25,7 +25,7 @@ void rmc_link_heartbeat(rmc_link_t *link, bool must_send)
 
 bool rmc_link_is_impaired(const rmc_link_t *link)
 {
-    return rmc_link_is_detoured(link) || link->black_hole_ns != 0;
+    return rmc_route_seeks_better(link) || link->black_hole_ns != 0;
 }
 
 void rmc_link_on_heard(rmc_link_t *link)
@@ -81,14 +81,16 @@ void rmc_link_on_multicast(rmc_link_t *link)
 
 bool rmc_link_multicast_reaches(const rmc_link_t *link)
 {
-    return link->multicast_reaches && !rmc_link_is_detoured(link);
+    return link->multicast_reaches && !rmc_link_is_detoured(link) &&
+           link->route.network == link->adapter->group_network;
 }
 
 void rmc_links_on_refused(rmc_adapter_t *adapter, const rmc_address_t *address)
 {
     RMC_LINKS_EACH (link, adapter->links, RMC_LINKS_OPEN) {
-        if (link->adapter != adapter || !rmc_address_same_host(&link->address, address) ||
-            (link->address.port != address->port && link->address.data_port != address->port))
+        const rmc_address_t *used = &link->route.address;
+        if (link->adapter != adapter || !rmc_address_same_host(used, address) ||
+            (used->port != address->port && used->data_port != address->port))
             continue;
         link->last_refused_ns = rmc_now_ns(link->ctx);
         if (rmc_link_is_local(link)) {
@@ -110,7 +112,7 @@ void rmc_link_describe(const rmc_link_t *link, rmc_peer_stats_t *row, char *addr
     *row = (rmc_peer_stats_t){
         .name = link->peer.name,
         .transport = link->data_adapter->transport->name,
-        .address = rmc_transport_print(link->adapter->transport, &link->address, address),
+        .address = rmc_transport_print(link->adapter->transport, &link->route.address, address),
         .reachable = rmc_link_silent_ns(link) < rmc_links_unreachable_after_ns(link->links),
         .observer = link->peer.observer,
         .multicast_out = rmc_link_multicast_reaches(link),
@@ -118,5 +120,8 @@ void rmc_link_describe(const rmc_link_t *link, rmc_peer_stats_t *row, char *addr
         .round_trip_ns = link->frames.rtt.smoothed_ns,
         .mtu_bytes = link->mtu,
         .counters = link->counters,
+        .control_packets_sent = link->packets_sent,
+        .control_packets_received = link->packets_received,
+        .addresses_answering = (uint64_t)__builtin_popcount(link->surveyed),
     };
 }

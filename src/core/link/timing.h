@@ -9,6 +9,9 @@
 /* A stranger that has not returned a token by now was most likely a stale packet. */
 #define RMC_HELLO_GIVE_UP_NS (2 * RMC_SECOND)
 
+/* A node that still searches after this long has heard none of some sixty hellos. */
+#define RMC_UNHEARD_AFTER_NS (900 * RMC_MS)
+
 /* Control frames. */
 
 /* Added to the round trip, for a peer that has to be woken before it can confirm. */
@@ -56,18 +59,25 @@
 #define RMC_USUAL_WAIT_STEP_NS (2 * RMC_MS)
 #define RMC_USUAL_WAIT_MAX_NS (100 * RMC_MS)
 
-/* Detours. */
+/* Other networks, and detours. */
 
 /* Other routes are tried after this long without an answer, which is longer than a busy host keeps
  * a process waiting. */
 #define RMC_DETOUR_AFTER_NS (50 * RMC_MS)
 /* Packets that the peer sent before it heard of a new route do not undo the change. */
 #define RMC_ROUTE_HOLD_NS (100 * RMC_MS)
-/* The direct route must answer this many heartbeats in a row before the link returns to it. */
+/* The links that leave a network within this time have the others checked only once. */
+#define RMC_NETWORK_CHECK_NS (500 * RMC_MS)
+/* A better route must answer this many heartbeats in a row before the link returns to it. */
 #define RMC_DIRECT_ANSWERS 3U
 
 /* Paths. */
 
+/* Surveys that follow each other within this count as one, so that loss does not hide a path. */
+#define RMC_SURVEY_MEMORY_NS RMC_SECOND
+/* Size probes back off, since an IPoIB driver logs each one that is too large. */
+#define RMC_SIZE_PROBE_FIRST_NS (20 * RMC_MS)
+#define RMC_SIZE_PROBE_SLOW_NS (600 * RMC_SECOND)
 /* How long packets stay small after large ones were found to vanish. Each retry costs a stall. */
 #define RMC_BLACK_HOLE_NS (30 * RMC_SECOND)
 /* Sends count as working again once none has failed for this long. That is longer than the slowest

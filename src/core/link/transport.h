@@ -22,17 +22,31 @@ typedef enum rmc_traffic_class {
     RMC_CLASS_DATA,
     RMC_CLASS_CONTROL, /* never waits behind data */
     RMC_CLASS_SEARCH,  /* to nodes that may not be there, whose packets must not clog the others */
+    RMC_CLASS_SEED,    /* the same, to an address that may be on none of the node's networks */
 } rmc_traffic_class_t;
 
 /* Packets of `segment` bytes each, end to end; the last may be shorter. */
 typedef struct rmc_packet_batch {
     const rmc_address_t *to; /* NULL: `group` */
     unsigned group;
+    unsigned network; /* for a group */
     rmc_traffic_class_t traffic_class;
     const uint8_t *bytes;
     size_t size;
     size_t segment;
 } rmc_packet_batch_t;
+
+#define RMC_HOST_ADDRESSES_MAX 8U
+
+/* What a transport knows of one entry of `hosts`. */
+typedef struct rmc_host {
+    bool pending;  /* its name is being looked up for the first time */
+    bool is_own;   /* it names this host */
+    uint8_t count; /* of its addresses that are not this host's */
+    rmc_address_t addresses[RMC_HOST_ADDRESSES_MAX]; /* with the port that any node may answer at */
+} rmc_host_t;
+
+#define RMC_HOST_INDEX_NONE UINT32_MAX
 
 typedef struct rmc_transport_ops {
     /* Optional. Names, with rmc_seeds_add, the places where peers may be. */
@@ -49,6 +63,13 @@ typedef struct rmc_transport_ops {
 
     /* With `multicast`. Returns whether the node is now in the group. */
     bool (*set_member)(rmc_transport_t *transport, unsigned group, bool member);
+
+    /* With a `host_count`. If `is_sought`, a name that has not been looked up lately is looked up
+     * in the background, and rmc_seeds_on_host follows if that brings news. */
+    void (*find_host)(rmc_transport_t *transport, uint32_t index, bool is_sought, rmc_host_t *host);
+
+    /* Optional. Which of this node's networks leads to `address`, or -1 if none does now. */
+    int (*find_network)(rmc_transport_t *transport, const rmc_address_t *address);
 
     /* Optional. The largest packet that the route to `address` is known to carry. */
     uint32_t (*path_mtu)(rmc_transport_t *transport, const rmc_address_t *address);
@@ -132,9 +153,13 @@ struct rmc_transport {
     const char *warning; /* a fault that it has worked round at its start, for an event; or NULL */
     rmc_adapter_t *adapter; /* set by the engine */
 
-    rmc_address_t address;    /* this node's */
-    uint32_t mtu;             /* bytes in a packet */
-    uint32_t batch_packets;   /* in a batch */
+    rmc_address_t address; /* this node's */
+    rmc_alternates_t alternates;
+    uint8_t network_count;
+    uint32_t mtu;           /* bytes in a packet */
+    uint32_t batch_packets; /* in a batch */
+    /* If those two may change, the most bytes that a packet and a batch will ever have. Else 0. */
+    uint32_t mtu_limit, batch_limit;
     uint32_t receive_packets; /* how many can wait to be read without loss */
     rmc_locator_t locator;    /* empty unless it has `locate` */
     uint32_t pull_least; /* with `pull`: ranges of a log from this long are pulled (0: none), */
@@ -144,15 +169,12 @@ struct rmc_transport {
     bool multicast;
     bool local; /* it reaches this host alone, and reports every death, so silence means nothing */
     bool meets_neighbours; /* a local transport that looks for the job's other nodes */
-    /* Where it does so, as a number that no other host has. 0: among the nodes whose network
-     * address is this one's. */
-    uint64_t host_id;
+    uint64_t host_id;      /* not 0, and the same for just those nodes that it would meet */
 
-    /* For a transport that links hosts: the configured ones, and the port at
-     * which any node of a host may answer. */
-    const rmc_address_t *hosts;
-    size_t host_count;
-    uint16_t shared_port;
+    /* For a transport that links hosts: how many are listed, and which of them this host seems to
+     * be before any name is looked up, or RMC_HOST_INDEX_NONE. */
+    uint32_t host_count;
+    uint32_t own_host_index;
 };
 
 typedef struct rmc_packet_meta {
@@ -172,6 +194,9 @@ void rmc_adapter_on_writable(rmc_adapter_t *adapter);
 
 /* A transport whose calls take a while keeps the engine's time fresh, for its timestamps. */
 void rmc_adapter_set_time(rmc_adapter_t *adapter, uint64_t now_ns);
+
+/* The transport's addresses or sizes have changed, or one of its networks has gone down or up. */
+void rmc_adapter_on_networks(rmc_adapter_t *adapter);
 
 /* A packet to this host was too large: `path_mtu` has news. */
 void rmc_adapter_on_too_big(rmc_adapter_t *adapter);

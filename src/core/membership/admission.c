@@ -32,8 +32,8 @@ static void settle_own_rank(rmc_peer_t *peer, const rmc_hello_t *hello)
 static void on_hello_while_up(rmc_link_t *link, const rmc_packet_t *packet,
                               const rmc_hello_t *hello)
 {
-    if (packet->prefix.flags & RMC_HELLO_MULTICAST) {
-        rmc_link_on_multicast(link);
+    if (hello->token == 0) {
+        rmc_link_on_search(link, packet, hello);
     } else if (hello->token == rmc_link_peer_token(link)) {
         rmc_link_continue_handshake(link, packet, !(packet->prefix.flags & RMC_HELLO_LINKED));
     } else {
@@ -68,6 +68,8 @@ static bool is_welcome(const rmc_packet_t *packet, const rmc_hello_t *hello)
         return rmc_link_adapter(packet->link) == packet->adapter;
     if (rmc_adapter_role(packet->adapter) == RMC_ADAPTER_LOCAL)
         return true;
+    if (!rmc_address_has_host(rmc_adapter_address(packet->adapter)))
+        return false;
     /* Both sides must pick the same transport, or each would ignore the other's hellos. */
     bool neighbour = rmc_links_share_host(membership->links, hello->host_id);
     /* A stranger that multicasts to a large job needs one answer, and the root gives it. */
@@ -128,6 +130,14 @@ void rmc_membership_on_hello(rmc_packet_t *packet)
                                  "it turned this node away, as it is at max_peers");
         return;
     }
+    if (packet->prefix.flags & RMC_HELLO_FOUND) {
+        if (hello.host_entry - 1 < rmc_adapter_transport(packet->adapter)->host_count)
+            rmc_seeds_on_found(rmc_membership_at(packet->adapter), hello.host_entry - 1,
+                               packet->prefix.source);
+        return;
+    }
+    if (!rmc_context_is_leaving(ctx))
+        rmc_adapter_answer_search(packet, &hello);
     if (packet->link != NULL && rmc_link_is_up(packet->link))
         on_hello_while_up(packet->link, packet, &hello);
     else if (!rmc_context_is_leaving(ctx))

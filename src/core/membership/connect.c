@@ -48,10 +48,14 @@ rmc_peer_t *rmc_connect_to_record(rmc_membership_t *membership, const rmc_member
         !rmc_record_is_in_reach(record, membership))
         return peer;
     peer = rmc_peer_create(rmc_membership_network(membership), &name, &record->address);
-    if (peer != NULL)
-        rmc_link_start_handshake(peer->link);
-    else
+    if (peer == NULL) {
         rmc_view_rejoin(membership, "no memory for a link to a member");
+        return NULL;
+    }
+    rmc_alternates_t alternates =
+        rmc_member_alternates(rmc_member_find(membership, &record->incarnation));
+    rmc_link_set_addresses(peer->link, &record->address, &alternates);
+    rmc_link_start_handshake(peer->link);
     return peer;
 }
 

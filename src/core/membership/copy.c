@@ -49,7 +49,8 @@ static void send_member(rmc_link_t *link, const rmc_job_member_t *member)
     rmc_frame_t entry = {.kind = RMC_FRAME_JOIN,
                          .flags = member->unreachable ? RMC_FLAG_DOWN : 0,
                          .view = member->joined,
-                         .member = member->record};
+                         .member = member->record,
+                         .alternates = rmc_member_alternates(member)};
     rmc_remote_subscription_t subscription;
 
     snprintf(entry.name, sizeof entry.name, "%s", member->host);

@@ -53,7 +53,7 @@ static rmc_job_member_t *next_in_ring(const rmc_membership_t *membership,
 bool rmc_membership_find_witness(const rmc_link_t *link, rmc_address_t *address)
 {
     rmc_membership_t *membership = rmc_peer_of(link)->membership;
-    const rmc_address_t *own = &rmc_adapter_transport(rmc_link_adapter(link))->address;
+    const rmc_address_t *own = rmc_adapter_address(rmc_link_adapter(link));
     rmc_job_member_t **witness = &membership->view.last_witness;
 
     /* Several links share the rotation, and must not each get the same members every time. */
@@ -69,24 +69,15 @@ bool rmc_membership_find_witness(const rmc_link_t *link, rmc_address_t *address)
         if (rmc_record_role(record) == RMC_ROLE_NETWORKED && !(*witness)->ended &&
             !rmc_address_same_host(&record->address, own) &&
             !rmc_address_same_host(&record->address, rmc_link_address(link))) {
-            *address = record->address;
+            /* Any of its networks may be down. */
+            rmc_alternates_t others = rmc_member_alternates(*witness);
+            uint64_t index = others.count > 0 ? rmc_context_random(membership->ctx) : 0;
+            *address =
+                rmc_address_at(&record->address, &others, (unsigned)(index % (others.count + 1U)));
             return true;
         }
     }
     return false;
-}
-
-const rmc_address_t *rmc_membership_find_address(rmc_links_t *links, uint64_t id)
-{
-    const rmc_job_member_t *member = rmc_map_get(&rmc_membership_of(links)->view.by_id, id);
-    const rmc_link_t *link = rmc_links_by_id(links, id);
-    const rmc_address_t *address = NULL;
-
-    if (link != NULL && rmc_link_is_up(link))
-        address = &rmc_link_peer(link)->network_address;
-    else if (member != NULL && member->state != RMC_MEMBER_GONE)
-        address = &member->record.address;
-    return address != NULL && address->port != 0 ? address : NULL;
 }
 
 rmc_peer_t *rmc_failure_check(rmc_membership_t *membership, rmc_job_member_t *member)
@@ -143,8 +134,10 @@ static void check_address(rmc_peer_t *peer)
     const rmc_address_t *address = rmc_link_address(peer->link);
     rmc_link_t *other = rmc_links_by_address(adapter, address);
 
+    if (!rmc_address_has_host(address))
+        return;
     if (rmc_adapter_key(adapter, address) ==
-            rmc_adapter_key(adapter, &rmc_adapter_transport(adapter)->address) ||
+            rmc_adapter_key(adapter, rmc_adapter_address(adapter)) ||
         (other != NULL && rmc_link_answered_ns(other) > rmc_link_created_ns(peer->link)))
         rmc_member_end(membership, peer->member, RMC_DEPARTURE_DIED);
     else if (other != NULL)

@@ -203,7 +203,34 @@ void rmc_size_raise_event(rmc_membership_t *membership);
 /* Requests each change of the ranks that the view lacks. Returns whether any may yet be needed. */
 bool rmc_size_request(rmc_membership_t *membership);
 
+/* addresses.c */
+/* The member's addresses after the one in its record. */
+rmc_alternates_t rmc_member_alternates(const rmc_job_member_t *member);
+/* Whether a JOIN or an ADDRESS gives the member the addresses that it has. */
+bool rmc_member_has_addresses(const rmc_job_member_t *member, const rmc_frame_t *frame);
+/* RMC_ENOMEM: nothing has changed. */
+int rmc_member_set_addresses(rmc_membership_t *membership, rmc_job_member_t *member,
+                             const rmc_frame_t *frame);
+
+/* hosts.c */
+/* Starts a look-up if `is_sought`, and the name is due for one. */
+rmc_host_t rmc_hosts_find(const rmc_membership_t *membership, uint32_t index, bool is_sought);
+void rmc_hosts_ask(rmc_membership_t *membership, uint32_t index, const rmc_host_t *host);
+/* The asked host with this address, or RMC_HOST_INDEX_NONE. */
+uint32_t rmc_hosts_index_at(const rmc_membership_t *membership, const rmc_address_t *address);
+void rmc_hosts_note_answer(rmc_membership_t *membership, uint32_t index, uint64_t id);
+/* The id of the node that has last answered for the host, or 0. */
+uint64_t rmc_hosts_answerer(const rmc_membership_t *membership, uint32_t index);
+bool rmc_hosts_is_linked(const rmc_membership_t *membership, uint32_t index);
+void rmc_hosts_fini(rmc_membership_t *membership);
+
 /* seeds.c */
+int rmc_seeds_add_host(rmc_membership_t *membership, uint32_t index);
+/* Has the host's seed go on, if it has one. Returns whether it has. */
+bool rmc_seeds_resume_host(rmc_membership_t *membership, uint32_t index);
+/* The node with this id has answered a search for the host. */
+void rmc_seeds_on_found(rmc_membership_t *membership, uint32_t index, uint64_t id);
+void rmc_seeds_hurry(rmc_membership_t *membership);
 void rmc_seeds_fini(rmc_membership_t *membership);
 /* Waits for every seed anew, as for a new node. */
 void rmc_seeds_restart(rmc_membership_t *membership);
@@ -212,7 +239,7 @@ bool rmc_seeds_on_link_up(const rmc_peer_t *peer);
 void rmc_seeds_on_link_down(const rmc_peer_t *peer);
 void rmc_seeds_on_refused(rmc_adapter_t *adapter, const rmc_address_t *address);
 /* Whether the listed host has lately refused a hello. */
-bool rmc_seeds_is_vacant(const rmc_adapter_t *network, const rmc_address_t *host);
+bool rmc_seeds_is_vacant(const rmc_membership_t *membership, uint32_t index);
 /* Whether some node of this host has no link yet. */
 bool rmc_seeds_has_unmet_neighbour(const rmc_membership_t *membership);
 

@@ -12,8 +12,7 @@ rmc_member_record_t rmc_view_own_record(const rmc_membership_t *membership)
         .incarnation = name->incarnation,
         .rank = name->rank,
         .host_id = membership->host_id,
-        .address =
-            network != NULL ? rmc_adapter_transport(network)->address : (rmc_address_t){.port = 0},
+        .address = network != NULL ? *rmc_adapter_address(network) : (rmc_address_t){.port = 0},
         .observer = rmc_context_is_observer(membership->ctx),
         .newest_version = RMC_WIRE_VERSION_NEWEST,
     };

@@ -18,6 +18,7 @@ void rmc_member_destroy(rmc_membership_t *membership, rmc_job_member_t *member)
     rmc_map_remove(&view->strangers, rmc_record_id(&member->record), member);
     rmc_list_remove(&member->in_view);
     free(member->host);
+    free(member->alternates);
     free(member);
 }
 

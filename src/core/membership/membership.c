@@ -91,6 +91,7 @@ void rmc_membership_fini(rmc_membership_t *membership)
     rmc_view_clear(membership);
     assert(rmc_list_empty(&view->departed));
     rmc_disarm(membership->ctx, &membership->alarm);
+    rmc_hosts_fini(membership);
     rmc_frame_list_clear(&membership->copy);
     rmc_frame_list_clear(&membership->requests.held);
     free(view->ranks.retired);
@@ -107,7 +108,7 @@ static void rejoin(rmc_membership_t *membership)
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         if (rmc_link_is_up(link) && !rmc_link_is_local(link) &&
             !rmc_peer_is_silent(rmc_peer_of(link)))
-            rmc_seeds_add(rmc_link_adapter(link), RMC_SEED_NODE, rmc_link_address(link),
+            rmc_seeds_add(rmc_link_adapter(link), RMC_SEED_NODE, rmc_link_route_address(link),
                           rmc_span_ns(membership, RMC_SPAN_SILENT));
         if (!rmc_link_is_self(link))
             rmc_link_abort(link, RMC_DEPARTURE_RESET);

@@ -112,6 +112,7 @@ uint32_t rmc_membership_max_peers(const rmc_membership_t *membership);
 void rmc_membership_on_link_up(rmc_link_t *link);
 void rmc_membership_on_link_down(rmc_link_t *link, rmc_departure_t how, bool was_up);
 void rmc_membership_on_link_change(rmc_link_t *link, rmc_link_change_t change);
+void rmc_membership_on_moved(rmc_links_t *links);
 int rmc_membership_on_frame(rmc_link_t *link, const rmc_frame_t *frame);
 void rmc_membership_on_hello(rmc_packet_t *packet);
 void rmc_membership_on_fence(rmc_packet_t *packet);
@@ -119,7 +120,8 @@ rmc_status_t rmc_membership_write_status(rmc_link_t *link);
 void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint64_t written_ns,
                               uint64_t arrived_ns);
 bool rmc_membership_find_witness(const rmc_link_t *link, rmc_address_t *address);
-const rmc_address_t *rmc_membership_find_address(rmc_links_t *links, uint64_t id);
+bool rmc_membership_find_addresses(rmc_links_t *links, uint64_t id, rmc_address_t *first,
+                                   rmc_alternates_t *alternates);
 rmc_opener_t *rmc_membership_find_opener(const rmc_packet_t *packet, bool *known);
 
 /* Who is in the job, in members.c. */
@@ -175,6 +177,9 @@ rmc_job_member_t *rmc_peer_member(const rmc_link_t *link);
 
 /* Whether something new may be started on the link. */
 bool rmc_peer_is_usable(const rmc_link_t *link);
+
+/* The place in `hosts`, from 1, at which the peer has answered; 0 if there is none. */
+uint32_t rmc_peer_host_entry(const rmc_link_t *link);
 
 /* Whether an earlier link with the same node was reset. */
 bool rmc_peer_is_relinked(const rmc_link_t *link);

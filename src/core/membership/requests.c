@@ -19,8 +19,13 @@ static rmc_frame_t join_of(const rmc_member_record_t *record, const char *host, 
 rmc_frame_t rmc_own_join(const rmc_membership_t *membership)
 {
     rmc_member_record_t record = rmc_view_own_record(membership);
-    return join_of(&record, membership->settings.host, membership->settings.job_size,
-                   membership->has_joined);
+    const rmc_adapter_t *network = rmc_membership_network(membership);
+    rmc_frame_t join = join_of(&record, membership->settings.host, membership->settings.job_size,
+                               membership->has_joined);
+
+    if (network != NULL)
+        join.alternates = *rmc_adapter_alternates(network);
+    return join;
 }
 
 static void request_departure(rmc_membership_t *membership, const rmc_member_record_t *record,
@@ -50,6 +55,7 @@ static bool request_for_others(rmc_membership_t *membership)
         if (member->state != RMC_MEMBER_UNCONFIRMED || member == view->self)
             continue;
         rmc_frame_t join = join_of(&member->record, member->host, 0, true);
+        join.alternates = rmc_member_alternates(member);
         rmc_ask_root(membership, &join);
         any = true;
     }
@@ -66,9 +72,12 @@ static bool request_all(rmc_membership_t *membership)
             request_departure(membership, &self->record, RMC_DEPARTURE_LEFT);
         return any;
     }
-    if (!rmc_is_listed(self)) {
-        rmc_frame_t join = rmc_own_join(membership);
-        rmc_ask_root(membership, &join);
+    rmc_frame_t own = rmc_own_join(membership);
+    if (!rmc_is_listed(self) || !rmc_member_has_addresses(self, &own)) {
+        if (rmc_is_listed(self))
+            own = (rmc_frame_t){
+                .kind = RMC_FRAME_ADDRESS, .member = own.member, .alternates = own.alternates};
+        rmc_ask_root(membership, &own);
         any = true;
     }
     any |= rmc_subscriptions_request(membership);

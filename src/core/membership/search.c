@@ -15,14 +15,6 @@ static const rmc_transport_t *network_of(const rmc_membership_t *membership)
     return network != NULL ? rmc_adapter_transport(network) : NULL;
 }
 
-static rmc_address_t shared_port_of(const rmc_transport_t *transport, size_t host_index)
-{
-    rmc_address_t address = transport->hosts[host_index];
-
-    address.port = transport->shared_port;
-    return address;
-}
-
 int rmc_seeds_add_hosts(rmc_adapter_t *adapter, uint64_t patience_ns)
 {
     rmc_membership_t *membership = rmc_membership_at(adapter);
@@ -31,25 +23,28 @@ int rmc_seeds_add_hosts(rmc_adapter_t *adapter, uint64_t patience_ns)
 
     membership->search.stepwise = transport->host_count > 0 && rmc_membership_is_large(membership);
     membership->search.patience_ns = patience_ns;
-    for (uint32_t i = 0; i < transport->host_count && rc == 0; i++) {
-        rmc_address_t host = shared_port_of(transport, i);
-        if (rmc_address_same_host(&host, &transport->address))
-            membership->search.host_index = (uint32_t)rmc_min(membership->search.host_index, i);
-        else if (!membership->search.stepwise)
-            rc = rmc_seeds_add(adapter, RMC_SEED_HOST, &host, patience_ns);
-    }
+    membership->search.host_index = transport->own_host_index;
+    for (uint32_t i = 0; i < transport->host_count && !membership->search.stepwise && rc == 0; i++)
+        rc = rmc_seeds_add_host(membership, i);
     return rc;
 }
 
+void rmc_seeds_on_host(rmc_adapter_t *adapter, uint32_t index)
+{
+    rmc_membership_t *membership = rmc_membership_at(adapter);
+
+    /* A host without a seed was looked up for a sweep. */
+    if (!rmc_seeds_resume_host(membership, index) && membership->root.state != RMC_ROOT_NONE &&
+        !rmc_context_is_leaving(membership->ctx)) {
+        rmc_host_t host = rmc_hosts_find(membership, index, false);
+        rmc_hosts_ask(membership, index, &host);
+    }
+}
+
+/* Without memory for the seed, a sweep finds the host later. */
 static void ask_host(rmc_membership_t *membership, uint32_t host_index)
 {
-    const rmc_transport_t *network = network_of(membership);
-    rmc_address_t address = shared_port_of(network, host_index);
-
-    /* Without memory for the seed, a sweep finds the host later. */
-    if (host_index != membership->search.host_index)
-        rmc_seeds_add(network->adapter, RMC_SEED_HOST_ONCE, &address,
-                      membership->search.patience_ns);
+    rmc_seeds_add_host(membership, host_index);
 }
 
 static bool has_remote_link(const rmc_membership_t *membership)
@@ -121,7 +116,9 @@ bool rmc_search_run(rmc_membership_t *membership)
     if (membership->search.began_ns == 0)
         membership->search.began_ns = membership->search.step_ns = rmc_now_ns(membership->ctx);
 
-    bool is_over = rmc_is_due(membership, membership->search.began_ns + 3 * membership->period_ns);
+    bool awaits_names = membership->search.awaited_names > 0;
+    bool is_over = !awaits_names &&
+                   rmc_is_due(membership, membership->search.began_ns + 3 * membership->period_ns);
     bool awaits_links = false, awaits_peers = false;
 
     /* A peer's list may name a host that this node's does not. */
@@ -133,8 +130,10 @@ bool rmc_search_run(rmc_membership_t *membership)
     if (has_steps_left(membership) && !is_over) {
         uint32_t awaited = membership->search.steps == 0 ? membership->search.awaited_neighbours
                                                          : membership->search.awaited_seeds;
-        if (!awaits_links && (awaited == 0 || rmc_is_due(membership, membership->search.step_ns +
-                                                                         RMC_SEARCH_STEP_NS)))
+        /* A slow name server is no reason to look up hundreds of names. */
+        if (!awaits_links && !(awaits_names && membership->search.asked > 0) &&
+            (awaited == 0 ||
+             rmc_is_due(membership, membership->search.step_ns + RMC_SEARCH_STEP_NS)))
             take_step(membership);
         return false;
     }
@@ -148,38 +147,74 @@ void rmc_search_restart(rmc_membership_t *membership)
     rmc_seeds_restart(membership);
 }
 
+void rmc_membership_on_moved(rmc_links_t *links)
+{
+    rmc_membership_t *membership = rmc_membership_of(links);
+
+    rmc_requests_plan(membership, 0);
+    rmc_seeds_hurry(membership);
+    membership->search.covered = 0;
+    /* Nobody has heard what a node sent while it had no address. */
+    if (membership->view.number == 0 && membership->overlay.parent == NULL)
+        rmc_search_restart(membership);
+    else if (membership->root.state != RMC_ROOT_NONE)
+        membership->search.began_ns = rmc_now_ns(membership->ctx);
+}
+
 static uint64_t host_key(const rmc_membership_t *membership, rmc_address_t address)
 {
     address.port = 0;
     return rmc_adapter_key(rmc_membership_network(membership), &address);
 }
 
-/* Maps the hosts that have a member, this node's included. */
+/* Maps the first addresses of the hosts that have a member. */
 static int map_hosts(const rmc_membership_t *membership, rmc_map_t *hosts)
 {
-    int rc = rmc_map_put(hosts, host_key(membership, network_of(membership)->address), hosts);
+    int rc = 0;
 
     RMC_EACH_LISTED (member, membership) {
-        if (rc == 0 && !member->record.observer)
+        if (rc == 0 && !member->record.observer && member->record.address.port != 0)
             rc = rmc_map_put(hosts, host_key(membership, member->record.address), hosts);
     }
     return rc;
 }
 
+static bool has_member(const rmc_membership_t *membership, const rmc_map_t *hosts, uint32_t index,
+                       const rmc_host_t *host)
+{
+    const rmc_job_member_t *answerer =
+        rmc_map_get(&membership->view.by_id, rmc_hosts_answerer(membership, index));
+    bool found = host->is_own || (rmc_is_listed(answerer) && !answerer->record.observer);
+
+    for (unsigned i = 0; i < host->count && !found; i++)
+        found = rmc_map_get(hosts, host_key(membership, host->addresses[i])) != NULL;
+    return found;
+}
+
+/* The sweep begins near this node's own host, since hosts are mostly started in ranges. */
+static uint32_t next_swept_host(rmc_membership_t *membership)
+{
+    uint32_t own = membership->search.host_index;
+    uint64_t first = own != RMC_HOST_INDEX_NONE ? rmc_excess(own, SWEPT_MAX / 2) : 0;
+
+    return (uint32_t)((first + membership->search.swept_host++) %
+                      network_of(membership)->host_count);
+}
+
 static void sweep_hosts(rmc_membership_t *membership)
 {
-    const rmc_transport_t *network = network_of(membership);
     rmc_map_t hosts = {0};
     unsigned asked = 0;
 
     if (map_hosts(membership, &hosts) == 0) {
-        for (size_t i = 0; i < network->host_count && asked < SWEPT_MAX; i++) {
-            rmc_address_t host =
-                shared_port_of(network, membership->search.swept_host++ % network->host_count);
-            if (rmc_map_get(&hosts, host_key(membership, host)) == NULL) {
-                rmc_adapter_search(network->adapter, &host);
-                asked++;
-            }
+        for (size_t i = 0; i < network_of(membership)->host_count && asked < SWEPT_MAX; i++) {
+            uint32_t index = next_swept_host(membership);
+            rmc_host_t host = rmc_hosts_find(membership, index, false);
+            if (has_member(membership, &hosts, index, &host))
+                continue;
+            host = rmc_hosts_find(membership, index, true);
+            rmc_hosts_ask(membership, index, &host);
+            asked++;
         }
         membership->search.covered = asked == 0 ? membership->view.members_changed : 0;
     }
@@ -198,8 +233,11 @@ static void sweep_former_members(rmc_membership_t *membership)
             member->record.address.port == 0 ||
             member != rmc_map_get(&membership->view.by_id, rmc_record_id(&member->record)))
             continue;
-        if (index >= first && index < first + SWEPT_MAX)
-            rmc_adapter_search(rmc_membership_network(membership), &member->record.address);
+        rmc_alternates_t alternates = rmc_member_alternates(member);
+        for (unsigned i = 0; i <= alternates.count && index - first < SWEPT_MAX; i++) {
+            rmc_address_t address = rmc_address_at(&member->record.address, &alternates, i);
+            rmc_adapter_search(rmc_membership_network(membership), &address, 0);
+        }
         index++;
     }
     membership->search.swept_member = first + SWEPT_MAX < index ? first + SWEPT_MAX : 0;
@@ -232,9 +270,18 @@ int rmc_membership_lacks_most_hosts(const rmc_membership_t *membership)
     if (listed == 0)
         return false;
     int rc = map_hosts(membership, &hosts);
-    for (size_t i = 0; i < listed; i++)
-        heard += rmc_map_get(&hosts, host_key(membership, network->hosts[i])) != NULL ||
-                 rmc_seeds_is_vacant(network->adapter, &network->hosts[i]);
+    size_t present = 0, unplaced = 0;
+    for (uint32_t i = 0; i < listed; i++) {
+        rmc_host_t host = rmc_hosts_find(membership, i, false);
+        if (has_member(membership, &hosts, i, &host))
+            present++;
+        else if (rmc_seeds_is_vacant(membership, i))
+            heard++;
+        else
+            unplaced += membership->search.stepwise;
+    }
+    /* In a long list few hosts are asked, so the other members are taken to be on the rest. */
+    heard += present + rmc_min(unplaced, rmc_excess(hosts.count, present));
     rmc_map_fini(&hosts, NULL);
     return rc != 0 ? rc : 2 * heard <= listed;
 }

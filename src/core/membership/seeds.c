@@ -10,25 +10,35 @@ typedef struct seed {
     rmc_membership_t *membership;
     rmc_adapter_t *adapter;
     rmc_seed_kind_t kind;
-    rmc_address_t address;
+    rmc_address_t address; /* of a node */
+    uint32_t index;        /* of a host */
     uint64_t key;
     rmc_timer_t timer;
     unsigned tries;
     bool awaited; /* no view is founded without it */
+    bool pending; /* it is awaited, and its name is being looked up */
     uint64_t patience_ns;
     uint64_t left_ns; /* of that. Time in which this node does not run takes none of it */
-    uint32_t linked;  /* peers that it stands for */
+    uint32_t linked;  /* peers that it stands for; at most one for a host */
     bool was_linked;
-    uint64_t vacant_until_ns; /* a host has refused: no node runs there */
+    uint8_t refusals;         /* a bit for each of a host's addresses */
+    uint64_t vacant_until_ns; /* all of them have refused: no node runs there */
 } seed_t;
+
+static bool is_host(rmc_seed_kind_t kind)
+{
+    return kind == RMC_SEED_HOST || kind == RMC_SEED_HOST_ONCE;
+}
 
 static uint64_t key_of(const rmc_adapter_t *adapter, rmc_seed_kind_t kind,
                        const rmc_address_t *address)
 {
-    rmc_address_t known = kind == RMC_SEED_GROUP ? (rmc_address_t){0} : *address;
-    if (kind != RMC_SEED_NODE)
-        known.port = 0;
-    return rmc_adapter_key(adapter, &known) + kind;
+    return rmc_adapter_key(adapter, kind == RMC_SEED_GROUP ? &(rmc_address_t){0} : address) + kind;
+}
+
+static uint64_t key_of_host(rmc_seed_kind_t kind, uint32_t index)
+{
+    return (uint64_t)index << 2 | kind;
 }
 
 static seed_t *find(const rmc_adapter_t *adapter, rmc_seed_kind_t kind,
@@ -39,12 +49,33 @@ static seed_t *find(const rmc_adapter_t *adapter, rmc_seed_kind_t kind,
 
 static seed_t *find_for(const rmc_peer_t *peer, rmc_seed_kind_t kind)
 {
-    return find(rmc_link_adapter(peer->link), kind, rmc_link_address(peer->link));
+    return find(rmc_link_adapter(peer->link), kind, rmc_link_route_address(peer->link));
+}
+
+/* A node's hosts are all of one kind. */
+static seed_t *find_host(const rmc_membership_t *membership, uint32_t index)
+{
+    return rmc_map_get(
+        &membership->search.seeds,
+        key_of_host(membership->search.stepwise ? RMC_SEED_HOST_ONCE : RMC_SEED_HOST, index));
 }
 
 static bool is_local(const seed_t *seed)
 {
     return rmc_adapter_role(seed->adapter) == RMC_ADAPTER_LOCAL;
+}
+
+static void set_pending(seed_t *seed, bool pending)
+{
+    rmc_membership_t *membership = seed->membership;
+
+    membership->search.awaited_names += (uint32_t)pending - (uint32_t)seed->pending;
+    /* The search has its whole time from when the name is known. */
+    if (seed->pending && !pending && membership->view.number == 0) {
+        membership->search.began_ns = membership->search.step_ns = rmc_now_ns(membership->ctx);
+        membership->recheck = true;
+    }
+    seed->pending = pending;
 }
 
 static void set_awaited(seed_t *seed, bool awaited)
@@ -56,6 +87,7 @@ static void set_awaited(seed_t *seed, bool awaited)
     membership->search.awaited_neighbours += is_local(seed) ? change : 0;
     membership->recheck |= change != 0;
     seed->awaited = awaited;
+    set_pending(seed, seed->pending && awaited);
 }
 
 static void release(void *value)
@@ -96,6 +128,41 @@ static bool is_worth_asking(const seed_t *seed)
             (!membership->search.stepwise || membership->search.asked > RMC_FIRST_HOSTS));
 }
 
+/* Returns whether the seed is still there. */
+static bool check_link_to_host(seed_t *seed)
+{
+    seed->linked = rmc_hosts_is_linked(seed->membership, seed->index);
+    if (seed->linked == 0)
+        return true;
+    seed->tries = TRIES_SLOW;
+    set_awaited(seed, false);
+    if (seed->kind == RMC_SEED_HOST)
+        return true;
+    destroy(seed);
+    return false;
+}
+
+/* Returns whether the host is to be asked again later. If not, rmc_seeds_resume_host goes on. */
+static bool ask_host(seed_t *seed)
+{
+    rmc_membership_t *membership = seed->membership;
+    rmc_host_t host = rmc_hosts_find(membership, seed->index, seed->linked == 0);
+
+    set_pending(seed, host.pending && seed->awaited);
+    if (host.pending)
+        return false;
+    if (host.is_own)
+        membership->search.host_index =
+            (uint32_t)rmc_min(membership->search.host_index, seed->index);
+    if (host.count == 0) {
+        seed->left_ns = 0;
+        seed->tries = TRIES_SLOW;
+        set_awaited(seed, false);
+    }
+    rmc_hosts_ask(membership, seed->index, &host);
+    return host.count > 0 || !host.is_own;
+}
+
 static void on_timer(rmc_timer_t *timer)
 {
     seed_t *seed = RMC_OWNER(timer, seed_t, timer);
@@ -105,6 +172,8 @@ static void on_timer(rmc_timer_t *timer)
         rmc_arm_at(ctx, timer, seed->membership->resting_until_ns);
         return;
     }
+    if (is_host(seed->kind) && !check_link_to_host(seed))
+        return;
     if (seed->left_ns == 0) {
         set_awaited(seed, false);
         if (is_temporary(seed)) {
@@ -114,8 +183,10 @@ static void on_timer(rmc_timer_t *timer)
     }
     if (seed->linked > 0 && seed->kind != RMC_SEED_HOST)
         return;
-    if (is_worth_asking(seed))
-        rmc_adapter_search(seed->adapter, seed->kind == RMC_SEED_GROUP ? NULL : &seed->address);
+    if (is_worth_asking(seed) && !is_host(seed->kind))
+        rmc_adapter_search(seed->adapter, seed->kind == RMC_SEED_GROUP ? NULL : &seed->address, 0);
+    else if (is_worth_asking(seed) && !ask_host(seed))
+        return;
     uint64_t most_ns = seed->awaited      ? RMC_SEED_RETRY_AWAITED_NS
                        : seed->linked > 0 ? RMC_SEED_RETRY_LINKED_NS
                                           : RMC_SEED_RETRY_SLOW_NS;
@@ -141,39 +212,80 @@ static void await(seed_t *seed)
     hurry(seed);
 }
 
-int rmc_seeds_add(rmc_adapter_t *adapter, rmc_seed_kind_t kind, const rmc_address_t *address,
-                  uint64_t patience_ns)
+static int add(const seed_t *model)
 {
-    rmc_membership_t *membership = rmc_membership_at(adapter);
-    seed_t *seed = find(adapter, kind, address);
+    rmc_membership_t *membership = model->membership;
+    seed_t *seed = rmc_map_get(&membership->search.seeds, model->key);
 
     hurry(seed);
     if (seed != NULL || rmc_context_is_leaving(membership->ctx))
         return 0;
 
     seed = malloc(sizeof *seed);
-    uint64_t key = key_of(adapter, kind, address);
-    if (seed == NULL || rmc_map_put(&membership->search.seeds, key, seed) != 0) {
+    if (seed == NULL || rmc_map_put(&membership->search.seeds, model->key, seed) != 0) {
         free(seed);
         return RMC_ENOMEM;
     }
-    *seed = (seed_t){
-        .membership = membership,
-        .adapter = adapter,
-        .kind = kind,
-        .key = key,
-        .patience_ns = patience_ns,
-        .timer.fire = on_timer,
-    };
-    if (kind != RMC_SEED_GROUP)
-        seed->address = *address;
+    *seed = *model;
+    seed->timer.fire = on_timer;
     await(seed);
     return 0;
+}
+
+int rmc_seeds_add(rmc_adapter_t *adapter, rmc_seed_kind_t kind, const rmc_address_t *address,
+                  uint64_t patience_ns)
+{
+    assert(!is_host(kind));
+    return add(&(seed_t){.membership = rmc_membership_at(adapter),
+                         .adapter = adapter,
+                         .kind = kind,
+                         .address = kind == RMC_SEED_NODE ? *address : (rmc_address_t){.port = 0},
+                         .key = key_of(adapter, kind, address),
+                         .patience_ns = patience_ns});
+}
+
+int rmc_seeds_add_host(rmc_membership_t *membership, uint32_t index)
+{
+    rmc_seed_kind_t kind = membership->search.stepwise ? RMC_SEED_HOST_ONCE : RMC_SEED_HOST;
+
+    return add(&(seed_t){.membership = membership,
+                         .adapter = rmc_membership_network(membership),
+                         .kind = kind,
+                         .index = index,
+                         .key = key_of_host(kind, index),
+                         .patience_ns = membership->search.patience_ns});
+}
+
+bool rmc_seeds_resume_host(rmc_membership_t *membership, uint32_t index)
+{
+    seed_t *seed = find_host(membership, index);
+
+    if (seed != NULL)
+        seed->refusals = 0;
+    hurry(seed);
+    return seed != NULL;
+}
+
+void rmc_seeds_on_found(rmc_membership_t *membership, uint32_t index, uint64_t id)
+{
+    seed_t *seed = find_host(membership, index);
+
+    rmc_hosts_note_answer(membership, index, id);
+    if (seed != NULL)
+        check_link_to_host(seed);
 }
 
 void rmc_seeds_fini(rmc_membership_t *membership)
 {
     rmc_map_fini(&membership->search.seeds, release);
+}
+
+void rmc_seeds_hurry(rmc_membership_t *membership)
+{
+    const rmc_map_t *seeds = &membership->search.seeds;
+
+    for (uint32_t i = 0; i < seeds->capacity; i++)
+        hurry(seeds->entries[i].value);
 }
 
 void rmc_seeds_restart(rmc_membership_t *membership)
@@ -199,13 +311,23 @@ bool rmc_seeds_has_unmet_neighbour(const rmc_membership_t *membership)
     return false;
 }
 
+static void match_hosts(const rmc_peer_t *peer)
+{
+    const rmc_link_peer_t *said = rmc_link_peer(peer->link);
+
+    for (unsigned i = 0; i <= said->alternates.count && !rmc_link_is_local(peer->link); i++) {
+        rmc_address_t address = rmc_address_at(&said->network_address, &said->alternates, i);
+        uint32_t index = rmc_hosts_index_at(peer->membership, &address);
+        if (index != RMC_HOST_INDEX_NONE)
+            rmc_seeds_on_found(peer->membership, index, rmc_link_id(peer->link));
+    }
+}
+
 bool rmc_seeds_on_link_up(const rmc_peer_t *peer)
 {
     seed_t *node = find_for(peer, RMC_SEED_NODE);
-    seed_t *host = find_for(peer, RMC_SEED_HOST);
     bool was_linked = node != NULL && node->was_linked;
 
-    destroy(find_for(peer, RMC_SEED_HOST_ONCE));
     if (node != NULL && is_temporary(node)) {
         destroy(node);
     } else if (node != NULL) {
@@ -213,49 +335,73 @@ bool rmc_seeds_on_link_up(const rmc_peer_t *peer)
         node->was_linked = true;
         set_awaited(node, false);
     }
-    if (host != NULL) {
-        host->linked++;
-        host->tries = TRIES_SLOW;
-        set_awaited(host, false);
-    }
+    match_hosts(peer);
     /* Lets the peer find out soon whether this node's multicast reaches it. */
     if (!rmc_membership_is_large(peer->membership))
         hurry(find_for(peer, RMC_SEED_GROUP));
     return was_linked;
 }
 
+static void on_unlinked(seed_t *seed)
+{
+    if (seed == NULL || seed->linked == 0)
+        return;
+    seed->linked--;
+    seed->tries = TRIES_SLOW;
+    rmc_arm_in(seed->membership->ctx, &seed->timer, RMC_SEED_RETRY_AWAITED_NS);
+    /* The host may have other nodes. */
+    if (is_host(seed->kind) && seed->membership->view.number == 0)
+        await(seed);
+}
+
 void rmc_seeds_on_link_down(const rmc_peer_t *peer)
 {
-    for (rmc_seed_kind_t kind = RMC_SEED_NODE; kind <= RMC_SEED_HOST; kind++) {
-        seed_t *seed = find_for(peer, kind);
-        if (seed == NULL || seed->linked == 0)
-            continue;
-        seed->linked--;
-        seed->tries = TRIES_SLOW;
-        rmc_arm_in(peer->membership->ctx, &seed->timer, RMC_SEED_RETRY_AWAITED_NS);
-        /* The host may have other nodes. */
-        if (kind == RMC_SEED_HOST && seed->linked == 0 && peer->membership->view.number == 0)
-            await(seed);
+    const rmc_membership_t *membership = peer->membership;
+    const rmc_map_t *seeds = &membership->search.seeds;
+
+    on_unlinked(find_for(peer, RMC_SEED_NODE));
+    for (uint32_t i = 0; i < seeds->capacity && !rmc_link_is_local(peer->link); i++) {
+        seed_t *seed = seeds->entries[i].value;
+        if (seed != NULL && is_host(seed->kind) &&
+            rmc_hosts_answerer(membership, seed->index) == rmc_link_id(peer->link))
+            on_unlinked(seed);
     }
+}
+
+/* A name may stand for several machines, so each of its addresses must refuse. */
+static void on_host_refused(seed_t *seed, const rmc_address_t *address)
+{
+    rmc_host_t host = rmc_hosts_find(seed->membership, seed->index, false);
+
+    for (unsigned i = 0; i < host.count; i++) {
+        if (rmc_address_same_host(&host.addresses[i], address) &&
+            host.addresses[i].port == address->port)
+            seed->refusals |= (uint8_t)(1U << i);
+    }
+    if (host.count == 0 || seed->refusals != (1U << host.count) - 1)
+        return;
+    seed->refusals = 0;
+    seed->tries = TRIES_SLOW;
+    seed->vacant_until_ns = rmc_now_ns(seed->membership->ctx) + RMC_SEED_REFUSAL_MEMORY_NS;
+    set_awaited(seed, false);
+    if (is_temporary(seed))
+        destroy(seed);
 }
 
 void rmc_seeds_on_refused(rmc_adapter_t *adapter, const rmc_address_t *address)
 {
-    seed_t *host = find(adapter, RMC_SEED_HOST, address);
-    seed_t *once = find(adapter, RMC_SEED_HOST_ONCE, address);
+    rmc_membership_t *membership = rmc_membership_at(adapter);
+    seed_t *host = adapter == rmc_membership_network(membership)
+                       ? find_host(membership, rmc_hosts_index_at(membership, address))
+                       : NULL;
 
     destroy(find(adapter, RMC_SEED_NODE, address));
-    if (once != NULL && once->address.port == address->port)
-        destroy(once);
-    if (host != NULL && host->address.port == address->port) {
-        host->tries = TRIES_SLOW;
-        host->vacant_until_ns = rmc_now_ns(host->membership->ctx) + RMC_SEED_REFUSAL_MEMORY_NS;
-        set_awaited(host, false);
-    }
+    if (host != NULL)
+        on_host_refused(host, address);
 }
 
-bool rmc_seeds_is_vacant(const rmc_adapter_t *network, const rmc_address_t *host)
+bool rmc_seeds_is_vacant(const rmc_membership_t *membership, uint32_t index)
 {
-    const seed_t *seed = find(network, RMC_SEED_HOST, host);
-    return seed != NULL && rmc_now_ns(seed->membership->ctx) < seed->vacant_until_ns;
+    const seed_t *seed = find_host(membership, index);
+    return seed != NULL && rmc_now_ns(membership->ctx) < seed->vacant_until_ns;
 }

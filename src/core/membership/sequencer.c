@@ -154,6 +154,9 @@ static void on_request(rmc_membership_t *membership, rmc_frame_t *request)
     } else if (request->kind == RMC_FRAME_UNREACHABLE) {
         if (member != membership->view.self)
             on_suspicion(membership, member, request);
+    } else if (request->kind == RMC_FRAME_ADDRESS) {
+        if (!rmc_member_has_addresses(member, request))
+            number(membership, request);
     } else if (is_news_of_member(member, request)) {
         request->member = member->record;
         number(membership, request);

@@ -17,7 +17,6 @@
 
 /* In a long list, a node that finds nobody above it asks this many hosts first. */
 #define RMC_FIRST_HOSTS 9U
-#define RMC_HOST_INDEX_NONE UINT32_MAX
 
 /* A node never hangs from one in a later role, which could not reach or speak for the job. */
 typedef enum rmc_role {
@@ -42,6 +41,7 @@ struct rmc_job_member {
     uint64_t departed; /* likewise */
     uint64_t since_ns; /* when it went, or as a stranger was last seen */
     char *host;
+    rmc_alternates_t *alternates;                   /* NULL if it has one address */
     struct rmc_member_subscription **subscriptions; /* oldest first */
     rmc_job_member_t *next_join;                    /* whose RMC_EVENT_JOINED is to be raised */
     uint32_t subscription_count;
@@ -283,7 +283,10 @@ struct rmc_membership {
         rmc_map_t seeds;
         uint32_t awaited_seeds;
         uint32_t awaited_neighbours; /* those of them that are on this host */
-        bool stepwise;               /* the list of hosts is too long to ask them all at once */
+        uint32_t awaited_names;      /* and those whose names are being looked up */
+        rmc_map_t entry_by_address;  /* of the hosts that have been asked; see hosts.c */
+        rmc_map_t id_by_entry;
+        bool stepwise; /* the list of hosts is too long to ask them all at once */
         uint32_t host_index;
         uint64_t patience_ns; /* for a host */
         uint64_t began_ns, step_ns;

@@ -238,6 +238,7 @@ static int apply_join(rmc_membership_t *membership, const rmc_frame_t *join)
         }
     }
     if (member == NULL || set_host(member, join->name) != 0 ||
+        rmc_member_set_addresses(membership, member, join) != 0 ||
         (member->state == RMC_MEMBER_STRANGER && enter(membership, member, join->view) != 0) ||
         take_rank(membership, member, join->view) != 0)
         return RMC_ENOMEM;
@@ -298,6 +299,15 @@ static int apply_to_member(rmc_membership_t *membership, rmc_job_member_t *membe
     if (change->kind == RMC_FRAME_UNREACHABLE || change->kind == RMC_FRAME_REACHABLE) {
         set_unreachable(membership, member, change->kind == RMC_FRAME_UNREACHABLE);
         return 0;
+    }
+    if (change->kind == RMC_FRAME_ADDRESS) {
+        /* The change may be an old one, which this node must put right. */
+        if (member == membership->view.self)
+            rmc_requests_plan(membership, 0);
+        /* A member is counted by its role, which no address changes. */
+        return (member->record.address.port == 0) == (change->member.address.port == 0)
+                   ? rmc_member_set_addresses(membership, member, change)
+                   : 0;
     }
     if (!subscribes)
         rmc_subscription_table_remove(membership, member, change->subscription);

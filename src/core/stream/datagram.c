@@ -4,11 +4,13 @@
 uint32_t rmc_flow_payload_size(const rmc_flow_t *flow)
 {
     uint64_t mtu = rmc_adapter_mtu(flow->adapter);
+    bool may_multicast = flow->group != RMC_GROUP_JOB &&
+                         (flow->to_children || flow->sender.paths.next != flow->sender.paths.prev);
 
     RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
-        const rmc_link_t *link = rmc_path_receiver(path)->link;
+        rmc_link_t *link = rmc_path_receiver(path)->link;
         if (rmc_link_adapter(link) == flow->adapter)
-            mtu = rmc_min(mtu, rmc_link_mtu(link));
+            mtu = rmc_min(mtu, may_multicast ? rmc_link_fit_multicast(link) : rmc_link_mtu(link));
     }
     return (uint32_t)(mtu - rmc_flow_header_size(flow)) & ~7U;
 }

@@ -57,6 +57,11 @@ static void code_view_frame(rmc_codec_t *codec, rmc_frame_t *frame)
         code_record(codec, &frame->member);
         rmc_codec_u32(codec, &frame->size);
         rmc_codec_text(codec, frame->name);
+        rmc_codec_alternates(codec, &frame->alternates);
+        break;
+    case RMC_FRAME_ADDRESS:
+        code_record(codec, &frame->member);
+        rmc_codec_alternates(codec, &frame->alternates);
         break;
     case RMC_FRAME_GONE:
         code_record(codec, &frame->member);

@@ -56,7 +56,7 @@ typedef enum rmc_frame_kind {
 
     /* Changes of the view. Each has `view` and the `term` that it follows on, or is a request on
      * its way to the root if `view` is 0. A bare `incarnation` is the member's. */
-    RMC_FRAME_JOIN = 16,   /* member, size, and its host's name in `name` */
+    RMC_FRAME_JOIN = 16,   /* member, size, its host's name in `name`, alternates */
     RMC_FRAME_GONE,        /* member, how */
     RMC_FRAME_SUBSCRIBE,   /* incarnation, subscription, flags, number, name */
     RMC_FRAME_UNSUBSCRIBE, /* incarnation, subscription */
@@ -69,6 +69,7 @@ typedef enum rmc_frame_kind {
     /* A copy of the whole view, as changes that stand between these two. */
     RMC_FRAME_COPY_BEGIN, /* attachment */
     RMC_FRAME_COPY_END,   /* view, term, size, and the root's incarnation */
+    RMC_FRAME_ADDRESS,    /* member, alternates: a change that gives the member these addresses */
 
     /* From a receiver. */
     RMC_FRAME_RELEASE = 48, /* session, flags, progress: it has stopped reading */
@@ -93,7 +94,7 @@ typedef enum rmc_frame_kind {
 
 static inline bool rmc_frame_is_about_view(unsigned kind)
 {
-    return kind >= RMC_FRAME_JOIN && kind <= RMC_FRAME_COPY_END;
+    return kind >= RMC_FRAME_JOIN && kind <= RMC_FRAME_ADDRESS;
 }
 
 static inline bool rmc_frame_is_about_stream(unsigned kind)
@@ -162,6 +163,7 @@ typedef struct rmc_frame {
     uint8_t piece_size;
     /* About the view, or a stream's tree. */
     rmc_member_record_t member;
+    rmc_alternates_t alternates;
     uint64_t view;
     uint64_t term;
     uint64_t new_term;

@@ -94,6 +94,14 @@ void rmc_codec_address(rmc_codec_t *codec, rmc_address_t *address)
     rmc_codec_u16(codec, &address->data_port);
 }
 
+void rmc_codec_alternates(rmc_codec_t *codec, rmc_alternates_t *alternates)
+{
+    rmc_codec_u8(codec, &alternates->count);
+    rmc_codec_require(codec, alternates->count <= RMC_NETWORKS_MAX);
+    alternates->count = (uint8_t)rmc_min(alternates->count, RMC_NETWORKS_MAX);
+    rmc_codec_bytes(codec, alternates->hosts, alternates->count * sizeof *alternates->hosts);
+}
+
 void rmc_codec_hello(rmc_codec_t *codec, rmc_hello_t *hello)
 {
     rmc_codec_bytes(codec, hello->incarnation.bytes, sizeof hello->incarnation.bytes);
@@ -109,6 +117,11 @@ void rmc_codec_hello(rmc_codec_t *codec, rmc_hello_t *hello)
     rmc_codec_require(codec, hello->locator.size <= RMC_LOCATOR_MAX);
     rmc_codec_bytes(codec, hello->locator.bytes, rmc_min(hello->locator.size, RMC_LOCATOR_MAX));
     rmc_codec_text(codec, hello->job);
+    rmc_codec_alternates(codec, &hello->alternates);
+    rmc_codec_bytes(codec, hello->your_host, sizeof hello->your_host);
+    rmc_codec_u8(codec, &hello->path);
+    rmc_codec_u8(codec, &hello->your_path);
+    rmc_codec_u32(codec, &hello->host_entry);
 }
 
 void rmc_codec_pull(rmc_codec_t *codec, rmc_pull_t *pull)

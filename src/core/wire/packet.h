@@ -32,6 +32,43 @@ static inline bool rmc_address_same_host(const rmc_address_t *a, const rmc_addre
     return memcmp(a->host, b->host, sizeof a->host) == 0;
 }
 
+/* A node that has yet to get an address has a port, and a host that is all zero. */
+static inline bool rmc_address_has_host(const rmc_address_t *address)
+{
+    return !rmc_address_same_host(address, &(rmc_address_t){.port = 0});
+}
+
+#define RMC_NETWORKS_MAX 4U
+
+/* A node's addresses after its first, in order of preference. They have the first one's ports. */
+typedef struct rmc_alternates {
+    uint8_t count;
+    uint8_t hosts[RMC_NETWORKS_MAX][16];
+} rmc_alternates_t;
+
+/* Counts from `first`, which is 0, up to `alternates->count`. */
+static inline rmc_address_t rmc_address_at(const rmc_address_t *first,
+                                           const rmc_alternates_t *alternates, unsigned index)
+{
+    rmc_address_t address = *first;
+
+    if (index > 0)
+        memcpy(address.host, alternates->hosts[index - 1], sizeof address.host);
+    return address;
+}
+
+/* The index of the address on `host`'s host, or -1. */
+static inline int rmc_address_find(const rmc_address_t *first, const rmc_alternates_t *alternates,
+                                   const rmc_address_t *host)
+{
+    for (unsigned i = 0; i <= alternates->count; i++) {
+        if (memcmp(i > 0 ? alternates->hosts[i - 1] : first->host, host->host, sizeof host->host) ==
+            0)
+            return (int)i;
+    }
+    return -1;
+}
+
 /* What a transport that finds no peers itself needs to reach a node. */
 #define RMC_LOCATOR_MAX 120U
 typedef struct rmc_locator {
@@ -52,7 +89,8 @@ typedef enum rmc_packet_type {
     RMC_PACKET_FENCE = 4,
     RMC_PACKET_DETOUR = 5,
     RMC_PACKET_BUNDLE = 6,
-    RMC_PACKET_SEALED = 0x80, /* added to any of those */
+    RMC_PACKET_SIZE_PROBE = 7, /* padding, sent to the job's group; its flags are its size class */
+    RMC_PACKET_SEALED = 0x80,  /* added to any of those */
 } rmc_packet_type_t;
 
 static inline bool rmc_packet_carries_data(unsigned type)
@@ -68,6 +106,11 @@ typedef struct rmc_prefix {
     uint64_t source;
     uint32_t job_tag; /* only in a hello: lets a node ignore other jobs without opening it */
 } rmc_prefix_t;
+
+static inline uint32_t rmc_job_tag(const char *job)
+{
+    return (uint32_t)rmc_hash_text(job);
+}
 
 #define RMC_PREFIX_SIZE 12U /* without a hello's `job_tag` */
 
@@ -148,10 +191,19 @@ typedef struct rmc_ack {
 } rmc_ack_t;
 
 enum {
-    RMC_LINK_ASK = 0x01,       /* answer at once */
-    RMC_LINK_ECHO = 0x02,      /* `echo` is the stamp of such a packet */
-    RMC_LINK_MULTICAST = 0x04, /* the addressee's multicast reaches the sender */
-    RMC_LINK_TRIAL = 0x08,     /* it tests a route that the link does not use, and has no frames */
+    RMC_LINK_ASK = 0x01,        /* answer at once */
+    RMC_LINK_ECHO = 0x02,       /* `echo` is the stamp of such a packet */
+    RMC_LINK_MULTICAST = 0x04,  /* the addressee's multicast reaches the sender */
+    RMC_LINK_TRIAL = 0x08,      /* it tests a route that the link does not use, and has no frames */
+    RMC_LINK_SIZE_CLASS = 0x70, /* of the addressee's largest size probe that has arrived */
+};
+
+#define RMC_LINK_SIZE_CLASS_SHIFT 4U
+
+/* In a trial's `stamp`, and in its answer's `echo`: which of the addressee's addresses it tests. */
+enum {
+    RMC_TRIAL_PATH = 0x0f,
+    RMC_TRIAL_SURVEY = 0x10, /* both packets go to data ports, and change no route */
 };
 
 /* Starts every control packet between two linked nodes. Frames follow. */
@@ -219,6 +271,7 @@ typedef struct rmc_status {
 
 enum {
     RMC_HELLO_LINKED = 0x01,       /* the sender needs no answer */
+    RMC_HELLO_FOUND = 0x02,        /* it only says who has answered the search for `host_entry` */
     RMC_HELLO_MULTICAST = 0x04,    /* it was sent to the job's group */
     RMC_HELLO_FULL = 0x10,         /* it has no room for the node whose id stands in `token` */
     RMC_HELLO_OBSERVER = 0x20,     /* it sends no messages, and nobody waits for it */
@@ -238,6 +291,11 @@ typedef struct rmc_hello {
     rmc_address_t address;
     rmc_locator_t locator;
     char job[RMC_NAME_MAX + 1];
+    rmc_alternates_t alternates;
+    uint8_t your_host[16]; /* where it was sent to */
+    uint8_t path;          /* the sender's number for that address */
+    uint8_t your_path;     /* `path` in the hello that it answers */
+    uint32_t host_entry;   /* of a search: the place in the sender's `hosts`, from 1; 0: none */
 } rmc_hello_t;
 
 /* "The node at this address holds no link under this token." */
@@ -290,6 +348,7 @@ void rmc_codec_detour(rmc_codec_t *codec, rmc_detour_t *detour);
 void rmc_codec_pull(rmc_codec_t *codec, rmc_pull_t *pull);
 void rmc_codec_fence(rmc_codec_t *codec, rmc_fence_t *fence);
 void rmc_codec_address(rmc_codec_t *codec, rmc_address_t *address);
+void rmc_codec_alternates(rmc_codec_t *codec, rmc_alternates_t *alternates);
 void rmc_codec_progress(rmc_codec_t *codec, rmc_progress_t *progress);
 
 #endif

@@ -10,17 +10,17 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
-/* Nodes that admit other users share one series of names. Others have a series for their user. */
 static rmc_socket_name_t name_for(const rmc_shm_t *shm, const char *kind, uint32_t number)
 {
     rmc_socket_name_t name = {.address.sun_family = AF_UNIX};
     int length = snprintf(name.address.sun_path + 1, sizeof name.address.sun_path - 1,
-                          "rmcast/%u/%016" PRIx64 "/%s%" PRIu32,
-                          shm->settings->user_count > 0 ? UINT32_MAX : shm->user, shm->job_hash,
-                          kind, number);
+                          "rmcast/%" PRIu32 "/%016" PRIx64 "/%s%" PRIu32, shm->series,
+                          shm->job_hash, kind, number);
     name.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     return name;
 }
@@ -123,8 +123,43 @@ static int claim_rank(rmc_shm_t *shm, const rmc_shm_opts_t *opts, rmc_error_t *e
                     opts->rank, opts->job);
 }
 
+/* The user's number outside this user namespace, so that root in one is not taken for the host's.
+ */
+static uint32_t outer_user(uid_t user)
+{
+    FILE *map = fopen("/proc/self/uid_map", "re");
+    uint32_t outer = user;
+    char line[64];
+
+    while (map != NULL && fgets(line, sizeof line, map) != NULL) {
+        char *at = line;
+        unsigned long inside = strtoul(at, &at, 10), outside = strtoul(at, &at, 10);
+        if (user - inside < strtoul(at, NULL, 10))
+            outer = (uint32_t)(outside + user - inside);
+    }
+    if (map != NULL)
+        fclose(map);
+    return outer;
+}
+
+/* Nodes meet if they have the same names in the same network namespace. Those that admit other
+ * users share one series of names, and the rest have one for their user. */
+static void choose_series(rmc_shm_t *shm)
+{
+    uint64_t state = rmc_identify_file(RMC_NETWORK_NAMESPACE);
+    struct utsname system = {0};
+
+    /* A service manager may hide the boot_id. */
+    if (state == 0 && uname(&system) == 0)
+        state = rmc_hash_text(system.nodename) ^ rmc_identify_network_namespace();
+    shm->series = shm->settings->user_count > 0 ? UINT32_MAX : outer_user(shm->user);
+    state = rmc_random(&state) ^ shm->series;
+    shm->transport.host_id = rmc_random(&state);
+}
+
 int rmc_listener_open(rmc_shm_t *shm, const rmc_shm_opts_t *opts, rmc_error_t *error)
 {
+    choose_series(shm);
     int rc = opts->rank != RMC_RANK_NONE ? claim_rank(shm, opts, error) : 0;
     if (rc != 0)
         return rc;

@@ -206,6 +206,7 @@ static int open_parts(rmc_shm_t *shm, const rmc_shm_opts_t *opts, rmc_error_t *e
 
     int rc = opts->settings->path != NULL ? rmc_directory_listen(shm, error)
                                           : rmc_listener_open(shm, opts, error);
+    shm->transport.host_id = (shm->transport.host_id ^ shm->job_hash) | 1;
     if (rc == 0 && rmc_poller_add(shm->poller, &shm->listener) != 0)
         return rmc_fail_errno(error, "cannot watch a Unix socket");
     return rc;
@@ -230,7 +231,7 @@ int rmc_shm_create(const rmc_shm_opts_t *opts, rmc_shm_t **out, rmc_error_t *err
                 .meets_neighbours = opts->meets_neighbours,
             },
         .poller = opts->poller,
-        .job_hash = rmc_hash_text(opts->job),
+        .job_hash = rmc_hash_text(opts->job) + (uint64_t)getpagesize(),
         .user = geteuid(),
         .settings = opts->settings,
         .arena = opts->arena,

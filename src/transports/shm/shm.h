@@ -20,7 +20,8 @@
 typedef struct rmc_shm {
     rmc_transport_t transport;
     rmc_poller_t *poller;
-    uint64_t job_hash;
+    uint64_t job_hash; /* with the page size, since a ring is mapped in whole pages */
+    uint32_t series;   /* of abstract names */
     uid_t user;
     const rmc_shm_settings_t *settings;
 

@@ -51,13 +51,27 @@ bool rmc_address_parse(const char *text, rmc_address_t *address)
                1;
 }
 
+static bool parse_start(const char *text, size_t length, rmc_address_t *address)
+{
+    char start[INET6_ADDRSTRLEN] = "";
+    return length < sizeof start && rmc_address_parse(memcpy(start, text, length), address);
+}
+
+const char *rmc_address_parse_zoned(const char *text, rmc_address_t *address)
+{
+    size_t length = strcspn(text, "%");
+
+    return text[length] == '%' && text[length + 1] != '\0' && parse_start(text, length, address) &&
+                   rmc_address_family(address) == AF_INET6
+               ? text + length + 1
+               : NULL;
+}
+
 bool rmc_subnet_parse(const char *text, rmc_subnet_t *subnet)
 {
-    char address[INET6_ADDRSTRLEN] = "";
     size_t length = strcspn(text, "/");
 
-    if (length >= sizeof address ||
-        !rmc_address_parse(memcpy(address, text, length), &subnet->address))
+    if (!parse_start(text, length, &subnet->address))
         return false;
     subnet->bits = 128;
     if (text[length] == '\0')
@@ -67,7 +81,7 @@ bool rmc_subnet_parse(const char *text, rmc_subnet_t *subnet)
     size_t digits = strspn(suffix, "0123456789");
     if (digits == 0 || digits > 3 || suffix[digits] != '\0')
         return false;
-    subnet->bits = (unsigned)strtoul(suffix, NULL, 10) + (strchr(address, ':') == NULL ? 96U : 0U);
+    subnet->bits = (unsigned)strtoul(suffix, NULL, 10) + (strchr(text, ':') == NULL ? 96U : 0U);
     return subnet->bits <= 128;
 }
 

@@ -27,6 +27,9 @@ rmc_address_t rmc_address_from_socket(const struct sockaddr *address);
 /* Reads a numeric address. */
 bool rmc_address_parse(const char *text, rmc_address_t *address);
 
+/* Reads one with a zone, such as fe80::1%eth0. Returns the zone, or NULL if `text` is no such. */
+const char *rmc_address_parse_zoned(const char *text, rmc_address_t *address);
+
 typedef struct rmc_subnet {
     rmc_address_t address;
     unsigned bits; /* of the 128, so 96 more than an IPv4 subnet is written with */

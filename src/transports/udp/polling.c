@@ -24,7 +24,7 @@ bool rmc_udp_watch(rmc_udp_socket_t *socket)
 
 bool rmc_udp_watch_all(rmc_udp_t *udp)
 {
-    for (size_t i = 0; i < RMC_SOCKET_COUNT; i++)
+    for (size_t i = 0; i < udp->socket_count; i++)
         rmc_udp_watch(&udp->sockets[i]);
     return udp->unwatched == 0;
 }
@@ -40,7 +40,7 @@ bool rmc_udp_poll(rmc_udp_t *udp, uint64_t now_ns)
 {
     bool found = false;
 
-    for (size_t i = 0; i < RMC_SOCKET_COUNT; i++) {
+    for (size_t i = 0; i < udp->socket_count; i++) {
         rmc_udp_socket_t *socket = &udp->sockets[i];
         if (!socket->unwatched && socket->busy_reads >= BUSY_READS && !socket->full) {
             rmc_poller_remove(udp->poller, &socket->watch);

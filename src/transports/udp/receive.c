@@ -94,7 +94,7 @@ static void deliver_one(rmc_udp_buffers_t *buffers, const rmc_udp_socket_t *sock
     rmc_packet_meta_t meta = {
         .from = rmc_address_from_socket(&buffers->from[i].any),
         .arrived_ns = buffers->now_ns,
-        .to_group = socket == &udp->sockets[RMC_SOCKET_SHARED],
+        .to_group = socket->is_shared,
     };
 
     for (struct cmsghdr *c = CMSG_FIRSTHDR(message); c != NULL; c = CMSG_NXTHDR(message, c)) {
@@ -107,7 +107,8 @@ static void deliver_one(rmc_udp_buffers_t *buffers, const rmc_udp_socket_t *sock
             segment = (size_t)gro_size;
         }
     }
-    rmc_adapter_on_batch(udp->transport.adapter, &meta, buffers->data[i], size, segment);
+    if (!socket->is_shared || !rmc_udp_take_shared(socket, &meta, buffers->data[i], segment))
+        rmc_adapter_on_batch(udp->transport.adapter, &meta, buffers->data[i], size, segment);
     buffers->arrived_ns = meta.arrived_ns;
 }
 
@@ -125,10 +126,9 @@ static size_t deliver(rmc_udp_buffers_t *buffers, const rmc_udp_socket_t *socket
 
 /* Probes and repairs come by unicast, and must not overtake the multicast that was sent before
  * them. Otherwise the receiver would report the multicast that is still queued as lost. */
-static void catch_up_with_multicast(rmc_udp_t *udp, uint64_t until_ns)
+static void catch_up_with_multicast(rmc_udp_socket_t *shared, uint64_t until_ns)
 {
-    rmc_udp_socket_t *shared = &udp->sockets[RMC_SOCKET_SHARED];
-    rmc_udp_buffers_t *buffers = udp->buffers[1];
+    rmc_udp_buffers_t *buffers = shared->udp->buffers[1];
 
     do {
         fill(buffers, shared);
@@ -139,13 +139,15 @@ static void catch_up_with_multicast(rmc_udp_t *udp, uint64_t until_ns)
 bool rmc_udp_read(rmc_udp_socket_t *socket)
 {
     rmc_udp_t *udp = socket->udp;
+    const rmc_udp_network_t *network = socket->network;
     rmc_udp_buffers_t *buffers = udp->buffers[0];
     size_t bytes = 0;
 
     for (int reads = 0; reads < TURN_READS && bytes < TURN_BYTES; reads++) {
         fill(buffers, socket);
-        if (socket == &udp->sockets[RMC_CLASS_DATA] && udp->groups > 0 && buffers->count > 0)
-            catch_up_with_multicast(udp, buffers->now_ns);
+        if (network != NULL && socket == &network->sockets[RMC_CLASS_DATA] &&
+            network->groups != NULL && udp->groups != 0 && buffers->count > 0)
+            catch_up_with_multicast(network->groups, buffers->now_ns);
         bytes += deliver(buffers, socket);
         if (buffers->drained)
             break;

@@ -80,30 +80,55 @@ static bool is_remote(int error)
     return error == ECONNREFUSED || error == EHOSTUNREACH || error == EHOSTDOWN;
 }
 
+/* Returns the socket that the batch leaves by, or NULL if it has none and is lost. */
+static rmc_udp_socket_t *aim(rmc_udp_t *udp, const rmc_packet_batch_t *batch, rmc_sockaddr_t *to)
+{
+    rmc_traffic_class_t traffic_class = batch->traffic_class;
+
+    if (batch->to == NULL) {
+        rmc_udp_network_t *network = &udp->networks[batch->network];
+        if (network->groups == NULL || (udp->bound_count > 1 && !network->interface.running))
+            return NULL;
+        rmc_address_t group = rmc_udp_group(network, batch->group);
+        *to = rmc_address_to_socket(&group, udp->shared_port, network->interface.index);
+        return &network->sockets[traffic_class];
+    }
+
+    rmc_udp_network_t *network = rmc_udp_network_to(udp, batch->to);
+    *to = rmc_address_to_socket(
+        batch->to, traffic_class == RMC_CLASS_DATA ? batch->to->data_port : batch->to->port,
+        network != NULL ? network->interface.index : 0);
+    if (traffic_class != RMC_CLASS_SEED)
+        return network != NULL ? &network->sockets[traffic_class] : NULL;
+    if (rmc_udp_send_to_own_host(udp, batch))
+        return NULL;
+    if (!rmc_udp_is_off_network(udp, batch->to))
+        return network != NULL ? &network->sockets[RMC_CLASS_SEARCH] : NULL;
+
+    /* Strict reverse-path filtering would drop a packet from an address on another network. */
+    rmc_udp_socket_t *seed = rmc_udp_node_socket(udp, RMC_SOCKET_SEED, to->any.sa_family);
+    return seed->watch.fd >= 0 || rmc_udp_renew_socket(seed, to->any.sa_family) == 0 ? seed : NULL;
+}
+
 size_t rmc_udp_send(rmc_udp_t *udp, const rmc_packet_batch_t *batch)
 {
     rmc_adapter_t *adapter = udp->transport.adapter;
-    rmc_udp_socket_t *socket = &udp->sockets[batch->traffic_class];
-    rmc_address_t to =
-        batch->to != NULL ? *batch->to : rmc_binding_group(&udp->binding, batch->group);
-    uint16_t number = batch->to == NULL                        ? udp->shared_port
-                      : batch->traffic_class == RMC_CLASS_DATA ? to.data_port
-                                                               : to.port;
-    outgoing_t outgoing = {
-        .fd = socket->watch.fd,
-        .to = rmc_address_to_socket(&to, number, udp->binding.index),
-        .bytes = batch->bytes,
-        .size = batch->size,
-        .segment = batch->segment,
-    };
+    outgoing_t outgoing = {.bytes = batch->bytes, .size = batch->size, .segment = batch->segment};
+    rmc_udp_socket_t *socket = aim(udp, batch, &outgoing.to);
 
     /* A send also fails, once, for each ICMP error that an earlier one drew. */
-    for (int failures = 0; outgoing.size > 0;) {
+    for (int failures = 0; socket != NULL && outgoing.size > 0;) {
+        outgoing.fd = socket->watch.fd;
         ssize_t sent = send_some(udp, &outgoing);
         if (sent >= 0) {
             outgoing.bytes += sent;
             outgoing.size -= (size_t)sent;
         } else if (errno == EAGAIN) {
+            /* Packets for hosts that are off wait seconds for ARP, and are charged to the socket
+             * meanwhile. A few hundred fill it, so the rest take a new one. */
+            if (batch->traffic_class >= RMC_CLASS_SEARCH && ++failures < 3 &&
+                rmc_udp_renew_socket(socket, outgoing.to.any.sa_family) == 0)
+                continue;
             if (batch->traffic_class == RMC_CLASS_DATA)
                 rmc_udp_want_writable(socket, true);
             return batch->size - outgoing.size;

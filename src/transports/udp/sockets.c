@@ -1,5 +1,4 @@
 /* Opening the sockets, and what the kernel says about them. */
-#include "core/wire/seal.h"
 #include "transports/os.h"
 #include "transports/udp/udp.h"
 
@@ -7,10 +6,8 @@
 #include <netinet/udp.h>
 #include <sys/ioctl.h>
 
-/* Each node of a host takes the lowest free pair of ports above the shared one. */
-#define PORT_PAIRS 256U
-
 #define MTU_MAX 9216U
+#define MTU_ETHERNET 1500U
 #define GSO_BYTES_MAX 65000U
 #define GSO_SEGMENTS_MAX 64U
 
@@ -19,32 +16,49 @@ static int set_option(int fd, int level, int name, int value)
     return setsockopt(fd, level, name, &value, sizeof value);
 }
 
-static int set_ip_option(const rmc_udp_t *udp, int fd, int v4, int v6, int value)
+static int set_ip_option(int fd, int family, int v4, int v6, int value)
 {
-    return udp->binding.family == AF_INET ? set_option(fd, IPPROTO_IP, v4, value)
-                                          : set_option(fd, IPPROTO_IPV6, v6, value);
+    return family == AF_INET ? set_option(fd, IPPROTO_IP, v4, value)
+                             : set_option(fd, IPPROTO_IPV6, v6, value);
 }
 
-static int new_socket(const rmc_udp_t *udp)
+uint32_t rmc_udp_header_size(int family)
 {
-    return socket(udp->binding.family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return (family == AF_INET ? 20U : 40U) + 8U;
 }
 
-static uint32_t header_size(const rmc_udp_t *udp)
+bool rmc_udp_is_at_home(const rmc_udp_t *udp)
 {
-    return (udp->binding.family == AF_INET ? 20U : 40U) + 8U;
+    return rmc_identify_network_namespace() == udp->namespace_id;
 }
 
-static int set_multicast_interface(const rmc_udp_t *udp, int fd)
+static int new_socket(int family)
 {
-    struct ip_mreqn request = {.imr_ifindex = (int)udp->binding.index};
-    return udp->binding.family == AF_INET
-               ? setsockopt(fd, IPPROTO_IP, IP_MULTICAST_IF, &request, sizeof request)
-               : set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF, (int)udp->binding.index);
+    return socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-static int configure(const rmc_udp_t *udp, int fd, const rmc_udp_settings_t *settings)
+/* Returns a socket on the interface's address, or -1. */
+static int bind_new(const rmc_interface_t *interface, uint16_t port)
 {
+    rmc_sockaddr_t address =
+        rmc_address_to_socket(&interface->subnet.address, port, interface->index);
+    int fd = new_socket(address.any.sa_family);
+
+    if (fd >= 0 && bind(fd, &address.any, rmc_sockaddr_size(&address)) != 0)
+        rmc_close(&fd);
+    return fd;
+}
+
+static int set_multicast_interface(int fd, int family, unsigned index)
+{
+    struct ip_mreqn request = {.imr_ifindex = (int)index};
+    return family == AF_INET ? setsockopt(fd, IPPROTO_IP, IP_MULTICAST_IF, &request, sizeof request)
+                             : set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF, (int)index);
+}
+
+static int configure(const rmc_udp_socket_t *socket, int fd, int family)
+{
+    const rmc_udp_settings_t *settings = socket->udp->binder.settings;
     int buffer = (int)rmc_min(settings->receive_buffer, INT32_MAX / 2);
 
     /* A kernel without GRO hands the datagrams over one by one. */
@@ -52,70 +66,156 @@ static int configure(const rmc_udp_t *udp, int fd, const rmc_udp_settings_t *set
     return set_option(fd, SOL_SOCKET, SO_RCVBUF, buffer) ||
            set_option(fd, SOL_SOCKET, SO_SNDBUF, (int)RMC_MIB) ||
            set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1) ||
-           set_ip_option(udp, fd, IP_RECVERR, IPV6_RECVERR, 1) ||
-           set_ip_option(udp, fd, IP_MTU_DISCOVER, IPV6_MTU_DISCOVER, IP_PMTUDISC_DO) ||
-           set_ip_option(udp, fd, IP_MULTICAST_ALL, IPV6_MULTICAST_ALL, 0) ||
-           set_ip_option(udp, fd, IP_MULTICAST_TTL, IPV6_MULTICAST_HOPS, (int)settings->ttl) ||
-           set_ip_option(udp, fd, IP_MULTICAST_LOOP, IPV6_MULTICAST_LOOP, !udp->with_shm) ||
-           set_multicast_interface(udp, fd);
+           set_ip_option(fd, family, IP_RECVERR, IPV6_RECVERR, 1) ||
+           set_ip_option(fd, family, IP_MTU_DISCOVER, IPV6_MTU_DISCOVER, IP_PMTUDISC_DO) ||
+           set_ip_option(fd, family, IP_MULTICAST_ALL, IPV6_MULTICAST_ALL, 0) ||
+           set_ip_option(fd, family, IP_MULTICAST_TTL, IPV6_MULTICAST_HOPS, (int)settings->ttl) ||
+           set_ip_option(fd, family, IP_MULTICAST_LOOP, IPV6_MULTICAST_LOOP,
+                         !socket->udp->with_shm) ||
+           (socket->network != NULL &&
+            set_multicast_interface(fd, family, socket->network->interface.index));
 }
 
-static int bind_to(const rmc_udp_t *udp, int fd, uint32_t port)
+void rmc_udp_close_socket(rmc_udp_socket_t *socket)
 {
-    rmc_sockaddr_t address =
-        rmc_address_to_socket(&udp->binding.address, (uint16_t)port, udp->binding.index);
-    return bind(fd, &address.any, rmc_sockaddr_size(&address));
+    socket->udp->unwatched -= socket->unwatched;
+    socket->unwatched = socket->full = false;
+    socket->busy_reads = 0;
+    rmc_poller_close(socket->udp->poller, &socket->watch);
 }
 
-static int bind_shared(const rmc_udp_t *udp, rmc_error_t *error)
+/* Puts `fd`, which may be -1, in the socket's place. */
+static int install(rmc_udp_socket_t *socket, int fd, int family)
 {
-    int fd = udp->sockets[RMC_SOCKET_SHARED].watch.fd;
-    rmc_sockaddr_t any = {.v6 = {.sin6_family = (sa_family_t)udp->binding.family,
-                                 .sin6_port = htons(udp->shared_port)}};
+    rmc_watch_t watch = {fd, socket->watch.ready};
 
-    if (set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) == 0 &&
-        (udp->binding.family == AF_INET || set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1) == 0) &&
-        bind(fd, &any.any, rmc_sockaddr_size(&any)) == 0)
-        return 0;
-    if (errno == EADDRINUSE)
-        return rmc_fail(error, RMC_EADDRINUSE,
-                        "UDP port %u is in use by another program; end it, or set udp.port",
-                        udp->shared_port);
-    return rmc_fail_errno(error, "cannot bind UDP port %u", udp->shared_port);
-}
-
-/* Binds a traffic class's socket to the first free one of every second port from `first`. */
-static int bind_own(const rmc_udp_t *udp, rmc_traffic_class_t traffic_class, uint32_t first,
-                    uint16_t *port, rmc_error_t *error)
-{
-    uint32_t last = (uint32_t)rmc_min(first + 2 * (PORT_PAIRS - 1), UINT16_MAX);
-
-    for (uint32_t candidate = first; candidate <= last; candidate += 2) {
-        *port = (uint16_t)candidate;
-        if (bind_to(udp, udp->sockets[traffic_class].watch.fd, candidate) == 0)
-            return 0;
-        if (errno != EADDRINUSE)
-            break;
+    if (fd < 0 || configure(socket, fd, family) != 0) {
+        rmc_close(&fd);
+        return -1;
     }
-    return rmc_fail_errno(error, "cannot bind a UDP port from %u to %u on %s", first, last,
-                          udp->binding.interface);
+    rmc_udp_close_socket(socket);
+    socket->watch = watch;
+    return rmc_poller_add(socket->udp->poller, &socket->watch);
 }
 
-static int bind_all(rmc_udp_t *udp, rmc_error_t *error)
+int rmc_udp_open_shared(rmc_udp_socket_t *socket, int family)
 {
-    rmc_address_t *own = &udp->transport.address;
+    rmc_sockaddr_t any = {
+        .v6 = {.sin6_family = (sa_family_t)family, .sin6_port = htons(socket->udp->shared_port)}};
+    int fd = new_socket(family);
 
-    *own = udp->binding.address;
-    int rc = bind_shared(udp, error);
-    if (rc == 0)
-        rc = bind_own(udp, RMC_CLASS_CONTROL, udp->shared_port + 1U, &own->port, error);
-    if (rc == 0)
-        rc = bind_own(udp, RMC_CLASS_DATA, udp->shared_port + 2U, &own->data_port, error);
+    if (fd >= 0 && (set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) != 0 ||
+                    (family == AF_INET ? set_option(fd, SOL_SOCKET, SO_BROADCAST, 1)
+                                       : set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) != 0 ||
+                    bind(fd, &any.any, rmc_sockaddr_size(&any)) != 0))
+        rmc_close(&fd);
+    socket->is_shared = true;
+    return install(socket, fd, family);
+}
+
+int rmc_udp_renew_socket(rmc_udp_socket_t *socket, int family)
+{
+    if (!rmc_udp_is_at_home(socket->udp))
+        return -1;
+    return install(socket,
+                   socket->network != NULL ? bind_new(&socket->network->interface, 0)
+                                           : new_socket(family),
+                   family);
+}
+
+rmc_address_t rmc_udp_group(const rmc_udp_network_t *network, unsigned group)
+{
+    rmc_address_t address = network->first_group;
+    uint32_t low;
+
+    memcpy(&low, address.host + 12, sizeof low);
+    low = htonl(ntohl(low) + group);
+    memcpy(address.host + 12, &low, sizeof low);
+    return address;
+}
+
+bool rmc_udp_set_member(const rmc_udp_network_t *network, unsigned group, bool member)
+{
+    rmc_address_t address = rmc_udp_group(network, group);
+    rmc_sockaddr_t socket = rmc_address_to_socket(&address, 0, network->interface.index);
+    struct group_req request = {.gr_interface = network->interface.index};
+
+    memcpy(&request.gr_group, &socket, rmc_sockaddr_size(&socket));
+    return setsockopt(network->groups->watch.fd,
+                      socket.any.sa_family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
+                      member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof request) == 0;
+}
+
+static bool set_memberships(const rmc_udp_network_t *network, bool member)
+{
+    uint32_t groups = network->sockets->udp->groups | 1U << RMC_GROUP_JOB;
+    bool works = true;
+
+    for (unsigned group = 0; group < RMC_GROUP_COUNT; group++) {
+        if (groups & 1U << group)
+            works &= rmc_udp_set_member(network, group, member);
+    }
+    return works;
+}
+
+static void leave_groups(rmc_udp_network_t *network)
+{
+    if (network->groups != NULL)
+        set_memberships(network, false);
+    rmc_udp_close_socket(&network->sockets[RMC_SOCKET_GROUPS]);
+    network->groups = NULL;
+}
+
+/* A socket may join 20 groups, so it serves one network. */
+static void join_groups(rmc_udp_network_t *network)
+{
+    rmc_udp_t *udp = network->sockets->udp;
+    int family = rmc_udp_family(network);
+    rmc_udp_socket_t *socket = rmc_udp_node_socket(udp, RMC_SOCKET_SHARED, family);
+
+    for (size_t i = 0; i < RMC_NETWORKS_MAX; i++) {
+        if (udp->networks[i].groups == socket)
+            socket = &network->sockets[RMC_SOCKET_GROUPS];
+    }
+    network->first_group = rmc_binder_first_group(&udp->binder, family);
+    network->groups = socket;
+    if ((socket->watch.fd < 0 && rmc_udp_open_shared(socket, family) != 0) ||
+        !set_memberships(network, true))
+        leave_groups(network);
+}
+
+int rmc_udp_open_network(rmc_udp_network_t *network, const rmc_interface_t *interface,
+                         uint16_t port)
+{
+    rmc_udp_socket_t *sockets = network->sockets;
+    int family = rmc_address_family(&interface->subnet.address);
+
+    network->interface = *interface;
     /* A route may depend on the source, so the socket that asks for routes has the address too. */
-    if (rc == 0 && (bind_to(udp, udp->sockets[RMC_CLASS_SEARCH].watch.fd, 0) != 0 ||
-                    bind_to(udp, udp->route_fd, 0) != 0))
-        rc = rmc_fail_errno(error, "cannot bind a UDP port on %s", udp->binding.interface);
-    return rc;
+    if (install(&sockets[RMC_CLASS_CONTROL], bind_new(interface, port), family) != 0 ||
+        install(&sockets[RMC_CLASS_DATA], bind_new(interface, (uint16_t)(port + 1)), family) != 0 ||
+        install(&sockets[RMC_CLASS_SEARCH], bind_new(interface, 0), family) != 0 ||
+        (network->route_fd = bind_new(interface, 0)) < 0) {
+        int cause = errno;
+        rmc_udp_close_network(network);
+        errno = cause;
+        return -1;
+    }
+    network->is_bound = true;
+    sockets->udp->bound_count++;
+    if (sockets->udp->transport.multicast)
+        join_groups(network);
+    return 0;
+}
+
+void rmc_udp_close_network(rmc_udp_network_t *network)
+{
+    leave_groups(network);
+    for (size_t i = 0; i < RMC_NETWORK_SOCKETS; i++)
+        rmc_udp_close_socket(&network->sockets[i]);
+    rmc_close(&network->route_fd);
+    network->sockets->udp->bound_count -= network->is_bound;
+    network->is_bound = false;
 }
 
 /* The kernel charges a datagram for its whole buffer, a power of two, and for its bookkeeping. It
@@ -128,70 +228,34 @@ static uint32_t packets_that_fit(uint64_t granted, uint32_t mtu)
     return (uint32_t)rmc_max(granted * 5 / 8 / (charge + 256), 1);
 }
 
-static int measure(rmc_udp_t *udp, const rmc_udp_settings_t *settings, rmc_error_t *error)
+static uint32_t payload_of(const rmc_udp_t *udp, uint64_t mtu, int family)
+{
+    uint32_t most = udp->binder.settings->mtu != 0 ? udp->binder.settings->mtu : MTU_MAX;
+
+    return (uint32_t)rmc_clamp(rmc_excess(rmc_min(mtu, most), rmc_udp_header_size(family)),
+                               RMC_PACKET_MIN + RMC_SEAL_OVERHEAD, GSO_BYTES_MAX);
+}
+
+void rmc_udp_measure(rmc_udp_t *udp)
 {
     rmc_transport_t *transport = &udp->transport;
-    int fd = udp->sockets[RMC_CLASS_DATA].watch.fd;
-    struct ifreq request = {0};
+    int fd = udp->sockets[RMC_SOCKET_SHARED].watch.fd;
     int granted = 0;
-    socklen_t size = sizeof granted;
+    uint32_t mtu = 0;
 
-    memcpy(request.ifr_name, udp->binding.interface, sizeof request.ifr_name);
-    if (ioctl(fd, SIOCGIFMTU, &request) != 0 ||
-        getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &granted, &size) != 0)
-        return rmc_fail_errno(error, "cannot read the MTU of %s", udp->binding.interface);
-
-    uint64_t mtu = rmc_min((uint64_t)request.ifr_mtu, settings->mtu != 0 ? settings->mtu : MTU_MAX);
-    transport->mtu = (uint32_t)rmc_clamp(rmc_excess(mtu, header_size(udp)),
-                                         RMC_PACKET_MIN + RMC_SEAL_OVERHEAD, GSO_BYTES_MAX);
+    for (rmc_udp_network_t *each = udp->networks; each < udp->networks + RMC_NETWORKS_MAX; each++) {
+        struct ifreq request = {.ifr_mtu = MTU_ETHERNET};
+        if (!each->is_bound)
+            continue;
+        memcpy(request.ifr_name, each->interface.name, sizeof request.ifr_name);
+        ioctl(fd, SIOCGIFMTU, &request);
+        each->mtu = payload_of(udp, (uint64_t)request.ifr_mtu, rmc_udp_family(each));
+        mtu = (uint32_t)rmc_max(mtu, each->mtu);
+    }
+    getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &granted, &(socklen_t){sizeof granted});
+    transport->mtu = mtu != 0 ? mtu : payload_of(udp, MTU_ETHERNET, AF_INET);
+    transport->mtu_limit = payload_of(udp, UINT32_MAX, AF_INET);
+    transport->batch_limit = GSO_BYTES_MAX;
     transport->batch_packets = (uint32_t)rmc_min(GSO_BYTES_MAX / transport->mtu, GSO_SEGMENTS_MAX);
     transport->receive_packets = packets_that_fit((uint64_t)granted, transport->mtu);
-    udp->gso = settings->offload && set_option(fd, SOL_UDP, UDP_SEGMENT, 0) == 0;
-    return 0;
-}
-
-int rmc_udp_open_sockets(rmc_udp_t *udp, const rmc_udp_settings_t *settings, rmc_error_t *error)
-{
-    if ((udp->route_fd = new_socket(udp)) < 0)
-        return rmc_fail_errno(error, "cannot open a UDP socket");
-    for (size_t i = 0; i < RMC_SOCKET_COUNT; i++) {
-        rmc_watch_t *watch = &udp->sockets[i].watch;
-        if ((watch->fd = new_socket(udp)) < 0 || configure(udp, watch->fd, settings) != 0 ||
-            rmc_poller_add(udp->poller, watch) != 0)
-            return rmc_fail_errno(error, "cannot set up a UDP socket on %s",
-                                  udp->binding.interface);
-    }
-
-    int rc = bind_all(udp, error);
-    if (rc != 0)
-        return rc;
-    udp->transport.multicast =
-        settings->multicast != RMC_MULTICAST_OFF && rmc_udp_set_member(udp, RMC_GROUP_JOB, true);
-    return measure(udp, settings, error);
-}
-
-bool rmc_udp_set_member(rmc_udp_t *udp, unsigned group, bool member)
-{
-    rmc_address_t address = rmc_binding_group(&udp->binding, group);
-    rmc_sockaddr_t socket = rmc_address_to_socket(&address, 0, udp->binding.index);
-    struct group_req request = {.gr_interface = udp->binding.index};
-
-    memcpy(&request.gr_group, &socket, rmc_sockaddr_size(&socket));
-    return setsockopt(udp->sockets[RMC_SOCKET_SHARED].watch.fd,
-                      udp->binding.family == AF_INET ? IPPROTO_IP : IPPROTO_IPV6,
-                      member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof request) == 0;
-}
-
-uint32_t rmc_udp_path_mtu(const rmc_udp_t *udp, const rmc_address_t *address)
-{
-    rmc_sockaddr_t socket = rmc_address_to_socket(address, address->port, udp->binding.index);
-    bool v4 = udp->binding.family == AF_INET;
-    int mtu;
-    socklen_t size = sizeof mtu;
-
-    if (connect(udp->route_fd, &socket.any, rmc_sockaddr_size(&socket)) != 0 ||
-        getsockopt(udp->route_fd, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_MTU : IPV6_MTU, &mtu,
-                   &size))
-        return UINT32_MAX;
-    return (uint32_t)rmc_excess((uint64_t)mtu, header_size(udp));
 }

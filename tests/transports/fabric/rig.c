@@ -148,7 +148,11 @@ void rig_send(int from, int to, rmc_traffic_class_t traffic_class, size_t size)
     static uint8_t bytes[RMC_MESSAGE_MAX];
     label_t label = {sides[from].sent[to][traffic_class]++, (uint8_t)from, (uint8_t)traffic_class};
     rmc_address_t address = rmc_fabric_peer_address(sides[to].id);
-    rmc_packet_batch_t batch = {&address, 0, traffic_class, bytes, size, size};
+    rmc_packet_batch_t batch = {.to = &address,
+                                .traffic_class = traffic_class,
+                                .bytes = bytes,
+                                .size = size,
+                                .segment = size};
 
     for (size_t i = 0; i < size; i++)
         bytes[i] = (uint8_t)(label.number + i);
