@@ -13,6 +13,14 @@ static bool is_short_of_room(const rmc_flow_t *flow, const rmc_path_t *path)
            path->max_position < rmc_log_tail(flow->stream->log);
 }
 
+void rmc_flow_ask_for_room(rmc_flow_t *flow)
+{
+    RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
+        if (is_short_of_room(flow, path))
+            rmc_arm_at(flow->stream->streams->ctx, &flow->timer, path->probe_due_ns);
+    }
+}
+
 static bool owes_answer(const rmc_flow_t *flow, const rmc_receiver_state_t *receiver)
 {
     const rmc_path_t *path = &receiver->path;

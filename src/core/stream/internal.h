@@ -337,6 +337,8 @@ int rmc_flow_rejoin(rmc_receiver_state_t *receiver);
 uint8_t rmc_flow_group_for(const rmc_receiver_state_t *receiver, const rmc_adapter_t *adapter);
 /* The receiver's path and progress have taken in an acknowledgement. */
 void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed);
+/* Plans a probe for each receiver whose last acknowledgement left no room for the new bytes. */
+void rmc_flow_ask_for_room(rmc_flow_t *flow);
 
 /* route.c */
 /* Now and then, has a batch multicast to children that are not known to hear multicast. */

@@ -200,6 +200,8 @@ static uint32_t prepare_batch(rmc_flow_t *flow, bool has_company)
         trace_changes(flow);
     if (!found) {
         rmc_arm_at(ctx, &flow->timer, retry_ns);
+        if (flow->sender.sent < params.tail)
+            rmc_flow_ask_for_room(flow);
         return 0;
     }
     assert(batch.start < batch.end && batch.end <= params.tail);
