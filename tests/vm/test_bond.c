@@ -1,5 +1,5 @@
 /* A stream between hosts with bonded interfaces, while every bond fails over and back.
- * RMC_BOND_HOSTS gives another number of hosts. */
+ * BOND_HOSTS gives another number of hosts. */
 #include "networks/traffic.h"
 
 #include <stdlib.h>
@@ -39,7 +39,7 @@ static void fail_over(rmc_lab_t *lab, const traffic_t *traffic, const char *stat
 
 Test(bond, nothing_is_lost_when_every_bond_fails_over, .timeout = 1200)
 {
-    const char *setting = getenv("RMC_BOND_HOSTS");
+    const char *setting = getenv("BOND_HOSTS");
     int hosts = setting != NULL ? (int)strtol(setting, NULL, 10) : 3;
     rmc_lab_t *lab = fixture_open(hosts, "");
 
