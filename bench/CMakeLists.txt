@@ -25,7 +25,7 @@ target_sources(bench_crowd PRIVATE crowd/member.c)
 target_link_libraries(bench_crowd PRIVATE bench_fixture)
 
 # The scale measurement runs in the simulator, so on the library's objects and not the library.
-set(world beats census fabric health heap local network process rings world)
+set(world beats census fabric health heap local network process replicated rings world)
 list(TRANSFORM world REPLACE ".+" "${tests}/sim/\\0.c")
 set_target_properties(bench_scale PROPERTIES
     SOURCES "scale.c;common/options.c;${world}" LINK_LIBRARIES rmcast_internals)

@@ -1,6 +1,7 @@
 /* What a job of a given size costs each node, in the simulator. See docs/scale.md. */
 #include "common/options.h"
 #include "sim/beats.h"
+#include "sim/replicated.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,11 +50,31 @@ static int print_beats(const census_opts_t *opts)
     return EXIT_SUCCESS;
 }
 
+static int print_replicated(const census_opts_t *opts)
+{
+    if (opts->kills + 7 > opts->nodes) {
+        fputs("scale: --agreed needs 7 nodes more than --kills\n", stderr);
+        return 2;
+    }
+    replicated_t result = replicated_measure(opts);
+    if (result.failure[0] != '\0') {
+        fprintf(stderr, "scale: %s\n", result.failure);
+        return EXIT_FAILURE;
+    }
+    print_time("ms until all are in one view", result.form_ns);
+    printf("%-36s %10.1f\n", "packets per member for that", result.form_packets);
+    print_time("ms for an update", result.update_ns);
+    printf("%-36s %10.1f\n", "packets per member for that", result.update_packets);
+    print_time("ms to replace a killed leader", result.leader_ns);
+    print_time("ms for the killed to rejoin", result.rejoin_ns);
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
     census_opts_t opts = {.nodes = 64, .per_host = 1};
     unsigned seed = 1, spread_ms = 0, log_kib = 4096;
-    bool beats = false;
+    bool beats = false, agreed = false;
 
     options_read(
         argc, argv, "Simulates a job in which rank 0 broadcasts. Times are virtual.",
@@ -62,6 +83,7 @@ int main(int argc, char **argv)
             {"--per-host", "nodes", &opts.per_host, .least = 1, .most = 64},
             {"--nomcast", "the network drops multicast", .flag = &opts.no_multicast},
             {"--beats", "instead, all send 256 B once a second", .flag = &beats},
+            {"--agreed", "instead, all keep a copy on an agreed channel", .flag = &agreed},
             {"--loss", "per thousand packets", &opts.loss, .most = 500},
             {"--kills", "the busiest receivers die in a broadcast", &opts.kills, .most = 1000},
             {"--spread", "ms over which the nodes start", &spread_ms, .most = 60000},
@@ -79,6 +101,8 @@ int main(int argc, char **argv)
     opts.log_size = log_kib * RMC_KIB;
     if (beats)
         return print_beats(&opts);
+    if (agreed)
+        return print_replicated(&opts);
 
     census_t census = census_take(&opts);
     if (census.failure[0] != '\0') {

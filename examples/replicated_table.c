@@ -4,10 +4,12 @@
  *   del KEY
  *   dump LABEL       makes every rank print its copy, all as of the same point
  *   orderer          prints the rank that orders commands just now
+ *   leader           prints the rank that leads, and its term
+ *   refound          starts a stopped table again: the ranks that are missing must be dead
  *   stop             ends every rank
  *
- * It begins when all ranks are there. Then any minority may be killed, and restarted with
- * --rejoin.
+ * It begins when all ranks are there. Then any ranks may be killed, short of half the voters at
+ * once, and restarted with --rejoin.
  *
  *   printf 'set colour blue\ndump now\nstop\n' | rmcast run -n 3 -- replicated_table */
 #include "check.h"
@@ -150,11 +152,23 @@ static void on_event(const rmc_event_t *event, void *arg)
 static bool submit(rmc_channel_t *channel, const char *line, size_t size)
 {
     rmc_name_t orderer = {.rank = RMC_RANK_NONE};
+    rmc_leader_t leader = {.name.rank = RMC_RANK_NONE};
 
     if (size == 7 && memcmp(line, "orderer", size) == 0) {
         rmc_channel_orderer(channel, &orderer);
         printf("# orderer: %" PRId32 "\n", (int32_t)orderer.rank);
         return fflush(stdout) == 0;
+    }
+    if (size == 6 && memcmp(line, "leader", size) == 0) {
+        rmc_channel_leader(channel, &leader);
+        printf("# leader: %" PRId32 ", term %" PRIu64 "\n", (int32_t)leader.name.rank, leader.term);
+        return fflush(stdout) == 0;
+    }
+    if (size == 7 && memcmp(line, "refound", size) == 0) {
+        int refusal = rmc_channel_refound(channel);
+        if (refusal != 0)
+            warnx("cannot refound: %s", refusal == RMC_EEXIST ? "it runs" : rmc_strerror(refusal));
+        return true;
     }
     int rc = rmc_send(channel, RMC_TAG_COMMAND, line, size, 0);
     blocked = rc == RMC_EAGAIN;

@@ -1,10 +1,10 @@
-/* Three replicas of an agreed channel, whose protocol messages the input delays, drops and damages.
+/* Three voters and a follower, whose protocol messages the input delays, drops and damages.
  * Nothing is promised of the order then, but none may crash, leak or read out of bounds. */
 #include "agreed/replica.h"
 
 #include <stdlib.h>
 
-enum { MEMBERS = 3, QUEUE_MAX = 64, CALM_STEPS = 200 };
+enum { MEMBERS = 4, GROUP = 1, QUEUE_MAX = 64, CALM_STEPS = 200 };
 
 typedef struct queued_msg {
     unsigned from, to;
@@ -15,7 +15,8 @@ typedef struct queued_msg {
 static rmc_replica_t replicas[MEMBERS];
 static queued_msg_t queue[QUEUE_MAX];
 static unsigned queued;
-static uint64_t now_ns;
+static rmc_presence_t presences[MEMBERS];
+static uint64_t now_ns, job_view;
 static volatile uint8_t sink;
 
 static bool enqueue(rmc_replica_t *replica, uint64_t to, const uint8_t *msg, size_t size)
@@ -25,10 +26,38 @@ static bool enqueue(rmc_replica_t *replica, uint64_t to, const uint8_t *msg, siz
     if (queued + MEMBERS > QUEUE_MAX)
         return false;
     for (unsigned i = 0; i < MEMBERS; i++) {
-        if (i != from && (to == 0 || to == replicas[i].id))
+        if (i != from && (to <= RMC_TO_JOINERS || to == replicas[i].id))
             queue[queued++] = (queued_msg_t){from, i, size, memcpy(malloc(size), msg, size)};
     }
     return true;
+}
+
+static void close_feed(rmc_replica_t *replica)
+{
+    (void)replica;
+}
+
+static rmc_presence_t find_opener(const rmc_replica_t *replica, uint64_t id,
+                                  rmc_opener_info_t *opener)
+{
+    for (unsigned i = 0; i < MEMBERS; i++) {
+        if (replicas[i].id == id && &replicas[i] != replica) {
+            *opener = (rmc_opener_info_t){.name = replicas[i].settings.name,
+                                          .note = rmc_replica_note(&replicas[i])};
+            return presences[i];
+        }
+    }
+    return RMC_PRESENCE_UNLISTED;
+}
+
+static void visit_openers(const rmc_replica_t *replica, rmc_opener_fn visit, void *arg)
+{
+    rmc_opener_info_t opener;
+
+    for (unsigned i = 0; i < MEMBERS; i++) {
+        if (find_opener(replica, replicas[i].id, &opener) == RMC_PRESENCE_NOTED)
+            visit(&opener, arg);
+    }
 }
 
 static void ignore(rmc_replica_t *replica, const rmc_event_t *event)
@@ -39,15 +68,18 @@ static void ignore(rmc_replica_t *replica, const rmc_event_t *event)
 
 static void run(rmc_replica_t *replica)
 {
-    rmc_delivery_t delivery;
+    static rmc_delivery_t delivery;
     rmc_delivery_kind_t kind;
 
-    rmc_replica_set_job(replica, (rmc_replica_job_t){.others = MEMBERS - 1, .may_found = true});
+    if (rmc_replica_state(replica) == RMC_REPLICA_JOINING)
+        rmc_replica_set_group(replica, GROUP);
+    rmc_replica_set_job(replica, &(rmc_replica_job_t){.view = ++job_view});
     rmc_replica_run(replica, now_ns);
     while ((kind = rmc_replica_next(replica, &delivery)) != RMC_DELIVERY_NONE) {
-        if (kind == RMC_DELIVERY_MESSAGE) {
-            sink = delivery.size > 0 ? delivery.data[delivery.size - 1] : 0;
-            rmc_replica_consume(replica);
+        if (kind == RMC_DELIVERY_MESSAGES) {
+            const rmc_log_entry_t *last = &delivery.entries[delivery.count - 1];
+            sink = last->bytes[last->size - 1];
+            rmc_replica_on_consumed(replica, delivery.count);
         } else if (kind == RMC_DELIVERY_SAVE) {
             rmc_replica_on_state_saved(replica, 0, "state", 5);
         } else if (kind == RMC_DELIVERY_LOAD) {
@@ -89,10 +121,10 @@ static void step(uint8_t action, uint8_t a, uint8_t b)
         if (b < 100)
             rmc_replica_on_gap(replica, replicas[b % MEMBERS].id);
         else
-            rmc_replica_on_peer_lost(replica, replicas[b % MEMBERS].id, b > 200);
+            presences[a % MEMBERS] = b % (RMC_PRESENCE_ENDED + 1);
         break;
     case 4:
-        if (!rmc_replica_is_leaving(replica) && rmc_replica_has_window(replica) &&
+        if (!rmc_replica_is_leaving(replica) && rmc_replica_window(replica) > 0 &&
             (payload = rmc_replica_compose(replica, RMC_TAG_FIRST, 0, b)) != NULL)
             memset(payload, a, b);
         break;
@@ -105,7 +137,11 @@ static void step(uint8_t action, uint8_t a, uint8_t b)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const rmc_replica_ops_t ops = {.send = enqueue, .report = ignore};
+    static const rmc_replica_ops_t ops = {.send = enqueue,
+                                          .close_feed = close_feed,
+                                          .find_opener = find_opener,
+                                          .visit_openers = visit_openers,
+                                          .report = ignore};
 
     now_ns = RMC_SECOND;
     for (unsigned i = 0; i < MEMBERS; i++)
@@ -115,9 +151,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                            .seed = i,
                                            .window = 1024,
                                            .max_size = 4096,
+                                           .dead_after_ns = RMC_SECOND,
+                                           .voter_count = 3,
+                                           .voters = {0, 1, 2},
                                            .stall_after_ns = RMC_SECOND,
                                            .flags = RMC_ROLE_RECEIVES | RMC_ROLE_KEEPS_STATE,
                                        });
+    for (unsigned i = 0; i < MEMBERS; i++) {
+        presences[i] = RMC_PRESENCE_NOTED;
+        run(&replicas[i]);
+    }
+    rmc_epoch_t *first = rmc_replica_propose_first(&replicas[0], false);
+    rmc_replica_found(&replicas[0], first);
+    rmc_epoch_hold(&first, NULL);
     for (unsigned i = 0; size > 0 && data[0] % 2 == 0 && i < CALM_STEPS; i++)
         step(7, (uint8_t)i, 0);
     for (size_t at = 1; at + 3 <= size; at += 3)

@@ -56,8 +56,9 @@ local CONTROL_FRAMES = {
                       { down = 0x01, rejoin = 0x10 }),
     [17] = view_frame("GONE", { MEMBER, "how" }),
     [18] = view_frame("SUBSCRIBE",
-                      { "incarnation", "subscription", "channel_number", counted("channel") },
-                      { observer = 0x01, replay = 0x02, owed = 0x04, self = 0x20, overrun = 0x40 }),
+                      { "incarnation", "subscription", "channel_number", counted("channel"),
+                        optional("note", { "note_version", "note" }) },
+                      { observer = 0x01, replay = 0x02, owed = 0x04, note = 0x10, self = 0x20, overrun = 0x40 }),
     [19] = view_frame("UNSUBSCRIBE", { "incarnation", "subscription" }),
     [20] = view_frame("UNREACHABLE", { "incarnation", "silence_us" }, { down = 0x01 }),
     [21] = view_frame("REACHABLE", { "incarnation", "silence_us" }),
@@ -68,6 +69,10 @@ local CONTROL_FRAMES = {
     [26] = view_frame("COPY_BEGIN", { "attachment" }),
     [27] = view_frame("COPY_END", { "incarnation", "size" }),
     [28] = view_frame("ADDRESS", { MEMBER, ALTERNATES }),
+    [29] = view_frame("CHANNEL", {
+        "record.channel", "record.epoch", "record.generation", "record.revision", "record.member_count",
+        "record.size_setting", "record.voters_setting", "record.closed", "record.ended", "record.flags",
+        repeated("voter_count", "Voter", { "voter.id", "voter.join_id", "voter.address" }) }),
 
     [48] = { "RELEASE", { "session", PROGRESS }, { rejoin = 0x10, no_ring = 0x20, reparent = 0x40 } },
     [49] = { "MOVED", { "session", "handle" } },
@@ -236,7 +241,7 @@ local function declare_flags(field, size, lists)
 end
 
 declare_integers(1, base.DEC, [[version newest_version group observer echoes ack_count root_role depth
-    alternate_count path your_path]])
+    alternate_count path your_path voter_count]])
 declare_integers(2, base.DEC, "port data_port grafts prunes gap_count frame.length")
 declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt session rank
     mtu subscription channel_number arrivals delay_us window window_after_idle gap_bytes gap.offset
@@ -244,7 +249,12 @@ declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt s
     host_entry]])
 declare_integers(8, base.DEC, [[position seq live_seq end_seq log_size received released
     consumed_seq refused_seq age_ns view stable trim_position]])
-declare_integers(4, base.HEX, "job_tag")
+declare_integers(4, base.DEC, "note_version record.generation record.revision record.member_count")
+declare_integers(1, base.HEX, "record.flags")
+declare_integers(2, base.HEX, "record.closed record.ended")
+declare_integers(4, base.HEX, "job_tag record.size_setting record.voters_setting voter.join_id voter.address")
+declare_integers(8, base.HEX, "record.channel record.epoch voter.id")
+declare("note", 40, "bytes")
 declare_integers(8, base.HEX, [[source target token your_token host_id handle laggard counter root
     term new_term]])
 declare("type", 1, "uint8", base.DEC, names_of(PACKETS), SEALED - 1)

@@ -31,7 +31,7 @@ extern "C" {
     X(RMC_EPEER, -32, "the peer has left or failed")                                               \
     X(RMC_ELOST, -33, "messages were lost")                                                        \
     X(RMC_ECANCELED, -34, "cancelled")                                                             \
-    X(RMC_ENOQUORUM, -39, "no majority of the channel's members is in reach")                      \
+    X(RMC_ENOQUORUM, -39, "no majority of the channel's voters is in reach")                       \
     /* Set-up and the system. */                                                                   \
     X(RMC_ENOMEM, -40, "out of memory")                                                            \
     X(RMC_ESYSTEM, -41, "a system call failed")                                                    \

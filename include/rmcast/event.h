@@ -43,7 +43,8 @@ typedef enum rmc_event_kind {
      * that two nodes name differently (RMC_EEXIST) or a rank that is taken (RMC_ERANK). RMC_ENOMEM:
      * this node has lacked memory, mappings or descriptors for 2 s */
     RMC_EVENT_ERROR,
-    /* channel, first_seq: an agreed channel has a view with this number. See rmc_channel_view */
+    /* channel, first_seq, receivers, peer: an agreed channel has a view with this number, this many
+     * members and this leader. See rmc_channel_view */
     RMC_EVENT_VIEW,
     /* channel, status: an agreed channel has stopped here (RMC_ENOQUORUM), or goes on (0) */
     RMC_EVENT_QUORUM,

@@ -1,110 +1,102 @@
-/* The program's calls on an agreed channel: open, send, drain, close and the queries. */
+/* The program's calls on an agreed channel: open, send, drain and close. */
 #include "agreed/internal.h"
 
 #include <stdlib.h>
 
-int rmc_agreed_create(rmc_channel_t *channel, const rmc_agreed_node_t *node,
-                      const rmc_channel_settings_t *settings, const rmc_state_ops_t *state)
+/* In a burst of sends the engine runs after this many bytes: a few batches of datagrams. */
+#define STRIDE_BYTES (256 * RMC_KIB)
+
+static_assert(RMC_VOTERS_MAX == RMC_RECORD_VOTERS_MAX, "a channel's record lists all its voters");
+
+static uint8_t roles_of(unsigned direction)
 {
-    static const rmc_replica_ops_t replica_ops = {
-        .send = rmc_agreed_transport_send,
-        .report = rmc_agreed_queue_event,
-        .trace = rmc_agreed_queue_trace,
-    };
+    return (direction & RMC_RECV ? RMC_ROLE_RECEIVES : 0U) |
+           (direction & RMC_XMIT ? RMC_ROLE_SENDS : 0U);
+}
+
+int rmc_agreed_create(rmc_channel_t *channel, const rmc_agreed_node_t *node,
+                      const rmc_channel_settings_t *settings, const rmc_state_ops_t *state,
+                      unsigned direction)
+{
     rmc_dispatcher_t *dispatcher = channel->dispatcher;
+    rmc_replica_settings_t replica = {
+        .window = settings->log_size,
+        .max_size = dispatcher->max_message_size,
+        .dead_after_ns = node->dead_after_ns,
+        .stall_after_ns = settings->stall_after_ns,
+        .evict_after_ns = settings->evict_after_ns,
+        .voter_count = (uint32_t)settings->voters.count,
+        .flags = roles_of(direction) | (state != NULL ? RMC_ROLE_KEEPS_STATE : 0U),
+        .tracing = rmc_dispatch_logs(dispatcher, RMC_LOG_DEBUG),
+    };
     rmc_agreed_t *agreed = calloc(1, sizeof *agreed);
     if (agreed == NULL)
         return RMC_ENOMEM;
 
-    agreed->delivery_source =
-        (rmc_delivery_source_t){.run = rmc_agreed_run, .on_event = rmc_agreed_transport_on_event};
+    assert(settings->voters.count <= RMC_VOTERS_MAX);
+    for (uint32_t i = 0; i < replica.voter_count; i++)
+        replica.voters[i] = settings->voters.ranks[i];
+    agreed->delivery_source.run = rmc_agreed_run;
     agreed->ops = node->ops;
     agreed->node = channel->node;
     agreed->dispatcher = dispatcher;
     agreed->channel = channel;
     agreed->state_ops = state != NULL ? *state : (rmc_state_ops_t){0};
-    agreed->alarm_ns = RMC_NEVER;
-    agreed->ops->init_alarm(&agreed->alarm, agreed->node, rmc_agreed_on_alarm);
-    rmc_replica_init(&agreed->replica, &(rmc_replica_settings_t){
-                                           .ops = &replica_ops,
-                                           .name = node->name,
-                                           .seed = rmc_random(node->random),
-                                           .window = settings->log_size,
-                                           .max_size = dispatcher->max_message_size,
-                                           .dead_after_ns = node->dead_after_ns,
-                                           .stall_after_ns = settings->stall_after_ns,
-                                           .evict_after_ns = settings->evict_after_ns,
-                                           .flags = state != NULL ? RMC_ROLE_KEEPS_STATE : 0,
-                                           .tracing = rmc_dispatch_logs(dispatcher, RMC_LOG_DEBUG),
-                                       });
+    agreed->window_bytes = agreed->sending.room = settings->log_size;
+    agreed->max_length = dispatcher->max_message_size - RMC_MSG_HEADER_SIZE;
     channel->delivery_source = &agreed->delivery_source;
     channel->unready = 1;
-    rmc_list_append(&dispatcher->sources, &agreed->delivery_source.in_dispatcher);
-    return rmc_agreed_transport_open(agreed);
-}
 
-static int expect_ranks(rmc_agreed_t *agreed, const uint32_t *ranks, size_t count)
-{
-    rmc_agreed_sending_t *sending = &agreed->sending;
-
-    if (count == 0)
-        return 0;
-    sending->expected = calloc(count, sizeof *ranks);
-    if (sending->expected == NULL)
-        return RMC_ENOMEM;
-    memcpy(sending->expected, ranks, count * sizeof *ranks);
-    sending->expected_count = count;
-    rmc_replica_pause_outbox(&agreed->replica, true);
-    agreed->transport.updated_epoch = 0;
+    agreed->ops->lock(agreed->node);
+    rmc_endpoint_init(&agreed->endpoint, node->replicas, channel, replica, rmc_agreed_on_wake);
+    agreed->own_id = rmc_own_id(node->replicas->ctx);
+    agreed->ops->unlock(agreed->node);
     return 0;
 }
 
 int rmc_agreed_add_direction(rmc_agreed_t *agreed, unsigned direction,
                              const rmc_channel_settings_t *settings)
 {
-    rmc_replica_add_roles(&agreed->replica, (direction & RMC_RECV ? RMC_ROLE_RECEIVES : 0U) |
-                                                (direction & RMC_XMIT ? RMC_ROLE_SENDS : 0U));
+    rmc_replica_t *replica = rmc_agreed_lock(agreed);
+    int rc = direction & RMC_XMIT
+                 ? rmc_replica_expect(replica, settings->expect.ranks, settings->expect.count)
+                 : 0;
+
+    if (rc == 0)
+        rmc_replica_add_roles(replica, roles_of(direction));
+    rmc_agreed_unlock(agreed);
     rmc_agreed_schedule(agreed);
-    return direction & RMC_XMIT ? expect_ranks(agreed, settings->expect, settings->expect_count)
-                                : 0;
+    return rc;
 }
 
 /* A close waits for the node's own messages, unless they cannot be settled: there is no quorum, or
  * they lie behind a message that the program is never going to receive. */
 static bool is_done_sending(rmc_agreed_t *agreed)
 {
-    const rmc_replica_t *replica = &agreed->replica;
-    uint64_t end_seq = rmc_replica_outbox_progress(replica).end_seq;
+    uint64_t end_seq = rmc_channel_next_seq(agreed->channel);
 
     rmc_agreed_await(agreed, end_seq);
-    return agreed->channel->completions.acked.settled_seq >= end_seq ||
-           (rmc_replica_has_lost_quorum(replica) && agreed->reported.has_view) ||
-           (agreed->awaits_receive && rmc_replica_is_all_committed(replica));
+    return agreed->known.settled_seq >= end_seq ||
+           (agreed->known.quorum_lost && agreed->reported.view != NULL) ||
+           (agreed->awaits_receive && agreed->known.is_all_committed);
 }
 
 bool rmc_agreed_prepare_close(rmc_agreed_t *agreed)
 {
-    rmc_replica_t *replica = &agreed->replica;
-    uint64_t now_ns = agreed->ops->now_ns(agreed->node);
-
     if (rmc_dispatch_is_disabled(agreed->dispatcher))
         return true;
-    if (agreed->close_phase == RMC_AGREED_OPEN) {
-        if (!is_done_sending(agreed))
-            return false;
-        rmc_replica_leave(replica);
-        agreed->close_phase = RMC_AGREED_LEAVING;
-        agreed->close_deadline_ns = now_ns + rmc_replica_settings(replica)->dead_after_ns;
-        rmc_agreed_schedule(agreed);
+    if (!agreed->is_closing) {
+        rmc_agreed_lock(agreed);
+        agreed->is_closing = agreed->endpoint.is_closing = true;
+        rmc_agreed_unlock(agreed);
     }
-    if (!rmc_replica_has_said_goodbye(replica))
-        return now_ns >= agreed->close_deadline_ns;
-    if (agreed->close_phase == RMC_AGREED_LEAVING) {
-        agreed->close_phase = RMC_AGREED_SAID_GOODBYE;
-        agreed->close_deadline_ns = now_ns + RMC_AGREED_GOODBYE_NS;
-        rmc_agreed_set_alarm(agreed, agreed->close_deadline_ns);
+    /* In a callback the close does not wait, and the replica has yet to hear what was consumed. */
+    if (!agreed->is_leaving && !agreed->running && is_done_sending(agreed)) {
+        agreed->is_leaving = true;
+        rmc_replica_leave(rmc_agreed_lock(agreed));
+        rmc_agreed_unlock(agreed);
     }
-    return now_ns >= agreed->close_deadline_ns || rmc_agreed_transport_is_drained(agreed);
+    return agreed->known.has_left;
 }
 
 void rmc_agreed_shut(rmc_agreed_t *agreed)
@@ -112,15 +104,13 @@ void rmc_agreed_shut(rmc_agreed_t *agreed)
     const rmc_dispatcher_t *dispatcher = agreed->dispatcher;
 
     /* As on any channel, the message whose callback is running counts as consumed. */
-    if (agreed->running && dispatcher->delivery.message != NULL && !dispatcher->delivery.deferred)
-        rmc_replica_consume(&agreed->replica);
-    rmc_replica_leave_now(&agreed->replica);
-    if (agreed->transport.broadcast != NULL)
-        rmc_replica_run(&agreed->replica, agreed->ops->now_ns(agreed->node));
-    rmc_agreed_update_completions(agreed);
-    rmc_agreed_transport_close(agreed);
-    agreed->ops->cancel_alarm(&agreed->alarm);
-    rmc_list_remove(&agreed->delivery_source.in_dispatcher);
+    agreed->batch_consumed +=
+        agreed->has_batch && dispatcher->delivery.message != NULL && !dispatcher->delivery.deferred;
+    agreed->ops->lock(agreed->node);
+    rmc_agreed_end_batch(agreed);
+    rmc_endpoint_shut(&agreed->endpoint);
+    rmc_agreed_sync(agreed);
+    agreed->ops->unlock(agreed->node);
     agreed->channel->delivery_source = NULL;
     agreed->channel = NULL;
     rmc_agreed_release(agreed);
@@ -128,34 +118,56 @@ void rmc_agreed_shut(rmc_agreed_t *agreed)
 
 int rmc_agreed_check_window(rmc_agreed_t *agreed, bool last_try)
 {
-    const rmc_replica_t *replica = &agreed->replica;
+    rmc_agreed_sending_t *sending = &agreed->sending;
 
-    if (rmc_replica_failure(replica) != 0)
-        return rmc_replica_failure(replica);
-    if (rmc_replica_is_leaving(replica))
+    if (agreed->known.failure != 0)
+        return agreed->known.failure;
+    if (agreed->is_leaving)
         return RMC_ECLOSED;
-    if (rmc_replica_has_window(replica) && !agreed->channel->reserved)
-        return 0;
-    if (agreed->sending.window == RMC_AGREED_WINDOW_OPEN) {
-        agreed->sending.window = RMC_AGREED_WINDOW_AWAITED;
-        rmc_agreed_schedule(agreed);
+    if (sending->room == 0) {
+        /* Nothing more is coming for now, and acknowledgements may be waiting to be read. */
+        const rmc_replica_t *replica = rmc_agreed_lock(agreed);
+        agreed->ops->transmit(agreed->node, true);
+        sending->room = rmc_replica_window(replica);
+        agreed->ops->unlock(agreed->node);
     }
-    if (last_try)
-        agreed->sending.window = RMC_AGREED_WINDOW_REFUSED;
+    if (sending->room > 0 && !agreed->channel->reserved)
+        return 0;
+    if (last_try || sending->window == RMC_AGREED_WINDOW_OPEN)
+        sending->window = last_try ? RMC_AGREED_WINDOW_REFUSED : RMC_AGREED_WINDOW_AWAITED;
+    rmc_agreed_update_awaited(agreed);
     return RMC_EAGAIN;
 }
 
-uint8_t *rmc_agreed_compose(rmc_agreed_t *agreed, rmc_tag_t tag, rmc_payload_kind_t kind,
-                            size_t size)
+int rmc_agreed_send(rmc_agreed_t *agreed, rmc_tag_t tag, rmc_payload_kind_t kind, size_t size,
+                    rmc_agreed_write_fn write, const void *source)
 {
-    return rmc_replica_compose(&agreed->replica, tag, kind, size);
-}
+    rmc_endpoint_t *endpoint = &agreed->endpoint;
+    rmc_agreed_sending_t *sending = &agreed->sending;
 
-void rmc_agreed_submit(rmc_agreed_t *agreed)
-{
+    agreed->ops->lock_passive(agreed->node);
+    int rc = rmc_replica_failure(&endpoint->replica);
+    uint8_t *payload = rc == 0 ? rmc_replica_compose(&endpoint->replica, tag, kind, size) : NULL;
+    if (payload != NULL)
+        write(source, payload, size);
+    sending->room = rmc_replica_window(&endpoint->replica);
+    bool is_due = rmc_listed(&endpoint->in_due);
+    agreed->ops->unlock_passive(agreed->node);
+    if (payload == NULL)
+        return rc != 0 ? rc : RMC_ENOMEM;
+
     rmc_channel_advance_seq(agreed->channel);
-    rmc_replica_submit(&agreed->replica);
-    rmc_agreed_schedule(agreed);
+    sending->unsent_bytes =
+        (is_due && sending->is_in_burst ? sending->unsent_bytes : 0) + RMC_MSG_HEADER_SIZE + size;
+    bool urgent = sending->unsent_bytes >= rmc_min(STRIDE_BYTES, agreed->window_bytes / 4);
+    /* In a burst the replica is due already, and the engine is sure to run it. */
+    if (is_due && sending->is_in_burst && !urgent)
+        return 0;
+    rmc_agreed_lock(agreed);
+    rmc_endpoint_schedule(endpoint);
+    sending->is_in_burst = !agreed->ops->transmit(agreed->node, urgent);
+    agreed->ops->unlock(agreed->node);
+    return 0;
 }
 
 void *rmc_agreed_reserve(rmc_agreed_t *agreed, size_t size)
@@ -163,16 +175,16 @@ void *rmc_agreed_reserve(rmc_agreed_t *agreed, size_t size)
     return agreed->sending.reservation = malloc(size + 1);
 }
 
+static void copy_reservation(const void *reservation, uint8_t *payload, size_t size)
+{
+    memcpy(payload, reservation, size);
+}
+
 int rmc_agreed_commit(rmc_agreed_t *agreed, rmc_tag_t tag, size_t size)
 {
-    if (rmc_replica_is_leaving(&agreed->replica))
-        return RMC_ECLOSED;
-    uint8_t *payload = rmc_agreed_compose(agreed, tag, RMC_PAYLOAD_BYTES, size);
-    if (payload == NULL)
-        return RMC_ENOMEM;
-    memcpy(payload, agreed->sending.reservation, size);
-    rmc_agreed_submit(agreed);
-    return 0;
+    return agreed->is_leaving ? RMC_ECLOSED
+                              : rmc_agreed_send(agreed, tag, RMC_PAYLOAD_BYTES, size,
+                                                copy_reservation, agreed->sending.reservation);
 }
 
 void rmc_agreed_unreserve(rmc_agreed_t *agreed)
@@ -184,64 +196,36 @@ void rmc_agreed_unreserve(rmc_agreed_t *agreed)
 
 void rmc_agreed_await(rmc_agreed_t *agreed, uint64_t end_seq)
 {
-    if (end_seq <= agreed->sending.awaited_seq)
-        return;
-    agreed->sending.awaited_seq = end_seq;
-    rmc_agreed_schedule(agreed);
+    agreed->sending.awaited_seq = rmc_max(agreed->sending.awaited_seq, end_seq);
+    rmc_agreed_update_awaited(agreed);
+}
+
+static void add_name(const rmc_name_t *name, void *names)
+{
+    rmc_names_add(names, name);
 }
 
 void rmc_agreed_name_behind(const rmc_agreed_t *agreed, rmc_names_t *names)
 {
-    const rmc_replica_t *replica = &agreed->replica;
-    const rmc_epoch_t *epoch = rmc_replica_epoch(replica);
-    const char *job = rmc_replica_settings(replica)->name.job;
-
-    for (unsigned i = 0; i < epoch->count; i++) {
-        if (rmc_replica_is_behind(replica, i))
-            rmc_names_add(names, &epoch->members[i].name);
-    }
-    for (size_t i = 0; i < agreed->sending.expected_count; i++)
-        rmc_names_add(names, &(rmc_name_t){.job = job, .rank = agreed->sending.expected[i]});
+    agreed->ops->lock_passive(agreed->node);
+    rmc_replica_visit_behind(&agreed->endpoint.replica, add_name, names);
+    agreed->ops->unlock_passive(agreed->node);
 }
 
 int rmc_agreed_evict(rmc_agreed_t *agreed, const rmc_name_t *member)
 {
-    rmc_agreed_schedule(agreed);
-    return rmc_replica_evict(&agreed->replica, member);
+    int rc = rmc_replica_evict(rmc_agreed_lock(agreed), member);
+
+    rmc_agreed_unlock(agreed);
+    return rc;
 }
 
-rmc_agreed_status_t rmc_agreed_status(const rmc_agreed_t *agreed)
+int rmc_agreed_refound(rmc_agreed_t *agreed)
 {
-    const rmc_replica_t *replica = &agreed->replica;
-
-    return (rmc_agreed_status_t){
-        .max_length = rmc_replica_settings(replica)->max_size - RMC_MSG_HEADER_SIZE,
-        .senders = agreed->reported.senders,
-        .receivers = rmc_replica_receivers(replica),
-        .failure = rmc_replica_failure(replica),
-        .has_window = rmc_replica_has_window(replica),
-    };
-}
-
-int rmc_agreed_view(const rmc_agreed_t *agreed, rmc_view_t *view)
-{
-    if (!agreed->reported.has_view)
-        return RMC_ENOENT;
-    *view = agreed->reported.view;
-    return 0;
-}
-
-int rmc_agreed_orderer(const rmc_agreed_t *agreed, rmc_name_t *name)
-{
-    const rmc_epoch_t *epoch = rmc_replica_epoch(&agreed->replica);
-
-    if (!rmc_replica_has_quorum(&agreed->replica))
-        return RMC_ENOQUORUM;
-    *name = epoch->members[epoch->orderer].name;
-    return 0;
-}
-
-bool rmc_agreed_reaches(const rmc_agreed_t *agreed, uint64_t id)
-{
-    return rmc_replica_reaches(&agreed->replica, id);
+    if (agreed->known.failure != 0 || agreed->is_leaving)
+        return agreed->is_leaving ? RMC_ECLOSED : agreed->known.failure;
+    rmc_agreed_lock(agreed);
+    int rc = rmc_founding_force(&agreed->endpoint);
+    rmc_agreed_unlock(agreed);
+    return rc;
 }

@@ -77,7 +77,7 @@ bool rmc_entry_log_prepare(rmc_entry_log_t *log, size_t size)
     return padded(size) <= block->size - block->used || add_block(log, padded(size));
 }
 
-uint8_t *rmc_entry_log_append(rmc_entry_log_t *log, size_t size, bool own)
+uint8_t *rmc_entry_log_append(rmc_entry_log_t *log, size_t size)
 {
     if (!rmc_entry_log_prepare(log, size))
         return NULL;
@@ -85,7 +85,7 @@ uint8_t *rmc_entry_log_append(rmc_entry_log_t *log, size_t size, bool own)
     block_t *block = last_block(log);
     uint8_t *bytes = (uint8_t *)block->words + block->used;
     block->used += padded(size);
-    *rmc_entry_log_at(log, log->end) = (rmc_log_entry_t){bytes, size & INT64_MAX, own};
+    *rmc_entry_log_at(log, log->end) = (rmc_log_entry_t){bytes, size};
     block->end = ++log->end;
     log->bytes += rmc_entry_log_cost(size);
     return bytes;

@@ -8,8 +8,7 @@
 
 typedef struct rmc_log_entry {
     uint8_t *bytes; /* aligned to 8 */
-    uint64_t size : 63;
-    uint64_t own : 1; /* a message that this member sent */
+    uint64_t size;
 } rmc_log_entry_t;
 
 typedef struct rmc_entry_log {
@@ -31,7 +30,7 @@ void rmc_entry_log_reset(rmc_entry_log_t *log, uint64_t first);
 bool rmc_entry_log_prepare(rmc_entry_log_t *log, size_t size);
 
 /* Room for entry `end`, or NULL if memory runs out. */
-uint8_t *rmc_entry_log_append(rmc_entry_log_t *log, size_t size, bool own);
+uint8_t *rmc_entry_log_append(rmc_entry_log_t *log, size_t size);
 
 /* Drop the entries before `first`, or those from `end` on. */
 void rmc_entry_log_trim(rmc_entry_log_t *log, uint64_t first);

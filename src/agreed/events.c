@@ -1,85 +1,49 @@
-/* What the program hears of an agreed channel beside its messages: events, completions and the
- * protocol trace. */
+/* What the program hears of an agreed channel beside its messages: events and completions. */
 #include "agreed/internal.h"
 
-#include <stdlib.h>
-
-/* Gives the completion queue the outbox's progress and, unless it is NULL, an undelivered range. */
-static void update_completions(rmc_agreed_t *agreed, rmc_undelivered_t *range)
+static void queue_undelivered(rmc_agreed_t *agreed, rmc_name_t receiver, uint64_t first_seq,
+                              uint64_t end_seq, int status)
 {
-    rmc_outbox_progress_t progress = rmc_replica_outbox_progress(&agreed->replica);
-    rmc_acked_state_t acked = {progress.settled_seq, progress.subscribed_from,
-                               progress.subscribed_until};
-    rmc_list_t ranges;
-
-    rmc_list_init(&ranges);
-    if (range != NULL)
-        rmc_list_append(&ranges, &range->in_queue);
-    rmc_completion_queue_update(agreed->channel, &acked, &ranges);
+    rmc_dispatch_queue(agreed->dispatcher, &(rmc_event_t){.kind = RMC_EVENT_UNDELIVERED,
+                                                          .status = status,
+                                                          .channel = agreed->channel,
+                                                          .peer = receiver,
+                                                          .first_seq = first_seq,
+                                                          .last_seq = end_seq - 1});
 }
 
-void rmc_agreed_update_completions(rmc_agreed_t *agreed)
+static void update_completions(rmc_agreed_t *agreed)
 {
-    update_completions(agreed, NULL);
-}
+    rmc_endpoint_t *endpoint = &agreed->endpoint;
+    rmc_outbox_progress_t progress = rmc_replica_outbox_progress(&endpoint->replica);
 
-static void record_undelivered(rmc_agreed_t *agreed, const rmc_event_t *event)
-{
-    rmc_undelivered_t *range = malloc(sizeof *range);
-
-    if (range == NULL) {
-        rmc_completion_queue_add_unnamed(&agreed->channel->completions, event->first_seq,
-                                         event->last_seq + 1);
-        return;
+    if (endpoint->unnamed_end_seq != 0) {
+        rmc_completion_queue_add_unnamed(&agreed->channel->completions, endpoint->unnamed_first_seq,
+                                         endpoint->unnamed_end_seq);
+        queue_undelivered(agreed, rmc_rank_name(endpoint->replicas->ctx, RMC_RANK_NONE),
+                          endpoint->unnamed_first_seq, endpoint->unnamed_end_seq, RMC_ENOMEM);
+        endpoint->unnamed_end_seq = 0;
     }
-    *range = (rmc_undelivered_t){
-        .receiver = event->peer, .first_seq = event->first_seq, .end_seq = event->last_seq + 1};
-    update_completions(agreed, range);
+    RMC_LIST_EACH (rmc_endpoint_undelivered_t, entry, &endpoint->undelivered, range.in_queue)
+        queue_undelivered(agreed, entry->range.receiver, entry->range.first_seq,
+                          entry->range.end_seq, entry->status);
+    rmc_completion_queue_update(agreed->channel,
+                                &(rmc_acked_state_t){progress.settled_seq, progress.subscribed_from,
+                                                     progress.subscribed_until},
+                                &endpoint->undelivered);
 }
 
-void rmc_agreed_queue_event(rmc_replica_t *replica, const rmc_event_t *event)
+void rmc_agreed_sync(rmc_agreed_t *agreed)
 {
-    rmc_agreed_t *agreed = RMC_OWNER(replica, rmc_agreed_t, replica);
-    rmc_event_t with_channel = *event;
+    rmc_replica_t *replica = &agreed->endpoint.replica;
+    int unraised_loss = agreed->known.loss;
 
-    if (event->kind == RMC_EVENT_UNDELIVERED)
-        record_undelivered(agreed, event);
-    with_channel.channel = agreed->channel;
-    rmc_dispatch_queue(agreed->dispatcher, &with_channel);
-}
-
-/* The log callback may call the library, so a line waits among the events until the replica has
- * returned. */
-typedef struct trace_line {
-    rmc_queued_event_t queued;
-    char text[RMC_EVENT_TEXT_MAX];
-} trace_line_t;
-
-static void log_trace_line(rmc_queued_event_t *queued, rmc_dispatcher_t *dispatcher)
-{
-    if (dispatcher == NULL)
-        return;
-    rmc_dispatch_enter(dispatcher);
-    dispatcher->on_log(RMC_LOG_DEBUG, RMC_OWNER(queued, trace_line_t, queued)->text,
-                       dispatcher->arg);
-    rmc_dispatch_leave(dispatcher);
-}
-
-/* Without memory the line is dropped. */
-void rmc_agreed_queue_trace(rmc_replica_t *replica, const rmc_name_t *subject, const char *text)
-{
-    rmc_agreed_t *agreed = RMC_OWNER(replica, rmc_agreed_t, replica);
-    trace_line_t *line = malloc(sizeof *line);
-    if (line == NULL)
-        return;
-
-    line->queued = (rmc_queued_event_t){.run = log_trace_line};
-    /* An error event has the wording that a line needs: the channel, the node, and the text. */
-    rmc_event_describe(
-        &(rmc_event_t){
-            .kind = RMC_EVENT_ERROR, .channel = agreed->channel, .peer = *subject, .text = text},
-        line->text);
-    rmc_list_append(&agreed->dispatcher->events, &line->queued.in_queue);
+    agreed->known = rmc_endpoint_take_summary(&agreed->endpoint);
+    if (agreed->known.loss == 0)
+        agreed->known.loss = unraised_loss;
+    rmc_replica_clear_loss(replica);
+    agreed->sending.room = rmc_replica_window(replica);
+    update_completions(agreed);
 }
 
 /* Does nothing if an earlier callback has closed the channel. */
@@ -90,32 +54,39 @@ static void raise_now(rmc_agreed_t *agreed, rmc_event_t event)
         rmc_dispatch_event(agreed->dispatcher, &event);
 }
 
+static void raise_quorum(rmc_agreed_t *agreed, bool is_lost)
+{
+    if (!rmc_agreed_may_call_back(agreed) || agreed->reported.quorum_lost == is_lost)
+        return;
+    agreed->reported.quorum_lost = is_lost;
+    raise_now(agreed,
+              (rmc_event_t){.kind = RMC_EVENT_QUORUM, .status = is_lost ? RMC_ENOQUORUM : 0});
+}
+
 bool rmc_agreed_raise_changes(rmc_agreed_t *agreed)
 {
-    rmc_agreed_reported_t *reported = &agreed->reported;
-    rmc_replica_t *replica = &agreed->replica;
+    rmc_endpoint_summary_t *known = &agreed->known;
 
-    if (rmc_agreed_may_call_back(agreed) &&
-        reported->quorum_lost != rmc_replica_has_lost_quorum(replica)) {
-        reported->quorum_lost = !reported->quorum_lost;
-        raise_now(agreed, (rmc_event_t){.kind = RMC_EVENT_QUORUM,
-                                        .status = reported->quorum_lost ? RMC_ENOQUORUM : 0});
-    }
-    if (rmc_agreed_may_call_back(agreed) && rmc_replica_loss(replica) != 0) {
+    /* The replica may have rejoined while the program was away. */
+    if (known->loss == RMC_ENOQUORUM)
+        raise_quorum(agreed, true);
+    if (rmc_agreed_may_call_back(agreed) && known->loss != 0) {
         rmc_event_t loss = {
             .kind = RMC_EVENT_LOSS,
-            .status = rmc_replica_loss(replica),
-            .peer = {.job = rmc_replica_settings(replica)->name.job, .rank = RMC_RANK_NONE},
+            .status = known->loss,
+            .peer = rmc_rank_name(agreed->endpoint.replicas->ctx, RMC_RANK_NONE),
             .last_seq = RMC_SEQ_OPEN,
         };
-        rmc_replica_clear_loss(replica);
+        known->loss = 0;
+        agreed->reported.is_outside_view = true;
         raise_now(agreed, loss);
     }
-    if (rmc_agreed_may_call_back(agreed) && reported->receivers != rmc_replica_receivers(replica) &&
+    raise_quorum(agreed, known->quorum_lost);
+    if (rmc_agreed_may_call_back(agreed) && agreed->reported.receivers != known->receivers &&
         (agreed->channel->direction & RMC_XMIT)) {
-        reported->receivers = rmc_replica_receivers(replica);
+        agreed->reported.receivers = known->receivers;
         raise_now(agreed,
-                  (rmc_event_t){.kind = RMC_EVENT_RECEIVERS, .receivers = reported->receivers});
+                  (rmc_event_t){.kind = RMC_EVENT_RECEIVERS, .receivers = known->receivers});
     }
     return rmc_agreed_may_call_back(agreed);
 }
@@ -125,39 +96,24 @@ void rmc_agreed_raise_writable(rmc_agreed_t *agreed)
     rmc_agreed_window_t window = agreed->sending.window;
 
     if (window == RMC_AGREED_WINDOW_OPEN || !rmc_agreed_may_call_back(agreed) ||
-        agreed->channel->reserved || !rmc_replica_is_half_empty(&agreed->replica))
+        agreed->channel->reserved || agreed->sending.room < agreed->window_bytes / 2)
         return;
     agreed->sending.window = RMC_AGREED_WINDOW_OPEN;
     if (window == RMC_AGREED_WINDOW_REFUSED)
         raise_now(agreed, (rmc_event_t){.kind = RMC_EVENT_WRITABLE});
 }
 
-void rmc_agreed_raise_view(rmc_agreed_t *agreed)
+void rmc_agreed_raise_view(rmc_agreed_t *agreed, bool is_first)
 {
-    const rmc_epoch_t *epoch = rmc_replica_delivered_epoch(&agreed->replica);
-    rmc_agreed_reported_t *reported = &agreed->reported;
-    rmc_view_t *view = &reported->view;
-    bool first = !reported->has_view;
+    const rmc_epoch_t *view = agreed->reported.view;
 
-    reported->has_view = true;
-    reported->senders = 0;
-    view->number = epoch->view_number;
-    view->fresh = epoch->state_origin == epoch->id;
-    view->count = epoch->count;
-    for (unsigned i = 0; i < epoch->count; i++) {
-        const rmc_epoch_member_t *member = &epoch->members[i];
-        view->members[i] = (rmc_view_member_t){
-            .name = member->name,
-            .joined = member->joined_at == epoch->position,
-            .receives = member->flags & RMC_ROLE_RECEIVES,
-        };
-        reported->senders += (member->flags & RMC_ROLE_SENDS) != 0;
-    }
     agreed->channel->unready = 0;
+    agreed->reported.is_outside_view = false;
     raise_now(agreed, (rmc_event_t){.kind = RMC_EVENT_VIEW,
-                                    .first_seq = view->number,
-                                    .last_seq = view->number,
+                                    .peer = view->members[view->leader].name,
+                                    .first_seq = view->view_number,
+                                    .last_seq = view->view_number,
                                     .receivers = view->count});
-    if (first)
+    if (is_first)
         raise_now(agreed, (rmc_event_t){.kind = RMC_EVENT_READY});
 }

@@ -1,23 +1,10 @@
-/* What joins a replica to its channel and its node. */
+/* The program's side of an agreed channel. Its fields belong to the program's thread, but for
+ * `endpoint`, which needs the engine's lock. */
 #ifndef RMC_AGREED_INTERNAL_H
 #define RMC_AGREED_INTERNAL_H
 
 #include "agreed/agreed.h"
-#include "agreed/replica.h"
-#include "agreed/timing.h"
-#include "channels/dispatch.h"
-
-/* transport.c: the private plain channels that carry the protocol messages. */
-typedef struct rmc_agreed_transport {
-    rmc_channel_t *broadcast; /* to and from every replica; NULL once they are all closed */
-    rmc_channel_t *inbox;     /* from any replica to this one */
-    rmc_list_t routes;        /* to the inboxes of others */
-    uint64_t updated_epoch;   /* for which rmc_agreed_transport_update has run; 0: it is due */
-
-    /* While joining: a channel that is ready once every peer has answered its subscription. */
-    rmc_channel_t *probe;
-    uint64_t probe_fingerprint, probe_ns; /* the census and the time at which it was opened */
-} rmc_agreed_transport_t;
+#include "agreed/endpoint.h"
 
 typedef enum rmc_agreed_window {
     RMC_AGREED_WINDOW_OPEN,
@@ -28,26 +15,21 @@ typedef enum rmc_agreed_window {
 /* channel.c: the program's sends. */
 typedef struct rmc_agreed_sending {
     rmc_agreed_window_t window;
+    uint64_t room;         /* the replica's window is at least this */
+    bool is_in_burst;      /* the last send has left the replica to the engine's next run */
+    uint64_t unsent_bytes; /* since a send last ran the engine */
     uint64_t awaited_seq;
-    uint32_t *expected; /* ranks that must become members before anything is submitted */
-    size_t expected_count;
+    bool is_awaited; /* as the replica was last told */
     void *reservation;
 } rmc_agreed_sending_t;
-
-typedef enum rmc_agreed_close_phase {
-    RMC_AGREED_OPEN,
-    RMC_AGREED_LEAVING,      /* it waits for a view without this node */
-    RMC_AGREED_SAID_GOODBYE, /* it waits for the peers to confirm the goodbye */
-} rmc_agreed_close_phase_t;
 
 /* events.c: what the program has been told. Events that must not be lost are derived from the
  * difference between this and the replica, which needs no memory. */
 typedef struct rmc_agreed_reported {
     bool quorum_lost;
+    bool is_outside_view; /* it has had a loss event, and no view since */
     uint32_t receivers;
-    bool has_view;
-    rmc_view_t view;
-    uint32_t senders; /* in that view */
+    rmc_epoch_t *view; /* NULL until there has been one */
 } rmc_agreed_reported_t;
 
 struct rmc_agreed {
@@ -57,21 +39,22 @@ struct rmc_agreed {
     rmc_dispatcher_t *dispatcher;
     rmc_channel_t *channel; /* NULL once it is shut */
     rmc_state_ops_t state_ops;
+    uint64_t own_id;
+    uint64_t window_bytes, max_length;
 
-    rmc_agreed_transport_t transport;
+    rmc_endpoint_summary_t known; /* as last taken; `loss` stays until its event is raised */
     rmc_agreed_sending_t sending;
     rmc_agreed_reported_t reported;
-    rmc_agreed_close_phase_t close_phase;
-    uint64_t close_deadline_ns; /* of that phase */
+    bool is_closing, is_leaving;
 
     /* run.c */
-    rmc_alarm_t alarm;
-    uint64_t alarm_ns;
     bool running;
     bool awaits_receive; /* the next message cannot be delivered until the program posts one */
-    bool must_retry;     /* something has failed, and no event will say when to try again */
+    bool has_batch;
+    uint32_t batch_consumed;
+    rmc_delivery_t delivery;
 
-    rmc_replica_t replica;
+    rmc_endpoint_t endpoint;
 };
 
 /* Has rmc_agreed_run called in the dispatcher's next round. */
@@ -86,33 +69,37 @@ static inline bool rmc_agreed_may_call_back(const rmc_agreed_t *agreed)
     return agreed->channel != NULL && !rmc_dispatch_is_disabled(agreed->dispatcher);
 }
 
-/* transport.c */
+/* A change of the replica goes between these two, and the engine then runs it. */
+static inline rmc_replica_t *rmc_agreed_lock(rmc_agreed_t *agreed)
+{
+    agreed->ops->lock(agreed->node);
+    return &agreed->endpoint.replica;
+}
 
-int rmc_agreed_transport_open(rmc_agreed_t *agreed);
-void rmc_agreed_transport_close(rmc_agreed_t *agreed);
-bool rmc_agreed_transport_send(rmc_replica_t *replica, uint64_t to, const uint8_t *msg,
-                               size_t size);
-void rmc_agreed_transport_on_event(rmc_delivery_source_t *source, const rmc_event_t *event);
-/* Whether the peers have confirmed every broadcast. */
-bool rmc_agreed_transport_is_drained(rmc_agreed_t *agreed);
-/* Tells the replica about the job, and adapts the transport channels to its view. */
-void rmc_agreed_transport_update(rmc_agreed_t *agreed);
+static inline void rmc_agreed_unlock(rmc_agreed_t *agreed)
+{
+    rmc_endpoint_schedule(&agreed->endpoint);
+    agreed->ops->unlock(agreed->node);
+}
 
-/* events.c. The functions that raise an event run callbacks. */
+/* events.c */
 
-void rmc_agreed_queue_event(rmc_replica_t *replica, const rmc_event_t *event);
-void rmc_agreed_queue_trace(rmc_replica_t *replica, const rmc_name_t *subject, const char *text);
-void rmc_agreed_update_completions(rmc_agreed_t *agreed);
-/* QUORUM, LOSS and RECEIVERS. Returns whether all were raised, so that a delivery may follow. */
+/* Under the engine's lock: brings `known`, the window and the completions up to date. */
+void rmc_agreed_sync(rmc_agreed_t *agreed);
+/* The rest run callbacks. The first raises QUORUM, LOSS and RECEIVERS, and returns whether all were
+ * raised, so that a delivery may follow. */
 bool rmc_agreed_raise_changes(rmc_agreed_t *agreed);
 void rmc_agreed_raise_writable(rmc_agreed_t *agreed);
-void rmc_agreed_raise_view(rmc_agreed_t *agreed);
+void rmc_agreed_raise_view(rmc_agreed_t *agreed, bool is_first);
 
 /* run.c */
 
-void rmc_agreed_set_alarm(rmc_agreed_t *agreed, uint64_t at_ns);
-void rmc_agreed_on_alarm(rmc_alarm_t *alarm);
+void rmc_agreed_on_wake(rmc_queued_event_t *wake, rmc_dispatcher_t *dispatcher);
 void rmc_agreed_run(rmc_delivery_source_t *source);
+/* Tells the replica whether the program is waiting for its messages. */
+void rmc_agreed_update_awaited(rmc_agreed_t *agreed);
+/* Under the engine's lock: tells the replica how much of the batch has been consumed. */
+void rmc_agreed_end_batch(rmc_agreed_t *agreed);
 /* Frees a channel that is shut. If its run is under way, that frees it at the end instead. */
 void rmc_agreed_release(rmc_agreed_t *agreed);
 

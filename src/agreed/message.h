@@ -3,115 +3,101 @@
 #ifndef RMC_AGREED_MESSAGE_H
 #define RMC_AGREED_MESSAGE_H
 
+#include "core/wire/channel_record.h"
 #include "core/wire/codec.h"
 
-#include <rmcast/agreed.h>
 #include <rmcast/receive.h>
 
 #define RMC_MSG_HEADER_SIZE 32U
-#define RMC_MSG_CONTROL_MAX 2304U /* the size of any type but DATA, SUBMIT and STATE */
 
-/* Members and joiners together. */
-#define RMC_REPLICA_PEERS_MAX 128U
-/* In place of a member index: no member. */
-#define RMC_NO_INDEX UINT8_MAX
+/* An acknowledgement names at most this many members that hold the channel up. */
+#define RMC_LAGGARDS_MAX 16U
 
-/* The comments give the meaning of the header's fields, and the body. */
+/* The size of any message without an epoch, a payload or a state. */
+#define RMC_MSG_CONTROL_MAX (RMC_MSG_HEADER_SIZE + 17U + 8U * RMC_LAGGARDS_MAX)
+
+/* The comments give the meaning of the header's fields, and the body. In the types from ACK to
+ * ACCEPTED, `tag` is the sender's join id. */
 typedef enum rmc_msg_type {
     /* The entries of the replicated log. */
     RMC_MSG_DATA = 1, /* a message of the program's. number: its sender's seq */
     RMC_MSG_VIEW,     /* ends `epoch`. Body: the next epoch */
 
-    RMC_MSG_SUBMIT,     /* DATA, to be ordered. position: its sender's earlier submits in `epoch` */
-    RMC_MSG_ACK,        /* tag: join id; position: vote; number: consumed position */
-    RMC_MSG_HELLO,      /* body: rmc_replica_hello_t */
-    RMC_MSG_PREPARE,    /* number: ballot */
-    RMC_MSG_PROMISE,    /* number: ballot; position: log end. Body: accepted ballot and epoch */
-    RMC_MSG_ACCEPT,     /* number: ballot. Body: the proposed epoch */
-    RMC_MSG_ACCEPTED,   /* number: ballot */
-    RMC_MSG_FETCH,      /* tag: join id; position: log end; number: committed position */
-    RMC_MSG_NOT_MEMBER, /* answers FETCH. tag: the join id that is not in `epoch` */
-    RMC_MSG_STATE, /* the program's state at the start of `epoch`. tag: 0, or a negated error */
+    RMC_MSG_SUBMIT,   /* DATA, to be ordered. position: its sender's earlier submits in `epoch` */
+    RMC_MSG_ACK,      /* position: vote; number: consumed position. Body: rmc_ack_body_t */
+    RMC_MSG_POLL,     /* position: log end; number: committed position. Body: rmc_poll_body_t */
+    RMC_MSG_RESUBMIT, /* answers POLL. position: the submits that the orderer has taken */
+    RMC_MSG_NO_STATE, /* answers POLL: the state for `epoch` has been sent, or never will be */
+    RMC_MSG_PREPARE,  /* number: ballot */
+    RMC_MSG_PROMISE,  /* number: ballot; position: log end. Body: accepted ballot and epoch */
+    RMC_MSG_ACCEPT,   /* number: ballot. Body: the proposed epoch */
+    RMC_MSG_ACCEPTED, /* number: ballot */
+    RMC_MSG_STATE,    /* the program's state at the start of `epoch`. tag: 0, or a negated error */
 } rmc_msg_type_t;
 
 typedef struct rmc_msg_header {
     uint8_t type;
-    uint8_t kind;   /* rmc_payload_kind_t */
-    uint8_t sender; /* the member index of a DATA message's sender */
+    uint8_t kind;    /* rmc_payload_kind_t */
+    uint32_t sender; /* the member index of a DATA message's sender; 24 bits */
     uint32_t tag;
     uint64_t epoch;
     uint64_t position;
     uint64_t number;
 } rmc_msg_header_t;
 
-/* A member's flags in an epoch. A hello carries all but NEEDS_STATE, beside RMC_HELLO_*. */
-enum {
-    RMC_ROLE_RECEIVES = 1,
-    RMC_ROLE_KEEPS_STATE = 2, /* the program gave functions to save and load its state */
-    RMC_ROLE_NEEDS_STATE = 4, /* it keeps state, and has yet to get a copy */
-    RMC_ROLE_SENDS = 64,
-};
-
-typedef struct rmc_epoch_member {
-    rmc_name_t name;
-    uint32_t join_id; /* a node takes a new one whenever it rejoins */
-    uint8_t flags;
-    uint64_t joined_at; /* the position of the view that admitted it */
-} rmc_epoch_member_t;
-
-/* An epoch is a stretch of the log with one list of members and one orderer. */
-typedef struct rmc_epoch {
-    uint64_t id;               /* the group id, drawn at founding, above a 32-bit count from 1 */
-    uint64_t position;         /* of its VIEW entry, where the previous epoch ends */
-    uint64_t view_number;      /* unchanged if only the orderer has changed */
-    uint64_t state_origin;     /* the epoch in which the program's state was last started afresh */
-    uint64_t removed_consumed; /* every receiver that this epoch removes has consumed this far */
+typedef struct rmc_laggards {
     uint8_t count;
-    uint8_t orderer;
-    uint8_t state_provider; /* sends the state to the members that need it, or RMC_NO_INDEX */
-    rmc_epoch_member_t members[RMC_VIEW_MAX];
-} rmc_epoch_t;
+    uint64_t ids[RMC_LAGGARDS_MAX];
+} rmc_laggards_t;
 
+typedef struct rmc_ack_body {
+    uint64_t log_first;
+    uint64_t settled;        /* every member has consumed the entries before this position */
+    rmc_laggards_t laggards; /* from the orderer: members that have long been at `settled` */
+} rmc_ack_body_t;
+
+/* A poll asks for the entries that its sender lacks, and for an acknowledgement. */
+typedef struct rmc_poll_body {
+    uint8_t suspects_orderer;
+    uint8_t is_unsettled; /* the sender wants to hear when its ordered messages are settled */
+    uint64_t submits;     /* that the sender has made in the epoch */
+    uint64_t evicted;     /* the id of a member that the sender wants removed, or 0 */
+    uint64_t state_epoch; /* whose state the sender is waiting for, or 0 */
+} rmc_poll_body_t;
+
+/* A member's flags. The first three are its own choice, and the last is only in its note. */
 enum {
-    RMC_HELLO_HAS_QUORUM = 8, /* the sender reaches a majority of a committed view */
-    RMC_HELLO_LEAVING = 16,
-    RMC_HELLO_GOODBYE = 32,    /* the sender has left */
-    RMC_HELLO_CANDIDATE = 128, /* `candidacy` is the sender's own */
+    RMC_ROLE_RECEIVES = 0x01,
+    RMC_ROLE_SENDS = 0x02,
+    RMC_ROLE_KEEPS_STATE = 0x04, /* the program gave functions to save and load its state */
+    RMC_ROLE_NEEDS_STATE = 0x08, /* it keeps state, and has yet to get a copy */
+    RMC_ROLE_VOTES = 0x10,
+    RMC_ROLE_LEAVING = 0x20,
 };
 
-/* What a replica tells all others about itself. As in OSPF, a hello lists the peers that its sender
- * hears, so that each of them can tell that messages pass both ways. */
-typedef struct rmc_replica_hello {
-    uint32_t join_id;
-    uint8_t flags;
-    uint8_t member_count;
-    uint64_t epoch; /* 0: the sender is a joiner */
-    uint64_t state_epoch;
-    uint64_t joined_at;
-    uint64_t view_number, consumed; /* its progress; a joiner's is from its last membership */
-    uint64_t max_size;
-    uint64_t candidacy; /* the one that it backs in the election of a founder; 0: none */
-    uint8_t heard_count;
-    uint64_t heard[RMC_REPLICA_PEERS_MAX]; /* see rmc_join_token */
-} rmc_replica_hello_t;
+#define RMC_OWN_ROLES (RMC_ROLE_RECEIVES | RMC_ROLE_SENDS | RMC_ROLE_KEEPS_STATE)
 
-static inline uint64_t rmc_join_token(uint64_t id, uint32_t join_id)
-{
-    return id ^ join_id;
-}
+/* What a node that has the channel open says of itself in the job's view. Epochs are ordinals. */
+typedef struct rmc_member_note {
+    uint32_t join_id; /* a node takes a new one whenever it rejoins */
+    uint32_t group;   /* that it is in, or asks to join; 0: it knows of none */
+    uint32_t flags;
+    uint32_t state_epoch; /* at which its program got the state; 0: it has none */
+    uint32_t stuck_epoch; /* the latest whose state it needs and will not get */
+    /* Its progress: a joiner's in its last membership, and a leaving member's in this one. */
+    uint64_t view_number, consumed;
+} rmc_member_note_t;
 
-bool rmc_hello_lists(const rmc_replica_hello_t *hello, uint64_t id, uint32_t join_id);
-
-static inline bool rmc_hello_is_further(const rmc_replica_hello_t *a, const rmc_replica_hello_t *b)
+static inline bool rmc_note_is_further(const rmc_member_note_t *a, const rmc_member_note_t *b)
 {
     return a->view_number != b->view_number ? a->view_number > b->view_number
                                             : a->consumed > b->consumed;
 }
 
-/* Whether two epochs descend from one founding of the channel. */
-static inline bool rmc_same_group(uint64_t epoch_a, uint64_t epoch_b)
+/* A group is all that descends from one founding. Its id is the upper half of its epochs' ids. */
+static inline uint32_t rmc_epoch_group(uint64_t epoch)
 {
-    return epoch_a >> 32 == epoch_b >> 32;
+    return (uint32_t)(epoch >> 32);
 }
 
 /* 1 for the first epoch of a group. */
@@ -120,17 +106,19 @@ static inline uint32_t rmc_epoch_ordinal(uint64_t epoch)
     return (uint32_t)epoch;
 }
 
-/* The index of the member with this node id and join id, or RMC_NO_INDEX. */
-uint8_t rmc_epoch_find(const rmc_epoch_t *epoch, uint64_t id, uint32_t join_id);
+static inline uint64_t rmc_epoch_id(uint32_t group, uint32_t ordinal)
+{
+    return (uint64_t)group << 32 | ordinal;
+}
 
 static inline void rmc_codec_msg_header(rmc_codec_t *codec, rmc_msg_header_t *header)
 {
-    uint8_t spare = 0;
+    uint32_t packed = header->type | (uint32_t)header->kind << 6 | header->sender << 8;
 
-    rmc_codec_u8(codec, &header->type);
-    rmc_codec_u8(codec, &header->kind);
-    rmc_codec_u8(codec, &header->sender);
-    rmc_codec_u8(codec, &spare);
+    rmc_codec_u32(codec, &packed);
+    header->type = packed & 0x3f;
+    header->kind = packed >> 6 & 0x03;
+    header->sender = packed >> 8;
     rmc_codec_u32(codec, &header->tag);
     rmc_codec_u64(codec, &header->epoch);
     rmc_codec_u64(codec, &header->position);
@@ -151,17 +139,8 @@ static inline void rmc_msg_header_write(uint8_t *msg, rmc_msg_header_t header)
     rmc_codec_msg_header(&codec, &header);
 }
 
-/* A buffer in which a control message is encoded. */
-typedef struct rmc_msg_writer {
-    rmc_codec_t codec;
-    uint8_t bytes[RMC_MSG_CONTROL_MAX];
-} rmc_msg_writer_t;
-
-void rmc_msg_writer_begin(rmc_msg_writer_t *writer, rmc_msg_header_t header);
-size_t rmc_msg_writer_size(const rmc_msg_writer_t *writer);
-
-/* Both fail the codec on values that no replica would write. Decoded names have no job. */
-void rmc_codec_epoch(rmc_codec_t *codec, rmc_epoch_t *epoch);
-void rmc_codec_replica_hello(rmc_codec_t *codec, rmc_replica_hello_t *hello);
+void rmc_codec_ack_body(rmc_codec_t *codec, rmc_ack_body_t *body);
+void rmc_codec_poll_body(rmc_codec_t *codec, rmc_poll_body_t *body);
+void rmc_codec_member_note(rmc_codec_t *codec, rmc_member_note_t *note);
 
 #endif

@@ -1,12 +1,12 @@
-/* One node's replica of an agreed channel, as a pure state machine: protocol messages and the time
- * go in; protocol messages, deliveries and a deadline come out.
+/* One node's replica of an agreed channel, as a pure state machine: protocol messages, the job's
+ * view and the time go in; protocol messages, deliveries and a deadline come out.
  *
  * The algorithm is virtually synchronous Paxos (Birman, Malkhi and van Renesse, 2010). Within an
- * epoch one member orders the messages, and a message is delivered once a majority holds it. An
- * epoch ends by one instance of Paxos, which fixes its last message and the next members.
+ * epoch one voter orders the messages, and a message is committed once a majority of the voters
+ * holds it. The orderer then feeds it to the followers. An epoch ends by one instance of Paxos
+ * among its voters, which fixes its last message, and the next members and voters.
  *
- * Safety needs only that protocol messages arrive whole or not at all. Progress needs that any loss
- * of them is followed by rmc_replica_on_gap or rmc_replica_on_peer_lost. */
+ * Safety needs only that protocol messages arrive whole or not at all. */
 #ifndef RMC_AGREED_REPLICA_H
 #define RMC_AGREED_REPLICA_H
 
@@ -23,12 +23,10 @@ uint64_t rmc_replica_run(rmc_replica_t *replica, uint64_t now_ns);
 /* `bytes` is aligned to 8. A malformed message is counted and dropped. */
 void rmc_replica_on_msg(rmc_replica_t *replica, const rmc_name_t *from, const uint8_t *bytes,
                         size_t size);
-/* Messages from the node may have been lost. */
+/* Messages from or to the node may have been lost. */
 void rmc_replica_on_gap(rmc_replica_t *replica, uint64_t id);
-/* The node has failed or, if `departed`, left. */
-void rmc_replica_on_peer_lost(rmc_replica_t *replica, uint64_t id, bool departed);
-/* Makes the replica send a hello and an acknowledgement, as when there may be a new peer. */
-void rmc_replica_schedule_hello(rmc_replica_t *replica);
+/* The job's view has changed. */
+void rmc_replica_set_job(rmc_replica_t *replica, const rmc_replica_job_t *job);
 void rmc_replica_add_roles(rmc_replica_t *replica, unsigned flags);
 /* RMC_ENOENT: no other member matches. */
 int rmc_replica_evict(rmc_replica_t *replica, const rmc_name_t *member);
@@ -36,16 +34,45 @@ int rmc_replica_evict(rmc_replica_t *replica, const rmc_name_t *member);
 void rmc_replica_leave(rmc_replica_t *replica);
 /* Leaves without waiting for a view. */
 void rmc_replica_leave_now(rmc_replica_t *replica);
+/* Reports an error, for which the replica then leaves the channel. `text` is static. */
+void rmc_replica_fail(rmc_replica_t *replica, const rmc_name_t *peer, int status, const char *text);
 
-static inline void rmc_replica_set_job(rmc_replica_t *replica, rmc_replica_job_t job)
+/* Makes a voter acknowledge again, as when another has begun to receive. */
+static inline void rmc_replica_repeat_ack(rmc_replica_t *replica)
 {
-    replica->job = job;
+    replica->ordering.owes_ack = true;
 }
 
-/* For a member, which needs to know no more of the job. */
-static inline void rmc_replica_set_others(rmc_replica_t *replica, uint32_t others)
+/* The feed's stream, at the orderer. Counts are of its messages. */
+
+void rmc_replica_on_feed_settled(rmc_replica_t *replica, uint64_t count);
+void rmc_replica_on_feed_ended(rmc_replica_t *replica, uint64_t id, uint64_t consumed_count);
+void rmc_replica_on_feed_stalled(rmc_replica_t *replica, uint64_t id);
+
+/* Founding and joining. */
+
+/* What this node is to say of itself in the job's view. */
+rmc_member_note_t rmc_replica_note(const rmc_replica_t *replica);
+/* For a joiner: asks to join that group, or with 0 none. */
+void rmc_replica_set_group(rmc_replica_t *replica, uint32_t group);
+/* For a joiner: the first epoch of its group, or NULL if memory runs out. Unless `forced`, messages
+ * need a majority of the named voters. */
+rmc_epoch_t *rmc_replica_propose_first(const rmc_replica_t *replica, bool forced);
+/* Returns false if memory runs out. */
+bool rmc_replica_found(rmc_replica_t *replica, rmc_epoch_t *first);
+/* For a member whose group has ended. `why` is for the trace. */
+void rmc_replica_yield(rmc_replica_t *replica, const char *why);
+/* Traces why this node cannot join yet, once for each change of reason. `why` is static. */
+void rmc_replica_trace_wait(rmc_replica_t *replica, const char *why);
+bool rmc_replica_names_voter(const rmc_replica_t *replica, uint32_t rank);
+
+/* Gives, once, the epoch that has removed this node, with its reference. Otherwise NULL. */
+static inline rmc_epoch_t *rmc_replica_take_successor(rmc_replica_t *replica)
 {
-    replica->job.others = others;
+    rmc_epoch_t *successor = replica->admission.successor;
+
+    replica->admission.successor = NULL;
+    return successor;
 }
 
 /* Membership. */
@@ -60,20 +87,35 @@ static inline rmc_replica_state_t rmc_replica_state(const rmc_replica_t *replica
     return replica->admission.state;
 }
 
+static inline uint32_t rmc_replica_group(const rmc_replica_t *replica)
+{
+    return replica->admission.group;
+}
+
+static inline uint32_t rmc_replica_join_id(const rmc_replica_t *replica)
+{
+    return replica->admission.join_id;
+}
+
 static inline bool rmc_replica_is_member(const rmc_replica_t *replica)
 {
     return replica->admission.state == RMC_REPLICA_MEMBER;
 }
 
+static inline bool rmc_replica_is_voter(const rmc_replica_t *replica)
+{
+    return rmc_replica_is_member(replica) && replica->view.own_slot != RMC_NO_INDEX;
+}
+
+static inline bool rmc_replica_is_orderer(const rmc_replica_t *replica)
+{
+    return rmc_replica_is_member(replica) &&
+           replica->view.own_index == replica->view.epoch->orderer;
+}
+
 static inline bool rmc_replica_is_leaving(const rmc_replica_t *replica)
 {
     return replica->admission.leaving;
-}
-
-/* Whether it has left, and its goodbye has been sent. */
-static inline bool rmc_replica_has_said_goodbye(const rmc_replica_t *replica)
-{
-    return replica->admission.state == RMC_REPLICA_LEFT && !replica->peers.owes_hello;
 }
 
 /* The error that makes the replica leave, or 0. */
@@ -82,10 +124,16 @@ static inline int rmc_replica_failure(const rmc_replica_t *replica)
     return replica->admission.failure;
 }
 
-/* Whether it is a member, and reaches a majority of its view at this moment. */
+/* Whether it is a member, and the job's view has enough of its voters at this moment. */
 static inline bool rmc_replica_has_quorum(const rmc_replica_t *replica)
 {
     return rmc_replica_is_member(replica) && replica->view.has_quorum;
+}
+
+static inline bool rmc_replica_has_all_voters(const rmc_replica_t *replica)
+{
+    return rmc_replica_is_member(replica) &&
+           replica->view.present + 1 == 1U << replica->view.epoch->voter_count;
 }
 
 /* Whether it has lacked a quorum for so long that the program should know. */
@@ -94,47 +142,26 @@ static inline bool rmc_replica_has_lost_quorum(const rmc_replica_t *replica)
     return replica->admission.quorum_lost;
 }
 
-/* The latest installed epoch, which may be ahead of the deliveries. Its id is 0 while joining. */
+/* The latest installed epoch, which may be ahead of the deliveries. NULL while joining. */
 static inline const rmc_epoch_t *rmc_replica_epoch(const rmc_replica_t *replica)
 {
-    return &replica->view.epoch;
+    return replica->view.epoch;
 }
-
-static inline uint32_t rmc_replica_receivers(const rmc_replica_t *replica)
-{
-    return (uint32_t)__builtin_popcountll(replica->view.receivers);
-}
-
-bool rmc_replica_reaches(const rmc_replica_t *replica, uint64_t id);
-
-/* The index of the member that `pattern` matches, or RMC_NO_INDEX. */
-uint8_t rmc_replica_find_member(const rmc_replica_t *replica, const rmc_name_t *pattern);
-
-/* Gives, once each, the reachable peers that a view has removed against their will. Then NULL. */
-const rmc_name_t *rmc_replica_take_removed(rmc_replica_t *replica);
 
 /* Sending. */
 
-static inline bool rmc_replica_has_window(const rmc_replica_t *replica)
+/* How many more bytes the outbox takes. While that is not 0, it takes a message of any size. */
+static inline uint64_t rmc_replica_window(const rmc_replica_t *replica)
 {
-    return replica->outbox.log.bytes < replica->settings.window;
-}
-
-static inline bool rmc_replica_is_half_empty(const rmc_replica_t *replica)
-{
-    return replica->outbox.log.bytes <= replica->settings.window / 2;
+    return rmc_excess(replica->settings.window, replica->outbox.log.bytes);
 }
 
 /* Adds a message to the outbox. The caller writes the payload to the result, which is NULL if
- * memory runs out, and then calls rmc_replica_submit. Check rmc_replica_has_window first. */
+ * memory runs out. */
 uint8_t *rmc_replica_compose(rmc_replica_t *replica, rmc_tag_t tag, unsigned kind, size_t size);
-void rmc_replica_submit(rmc_replica_t *replica);
 
-/* While paused, the outbox takes messages but submits none. */
-static inline void rmc_replica_pause_outbox(rmc_replica_t *replica, bool paused)
-{
-    replica->outbox.paused = paused;
-}
+/* Nothing is submitted until each of these ranks has been a member. */
+int rmc_replica_expect(rmc_replica_t *replica, const uint32_t *ranks, size_t count);
 
 /* Slow members are reported, and evicted, only while the program waits for its messages. */
 static inline void rmc_replica_set_awaited(rmc_replica_t *replica, bool awaited)
@@ -162,62 +189,53 @@ static inline bool rmc_replica_is_all_committed(const rmc_replica_t *replica)
            replica->ordering.committed == replica->ordering.log.end;
 }
 
-/* Whether its next run broadcasts several entries. */
-static inline bool rmc_replica_has_burst(const rmc_replica_t *replica)
-{
-    return rmc_replica_is_member(replica) &&
-           replica->view.own_index == replica->view.epoch.orderer &&
-           replica->ordering.broadcast + 1 < replica->ordering.log.end;
-}
+/* Visits the members, and expected ranks, that have yet to consume some of this node's messages. */
+void rmc_replica_visit_behind(const rmc_replica_t *replica,
+                              void (*visit)(const rmc_name_t *name, void *arg), void *arg);
 
-/* Whether the member at `index` receives, and has yet to consume some of this node's messages. */
-bool rmc_replica_is_behind(const rmc_replica_t *replica, unsigned index);
+/* Delivering. The program may use a delivery while the replica runs on, until it answers. */
 
-/* Delivering. */
+#define RMC_DELIVERY_BATCH_MAX 256U
 
 typedef enum rmc_delivery_kind {
     RMC_DELIVERY_NONE,
-    RMC_DELIVERY_MESSAGE,
-    RMC_DELIVERY_VIEW, /* see rmc_replica_delivered_epoch */
-    RMC_DELIVERY_SAVE, /* answer with rmc_replica_on_state_saved */
-    RMC_DELIVERY_LOAD, /* answer with rmc_replica_on_state_loaded */
+    RMC_DELIVERY_NO_MEMORY,
+    RMC_DELIVERY_MESSAGES, /* answer with rmc_replica_on_consumed */
+    RMC_DELIVERY_VIEW,     /* is given once, and needs no answer */
+    RMC_DELIVERY_SAVE,     /* answer with rmc_replica_on_state_saved */
+    RMC_DELIVERY_LOAD,     /* answer with rmc_replica_on_state_loaded */
 } rmc_delivery_kind_t;
 
 typedef struct rmc_delivery {
-    rmc_msg_header_t header;
-    const rmc_name_t *sender;
-    const uint8_t *data; /* of a message or a state. Composing and submitting leave it valid */
-    size_t size;
+    rmc_epoch_t *epoch; /* the view, or the one that the messages are in */
+    uint32_t count;
+    rmc_log_entry_t entries[RMC_DELIVERY_BATCH_MAX]; /* whole DATA messages, or one STATE */
 } rmc_delivery_t;
 
-/* What the program is to get next. A view is returned once. A message is returned again until
- * rmc_replica_consume is called. */
+/* What the program is to get next. */
 rmc_delivery_kind_t rmc_replica_next(rmc_replica_t *replica, rmc_delivery_t *delivery);
-void rmc_replica_consume(rmc_replica_t *replica);
-
-/* `status` is what the program's function returned. RMC_ENOMEM: nothing has changed. */
+/* The rest of the batch is given again. */
+void rmc_replica_on_consumed(rmc_replica_t *replica, uint32_t count);
+/* `status` is what the program's function returned. RMC_ENOMEM: the save is asked for again. */
 int rmc_replica_on_state_saved(rmc_replica_t *replica, int status, const void *data, size_t size);
 void rmc_replica_on_state_loaded(rmc_replica_t *replica, int status);
 
-/* Whether a saved state has yet to be sent. The next save waits for that. */
-static inline bool rmc_replica_is_sending_state(const rmc_replica_t *replica)
+/* Differs whenever rmc_replica_next may have something new. 0: it has nothing. */
+uint64_t rmc_replica_delivery_stamp(const rmc_replica_t *replica);
+
+/* Whether the program keeps state and has none. */
+bool rmc_replica_needs_state(const rmc_replica_t *replica);
+
+/* Whether some joiner has yet to confirm a state that has been sent. */
+static inline void rmc_replica_set_providing(rmc_replica_t *replica, bool is_providing)
 {
-    return replica->delivery.outgoing.msg != NULL;
+    replica->delivery.is_providing = is_providing;
 }
 
-static inline const rmc_epoch_t *rmc_replica_delivered_epoch(const rmc_replica_t *replica)
-{
-    return &replica->delivery.epoch;
-}
-
-static inline uint64_t rmc_replica_committed(const rmc_replica_t *replica)
-{
-    return replica->ordering.committed;
-}
-
+/* A joiner has consumed nothing. */
 static inline uint64_t rmc_replica_consumed(const rmc_replica_t *replica)
 {
-    return replica->ordering.consumed;
+    return rmc_replica_is_member(replica) ? replica->ordering.consumed : 0;
 }
 
 /* Not 0: the program must get a loss event with this status before the next delivery. */
@@ -229,12 +247,6 @@ static inline int rmc_replica_loss(const rmc_replica_t *replica)
 static inline void rmc_replica_clear_loss(rmc_replica_t *replica)
 {
     replica->admission.loss = 0;
-}
-
-/* Counts a delivered message whose payload turned out to be malformed. */
-static inline void rmc_replica_count_invalid(rmc_replica_t *replica)
-{
-    replica->invalid_msgs++;
 }
 
 #endif

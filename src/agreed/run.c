@@ -1,26 +1,16 @@
-/* The run loop. In each round of the dispatcher, an agreed channel runs its replica and gives the
- * program a batch of deliveries. */
+/* The program's deliveries. In a round of the dispatcher, an agreed channel takes what its replica
+ * has committed, under the engine's lock, and runs the callbacks without that lock. */
 #include "agreed/internal.h"
 
 #include <stdlib.h>
 
-/* After a batch of this size the replica acknowledges, and other channels get their turn. */
-#define BATCH_BYTES (256 * RMC_KIB)
+/* After this many batches, other channels get their turn and the replica acknowledges. */
+#define BATCHES_PER_RUN 8U
 
-void rmc_agreed_set_alarm(rmc_agreed_t *agreed, uint64_t at_ns)
+void rmc_agreed_on_wake(rmc_queued_event_t *wake, rmc_dispatcher_t *dispatcher)
 {
-    if (at_ns >= agreed->alarm_ns)
-        return;
-    agreed->alarm_ns = at_ns;
-    agreed->ops->set_alarm(&agreed->alarm, at_ns);
-}
-
-void rmc_agreed_on_alarm(rmc_alarm_t *alarm)
-{
-    rmc_agreed_t *agreed = RMC_OWNER(alarm, rmc_agreed_t, alarm);
-
-    agreed->alarm_ns = RMC_NEVER;
-    rmc_agreed_schedule(agreed);
+    if (dispatcher != NULL)
+        rmc_agreed_schedule(RMC_OWNER(wake, rmc_agreed_t, endpoint.wake));
 }
 
 /* Calls the program's `save` or `load`. Returns 0 or its error. */
@@ -43,37 +33,45 @@ static int save_state(rmc_agreed_t *agreed)
 
     int rc = call_state_function(agreed, agreed->state_ops.save, &state);
     const void *data = rmc_buffer_unread(&state, &size);
-    if (agreed->channel != NULL)
-        rc = rmc_replica_on_state_saved(&agreed->replica, rc, data, size);
+    if (agreed->channel != NULL) {
+        rc = rmc_replica_on_state_saved(rmc_agreed_lock(agreed), rc, data, size);
+        rmc_agreed_unlock(agreed);
+    }
     rmc_buffer_fini(&state);
     return rc;
 }
 
-static void load_state(rmc_agreed_t *agreed, const rmc_delivery_t *delivery)
+static void load_state(rmc_agreed_t *agreed)
 {
+    const rmc_log_entry_t *msg = &agreed->delivery.entries[0];
     rmc_buffer_t state;
 
-    rmc_buffer_view(&state, delivery->data, delivery->size);
+    rmc_buffer_view(&state, msg->bytes + RMC_MSG_HEADER_SIZE, msg->size - RMC_MSG_HEADER_SIZE);
     int rc = call_state_function(agreed, agreed->state_ops.load, &state);
-    if (agreed->channel != NULL)
-        rmc_replica_on_state_loaded(&agreed->replica, rc);
+    if (agreed->channel != NULL) {
+        rmc_replica_on_state_loaded(rmc_agreed_lock(agreed), rc);
+        rmc_agreed_unlock(agreed);
+    }
 }
 
 /* Nothing may overtake a message that a receive matches, so the message stays in the log until that
  * receive is armed. RMC_EAGAIN says so. */
-static int deliver_message(rmc_channel_t *channel, const rmc_delivery_t *delivery)
+static int deliver_message(rmc_channel_t *channel, const rmc_epoch_t *epoch,
+                           const rmc_log_entry_t *entry)
 {
+    rmc_msg_header_t header = rmc_msg_header_read(entry->bytes);
     rmc_message_t message = {
-        .data = delivery->data,
-        .size = delivery->size,
-        .seq = delivery->header.number,
-        .tag = delivery->header.tag,
-        .kind = delivery->header.kind,
-        .flags = delivery->header.number == 0 ? RMC_MESSAGE_RESTART : 0U,
+        .data = entry->bytes + RMC_MSG_HEADER_SIZE,
+        .size = entry->size - RMC_MSG_HEADER_SIZE,
+        .seq = header.number,
+        .tag = header.tag,
+        .kind = header.kind,
+        .flags = header.number == 0 ? RMC_MESSAGE_RESTART : 0U,
         .channel = channel,
-        .sender = *delivery->sender,
+        .sender = epoch->members[header.sender].name,
     };
 
+    assert(header.epoch == epoch->id);
     if (channel->paused || !(channel->listening || channel->dispatcher->any->listening))
         return RMC_EAGAIN;
     rmc_posted_receive_t *posted = rmc_receive_table_match(channel, message.tag, &message.sender);
@@ -84,104 +82,105 @@ static int deliver_message(rmc_channel_t *channel, const rmc_delivery_t *deliver
     return rmc_dispatch_deliver(channel->dispatcher, posted, &message);
 }
 
-static int deliver(rmc_agreed_t *agreed, rmc_delivery_kind_t kind, const rmc_delivery_t *delivery)
+static bool may_deliver(const rmc_agreed_t *agreed)
 {
-    int rc = 0;
+    return rmc_agreed_may_call_back(agreed) && !rmc_dispatch_must_yield(agreed->dispatcher);
+}
 
-    if (RMC_LIKELY(kind == RMC_DELIVERY_MESSAGE)) {
-        rc = deliver_message(agreed->channel, delivery);
+static int deliver_batch(rmc_agreed_t *agreed)
+{
+    const rmc_delivery_t *batch = &agreed->delivery;
+
+    while (agreed->batch_consumed < batch->count && may_deliver(agreed)) {
+        agreed->dispatcher->interrupted = false;
+        int rc =
+            deliver_message(agreed->channel, batch->epoch, &batch->entries[agreed->batch_consumed]);
         /* Every member finds the same iovec table malformed, and so skips the same message. */
-        if (rc == RMC_EPROTO)
-            rmc_replica_count_invalid(&agreed->replica);
-        else if (rc != 0)
+        if (rc != 0 && rc != RMC_EPROTO)
             return rc;
-        if (agreed->channel != NULL)
-            rmc_replica_consume(&agreed->replica);
-        return 0;
+        agreed->batch_consumed++;
     }
-    if (kind == RMC_DELIVERY_VIEW)
-        rmc_agreed_raise_view(agreed);
-    else if (kind == RMC_DELIVERY_SAVE)
-        rc = save_state(agreed);
-    else
-        load_state(agreed, delivery);
-    return rc;
+    return 0;
 }
 
-/* Returns whether the replica has something new to act on. */
-static bool deliver_batch(rmc_agreed_t *agreed)
+void rmc_agreed_end_batch(rmc_agreed_t *agreed)
 {
-    rmc_dispatcher_t *dispatcher = agreed->dispatcher;
-    rmc_replica_t *replica = &agreed->replica;
+    if (agreed->has_batch)
+        rmc_replica_on_consumed(&agreed->endpoint.replica, agreed->batch_consumed);
+    agreed->has_batch = false;
+    agreed->batch_consumed = 0;
+}
+
+/* Whether the program must get an event before anything more is taken from the replica. */
+static bool has_changes(const rmc_agreed_t *agreed)
+{
+    return agreed->known.loss != 0 || agreed->known.quorum_lost != agreed->reported.quorum_lost ||
+           (agreed->known.receivers != agreed->reported.receivers &&
+            (agreed->channel->direction & RMC_XMIT));
+}
+
+/* Ends the last batch and, if `takes`, takes the next delivery. */
+static rmc_delivery_kind_t exchange(rmc_agreed_t *agreed, bool takes)
+{
+    rmc_replica_t *replica = rmc_agreed_lock(agreed);
+    rmc_delivery_kind_t kind = RMC_DELIVERY_NONE;
     uint64_t consumed = rmc_replica_consumed(replica);
-    uint64_t bytes = 0;
-    int rc = 0;
+    bool had_batch = agreed->has_batch;
 
-    agreed->awaits_receive = false;
-    rmc_agreed_raise_changes(agreed);
-    while (rc == 0 && rmc_agreed_may_call_back(agreed) &&
-           rmc_replica_consumed(replica) < rmc_replica_committed(replica)) {
-        rmc_delivery_t delivery = {0};
-        if (bytes > BATCH_BYTES || rmc_dispatch_must_yield(dispatcher)) {
-            rmc_agreed_schedule(agreed);
-            break;
-        }
-        rmc_delivery_kind_t kind = rmc_replica_next(replica, &delivery);
-        /* The replica returns a view only once, so its event is queued even on a disabled node. */
-        if (RMC_UNLIKELY(rmc_replica_loss(replica) != 0) && !rmc_agreed_raise_changes(agreed) &&
-            (agreed->channel == NULL || kind != RMC_DELIVERY_VIEW))
-            break;
-        if (kind == RMC_DELIVERY_NONE)
-            return true;
-        bytes += RMC_MSG_HEADER_SIZE + delivery.size;
-        dispatcher->interrupted = false;
-        rc = deliver(agreed, kind, &delivery);
-    }
-    agreed->must_retry |= rc == RMC_ENOMEM;
-    if (rc == RMC_EAGAIN && agreed->channel != NULL) {
-        agreed->awaits_receive = true;
-        if (!agreed->channel->paused)
-            rmc_list_append(&dispatcher->blocked, &agreed->channel->in_blocked);
-    }
-    return rmc_replica_consumed(replica) != consumed || (bytes > 0 && rc == 0);
-}
-
-/* Entries that were ordered together are sent together. Otherwise the first would go in a packet of
- * its own, and each member would vote twice. */
-static uint64_t run_in_one_burst(rmc_agreed_t *agreed, uint64_t now_ns)
-{
-    if (!rmc_replica_has_burst(&agreed->replica))
-        return rmc_replica_run(&agreed->replica, now_ns);
-    agreed->ops->begin_burst(agreed->node, now_ns);
-    uint64_t deadline_ns = rmc_replica_run(&agreed->replica, now_ns);
-    agreed->ops->end_burst(agreed->node);
-    return deadline_ns;
-}
-
-static void run_replica(rmc_agreed_t *agreed)
-{
-    rmc_replica_t *replica = &agreed->replica;
-    uint64_t now_ns = agreed->ops->now_ns(agreed->node);
-
-    rmc_agreed_transport_update(agreed);
-    rmc_replica_set_awaited(replica, agreed->sending.window != RMC_AGREED_WINDOW_OPEN ||
-                                         agreed->sending.awaited_seq >
-                                             rmc_replica_outbox_progress(replica).settled_seq);
-    rmc_replica_state_t state = rmc_replica_state(replica);
-    uint64_t deadline_ns = run_in_one_burst(agreed, now_ns);
-
-    if (agreed->transport.updated_epoch != rmc_replica_epoch(replica)->id ||
-        state != rmc_replica_state(replica))
+    rmc_agreed_end_batch(agreed);
+    rmc_agreed_sync(agreed);
+    takes = takes && may_deliver(agreed) && !has_changes(agreed);
+    if (takes)
+        kind = rmc_replica_next(replica, &agreed->delivery);
+    else if (agreed->known.delivery_stamp != 0 && !agreed->awaits_receive)
         rmc_agreed_schedule(agreed);
-    if (agreed->must_retry)
-        deadline_ns = rmc_min(deadline_ns, now_ns + RMC_AGREED_RETRY_NS);
-    if (agreed->close_deadline_ns > now_ns)
-        deadline_ns = rmc_min(deadline_ns, agreed->close_deadline_ns);
-    agreed->must_retry = false;
-    rmc_agreed_set_alarm(agreed, deadline_ns);
-    if (agreed->channel->completions.acked.settled_seq !=
-        rmc_replica_outbox_progress(replica).settled_seq)
-        rmc_agreed_update_completions(agreed);
+    if (kind == RMC_DELIVERY_VIEW)
+        rmc_epoch_hold(&agreed->reported.view, agreed->delivery.epoch);
+    agreed->has_batch = kind == RMC_DELIVERY_MESSAGES;
+    /* Whatever the replica did about a view, it may have found that the state is lost. */
+    if (takes && !agreed->has_batch)
+        rmc_agreed_sync(agreed);
+    if (had_batch || rmc_replica_consumed(replica) != consumed ||
+        (takes && !agreed->has_batch && agreed->known.delivery_stamp != 0) ||
+        kind == RMC_DELIVERY_VIEW)
+        rmc_endpoint_schedule(&agreed->endpoint);
+    agreed->ops->unlock(agreed->node);
+    return kind;
+}
+
+/* Returns 0 if there may be more to deliver. */
+static int deliver_next(rmc_agreed_t *agreed)
+{
+    bool is_first = agreed->reported.view == NULL;
+    rmc_delivery_kind_t kind = exchange(agreed, true);
+
+    if (kind == RMC_DELIVERY_MESSAGES)
+        return deliver_batch(agreed);
+    if (kind == RMC_DELIVERY_NO_MEMORY)
+        return RMC_ENOMEM;
+    bool had_changes = has_changes(agreed);
+    /* The replica gives these only once, so they go to the program even on a disabled node. */
+    rmc_agreed_raise_changes(agreed);
+    if (agreed->channel == NULL || kind == RMC_DELIVERY_NONE)
+        return had_changes ? 0 : RMC_ENOENT;
+    if (kind == RMC_DELIVERY_VIEW)
+        rmc_agreed_raise_view(agreed, is_first);
+    else if (kind == RMC_DELIVERY_LOAD)
+        load_state(agreed);
+    return kind == RMC_DELIVERY_SAVE ? save_state(agreed) : 0;
+}
+
+void rmc_agreed_update_awaited(rmc_agreed_t *agreed)
+{
+    rmc_agreed_sending_t *sending = &agreed->sending;
+    bool is_awaited = sending->window != RMC_AGREED_WINDOW_OPEN ||
+                      sending->awaited_seq > agreed->known.settled_seq;
+
+    if (is_awaited == sending->is_awaited)
+        return;
+    sending->is_awaited = is_awaited;
+    rmc_replica_set_awaited(rmc_agreed_lock(agreed), is_awaited);
+    rmc_agreed_unlock(agreed);
 }
 
 void rmc_agreed_release(rmc_agreed_t *agreed)
@@ -190,32 +189,44 @@ void rmc_agreed_release(rmc_agreed_t *agreed)
     if (agreed->running)
         return;
     rmc_list_remove(&agreed->delivery_source.in_due);
-    rmc_replica_fini(&agreed->replica);
-    free(agreed->sending.expected);
+    rmc_epoch_hold(&agreed->reported.view, NULL);
+    rmc_replica_fini(&agreed->endpoint.replica);
     free(agreed->sending.reservation);
     free(agreed);
+}
+
+static void deliver_all(rmc_agreed_t *agreed)
+{
+    rmc_dispatcher_t *dispatcher = agreed->dispatcher;
+    int rc = 0;
+
+    agreed->awaits_receive = false;
+    for (unsigned i = 0; i < BATCHES_PER_RUN && rc == 0 && may_deliver(agreed); i++)
+        rc = deliver_next(agreed);
+    if (agreed->channel == NULL || rc == RMC_ENOENT)
+        return;
+
+    agreed->awaits_receive = rc == RMC_EAGAIN;
+    dispatcher->out_of_memory |= rc == RMC_ENOMEM;
+    if (agreed->awaits_receive && !agreed->channel->paused)
+        rmc_list_append(&dispatcher->blocked, &agreed->channel->in_blocked);
+    exchange(agreed, false);
 }
 
 void rmc_agreed_run(rmc_delivery_source_t *source)
 {
     rmc_agreed_t *agreed = RMC_OWNER(source, rmc_agreed_t, delivery_source);
     rmc_channel_t *channel = rmc_channel_ref(agreed->channel);
-    rmc_replica_t *replica = &agreed->replica;
 
     agreed->running = true;
-    run_replica(agreed);
-    if ((deliver_batch(agreed) || agreed->must_retry) && agreed->channel != NULL) {
-        uint64_t committed = rmc_replica_committed(replica);
-        bool was_sending_state = rmc_replica_is_sending_state(replica);
-        run_replica(agreed);
-        if (rmc_replica_committed(replica) != committed ||
-            (was_sending_state && !rmc_replica_is_sending_state(replica)))
-            rmc_agreed_schedule(agreed);
-    }
+    deliver_all(agreed);
     rmc_agreed_raise_changes(agreed);
     rmc_agreed_raise_writable(agreed);
-    if (agreed->channel != NULL && rmc_dispatch_is_disabled(agreed->dispatcher))
-        rmc_agreed_schedule(agreed);
+    if (agreed->channel != NULL) {
+        rmc_agreed_update_awaited(agreed);
+        if (rmc_dispatch_is_disabled(agreed->dispatcher))
+            rmc_agreed_schedule(agreed);
+    }
     agreed->running = false;
     if (agreed->channel == NULL)
         rmc_agreed_release(agreed);

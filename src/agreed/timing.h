@@ -8,35 +8,30 @@
 /* Every backoff stops at 64 times its first delay, so that a long fault does not slow recovery. */
 #define RMC_AGREED_DOUBLINGS_MAX 6U
 
-/* Memory or a free channel may turn up at any time, and no event says when. */
+/* Memory may turn up at any time, and no event says when. */
 #define RMC_AGREED_RETRY_NS (10 * RMC_MS)
 
-/* Hellos. */
+/* Founding. */
 
-/* A hello is repeated until every peer's hello lists this node, and by a joiner until it is a
- * member. The first repeat waits for many round trips of a LAN. */
-#define RMC_AGREED_HELLO_REPEAT_NS (20 * RMC_MS)
-/* A gap in a peer's messages may have swallowed its goodbye, so the peer is suspected unless it
- * sends a hello within this time. Three repeats of our own hello fit in it. */
-#define RMC_AGREED_GAP_ANSWER_NS (250 * RMC_MS)
-/* The transport channels close with the agreed one, which waits this long for the peers to confirm
- * its goodbye. */
-#define RMC_AGREED_GOODBYE_NS (100 * RMC_MS)
+/* A founder waits this long for the joiners that have no state to name its group. */
+#define RMC_AGREED_GATHER_NS RMC_SECOND
+/* The job's root asks each listed host that has no member once a second, so by now it has twice. */
+#define RMC_AGREED_MISSING_HOSTS_NS (2 * RMC_SECOND)
+/* The orderer revises the channel's record at most this often, as each revision goes to every node.
+ */
+#define RMC_AGREED_REVISE_NS (100 * RMC_MS)
 
-/* Founding and membership. */
+/* Membership. */
 
-/* Candidates that have split the vote run again, which frees every joiner to back the best one. The
- * delay lets a few rounds of hellos settle the vote first. */
-#define RMC_AGREED_SPLIT_VOTE_NS (100 * RMC_MS)
-/* A member that was busy reads departures, and the views that dealt with them, in any order. So a
- * lost quorum must last this long before the program is told, */
+/* Voters may be absent from the job's view for a moment, as when a view removes them from the
+ * channel too. So a lost quorum must last this long before the program is told. */
 #define RMC_AGREED_QUORUM_REPORT_NS (50 * RMC_MS)
-/* and this long before the member rejoins, which costs the program a loss event. */
-#define RMC_AGREED_GIVE_UP_NS (500 * RMC_MS)
-/* A full view may be about to lose a member, so a joiner waits this long before it fails. */
-#define RMC_AGREED_VIEW_FULL_NS (500 * RMC_MS)
-/* A founder that ran out of memory tries again; nobody else can found the channel meanwhile. */
-#define RMC_AGREED_FOUND_RETRY_NS (50 * RMC_MS)
+/* A member that no peer can give the entries that it lacks rejoins, which costs its program a loss
+ * event. It has polled every voter several times by then. */
+#define RMC_AGREED_GIVE_UP_NS RMC_SECOND
+/* When two sides of the job merge, the losing side's nodes are listed again one by one. So a member
+ * that is absent from the job's view, without proof of its end, is kept for this long. */
+#define RMC_AGREED_ABSENCE_NS (500 * RMC_MS)
 
 /* Ordering. */
 
@@ -45,17 +40,36 @@
 /* Empty logs are freed after this long, so that a pause between bursts costs no page faults. */
 #define RMC_AGREED_IDLE_RELEASE_NS (2 * RMC_SECOND)
 
+/* The feed. */
+
+/* A follower that holds the feed up for this long is named to the senders. The stream has isolated
+ * it from its subtree by then. */
+#define RMC_AGREED_LAGGARD_NS (250 * RMC_MS)
+/* A follower whose session has ended is most often leaving, which the job's view shows by now. If
+ * it stays, the feed starts again. */
+#define RMC_AGREED_FEED_RESTART_NS (250 * RMC_MS)
+
 /* View changes. */
 
-/* Members propose one after another, starting at the orderer, so that ballots seldom compete. The
+/* Voters propose one after another, starting at the orderer, so that ballots seldom compete. The
  * step leaves time for a prepare to arrive. */
 #define RMC_AGREED_PROPOSER_STAGGER_NS (8 * RMC_MS)
+/* A new orderer must build the feed's tree anew. So while the orderer is there, the other voters
+ * leave changes of the view to it for this long. */
+#define RMC_AGREED_ORDERER_GRACE_NS (250 * RMC_MS)
+/* Every view goes to every member, and lists them all. So joins and departures of followers are
+ * batched: after a view, the next waits this long and as long again for each 200 members. */
+#define RMC_AGREED_VIEW_GAP_NS (5 * RMC_MS)
+#define RMC_AGREED_VIEW_GAP_MEMBERS 200U
 /* A ballot that makes no progress is superseded. The delay covers its two round trips and a fetch,
  * and doubles with each round. */
 #define RMC_AGREED_BALLOT_NS (25 * RMC_MS)
-/* An orderer that orders nothing while a message waits is replaced, but stays a member. Delivery
- * then resumes within 100 ms of its death. */
+/* An orderer that orders nothing while a message waits, or answers no poll, is replaced but stays a
+ * member. Delivery then resumes within 100 ms of its death. */
 #define RMC_AGREED_ORDERER_SILENCE_NS (50 * RMC_MS)
+/* A follower whose message has waited this long tells a voter, which polls the orderer. So does a
+ * voter that has not heard for as long how far the followers are. */
+#define RMC_AGREED_SUSPECT_NS (80 * RMC_MS)
 /* An orderer that orders only other members' messages gets this many times as long, since it may
  * merely have a backlog. */
 #define RMC_AGREED_ORDERER_STARVATION_FACTOR 20U
@@ -67,10 +81,13 @@
 
 /* In the steady state the orderer's stream repairs its own losses, and is given time to. */
 #define RMC_AGREED_FETCH_STEADY_NS (30 * RMC_MS)
-/* In a view change the orderer may be dead, and the fetch must fit well within a ballot. */
-#define RMC_AGREED_FETCH_CHANGING_NS (3 * RMC_MS)
-/* The state provider has consumed the view, so the state is on its way or was lost. Giving up costs
- * a view change and another copy, so the wait is long. */
+/* In a view change the orderer may be dead, and the fetch must fit well within a ballot. Nor will a
+ * stream fill a gap that it has itself shown. */
+#define RMC_AGREED_FETCH_URGENT_NS (3 * RMC_MS)
+/* A replica that waits for anything polls a voter, in case a message was lost with a link. That is
+ * rare, and thousands may be waiting for the same. */
+#define RMC_AGREED_POLL_NS (500 * RMC_MS)
+/* A joiner asks its state provider whether the state was lost. */
 #define RMC_AGREED_STATE_WAIT_NS RMC_SECOND
 
 #endif

@@ -33,7 +33,8 @@ struct rmc_channel {
     rmc_channel_settings_t settings; /* without `expect` */
     rmc_list_t in_registry;
     const struct rmc_channel_ops *ops;      /* the API layer defines them */
-    rmc_delivery_source_t *delivery_source; /* of an agreed channel and its transports */
+    rmc_delivery_source_t *delivery_source; /* of an agreed channel */
+    void *owner;                            /* of a channel that the engine itself uses */
 
     /* Sending. */
     rmc_completion_queue_t completions;
@@ -50,6 +51,7 @@ struct rmc_channel {
 
     /* Receiving. */
     bool listening; /* a receive has been posted on it */
+    bool confirms;  /* a message is consumed only by rmc_stream_reader_confirm */
     rmc_pending_queue_t pending;
     rmc_list_t readers;
     rmc_list_t blocked_readers; /* waiting for a receive, queue space or a resume */

@@ -27,7 +27,6 @@ int rmc_dispatcher_init(rmc_dispatcher_t *dispatcher)
     rmc_list_init(&dispatcher->blocked);
     rmc_list_init(&dispatcher->queueing);
     rmc_list_init(&dispatcher->target_lost);
-    rmc_list_init(&dispatcher->sources);
     rmc_list_init(&dispatcher->due_sources);
     dispatcher->any = rmc_channel_create(dispatcher, "WILDCARD");
     if (dispatcher->any == NULL)

@@ -43,7 +43,6 @@ struct rmc_dispatcher {
     rmc_list_t blocked;           /* channels with blocked stream readers */
     rmc_list_t queueing;          /* channels with queued messages or recorded drops */
     rmc_list_t target_lost;       /* direct channels whose node has gone */
-    rmc_list_t sources;
     rmc_list_t due_sources;
 
     rmc_node_t *node;

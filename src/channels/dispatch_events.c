@@ -1,5 +1,4 @@
-/* Passing each event to delivery sources, extensions, the log callback and the program, in that
- * order. */
+/* Passing each event to extensions, the log callback and the program, in that order. */
 #include "channels/attachment.h"
 #include "channels/internal.h"
 
@@ -16,11 +15,8 @@ static bool is_obsolete(const rmc_event_t *event)
 static bool notify_extensions(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
                               rmc_next_handler_t *next_handler)
 {
-    if (next_handler->stage == RMC_TO_SOURCES) {
-        RMC_LIST_EACH (rmc_delivery_source_t, delivery_source, &dispatcher->sources, in_dispatcher)
-            delivery_source->on_event(delivery_source, event);
+    if (next_handler->stage == RMC_TO_FIRST)
         *next_handler = (rmc_next_handler_t){RMC_TO_EXTENSIONS, dispatcher->attachments};
-    }
     while (next_handler->attachment != NULL && !is_obsolete(event)) {
         rmc_attachment_t *each = next_handler->attachment;
         rmc_dispatch_enter(dispatcher);
@@ -33,17 +29,15 @@ static bool notify_extensions(rmc_dispatcher_t *dispatcher, const rmc_event_t *e
     return true;
 }
 
-/* Events of private channels are hidden from the program, except errors and stalls. Two kinds of
- * stall are hidden too: a lane stalls normally until the peer's extension starts, and an agreed
- * channel handles the stalls of its own transport channels. */
+/* Events of private channels are hidden from the program, except errors and stalls. A lane's
+ * stalls are hidden too, as it stalls normally until the peer's extension starts. */
 static bool is_hidden(const rmc_event_t *event)
 {
     const rmc_channel_t *channel = event->channel;
 
     if (channel == NULL || !channel->is_private || event->kind == RMC_EVENT_ERROR)
         return false;
-    return event->kind != RMC_EVENT_STALLED || channel->settings.number == RMC_CHANNEL_LANE ||
-           channel->delivery_source != NULL;
+    return event->kind != RMC_EVENT_STALLED || channel->settings.number == RMC_CHANNEL_LANE;
 }
 
 /* Returns as notify_extensions does. */
@@ -132,7 +126,7 @@ void rmc_dispatch_queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
             widen(&queued_event->event, event);
             return;
         }
-        embed(queued_event, event, (rmc_next_handler_t){.stage = RMC_TO_SOURCES});
+        embed(queued_event, event, (rmc_next_handler_t){.stage = RMC_TO_FIRST});
     }
     rmc_list_append(&dispatcher->events, &queued_event->in_queue);
 }
@@ -141,7 +135,7 @@ void rmc_dispatch_queue_shortage(rmc_dispatcher_t *dispatcher, const rmc_event_t
 {
     if (rmc_listed(&dispatcher->shortage.in_queue))
         return;
-    embed(&dispatcher->shortage, event, (rmc_next_handler_t){.stage = RMC_TO_SOURCES});
+    embed(&dispatcher->shortage, event, (rmc_next_handler_t){.stage = RMC_TO_FIRST});
     rmc_list_append(&dispatcher->events, &dispatcher->shortage.in_queue);
 }
 
@@ -150,7 +144,7 @@ void rmc_dispatch_event(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
     if (dispatcher->disabled || rmc_listed(&dispatcher->suspended.in_queue))
         rmc_dispatch_queue(dispatcher, event);
     else
-        announce_or_suspend(dispatcher, event, (rmc_next_handler_t){.stage = RMC_TO_SOURCES});
+        announce_or_suspend(dispatcher, event, (rmc_next_handler_t){.stage = RMC_TO_FIRST});
 }
 
 void rmc_dispatch_run_events(rmc_dispatcher_t *dispatcher)

@@ -124,6 +124,8 @@ int rmc_resumption_begin(rmc_stream_reader_t *reader)
     reader->fresh_seq = resumed ? resume_point->next_seq : 0;
     reader->repeats = reader->at.seq < reader->fresh_seq;
     reader->plain_seq = rmc_max(1, rmc_max(reader->fresh_seq, reader->live_seq));
+    if (channel->confirms)
+        reader->plain_seq = UINT64_MAX;
     reader->state = RMC_STREAM_READER_READING;
     if (resumed || reader->owed)
         rmc_stream_reader_raise_loss(reader, reader->fresh_seq, reader->at.seq,

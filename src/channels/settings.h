@@ -11,6 +11,11 @@
 
 typedef enum rmc_order { RMC_ORDER_SENDER, RMC_ORDER_AGREED } rmc_order_t;
 
+typedef struct rmc_rank_list {
+    const uint32_t *ranks; /* ascending */
+    size_t count;
+} rmc_rank_list_t;
+
 /* The fields mean what they do in rmc_channel_opts_t. */
 typedef struct rmc_channel_settings {
     uint32_t number;
@@ -18,6 +23,7 @@ typedef struct rmc_channel_settings {
     bool self_delivery;
     bool observer;
     bool replay;
+    bool has_note;  /* see rmc_subscription_set_note */
     bool unhurried; /* see RMC_UNHURRIED */
     uint64_t log_size;
     uint64_t history_size;
@@ -25,8 +31,8 @@ typedef struct rmc_channel_settings {
     uint64_t lookback_size;
     uint64_t stall_after_ns;
     uint64_t evict_after_ns; /* 0: never */
-    const uint32_t *expect;
-    size_t expect_count;
+    rmc_rank_list_t expect;
+    rmc_rank_list_t voters; /* only the config sets these */
 } rmc_channel_settings_t;
 
 #endif

@@ -12,9 +12,9 @@ const rmc_stream_reader_ops_t rmc_news_reader_ops = {sizeof(rmc_stream_reader_t)
 int rmc_channel_subscribe(rmc_streams_t *streams, rmc_channel_t *channel)
 {
     const rmc_channel_settings_t *settings = &channel->settings;
-    unsigned flags = (settings->observer ? RMC_FLAG_OBSERVER : 0U) |
-                     (settings->replay ? RMC_FLAG_REPLAY : 0U) |
-                     (settings->self_delivery ? RMC_FLAG_SELF : 0U);
+    unsigned flags =
+        (settings->observer ? RMC_FLAG_OBSERVER : 0U) | (settings->replay ? RMC_FLAG_REPLAY : 0U) |
+        (settings->has_note ? RMC_FLAG_NOTE : 0U) | (settings->self_delivery ? RMC_FLAG_SELF : 0U);
 
     int rc = rmc_streams_subscribe(streams, &channel->shared, settings->number, flags);
     channel->unready += rc == 0 && !rmc_channel_is_implied(settings->number);
@@ -39,8 +39,8 @@ static int open_stream(rmc_streams_t *streams, rmc_channel_t *channel,
         .history_size = settings->history_size,
         .stall_after_ns = settings->stall_after_ns,
         .evict_after_ns = settings->evict_after_ns,
-        .expect = settings->expect,
-        .expect_count = settings->expect_count,
+        .expect = settings->expect.ranks,
+        .expect_count = settings->expect.count,
         .target = target,
     };
     int rc = rmc_send_stream_open(streams, &channel->shared, &opts);

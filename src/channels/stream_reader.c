@@ -10,6 +10,7 @@ void rmc_stream_reader_attach(rmc_stream_reader_t *reader)
 {
     assert(reader->state == RMC_STREAM_READER_NEW && !rmc_listed(&reader->in_channel));
     reader->stuck_seq = UINT64_MAX;
+    reader->confirmed_seq = reader->message.channel->confirms ? reader->at.seq : UINT64_MAX;
     rmc_list_init(&reader->pending);
     rmc_list_append(&reader->message.channel->readers, &reader->in_channel);
     if (reader->message.channel->closed)
@@ -79,6 +80,7 @@ RMC_NOINLINE void rmc_stream_reader_publish(rmc_stream_reader_t *reader)
     uint64_t earlier_seq = rmc_stream_reader_earlier_pending_seq(reader);
     uint64_t consumed_seq = rmc_min(reader->at.seq, rmc_min(first_unconsumed(reader), earlier_seq));
 
+    consumed_seq = rmc_min(consumed_seq, reader->confirmed_seq);
     /* The fast paths acknowledge each message as they deliver it. `repeats` keeps them off until no
      * earlier reader has a pending message. */
     if (RMC_UNLIKELY(reader->repeats) && earlier_seq == UINT64_MAX)
@@ -111,6 +113,15 @@ void rmc_stream_reader_mark_consumed(rmc_queued_message_t *queued)
             is_same_stream(later, reader))
             rmc_stream_reader_publish(later);
     }
+}
+
+void rmc_stream_reader_confirm(rmc_stream_reader_t *reader, uint64_t seq)
+{
+    seq = rmc_min(seq, reader->at.seq);
+    if (seq <= reader->confirmed_seq || reader->state == RMC_STREAM_READER_FINISHED)
+        return;
+    reader->confirmed_seq = seq;
+    rmc_stream_reader_publish(reader);
 }
 
 void rmc_stream_reader_fail(rmc_stream_reader_t *reader, uint64_t seq, int status)

@@ -47,7 +47,10 @@ typedef struct rmc_stream_reader {
     uint64_t fresh_seq; /* an earlier session delivered the messages before this one */
     uint64_t plain_seq; /* from here on a message needs no flag and is no repeat */
     uint64_t stuck_seq; /* this message will never be consumed */
-    bool repeats;       /* starts before `fresh_seq`: see earlier_pending_seq */
+    /* On a channel that `confirms`: its owner has confirmed the messages before this one, */
+    uint64_t confirmed_seq;
+    uint64_t owner_base; /* and may keep a number of its own for the stream here */
+    bool repeats;        /* starts before `fresh_seq`: see earlier_pending_seq */
     unsigned idle_polls;
     bool served;          /* rmc_recv has read from it since the library thread yielded */
     uint64_t last_header; /* has the flags of the last record read */
@@ -90,6 +93,9 @@ uint64_t rmc_stream_reader_earlier_pending_seq(const rmc_stream_reader_t *reader
 
 /* Counts a pending message as consumed. */
 void rmc_stream_reader_mark_consumed(rmc_queued_message_t *queued);
+
+/* On a channel that `confirms`: counts the delivered messages before `seq` as consumed. */
+void rmc_stream_reader_confirm(rmc_stream_reader_t *reader, uint64_t seq);
 
 /* Ends the reader at message `seq`, which cannot be delivered. */
 void rmc_stream_reader_fail(rmc_stream_reader_t *reader, uint64_t seq, int status);

@@ -85,17 +85,17 @@ static json_t *write_hosts(const rmc_config_t *config)
     return list;
 }
 
-static json_t *write_ranks(const rmc_config_t *config, const rmc_channel_settings_t *settings)
+static json_t *write_ranks(const rmc_config_t *config, const rmc_rank_list_t *field)
 {
     /* Repeating a long default list for every channel would multiply its size. */
-    const rmc_channel_settings_t *defaults = &config->channel_defaults;
-    if (settings != defaults && settings->expect_count > 0 && settings->expect == defaults->expect)
+    const rmc_rank_list_t *expected = &config->channel_defaults.expect;
+    if (field != expected && field->count > 0 && field->ranks == expected->ranks)
         return json_null();
 
     json_t *list = json_array();
-    const uint32_t *ranks = settings->expect;
-    for (size_t first = 0, last = 0; first < settings->expect_count; first = ++last) {
-        while (last + 1 < settings->expect_count && ranks[last + 1] == ranks[last] + 1)
+    const uint32_t *ranks = field->ranks;
+    for (size_t first = 0, last = 0; first < field->count; first = ++last) {
+        while (last + 1 < field->count && ranks[last + 1] == ranks[last] + 1)
             last++;
         list = append(list, first == last ? json_integer(ranks[first])
                                           : json_sprintf("%u-%u", ranks[first], ranks[last]));
@@ -141,7 +141,7 @@ static json_t *write_value(const rmc_config_t *config, const rmc_setting_t *sett
     case RMC_SETTING_HOSTS:
         return write_hosts(config);
     case RMC_SETTING_RANKS:
-        return write_ranks(config, base);
+        return write_ranks(config, field);
     case RMC_SETTING_USERS:
         return write_users(base);
     case RMC_SETTING_SECTION:

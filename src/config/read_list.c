@@ -118,14 +118,15 @@ static size_t sort_and_drop_repeats(uint32_t *ranks, size_t count)
     return kept;
 }
 
-int rmc_read_ranks(rmc_config_reader_t *reader, json_t *value, rmc_channel_settings_t *settings)
+int rmc_read_ranks(rmc_config_reader_t *reader, const rmc_setting_t *setting, json_t *value,
+                   rmc_rank_list_t *out)
 {
     rank_list_t list = {0};
     for (size_t i = 0; i < item_count(value); i++)
         if (!add_ranks(&list, item_at(value, i)))
             return rmc_refuse_value(reader, EXPECTED_RANKS, item_at(value, i));
     if (list.count > RMC_CONFIG_MAX_RANKS - reader->ranks_read)
-        return rmc_refuse(reader, "more than the limit of %d expected ranks in one config",
+        return rmc_refuse(reader, "more than the limit of %d listed ranks in one config",
                           RMC_CONFIG_MAX_RANKS);
     reader->ranks_read += list.count;
 
@@ -134,8 +135,11 @@ int rmc_read_ranks(rmc_config_reader_t *reader, json_t *value, rmc_channel_setti
         return RMC_ENOMEM;
     for (size_t i = 0; i < item_count(value); i++)
         add_ranks(&list, item_at(value, i));
-    settings->expect_count = sort_and_drop_repeats(list.ranks, list.count);
-    settings->expect = list.count > 0 ? list.ranks : NULL;
+    out->count = sort_and_drop_repeats(list.ranks, list.count);
+    out->ranks = list.count > 0 ? list.ranks : NULL;
+    if (setting->max != 0 && out->count > setting->max)
+        return rmc_refuse(reader, "%zu ranks are more than the limit of %d", out->count,
+                          (int)setting->max);
     return 0;
 }
 

@@ -188,7 +188,7 @@ int rmc_read_value(rmc_config_reader_t *reader, const rmc_setting_t *setting, js
     case RMC_SETTING_HOSTS:
         return rmc_read_hosts(reader, value);
     case RMC_SETTING_RANKS:
-        return rmc_read_ranks(reader, value, base);
+        return rmc_read_ranks(reader, setting, value, field);
     case RMC_SETTING_USERS:
         return rmc_read_users(reader, value, base);
     case RMC_SETTING_SECTION:

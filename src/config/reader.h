@@ -28,7 +28,8 @@ int rmc_read_section(rmc_config_reader_t *reader, const rmc_setting_t *section, 
                      void *base);
 int rmc_read_hosts(rmc_config_reader_t *reader, json_t *value);
 int rmc_read_users(rmc_config_reader_t *reader, json_t *value, rmc_shm_settings_t *settings);
-int rmc_read_ranks(rmc_config_reader_t *reader, json_t *value, rmc_channel_settings_t *settings);
+int rmc_read_ranks(rmc_config_reader_t *reader, const rmc_setting_t *setting, json_t *value,
+                   rmc_rank_list_t *out);
 
 /* Reads "channels" from every source. channel_defaults must be complete. */
 int rmc_read_channels(rmc_config_reader_t *reader);

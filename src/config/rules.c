@@ -55,6 +55,12 @@ static int check_rank(rmc_config_reader_t *reader, rmc_key_path_t path, uint32_t
                       size);
 }
 
+static int check_ranks(rmc_config_reader_t *reader, rmc_key_path_t path,
+                       const rmc_rank_list_t *list)
+{
+    return list->count > 0 ? check_rank(reader, path, list->ranks[list->count - 1]) : 0;
+}
+
 static int check_channel(rmc_config_reader_t *reader, rmc_key_path_t path,
                          const rmc_channel_settings_t *settings)
 {
@@ -77,10 +83,8 @@ static int check_channel(rmc_config_reader_t *reader, rmc_key_path_t path,
             return rmc_refuse(reader, "an agreed channel needs a max_message_size of %s at least",
                               rmc_quantity_print(&rmc_sizes, RMC_AGREED_MESSAGE_SIZE_MIN).text);
     }
-    if (settings->expect_count == 0)
-        return 0;
-    uint32_t highest = settings->expect[settings->expect_count - 1];
-    return check_rank(reader, rmc_path_to(path, "expect"), highest);
+    int rc = check_ranks(reader, rmc_path_to(path, "expect"), &settings->expect);
+    return rc != 0 ? rc : check_ranks(reader, rmc_path_to(path, "voters"), &settings->voters);
 }
 
 static int check_ranks_and_channels(rmc_config_reader_t *reader)

@@ -5,6 +5,7 @@
 
 #include <arpa/inet.h>
 #include <net/if.h>
+#include <rmcast/agreed.h>
 #include <string.h>
 
 #define MS UINT64_C(1000000)
@@ -161,8 +162,11 @@ const rmc_setting_t rmc_channel_table[] = {
      .help = "Name a receiver that holds the sender up for this long."},
     {"evict_after", TIME(MS, 24 * HOUR), CHANNEL(evict_after_ns), .initial = "\"never\"",
      .word = "never", .help = "Go on without such a receiver after this long."},
-    {"expect", RMC_SETTING_RANKS, .initial = "[]",
+    {"expect", RMC_SETTING_RANKS, CHANNEL(expect), .initial = "[]",
      .help = "Keep the log from its start until these ranks have joined."},
+    {"voters", RMC_SETTING_RANKS, CHANNEL(voters), .max = RMC_VOTERS_MAX, .initial = "[]",
+     .help = "On an agreed channel these ranks vote, 15 at most, and other members follow. "
+             "By default the first five members vote."},
     {0},
 };
 

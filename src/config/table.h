@@ -10,7 +10,7 @@
 #define RMC_CONFIG_MAX_HOSTS 65536
 #define RMC_CONFIG_MAX_USERS 4096
 #define RMC_CONFIG_MAX_CHANNELS 16384
-#define RMC_CONFIG_MAX_RANKS (1 << 20) /* in all `expect` lists together */
+#define RMC_CONFIG_MAX_RANKS (1 << 20) /* in all lists of ranks together */
 
 /* Beside each kind stands the field that it fills. */
 typedef enum rmc_setting_kind {
@@ -22,8 +22,9 @@ typedef enum rmc_setting_kind {
     RMC_SETTING_TEXTS,    /* rmc_texts_t: one text, or a list of up to `max` */
     RMC_SETTING_CHANNEL,  /* char *: as text, but a number will do */
     RMC_SETTING_HOSTS,    /* the config's `hosts` and `host_count` */
-    RMC_SETTING_RANKS,    /* a channel's `expect` and `expect_count` */
-    RMC_SETTING_USERS,    /* the shm section's `users` and `user_count` */
+    RMC_SETTING_RANKS, /* an rmc_rank_list_t of a channel's, with `max` ranks at most unless that is
+                          0 */
+    RMC_SETTING_USERS, /* the shm section's `users` and `user_count` */
     RMC_SETTING_SECTION,  /* a struct with settings of its own */
     RMC_SETTING_CHANNELS, /* the config's `channels`: a section for each name */
     RMC_SETTING_NOTE,     /* none: text for other tools */

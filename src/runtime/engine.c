@@ -13,6 +13,7 @@ struct rmc_engine {
     rmc_streams_t *streams;
     rmc_rma_t *rma;
     rmc_timed_t timed;
+    rmc_replicas_t *replicas; /* NULL until an agreed channel is opened */
     rmc_snapshot_source_t snapshots;
     const rmc_stream_news_t *news;
 };
@@ -148,6 +149,7 @@ rmc_engine_t *rmc_engine_create(const rmc_engine_settings_t *settings, uint64_t 
                          settings->memory, settings->ring_budget_bytes, &rmc_news_reader_ops);
     engine->rma = rmc_rma_init(take_memory(&next, rmc_rma_size()), engine->links, settings->node);
     rmc_timed_init(&engine->timed, &engine->ctx, engine->membership);
+    engine->replicas = NULL;
     engine->snapshots = (rmc_snapshot_source_t){settings->process, settings->dispatcher};
     rmc_stats_init(engine->links, &engine->snapshots);
     engine->news = rmc_news_of(settings->dispatcher);
@@ -169,6 +171,7 @@ void rmc_engine_destroy(rmc_engine_t *engine)
     rmc_streams_fini(engine->streams);
     rmc_context_fini(&engine->ctx);
     rmc_rma_fini(engine->rma);
+    rmc_replicas_destroy(engine->replicas);
     free(engine);
 }
 
@@ -202,10 +205,35 @@ rmc_timed_t *rmc_engine_timed(rmc_engine_t *engine)
     return &engine->timed;
 }
 
+rmc_replicas_t *rmc_engine_start_replicas(rmc_engine_t *engine, uint64_t max_message_size,
+                                          uint64_t log_size)
+{
+    if (engine->replicas == NULL)
+        engine->replicas = rmc_replicas_create(engine->links, max_message_size, log_size);
+    return engine->replicas;
+}
+
+void rmc_engine_stop_replicas(rmc_engine_t *engine)
+{
+    if (engine->replicas != NULL)
+        rmc_replicas_close(engine->replicas);
+}
+
+static bool have_replicas_work(const rmc_engine_t *engine)
+{
+    return engine->replicas != NULL && rmc_replicas_have_work(engine->replicas);
+}
+
 void rmc_engine_run(rmc_engine_t *engine)
 {
     rmc_context_run_timers(&engine->ctx);
-    rmc_membership_run(engine->membership);
+    if (rmc_membership_has_work(engine->membership)) {
+        rmc_membership_run(engine->membership);
+        if (engine->replicas != NULL)
+            rmc_replicas_on_membership(engine->replicas);
+    }
+    if (have_replicas_work(engine))
+        rmc_replicas_run(engine->replicas);
     rmc_streams_assign(engine->streams);
     if (RMC_UNLIKELY(rmc_rma_has_work(engine->rma)))
         rmc_rma_run(engine->rma);
@@ -217,7 +245,7 @@ void rmc_engine_run(rmc_engine_t *engine)
 uint64_t rmc_engine_deadline_ns(const rmc_engine_t *engine)
 {
     if (rmc_membership_has_work(engine->membership) || rmc_rma_has_work(engine->rma) ||
-        rmc_links_have_output(engine->links))
+        have_replicas_work(engine) || rmc_links_have_output(engine->links))
         return 0;
     return rmc_min(rmc_streams_deadline_ns(engine->streams),
                    rmc_context_next_timer_ns(&engine->ctx));

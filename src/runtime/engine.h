@@ -1,12 +1,14 @@
-/* The engine runs a node's protocol: links, membership, streams, RMA and snapshots. Packets, the
- * time and a seed go in; packets, news for the program and the next deadline come out. It touches
- * no socket, clock or thread, so the simulator runs the code that ships.
+/* The engine runs a node's protocol: links, membership, streams, agreed channels, RMA and
+ * snapshots. Packets, the time and a seed go in; packets, news for the program and the next
+ * deadline come out. It touches no socket, clock or thread, so the simulator runs the code that
+ * ships.
  *
  * This file joins the layers: it fills in the tables through which they call upward. Everything
  * here needs the engine's lock, which the program's thread and the standby thread both take. */
 #ifndef RMC_RUNTIME_ENGINE_H
 #define RMC_RUNTIME_ENGINE_H
 
+#include "agreed/replicas.h"
 #include "channels/stream_news.h"
 #include "channels/timed.h"
 #include "rma/rma.h"
@@ -39,6 +41,12 @@ rmc_membership_t *rmc_engine_membership(const rmc_engine_t *engine);
 rmc_streams_t *rmc_engine_streams(const rmc_engine_t *engine);
 rmc_rma_t *rmc_engine_rma(const rmc_engine_t *engine);
 rmc_timed_t *rmc_engine_timed(rmc_engine_t *engine);
+
+/* The replicas of agreed channels, which the first call makes. NULL if memory runs out. */
+rmc_replicas_t *rmc_engine_start_replicas(rmc_engine_t *engine, uint64_t max_message_size,
+                                          uint64_t log_size);
+/* For a node that is closing, once its channels are closed. */
+void rmc_engine_stop_replicas(rmc_engine_t *engine);
 
 /* Fires timers and sends what it can, for a bounded time. */
 void rmc_engine_run(rmc_engine_t *engine);

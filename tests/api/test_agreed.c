@@ -2,6 +2,7 @@
 #include "fixture.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 #define AGREED "{\"channels\": {\"c\": {\"order\": \"agreed\", \"log_size\": 16384}}}"
 
@@ -329,6 +330,7 @@ RMC_JOB_BASIC_TEST(agreed, wrong_calls_are_refused, 1)
     rmc_channel_t *channel;
     rmc_view_t view;
     rmc_name_t name;
+    rmc_leader_t leader;
 
     EQUAL(rmc_channel_open_agreed(node, "plain", RMC_RECV, NULL, NULL, &channel), RMC_EEXIST);
     EQUAL(rmc_channel_open_agreed(node, "c", RMC_XMIT, NULL, &state, &channel), RMC_EINVAL);
@@ -338,14 +340,105 @@ RMC_JOB_BASIC_TEST(agreed, wrong_calls_are_refused, 1)
           RMC_EINVAL);
     EQUAL(rmc_channel_view(plain, &view), RMC_EINVAL);
     EQUAL(rmc_channel_orderer(plain, &name), RMC_EINVAL);
+    EQUAL(rmc_channel_leader(plain, &leader), RMC_EINVAL);
+    EQUAL(rmc_channel_members(plain, NULL, 0), RMC_EINVAL);
+    EQUAL(rmc_channel_voters(plain, NULL, 0), RMC_EINVAL);
+    EQUAL(rmc_channel_refound(plain), RMC_EINVAL);
 
     OK(rmc_channel_open_agreed(node, "c", RMC_RECV, NULL, NULL, &channel));
     EQUAL(rmc_channel_view(channel, &view), RMC_ENOENT);
-    EQUAL(rmc_channel_orderer(channel, &name), RMC_ENOQUORUM);
+    EQUAL(rmc_channel_leader(channel, &leader), RMC_ENOENT);
     EQUAL(rmc_send(channel, TAG_A, "", 0, 0), RMC_EDIRECTION);
     OK(rmc_channel_sync(channel, PATIENCE));
     OK(rmc_channel_orderer(channel, &name));
     HOLDS(same_node(name, rmc_node_name(node)));
+    EQUAL(rmc_channel_refound(channel), RMC_EEXIST);
+}
+
+static rmc_leader_t leader_of(rmc_channel_t *channel)
+{
+    rmc_leader_t leader;
+    OK(rmc_channel_leader(channel, &leader));
+    return leader;
+}
+
+RMC_JOB_TEST(agreed, followers_send_and_get_the_same_order_views_and_leader, 8)
+{
+    rmc_view_member_t members[3];
+
+    open_all(job, 8, false);
+    listen_to_all(8);
+    for (int i = 0; i < 8; i++)
+        say(ends[i], TAG_A, "a b");
+    for (int i = 0; i < 8; i++) {
+        RMC_JOB_UNTIL(job, inboxes[i].count == 16);
+        OK(drained(job, ends[i]));
+        for (size_t at = 0; at < 16; at++)
+            EQUAL(inboxes[i].messages[at].sender.rank, inboxes[0].messages[at].sender.rank);
+        EQUAL(rmc_channel_voters(ends[i], NULL, 0), 5);
+        EQUAL(rmc_channel_members(ends[i], members, 3), 8);
+        HOLDS(same_node(leader_of(ends[i]).name, leader_of(ends[0]).name));
+        EQUAL(leader_of(ends[i]).is_self, leader_of(ends[0]).name.rank == (uint32_t)i);
+    }
+
+    rmc_leader_t old = leader_of(ends[0]);
+    OK(rmc_job_close(job, (int)old.name.rank, 0));
+    for (uint32_t i = 0; i < 8; i++) {
+        if (i == old.name.rank)
+            continue;
+        RMC_JOB_UNTIL(job, view_count(ends[i]) == 7);
+        EQUAL(leader_of(ends[i]).term, old.term + 1);
+        EQUAL(rmc_channel_voters(ends[i], NULL, 0), 5);
+        EQUAL(count_events((int)i, RMC_EVENT_LOSS), 0);
+    }
+}
+
+RMC_JOB_BASIC_TEST(agreed, members_that_compute_still_vote, 3)
+{
+    open_all(job, 3, false);
+    listen_to_all(3);
+    job->driven[0] = job->driven[1] = false;
+    say(ends[2], TAG_A, "one");
+    HEARS(job, &inboxes[2], "one");
+    job->driven[0] = job->driven[1] = true;
+    HEARS(job, &inboxes[0], "one");
+}
+
+static rmc_channel_t *open_with_voters(rmc_job_t *job, int rank, const char *voters)
+{
+    char config[100];
+    rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
+
+    snprintf(config, sizeof config,
+             "{\"channels\": {\"c\": {\"order\": \"agreed\", \"voters\": \"%s\"}}}", voters);
+    opts.config_json = config;
+    return ends[rank] = open_on(start_with(job, rank, opts), "c", RMC_BIDIR, NULL);
+}
+
+RMC_JOB_BASIC_TEST(agreed, named_voters_found_the_channel_in_a_minority_of_the_job, 9)
+{
+    rmc_name_t voters[RMC_VOTERS_MAX];
+
+    for (int i = 0; i < 3; i++)
+        open_with_voters(job, i, "1-3");
+    await_view(job, 3);
+    EQUAL(rmc_channel_voters(ends[0], voters, RMC_VOTERS_MAX), 2);
+    HOLDS(voters[0].rank == 1 && voters[1].rank == 2);
+
+    open_with_voters(job, 3, "3");
+    RMC_JOB_UNTIL(job, count_events(3, RMC_EVENT_ERROR) == 1);
+    EQUAL(view_count(ends[0]), 3);
+}
+
+RMC_JOB_BASIC_TEST(agreed, the_program_may_found_the_channel_without_a_majority, 5)
+{
+    open_with_voters(job, 0, "0-2");
+    listen_to_all(1);
+    say(ends[0], TAG_A, "one");
+    let_traffic_pass(job);
+    EQUAL(view_count(ends[0]), 0);
+    OK(rmc_channel_refound(ends[0]));
+    HEARS(job, &inboxes[0], "one");
 }
 
 enum { RUN = 2000 };

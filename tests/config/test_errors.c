@@ -76,6 +76,8 @@ Test(errors, bad_channels)
     refuses("{'channel_defaults': {'expect': '3-1'}}", "expected ranks");
     refuses("{'channel_defaults': {'expect': [-1]}}", "expected ranks");
     refuses("{'size': 3, 'channels': {'a': {'expect': '1-3'}}}", "there is no rank 3");
+    refuses("{'size': 3, 'channels': {'a': {'voters': '1-3'}}}", "there is no rank 3");
+    refuses("{'channels': {'a': {'voters': '0-15'}}}", "15");
     refuses("{'channel_defaults': {'history_size': '1M'}, 'channels': {'a': {'log_size': '2M'}}}",
             ":1:59: channels.a.history_size: 1 MiB is more than a quarter of log_size");
     refuses("{'channels': {'DIRECT': {}}}", "the name is reserved");
@@ -125,7 +127,7 @@ Test(errors, past_the_limits_but_not_at_them)
     accepts("{'security': 'none', 'hosts': '10.0.[0-255].[0-255]'}");
     cr_assert_eq(config.host_count, 65536);
     refuses("{'hosts': 'n[0-4294967295]x[0-4294967295]'}", "limit of 65536 hosts");
-    refuses("{'channel_defaults': {'expect': '0-4000000000'}}", "limit of 1048576 expected ranks");
+    refuses("{'channel_defaults': {'expect': '0-4000000000'}}", "limit of 1048576 listed ranks");
 
     char *json = with_channels(16384);
     accepts(json);

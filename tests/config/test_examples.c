@@ -47,6 +47,6 @@ Test(examples, check_keeps_every_value)
     cr_assert(config.dead_after_ns == 100500000 && config.max_message_size == 1025);
     cr_assert(config.udp.mtu == 9000 && config.udp.multicast == RMC_MULTICAST_OFF);
     cr_assert_str_eq(config.udp.group, "ff15::1");
-    cr_assert_eq(rmc_config_channel(&config, "a")->settings.expect_count, 4);
-    cr_assert_eq(rmc_config_channel(&config, "b")->settings.expect_count, 0);
+    cr_assert_eq(rmc_config_channel(&config, "a")->settings.expect.count, 4);
+    cr_assert_eq(rmc_config_channel(&config, "b")->settings.expect.count, 0);
 }

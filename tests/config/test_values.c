@@ -29,7 +29,7 @@ Test(values, defaults)
     cr_assert(channel->log_size == 4 << 20 && channel->history_size == 0);
     cr_assert(channel->hold_size == 4 << 20 && channel->lookback_size == 1 << 20);
     cr_assert(channel->stall_after_ns == 1000 * MS && channel->evict_after_ns == 0);
-    cr_assert(channel->expect_count == 0 && rmc_config_channel(&config, "news") == NULL);
+    cr_assert(channel->expect.count == 0 && rmc_config_channel(&config, "news") == NULL);
 }
 
 typedef struct {
@@ -116,9 +116,19 @@ Test(values, expected_ranks)
         char json[128];
         snprintf(json, sizeof(json), "{'channel_defaults': {'expect': %s}}", forms[i]);
         accepts(json);
-        cr_assert_eq(config.channel_defaults.expect_count, 4);
-        cr_assert_arr_eq(config.channel_defaults.expect, ranks, sizeof(ranks));
+        cr_assert_eq(config.channel_defaults.expect.count, 4);
+        cr_assert_arr_eq(config.channel_defaults.expect.ranks, ranks, sizeof(ranks));
     }
+}
+
+Test(values, voters)
+{
+    static const uint32_t ranks[] = {0, 1, 2, 9};
+
+    accepts("{'channels': {'a': {'order': 'agreed', 'voters': ['0-2', 9]}, 'b': {}}}");
+    cr_assert_eq(rmc_config_channel(&config, "a")->settings.voters.count, 4);
+    cr_assert_arr_eq(rmc_config_channel(&config, "a")->settings.voters.ranks, ranks, sizeof(ranks));
+    cr_assert_eq(rmc_config_channel(&config, "b")->settings.voters.count, 0);
 }
 
 Test(values, channels_stand_on_defaults_written_after_them)

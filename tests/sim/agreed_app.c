@@ -13,6 +13,7 @@ agreed_record_t *agreed_record_create(sim_t *sim)
 {
     agreed_record_t *record = sim_allocate(sim, sizeof *record);
     record->sim = sim;
+    record->may_found_twice = sim->opts.size == 0;
     return record;
 }
 
@@ -48,16 +49,18 @@ static const sim_process_t *find_process(const agreed_record_t *record, const rm
 static void check_majority(const agreed_app_t *app, const agreed_sent_t *sent)
 {
     const agreed_record_t *record = app->record;
-    const rmc_view_t *view = &app->view->view;
+    const rmc_epoch_t *epoch = agreed_replica(app)->delivery.epoch;
     unsigned side = record->split_hosts >> app->process->host & 1;
     unsigned beside = 0;
 
     if (sent->sent_ns < record->split_from_ns || record->sim->now_ns >= record->split_until_ns)
         return;
-    for (uint32_t i = 0; i < view->count; i++)
-        beside +=
-            (record->split_hosts >> find_process(record, &view->members[i].name)->host & 1) == side;
-    REQUIRE(app, 2 * beside > view->count, "delivers something new in a minority");
+    for (uint32_t slot = 0; slot < epoch->voter_count; slot++) {
+        const sim_process_t *voter =
+            find_process(record, &epoch->members[epoch->voters[slot]].name);
+        beside += (record->split_hosts >> voter->host & 1) == side;
+    }
+    REQUIRE(app, 2 * beside > epoch->voter_count, "delivers something new in a minority");
 }
 
 static void record_message(agreed_app_t *app, agreed_app_t *sender, uint64_t seq)
@@ -142,7 +145,7 @@ static bool is_same_view(const rmc_view_t *a, const rmc_view_t *b)
 static agreed_view_t *find_view(agreed_app_t *app, const rmc_view_t *view)
 {
     agreed_record_t *record = app->record;
-    uint64_t group_id = agreed_replica(app)->delivery.epoch.id >> 32;
+    uint64_t group_id = agreed_replica(app)->delivery.epoch->id >> 32;
     bool known = false;
 
     for (agreed_view_t *each = record->latest; each != NULL; each = each->earlier) {
@@ -152,10 +155,51 @@ static agreed_view_t *find_view(agreed_app_t *app, const rmc_view_t *view)
     }
     agreed_view_t *found = sim_allocate(record->sim, sizeof *found);
     *found = (agreed_view_t){.earlier = record->latest, .group_id = group_id, .view = *view};
-    record->founders = record->groups == 0 ? view->count : record->founders;
     record->groups += !known;
     record->views++;
     return record->latest = found;
+}
+
+static bool is_in(const rmc_view_t *view, const rmc_name_t *name, bool stayed)
+{
+    for (uint32_t i = 0; i < view->count; i++) {
+        if (rmc_name_id(&view->members[i].name) == rmc_name_id(name))
+            return !(stayed && view->members[i].joined);
+    }
+    return false;
+}
+
+static void check_leader(agreed_app_t *app, agreed_view_t *view)
+{
+    const agreed_view_t *before = app->view;
+    rmc_leader_t leader = {0};
+
+    if (rmc_channel_leader(app->channel, &leader) != 0) {
+        REQUIRE(app, app->blocked, "has a view without a leader");
+        return;
+    }
+    if (view->leader.term == 0)
+        view->leader = leader;
+    REQUIRE(app,
+            leader.term == view->leader.term &&
+                rmc_name_id(&leader.name) == rmc_name_id(&view->leader.name),
+            "has another leader in the same view");
+    REQUIRE(app, is_in(&view->view, &leader.name, false), "has a leader that is no member");
+    REQUIRE(app, leader.is_self == (rmc_name_id(&leader.name) == app->process->id),
+            "is wrong about being the leader");
+    REQUIRE(app,
+            app->record->may_found_twice || app->record->has_forgotten || leader.term > app->term ||
+                (leader.term == app->term && app->group_id == view->group_id),
+            "has a term that has not grown");
+    app->term = leader.term;
+    app->group_id = view->group_id;
+    if (before == NULL || before->leader.term == 0)
+        return;
+    if (is_in(&view->view, &before->leader.name, true))
+        REQUIRE(app, rmc_name_id(&leader.name) == rmc_name_id(&before->leader.name),
+                "changes a leader that is still a member");
+    else
+        REQUIRE(app, leader.term > before->leader.term, "has a new leader in an old term");
 }
 
 static void on_view(agreed_app_t *app, uint64_t number)
@@ -170,6 +214,7 @@ static void on_view(agreed_app_t *app, uint64_t number)
               view->group_id, told.count);
     REQUIRE(app, is_same_view(&view->view, &told), "has another view under the same number");
     REQUIRE(app, index_in(view, app) >= 0, "is not in its own view");
+    check_leader(app, view);
     if (before != NULL) {
         REQUIRE(app, before->group_id == view->group_id && before->view.number + 1 == number,
                 "skips a view");
@@ -196,11 +241,12 @@ static void on_event(const rmc_event_t *event, void *arg)
     agreed_app_t *app = process->arg;
 
     sim_trace(process, "%s", event->text);
+    if (app != NULL && event->kind == RMC_EVENT_ERROR && event->status == RMC_ERANK)
+        app->lost_rank = true;
     if (event->channel == NULL || app == NULL)
         return;
     REQUIRE(app, event->kind != RMC_EVENT_ERROR, "gets an error");
-    REQUIRE(app, strcmp(rmc_channel_name(event->channel), "table") == 0,
-            "gets an event of a transport channel");
+    REQUIRE(app, strcmp(rmc_channel_name(event->channel), "table") == 0, "gets an event of a wire");
     if (event->kind == RMC_EVENT_VIEW)
         on_view(app, event->first_seq);
     if (event->kind == RMC_EVENT_QUORUM)
@@ -329,7 +375,8 @@ agreed_app_t *agreed_open(agreed_record_t *record, sim_process_t *process, unsig
         app->channel = NULL;
     }
     sim_leave(process);
-    REQUIRE(app, rc == 0 || process->starved, "cannot open the channel");
+    app->lost_rank = rc == RMC_ERANK;
+    REQUIRE(app, rc == 0 || process->starved || rc == RMC_ERANK, "cannot open the channel");
     return app;
 }
 
@@ -375,7 +422,8 @@ static const char *find_unsettled(const agreed_record_t *record, const agreed_ap
         open++;
         view = view != NULL ? view : app->view;
         if (app->view == NULL || app->view != view || app->blocked ||
-            agreed_replica(app)->view.epoch.view_number != view->view.number)
+            !rmc_replica_has_quorum(agreed_replica(app)) ||
+            agreed_replica(app)->view.epoch->view_number != view->view.number)
             return "is not in the common view";
         if ((app->direction & RMC_RECV) && app->last != view->last)
             return "lacks a message";
@@ -383,6 +431,23 @@ static const char *find_unsettled(const agreed_record_t *record, const agreed_ap
             return "has unsettled messages";
     }
     return view != NULL && view->view.count != open ? "is in a view with absent members" : NULL;
+}
+
+bool agreed_is_settled(const agreed_record_t *record)
+{
+    return find_unsettled(record, &(const agreed_app_t *){NULL}) == NULL;
+}
+
+int agreed_refound(agreed_app_t *app)
+{
+    sim_trace(app->process, "refounds the channel");
+    sim_enter(app->process);
+    int rc = rmc_channel_refound(app->channel);
+    sim_leave(app->process);
+    for (agreed_group_t *group = app->record->latest_group; rc == 0 && group != NULL;
+         group = group->earlier)
+        group->has_ended = true;
+    return rc;
 }
 
 void agreed_settle(agreed_record_t *record, uint64_t within_ns)
@@ -393,7 +458,7 @@ void agreed_settle(agreed_record_t *record, uint64_t within_ns)
     const char *problem;
 
     while ((problem = find_unsettled(record, &app)) != NULL && sim_step(sim, end_ns))
-        continue;
+        agreed_watch_groups(record);
     if (problem != NULL && app != NULL)
         sim_fail(sim, "p%u %s", app->process->index, problem);
 }

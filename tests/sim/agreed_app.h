@@ -25,23 +25,39 @@ typedef struct agreed_view {
     struct agreed_view *earlier; /* of any group */
     uint64_t group_id;
     rmc_view_t view;
+    rmc_leader_t leader;
     agreed_sent_t *first, *last;
     bool closed; /* a member has delivered the next view */
     bool has_digest;
     uint64_t digest; /* of the state at the start of the view */
 } agreed_view_t;
 
+/* All that descends from one founding, with the voters of the latest epoch that any node has had.
+ */
+typedef struct agreed_group {
+    struct agreed_group *earlier;
+    uint64_t epoch;
+    const agreed_app_t *voters[RMC_VOTERS_MAX];
+    unsigned voter_count;
+    bool has_started; /* without this, it is a founder's claim */
+    bool is_ignorant; /* its founder had no record of the group before it, which had died */
+    bool has_ended;   /* the claim was withdrawn, or another group has rightly taken its place */
+} agreed_group_t;
+
 typedef struct agreed_record {
     sim_t *sim;
     agreed_view_t *latest;
+    agreed_group_t *latest_group;
     agreed_app_t *apps[AGREED_APPS_MAX];
     unsigned app_count;
 
     bool majority_survives; /* no majority is ever lost, so nobody may get a loss event */
+    bool may_found_twice;   /* neither size nor voters are known, or most ranks ran twice */
+    bool has_forgotten;     /* some group is ignorant, so terms have begun anew */
     uint64_t split_from_ns, split_until_ns;
     uint64_t split_hosts; /* a bit for each host on one side */
 
-    unsigned founders; /* the members of the first view that anyone had */
+    unsigned foundings; /* `groups` counts those that some program has had a view of */
     unsigned groups, views, messages, losses, transfers;
 } agreed_record_t;
 
@@ -62,6 +78,8 @@ struct agreed_app {
     uint64_t digest;
     bool loaded;
     bool blocked;
+    bool lost_rank;
+    uint64_t term, group_id; /* of the last leader that it has seen */
     unsigned views, losses, stops, stalls, delivered;
     uint64_t delivered_ns;
 
@@ -87,15 +105,34 @@ static inline bool agreed_is_open(const agreed_app_t *app)
 
 static inline const rmc_replica_t *agreed_replica(const agreed_app_t *app)
 {
-    return &rmc_agreed_of(app->channel)->replica;
+    return &rmc_agreed_of(app->channel)->endpoint.replica;
 }
 
 /* Cuts the hosts with a bit in `hosts` off from the rest. */
 void agreed_split(agreed_record_t *record, uint32_t hosts, uint64_t duration_ns);
 
+/* Calls rmc_channel_refound, and so takes every group so far to have ended. */
+int agreed_refound(agreed_app_t *app);
+
+/* Whether the open applications share one view with no other member, and all their messages are
+ * settled. */
+bool agreed_is_settled(const agreed_record_t *record);
+
 /* Runs until the open applications share one view with no other member, and all their messages are
  * settled. Fails the simulation if that takes longer. */
 void agreed_settle(agreed_record_t *record, uint64_t within_ns);
+
+/* agreed_history.c */
+
+/* Call after each step. Fails the simulation if a group has been founded beside one whose voters
+ * can still meet. */
+void agreed_watch_groups(agreed_record_t *record);
+/* Whether a majority of the group's voters has the channel open, even without `lost`, which may be
+ * NULL. */
+bool agreed_group_is_alive(const agreed_group_t *group, const sim_process_t *lost);
+bool agreed_any_group_is_alive(const agreed_record_t *record);
+/* Whether the process holds the group's record. */
+bool agreed_knows_of(const sim_process_t *process, const agreed_group_t *group);
 
 /* Runs one seed: starts a job, injects faults, heals them, and checks that the job settles. */
 sim_t *agreed_random_run(uint64_t seed, bool tree);
@@ -104,6 +141,7 @@ sim_t *agreed_random_run(uint64_t seed, bool tree);
 typedef struct agreed_coverage {
     uint64_t groups, views, messages, losses, transfers;
     uint64_t crashes, crashes_in_view_change, partitions, partitions_in_view_change;
+    uint64_t runs_with_one_history, moved_ranks, doubled_ranks, forced_foundings;
 } agreed_coverage_t;
 
 extern agreed_coverage_t agreed_coverage;

@@ -1,6 +1,7 @@
 /* Agreed channels: the random runs, and one test for each rule. */
 #include "agreed_app.h"
 #include "random_run.h"
+#include "replicated.h"
 
 #include <criterion/criterion.h>
 #include <inttypes.h>
@@ -17,9 +18,12 @@ Test(agreed_seeds, keep_agreement_order_and_views)
     fprintf(stderr,
             "agreed: %" PRIu64 " messages, %" PRIu64 " views, %" PRIu64 " groups, %" PRIu64
             " losses, %" PRIu64 " transfers, %" PRIu64 " crashes (%" PRIu64
-            " in a view change), %" PRIu64 " partitions (%" PRIu64 " in a view change)\n",
+            " in a view change), %" PRIu64 " partitions (%" PRIu64 " in a view change), %" PRIu64
+            " ranks moved, %" PRIu64 " doubled, %" PRIu64 " forced foundings, %" PRIu64
+            " runs held to one history\n",
             c->messages, c->views, c->groups, c->losses, c->transfers, c->crashes,
-            c->crashes_in_view_change, c->partitions, c->partitions_in_view_change);
+            c->crashes_in_view_change, c->partitions, c->partitions_in_view_change, c->moved_ranks,
+            c->doubled_ranks, c->forced_foundings, c->runs_with_one_history);
 }
 
 Test(agreed_in_a_tree, keep_agreement_order_and_views)
@@ -51,6 +55,11 @@ static void join(unsigned rank)
 static void begin_with(sim_opts_t opts, unsigned ranks)
 {
     opts.hosts = opts.size = ranks;
+    if (ranks > 9) {
+        opts.large_scale = true;
+        opts.packet_ns = RMC_US;
+        opts.receive_packets = 4096;
+    }
     sim = sim_create(&opts);
     record = agreed_record_create(sim);
     for (unsigned rank = 0; rank < ranks; rank++)
@@ -58,7 +67,7 @@ static void begin_with(sim_opts_t opts, unsigned ranks)
     settle();
     sim_run_for(sim, RMC_SECOND);
     cr_assert_eq(agreed_replica(apps[0])->view.own_index,
-                 agreed_replica(apps[0])->view.epoch.orderer);
+                 agreed_replica(apps[0])->view.epoch->orderer);
 }
 
 static void begin(unsigned ranks)
@@ -195,14 +204,15 @@ Test(agreed, of_two_members_one_goes_on_when_the_other_closes)
     cr_assert(apps[1]->delivered == 1 && apps[1]->losses == 0);
 }
 
-Test(agreed, a_busy_orderer_is_replaced_but_stays_a_member)
+Test(agreed, members_whose_programs_compute_go_on_ordering_and_voting)
 {
     begin(3);
     unsigned views = record->views;
     sim_keep_away(apps[0]->process, 60 * RMC_SECOND);
+    sim_keep_away(apps[2]->process, 60 * RMC_SECOND);
     say(1, 10);
     sim_run_for(sim, 100 * RMC_MS);
-    cr_assert(apps[1]->delivered == 1 && apps[2]->delivered == 1);
+    cr_assert_eq(apps[1]->delivered, 1);
     sim_run_for(sim, 60 * RMC_SECOND);
     settle();
     cr_assert(apps[0]->delivered == 1 && record->views == views && record->losses == 0);
@@ -243,12 +253,19 @@ Test(agreed, a_joiner_gets_the_state_although_its_state_provider_dies)
     sim_exit(apps[4]->process, 1000);
     say(1, 10);
     settle();
+    for (unsigned rank = 0; rank < 4; rank++)
+        agreed_pause(apps[rank], true);
+    say(1, 10);
     join(4);
     while (agreed_replica(apps[4])->admission.state != RMC_REPLICA_MEMBER)
         cr_assert(sim_step(sim, sim->now_ns + RMC_SECOND));
-    const rmc_epoch_t *epoch = &agreed_replica(apps[4])->view.epoch;
+    const rmc_epoch_t *epoch = agreed_replica(apps[4])->view.epoch;
     cr_assert_eq(apps[4]->views, 0);
     sim_kill(apps[epoch->members[epoch->state_provider].name.rank]->process);
+    for (unsigned rank = 0; rank < 4; rank++) {
+        if (agreed_is_open(apps[rank]))
+            agreed_pause(apps[rank], false);
+    }
     say(3, 10);
     settle();
     cr_assert(apps[4]->digest == apps[3]->digest && record->losses == 0);
@@ -287,9 +304,9 @@ Test(agreed, an_idle_channel_sends_nothing_and_gives_its_memory_back)
     sim_run_for(sim, 10 * RMC_SECOND);
     for (unsigned rank = 0; rank < 3; rank++) {
         const rmc_agreed_t *agreed = rmc_agreed_of(apps[rank]->channel);
-        cr_assert_eq(agreed->alarm_ns, RMC_NEVER);
-        cr_assert_eq(agreed->replica.ordering.log.capacity + agreed->replica.outbox.log.capacity,
-                     0);
+        const rmc_replica_t *replica = &agreed->endpoint.replica;
+        cr_assert_not(agreed->endpoint.timer.armed);
+        cr_assert_eq(replica->ordering.log.capacity + replica->outbox.log.capacity, 0);
     }
 }
 
@@ -322,24 +339,115 @@ Test(agreed, a_node_that_was_refused_does_not_hold_up_a_new_start)
     sim_exit(guest, 1000);
 }
 
-Test(agreed, sixty_four_members_work_and_one_more_is_refused)
+static unsigned count_voters(unsigned ranks)
 {
-    rmc_channel_t *channel;
-    int status = 0;
+    unsigned count = 0;
 
-    begin_with(
-        (sim_opts_t){.seed = 1, .large_scale = true, .packet_ns = RMC_US, .receive_packets = 4096},
-        RMC_VIEW_MAX);
-    sim_process_t *guest = sim_spawn(sim, 1, RMC_RANK_NONE, note_error, 0);
-    guest->arg = &status;
-    sim_enter(guest);
-    cr_assert_eq(rmc_channel_open_agreed(guest->node, "table", RMC_RECV, NULL, NULL, &channel), 0);
-    sim_leave(guest);
-    sim_run_for(sim, 2 * RMC_SECOND);
-    cr_assert_eq(status, RMC_ELIMIT);
+    for (unsigned rank = 0; rank < ranks; rank++)
+        count += agreed_is_open(apps[rank]) && rmc_replica_is_voter(agreed_replica(apps[rank]));
+    return count;
+}
 
-    sim_kill(apps[0]->process);
-    say(RMC_VIEW_MAX - 1, 10);
+Test(agreed, followers_take_the_places_of_voters_that_die)
+{
+    begin(9);
+    for (unsigned dead = 0; dead < 7; dead++) {
+        cr_assert_eq(count_voters(9), rmc_min(9 - dead, RMC_DEFAULT_VOTERS));
+        say(8, 100);
+        sim_kill(apps[dead]->process);
+        settle();
+        sim_run_for(sim, 100 * RMC_MS);
+    }
+    cr_assert(apps[8]->delivered == 7 && record->losses == 0 && record->groups == 1);
+}
+
+Test(agreed, a_slow_follower_sets_the_pace_and_is_named)
+{
+    begin(8);
+    agreed_pause(apps[7], true);
+    while (agreed_send(apps[6], 1000))
+        sim_run_for(sim, RMC_MS);
+    sim_run_for(sim, 5 * RMC_SECOND);
+    cr_assert(apps[6]->stalls == 1 && apps[6]->completed == 0);
+    agreed_pause(apps[7], false);
     settle();
-    cr_assert(apps[1]->delivered == 1 && record->losses == 0);
+    cr_assert_eq(apps[7]->delivered, apps[6]->sent_count);
+}
+
+Test(agreed, a_busy_follower_is_evicted_on_request)
+{
+    begin_with(
+        (sim_opts_t){.seed = 1, .config = "\"channels\": {\"table\": {\"evict_after\": \"2s\"}}"},
+        8);
+    sim_keep_away(apps[7]->process, 20 * RMC_SECOND);
+    while (apps[6]->sent_count < 100) {
+        agreed_send(apps[6], 1000);
+        sim_run_for(sim, 10 * RMC_MS);
+    }
+    cr_assert_not(sim_is_free(apps[7]->process));
+    settle();
+    cr_assert(apps[7]->losses == 1 && apps[7]->digest == apps[0]->digest);
+}
+
+/* The orderer, another voter and a follower, each seen by a voter and a follower that send. */
+Test(agreed, a_member_that_is_cut_off_pauses_the_rest_for_under_500_ms)
+{
+    static const unsigned victims[] = {0, 3, 6};
+
+    for (unsigned i = 0; i < 2 * RMC_COUNT(victims); i++) {
+        unsigned sender = i % 2 ? 7 : 1;
+        if (sim != NULL)
+            end();
+        begin(8);
+        agreed_split(record, 1U << victims[i / 2], 20 * RMC_SECOND);
+        for (uint64_t sent = 1; sent <= 20; sent++) {
+            uint64_t deadline_ns = sim->now_ns + 500 * RMC_MS;
+            say(sender, 32);
+            while (apps[5]->delivered < sent)
+                cr_assert(sim_step(sim, deadline_ns), "rank %u is cut off", victims[i / 2]);
+            sim_run_for(sim, 10 * RMC_MS);
+        }
+        settle();
+    }
+}
+
+Test(agreed, of_64_members_the_leader_is_replaced_within_2_s_of_its_death)
+{
+    begin(RMC_VIEW_MAX);
+    uint64_t term = apps[63]->term;
+    cr_assert_eq(apps[63]->view->leader.name.rank, 0);
+    sim_kill(apps[0]->process);
+    say(63, 10);
+    sim_run_for(sim, 2 * RMC_SECOND);
+    for (unsigned rank = 1; rank < RMC_VIEW_MAX; rank++)
+        cr_assert(apps[rank]->term == term + 1 && apps[rank]->delivered == 1);
+    settle();
+    cr_assert_eq(record->losses, 0);
+}
+
+Test(agreed, a_majority_that_is_restarted_at_once_recovers_by_itself)
+{
+    begin(5);
+    say(4, 10);
+    settle();
+    uint64_t term = apps[4]->term;
+    for (unsigned rank = 0; rank < 3; rank++)
+        sim_kill(apps[rank]->process);
+    sim_run_for(sim, 10 * RMC_SECOND);
+    cr_assert(apps[4]->blocked);
+    for (unsigned rank = 0; rank < 3; rank++)
+        join(rank);
+    settle();
+    cr_assert(apps[4]->losses == 1 && apps[4]->term > term && apps[0]->digest == apps[4]->digest);
+}
+
+Test(agreed_at_scale, copies_stay_equal_through_kills_and_an_update_takes_4_packets_a_member)
+{
+    for (unsigned no_multicast = 0; no_multicast < 2; no_multicast++) {
+        replicated_t result = replicated_measure(&(census_opts_t){
+            .seed = 1, .nodes = 128, .per_host = 1, .no_multicast = no_multicast, .kills = 5});
+        cr_assert_str_empty(result.failure);
+        cr_assert_leq(result.update_packets, 4);
+        cr_assert_lt(result.leader_ns, 2 * RMC_SECOND);
+    }
 }

@@ -56,19 +56,17 @@ Test(agreed_trace, says_why_a_joiner_waits_once)
     join(0);
     sim_run_for(sim, 10 * RMC_SECOND);
     expect_line(0, reason);
-    cr_assert_eq(fixture_count_in_trace(apps[0]->process, "channel \"table\""), 1);
+    cr_assert_eq(fixture_count_in_trace(apps[0]->process, reason), 1);
 
-    /* Rank 1 has heard everyone while the founder still lacks a vote. */
-    sim_cut(sim, 2, 0, 50 * RMC_MS);
     join(1);
     join(2);
     agreed_settle(record, TIMEOUT_NS);
     expect_line(0, "rank 0: founds the channel");
-    expect_line(1, "rank 1: waits to join: another joiner is to found the channel");
+    expect_line(1, "rank 1: waits to join: another node is to found the channel");
 
     join(3);
     agreed_settle(record, TIMEOUT_NS);
-    expect_line(3, "rank 3: waits to join: the channel is running");
+    expect_line(3, "rank 3: waits to join: the channel exists");
 }
 
 Test(agreed_trace, says_who_is_suspected_and_why_the_view_changes)
@@ -76,8 +74,8 @@ Test(agreed_trace, says_who_is_suspected_and_why_the_view_changes)
     join_all(RMC_LOG_DEBUG);
     sim_kill(apps[4]->process);
     agreed_settle(record, TIMEOUT_NS);
-    expect_line(0, "rank 4: is suspected: it was reported as failed");
-    expect_line(0, ": a member is suspected or has left");
+    expect_line(0, "rank 4: is suspected: the job's view no longer has it");
+    expect_line(0, ": a voter is suspected or has left");
     expect_line(3, "rank 4: is removed by view");
 }
 
@@ -85,7 +83,7 @@ Test(agreed_trace, says_who_is_suspected_and_why_the_view_changes)
 Test(agreed_trace, says_why_the_orderer_is_replaced_and_a_ballot_is_refused)
 {
     join_all(RMC_LOG_DEBUG);
-    sim_keep_away(apps[0]->process, RMC_SECOND);
+    sim_stop(apps[0]->process, RMC_SECOND);
     cr_assert(agreed_send(apps[1], 10) && agreed_send(apps[2], 10));
     agreed_settle(record, TIMEOUT_NS);
 

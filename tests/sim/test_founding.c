@@ -85,9 +85,15 @@ Test(agreed_late_joiner, does_not_found_a_second_channel_with_relays)
 
 static sim_t *sim;
 static agreed_record_t *record;
+static agreed_app_t *apps[24];
 
 static void begin(sim_opts_t opts)
 {
+    if (opts.hosts > 9) {
+        opts.large_scale = true;
+        opts.packet_ns = RMC_US;
+        opts.receive_packets = 4096;
+    }
     sim = sim_create(&opts);
     record = agreed_record_create(sim);
 }
@@ -104,19 +110,6 @@ static void end(void)
 }
 
 TestSuite(agreed_founding, .fini = end);
-
-/* These seeds once founded the channel twice. Any change of timing changes what a seed does. */
-Test(agreed_founding, seeds_that_founded_it_twice_pass)
-{
-    static const uint64_t seeds[] = {7569, 13560, 37771, 51849, 80102};
-
-    for (size_t i = 0; i < RMC_COUNT(seeds); i++) {
-        if (sim != NULL)
-            end();
-        sim = agreed_random_run(seeds[i], false);
-        cr_assert_not(sim_failed(sim), "%s", sim->failure);
-    }
-}
 
 static void start_in_a_minority(uint32_t size, bool tree)
 {
@@ -180,37 +173,112 @@ Test(agreed_founding, hosts_that_run_no_node_are_not_waited_for)
     cr_assert_eq(first->views, 1);
 }
 
-/* Ranks 3 to 6 are a majority that has never heard of the channel, so rank 3 founds another. */
-Test(agreed_founding, a_member_without_its_majority_does_not_yield_to_a_smaller_channel)
+Test(agreed_founding, a_majority_of_the_job_does_not_found_beside_members_that_are_cut_off)
 {
-    agreed_app_t *apps[4];
-
     begin((sim_opts_t){.seed = 1, .hosts = 7, .size = 7, .dead_after_ms = 1000});
     for (unsigned rank = 0; rank < 3; rank++)
         apps[rank] = join(record, rank);
-    sim_process_t *second_founder = agreed_spawn(record, 3, 3);
+    sim_process_t *late = agreed_spawn(record, 3, 3);
     for (unsigned rank = 4; rank < 7; rank++)
         agreed_spawn(record, rank, rank);
     settle();
-    uint64_t group_id = apps[0]->view->group_id;
 
-    for (unsigned from = 0; from < 3; from++) {
-        for (unsigned to = 0; to < 7; to++) {
-            uint64_t duration_ns = (to < 3 ? 20 : 5) * RMC_SECOND;
-            if (to != from) {
-                sim_cut(sim, from, to, duration_ns);
-                sim_cut(sim, to, from, duration_ns);
-            }
-        }
-    }
+    agreed_split(record, 0x07, 10 * RMC_SECOND);
     sim_run_for(sim, 2 * RMC_SECOND);
-    apps[3] = agreed_open(record, second_founder, RMC_BIDIR, true);
-    sim_run_for(sim, 2 * RMC_SECOND);
-    cr_assert(record->groups == 2 && apps[0]->blocked);
-
-    sim_run_for(sim, 16 * RMC_SECOND);
+    apps[3] = agreed_open(record, late, RMC_BIDIR, true);
+    cr_assert(agreed_send(apps[0], 10));
+    sim_run_for(sim, 5 * RMC_SECOND);
+    cr_assert(apps[3]->views == 0 && apps[3]->blocked && apps[2]->delivered == 1);
     settle();
-    for (unsigned rank = 0; rank < 4; rank++)
-        cr_assert_eq(apps[rank]->view->group_id, group_id);
-    cr_assert_eq(apps[3]->losses, 1);
+    cr_assert(record->groups == 1 && record->losses == 0);
+}
+
+/* Ranks 0 to 2 run on, cut off. The launcher takes them for dead, and restarts two beside 3 and 4.
+ */
+static void restart_across_a_partition(void)
+{
+    begin((sim_opts_t){.seed = 1, .hosts = 5, .size = 5, .dead_after_ms = 1000});
+    for (unsigned rank = 0; rank < 5; rank++)
+        apps[rank] = join(record, rank);
+    settle();
+    agreed_split(record, 0x07, 20 * RMC_SECOND);
+    sim_run_for(sim, 2 * RMC_SECOND);
+    for (unsigned rank = 0; rank < 2; rank++)
+        apps[5 + rank] = agreed_open(record, agreed_spawn(record, 3 + rank, rank), RMC_BIDIR, true);
+    sim_run_for(sim, 10 * RMC_SECOND);
+    cr_assert(apps[3]->blocked && apps[5]->views == 0 && record->groups == 1);
+}
+
+Test(agreed_founding, ranks_that_are_restarted_across_a_partition_do_not_start_a_second_history)
+{
+    restart_across_a_partition();
+    cr_assert(agreed_send(apps[0], 10));
+    sim_run_for(sim, RMC_SECOND);
+    cr_assert(apps[2]->delivered == 1 && !sim_failed(sim));
+}
+
+Test(agreed_founding, the_operator_refounds_a_channel_whose_voters_vanished)
+{
+    restart_across_a_partition();
+    cr_assert_eq(agreed_refound(apps[0]), RMC_EEXIST);
+    for (unsigned rank = 0; rank < 3; rank++)
+        sim_kill(apps[rank]->process);
+    uint64_t term = apps[3]->term;
+    cr_assert_eq(agreed_refound(apps[3]), 0);
+    agreed_settle(record, RMC_SECOND);
+    cr_assert(!sim_failed(sim) && record->groups == 2 && apps[5]->term > term);
+}
+
+Test(agreed_founding, an_old_survivor_does_not_end_a_channel_that_was_founded_without_it)
+{
+    begin((sim_opts_t){.seed = 1, .hosts = 3, .size = 3, .dead_after_ms = 1000});
+    record->has_forgotten = true;
+    apps[2] = join(record, 2);
+    for (unsigned round = 0; round < 3; round++) {
+        if (round == 2)
+            sim_stop(apps[2]->process, 3 * RMC_SECOND);
+        apps[0] = join(record, 0);
+        apps[1] = join(record, 1);
+        sim_run_for(sim, 2 * RMC_SECOND);
+        cr_assert_gt(apps[0]->views, 0);
+        if (round == 2)
+            break;
+        sim_kill(apps[0]->process);
+        sim_kill(apps[1]->process);
+        sim_run_for(sim, 500 * RMC_MS);
+    }
+    settle();
+    cr_assert(record->groups == 3 && apps[0]->losses == 0);
+}
+
+Test(agreed_founding, most_hosts_may_be_down)
+{
+    begin((sim_opts_t){.seed = 1, .hosts = 24});
+    for (unsigned rank = 0; rank < 10; rank++)
+        apps[rank] = join(record, rank);
+    agreed_settle(record, 4 * RMC_SECOND);
+    cr_assert(!sim_failed(sim) && record->groups == 1);
+}
+
+Test(agreed_founding, named_voters_need_only_their_own_majority)
+{
+    begin((sim_opts_t){.seed = 1,
+                       .hosts = 24,
+                       .size = 24,
+                       .config = "\"channels\": {\"table\": {\"voters\": \"0-2\"}}"});
+    for (unsigned rank = 2; rank < 10; rank++)
+        apps[rank] = join(record, rank);
+    sim_run_for(sim, 3 * RMC_SECOND);
+    cr_assert_eq(record->groups, 0);
+    apps[1] = join(record, 1);
+    settle();
+
+    /* No follower takes a named voter's place, and one of three may not go on. */
+    sim_exit(apps[1]->process, 1000);
+    cr_assert(agreed_send(apps[9], 10));
+    sim_run_for(sim, 3 * RMC_SECOND);
+    cr_assert(apps[9]->blocked && apps[2]->delivered == 0);
+    apps[0] = join(record, 0);
+    settle();
+    cr_assert(apps[0]->digest == apps[9]->digest && !apps[9]->blocked);
 }

@@ -224,8 +224,9 @@ static bool miss_an_agreed_message(void)
 
     starve(member);
     sim_enter(member->process);
-    rmc_agreed_queue_event(&rmc_agreed_of(member->channel)->replica,
-                           &(rmc_event_t){.kind = RMC_EVENT_UNDELIVERED, .peer.rank = 1});
+    rmc_replica_t *replica = &rmc_agreed_of(member->channel)->endpoint.replica;
+    replica->settings.ops->report(replica,
+                                  &(rmc_event_t){.kind = RMC_EVENT_UNDELIVERED, .peer.rank = 1});
     sim_leave(member->process);
     member->process->fail_countdown = 0;
     cr_assert_eq(plain_send(member, PLAIN_TAG, 8), 0);

@@ -139,7 +139,7 @@ Test(versions, extra_bytes_at_the_end_of_a_frame_are_skipped)
 /* The extra bytes stand for the fields of such a frame. */
 Test(versions, a_control_frame_of_an_unknown_kind_is_skipped_and_gets_its_receipt)
 {
-    static const uint8_t kinds[] = {0, RMC_FRAME_TIMED + 1, RMC_FRAME_COPY_END + 1,
+    static const uint8_t kinds[] = {0, RMC_FRAME_TIMED + 1, RMC_FRAME_CHANNEL + 1,
                                     RMC_FRAME_NO_RING + 1, UINT8_MAX};
     sim_t *sim = start(RMC_PACKET_LINK, lengthen_frames);
 

@@ -1,53 +1,47 @@
 /* Joins src/agreed to the node: the operations that an agreed channel needs from its node, those
- * that it gives the public calls, and the two calls that only it has. */
-#include "api/channel/agreed_census.h"
+ * that it gives the public calls, and the calls that only it has. */
+#include "agreed/agreed.h"
 #include "api/channel/channel.h"
 #include "api/send/send.h"
 
-static int send_now(rmc_channel_t *channel, rmc_tag_t tag, const void *data, size_t size)
+static void lock(rmc_node_t *node)
 {
-    return rmc_node_send(channel, &(rmc_outgoing_t){.tag = tag, .data = data, .size = size}, 0);
+    rmc_node_lock(node);
 }
 
-static void end_burst(rmc_node_t *node)
+static bool transmit(rmc_node_t *node, bool urgent)
 {
-    rmc_engine_t *engine = rmc_node_lock(node);
-    rmc_streams_flush(rmc_node_streams(node), true);
-    rmc_engine_run(engine);
-    rmc_node_unlock(node);
+    bool runs = urgent || !rmc_node_is_in_burst(node);
+
+    if (runs) {
+        do
+            rmc_node_service(node);
+        while (rmc_streams_can_transmit(rmc_node_streams(node)));
+    }
+    rmc_node_record_send(node);
+    return runs;
 }
 
 static const rmc_agreed_node_ops_t node_ops = {
-    .now_ns = rmc_node_now_ns,
-    .init_alarm = rmc_alarm_init,
-    .set_alarm = rmc_alarm_set,
-    .cancel_alarm = rmc_alarm_cancel,
-    .open = rmc_node_open_private,
-    .close = rmc_node_shut_channel,
-    .send = send_now,
-    .receivers = rmc_plain_receivers,
-    .is_settled = rmc_channel_is_settled,
-    .evict = rmc_plain_evict,
-    .begin_burst = rmc_node_begin_burst,
-    .end_burst = end_burst,
-    .take_census = rmc_agreed_take_census,
+    .lock = lock,
+    .unlock = rmc_node_unlock,
+    .lock_passive = rmc_node_lock_passive,
+    .unlock_passive = rmc_node_unlock_passive,
+    .transmit = transmit,
 };
 
 static int create(rmc_channel_t *channel, const rmc_channel_settings_t *settings,
-                  const rmc_state_ops_t *state)
+                  const rmc_state_ops_t *state, unsigned direction)
 {
-    rmc_node_lock_passive(channel->node);
-    rmc_name_t name = *rmc_own_name(rmc_node_context(channel->node));
-    rmc_node_unlock_passive(channel->node);
-    rmc_agreed_node_t node = {
-        .ops = &node_ops,
-        .name = name,
-        .random = &rmc_node_platform(channel->node)->seed,
-        .dead_after_ns = rmc_node_config(channel->node)->dead_after_ns,
-    };
+    const rmc_config_t *config = rmc_node_config(channel->node);
+    rmc_agreed_node_t node = {.ops = &node_ops, .dead_after_ns = config->dead_after_ns};
 
-    int rc = rmc_agreed_create(channel, &node, settings, state);
-    if (rmc_agreed_of(channel) != NULL)
+    node.replicas = rmc_engine_start_replicas(
+        rmc_node_lock(channel->node), config->max_message_size, config->channel_defaults.log_size);
+    rmc_node_unlock(channel->node);
+    int rc = node.replicas != NULL ? rmc_agreed_create(channel, &node, settings, state, direction)
+                                   : RMC_ENOMEM;
+    if (rc == 0)
         channel->ops = &rmc_agreed_channel_ops;
     return rc;
 }
@@ -63,7 +57,7 @@ static int open_agreed(rmc_channel_t *channel, unsigned direction,
         return RMC_EINVAL;
     if (!is_new && (rmc_agreed_of(channel) == NULL || state != NULL))
         return RMC_EEXIST;
-    int rc = is_new ? create(channel, settings, state) : 0;
+    int rc = is_new ? create(channel, settings, state, direction) : 0;
     if (rc == 0)
         rc = rmc_agreed_add_direction(rmc_agreed_of(channel), direction, settings);
     if (rc == 0 && (is_new || (direction & RMC_RECV)))
@@ -89,6 +83,12 @@ static rmc_agreed_status_t status_of(const rmc_channel_t *channel)
     return rmc_agreed_status(rmc_agreed_of(channel));
 }
 
+static void write_outgoing(const void *outgoing, uint8_t *payload, size_t size)
+{
+    (void)size;
+    rmc_outgoing_write(outgoing, NULL, payload);
+}
+
 static int send_message(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_t length,
                         int timeout_ms)
 {
@@ -106,14 +106,11 @@ static int send_message(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, 
     if (rc != 0)
         return rc;
 
-    uint8_t *payload =
-        rmc_agreed_compose(rmc_agreed_of(channel), outgoing->tag, outgoing->kind, length);
-    if (payload == NULL)
-        return RMC_ENOMEM;
-    rmc_outgoing_write(outgoing, NULL, payload);
-    rmc_agreed_submit(rmc_agreed_of(channel));
-    rmc_outgoing_add_completion(channel, outgoing);
-    return 0;
+    rc = rmc_agreed_send(rmc_agreed_of(channel), outgoing->tag, outgoing->kind, length,
+                         write_outgoing, outgoing);
+    if (rc == 0)
+        rmc_outgoing_add_completion(channel, outgoing);
+    return rc;
 }
 
 static int try_for_window(rmc_channel_t *channel, uint64_t size, bool last_try)
@@ -208,6 +205,41 @@ int rmc_channel_view(rmc_channel_t *channel, rmc_view_t *view)
     int rc = begin_call(channel);
     return rmc_channel_call_end(channel,
                                 rc != 0 ? rc : rmc_agreed_view(rmc_agreed_of(channel), view));
+}
+
+int rmc_channel_members(rmc_channel_t *channel, rmc_view_member_t *members, size_t capacity)
+{
+    if (channel == NULL || (members == NULL && capacity > 0))
+        return RMC_EINVAL;
+    int rc = begin_call(channel);
+    return rmc_channel_call_end(
+        channel, rc != 0 ? rc : rmc_agreed_members(rmc_agreed_of(channel), members, capacity));
+}
+
+int rmc_channel_leader(rmc_channel_t *channel, rmc_leader_t *leader)
+{
+    if (channel == NULL || leader == NULL)
+        return RMC_EINVAL;
+    int rc = begin_call(channel);
+    return rmc_channel_call_end(channel,
+                                rc != 0 ? rc : rmc_agreed_leader(rmc_agreed_of(channel), leader));
+}
+
+int rmc_channel_voters(rmc_channel_t *channel, rmc_name_t *names, size_t capacity)
+{
+    if (channel == NULL || (names == NULL && capacity > 0))
+        return RMC_EINVAL;
+    int rc = begin_call(channel);
+    return rmc_channel_call_end(
+        channel, rc != 0 ? rc : rmc_agreed_voters(rmc_agreed_of(channel), names, capacity));
+}
+
+int rmc_channel_refound(rmc_channel_t *channel)
+{
+    if (channel == NULL)
+        return RMC_EINVAL;
+    int rc = begin_call(channel);
+    return rmc_channel_call_end(channel, rc != 0 ? rc : rmc_agreed_refound(rmc_agreed_of(channel)));
 }
 
 int rmc_channel_orderer(rmc_channel_t *channel, rmc_name_t *name)

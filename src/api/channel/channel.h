@@ -5,10 +5,6 @@
 #include "api/channel_ops.h"
 #include "runtime/node.h"
 
-/* Opens a channel for the library's own use, even while the node is closing. */
-int rmc_node_open_private(rmc_node_t *node, const char *name, unsigned direction,
-                          const rmc_channel_settings_t *settings, rmc_channel_t **out);
-
 /* The work of rmc_channel_drain. */
 int rmc_node_drain(rmc_channel_t *channel, int timeout_ms);
 

@@ -28,9 +28,6 @@ rmc_close_wait_t rmc_plain_prepare_close(rmc_channel_t *channel)
 {
     const rmc_dispatcher_t *dispatcher = channel->dispatcher;
 
-    /* A transport channel is closed by the agreed channel that it serves. */
-    if (channel->delivery_source != NULL)
-        return RMC_CLOSE_READY;
     /* In a callback the program may still post a receive, and so may one that is due to run. */
     if (!dispatcher->running &&
         (rmc_dispatch_is_disabled(dispatcher) || rmc_list_empty(&dispatcher->due)))

@@ -125,10 +125,8 @@ static int apply_opts(rmc_node_t *node, rmc_channel_settings_t *settings,
     overlay(&settings->lookback_size, opts->lookback_size);
     overlay(&settings->stall_after_ns, opts->stall_after_ms * RMC_MS);
     overlay(&settings->evict_after_ns, opts->evict_after_ms * RMC_MS);
-    if (opts->expect_count > 0) {
-        settings->expect = opts->expect;
-        settings->expect_count = opts->expect_count;
-    }
+    if (opts->expect_count > 0)
+        settings->expect = (rmc_rank_list_t){opts->expect, opts->expect_count};
 
     uint64_t size = settings->log_size;
     bool sound = size >= rmc_max(RMC_LOG_SIZE_MIN, (uint64_t)getpagesize()) &&
@@ -144,14 +142,11 @@ int rmc_plain_open(rmc_channel_t *channel, unsigned direction, const rmc_channel
     rmc_channel_settings_t settings = *asked;
 
     (void)state;
-    /* Only its agreed channel may use a transport channel. */
-    if (channel->delivery_source != NULL)
-        return RMC_EINVAL;
     settings.unhurried = direction & RMC_UNHURRIED;
     settings.self_delivery |= channel->settings.self_delivery;
     if (channel->direction == 0 || (direction & RMC_RECV)) {
         channel->settings = settings;
-        channel->settings.expect = NULL;
+        channel->settings.expect = (rmc_rank_list_t){0};
     }
     rmc_engine_t *engine = rmc_node_lock(node);
     if (direction & RMC_XMIT)
@@ -194,13 +189,6 @@ static int open_new(rmc_node_t *node, const request_t *request, rmc_channel_t **
     else
         rmc_node_shut_channel(node, channel);
     return rc;
-}
-
-int rmc_node_open_private(rmc_node_t *node, const char *name, unsigned direction,
-                          const rmc_channel_settings_t *settings, rmc_channel_t **out)
-{
-    request_t request = {.name = name, .direction = direction | RMC_PRIVATE, .settings = *settings};
-    return open_new(node, &request, out);
 }
 
 static bool is_alias_free(const rmc_channel_t *holder, const rmc_channel_t *channel, bool wanted)

@@ -131,6 +131,7 @@ static void destroy(rmc_node_t *node, uint64_t deadline_ns)
     close_inbox(node, rmc_node_directs(node)->inbox);
     close_inbox(node, rmc_node_directs(node)->lane);
     rmc_rma_close(rmc_node_rma(node));
+    rmc_engine_stop_replicas(rmc_node_engine(node));
     rmc_node_say_goodbye(node, deadline_ns);
     /* Queued events refer to the engine's objects, so they are destroyed before the engine. */
     RMC_LIST_EACH (rmc_queued_event_t, queued_event, &rmc_node_dispatcher(node)->events, in_queue) {

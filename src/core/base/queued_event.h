@@ -16,7 +16,7 @@ typedef void (*rmc_queued_event_fn)(rmc_queued_event_t *queued_event,
 /* The handler that gets an event next. If a callback disables the node, the remaining handlers wait
  * until the node is enabled. */
 typedef struct rmc_next_handler {
-    enum { RMC_TO_SOURCES, RMC_TO_EXTENSIONS, RMC_TO_PROGRAM } stage;
+    enum { RMC_TO_FIRST, RMC_TO_EXTENSIONS, RMC_TO_PROGRAM } stage;
     struct rmc_attachment *attachment; /* among the extensions; the log callback follows the last */
 } rmc_next_handler_t;
 

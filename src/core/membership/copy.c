@@ -84,6 +84,8 @@ void rmc_copy_send(const rmc_peer_t *child)
     for (uint32_t i = 0; i < view->ranks.retired_count; i++)
         send_entry(child->link,
                    &(rmc_frame_t){.kind = RMC_FRAME_RETIRE, .member.rank = view->ranks.retired[i]});
+    for (const rmc_channel_record_t *at = NULL; (at = rmc_channel_records_next(membership, at));)
+        send_entry(child->link, &(rmc_frame_t){.kind = RMC_FRAME_CHANNEL, .record = *at});
     memcpy(end.member.incarnation.bytes, &root, sizeof root);
     rmc_link_queue_frame(child->link, &end);
 }
@@ -113,7 +115,8 @@ static void apply_subscription(rmc_membership_t *membership, const rmc_frame_t *
 {
     unsigned flags = RMC_FLAG_OWED | (membership->view.has_overrun ? RMC_FLAG_OVERRUN : 0U);
 
-    if ((entry->kind == RMC_FRAME_SUBSCRIBE || entry->kind == RMC_FRAME_RETIRE) &&
+    if ((entry->kind == RMC_FRAME_SUBSCRIBE || entry->kind == RMC_FRAME_RETIRE ||
+         entry->kind == RMC_FRAME_CHANNEL) &&
         rmc_view_apply(membership, entry, flags) != 0)
         rmc_view_rejoin(membership, "no memory for the view");
 }
@@ -161,6 +164,7 @@ static void install(rmc_membership_t *membership, const rmc_frame_t *end)
     membership->current_until_ns = 0;
     membership->overlay.yielded = false;
 
+    rmc_channel_records_unlist(membership, false);
     if (!view->is_confirmed)
         rmc_member_events_forget(membership);
     RMC_EACH_LISTED (member, membership)

@@ -191,6 +191,22 @@ void rmc_subscription_table_sweep(rmc_membership_t *membership, rmc_job_member_t
 rmc_frame_t rmc_subscription_frame(const rmc_incarnation_t *member,
                                    const rmc_remote_subscription_t *subscription);
 
+/* Whether a SUBSCRIBE frame has a later note for a subscription that the member has. */
+bool rmc_subscription_table_lacks_note(const rmc_job_member_t *member, const rmc_frame_t *frame);
+
+/* channel_records.c */
+/* These apply a change of the view. */
+int rmc_channel_records_apply(rmc_membership_t *membership, const rmc_channel_record_t *record);
+void rmc_channel_records_on_departure(rmc_membership_t *membership, rmc_departure_t how);
+/* The view is about to be replaced, or forgotten. */
+void rmc_channel_records_unlist(rmc_membership_t *membership, bool is_forgetting);
+/* For the root: adds what it knows to a request. Returns whether the result is to be numbered. */
+bool rmc_channel_records_answer(const rmc_membership_t *membership, rmc_channel_record_t *request);
+/* Whether this node knows of more than the view has. The second also requests that. */
+bool rmc_channel_records_are_ahead(const rmc_membership_t *membership);
+bool rmc_channel_records_request(rmc_membership_t *membership);
+void rmc_channel_records_fini(rmc_membership_t *membership);
+
 /* size.c */
 
 /* These apply a change of the view. */

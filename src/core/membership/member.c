@@ -94,6 +94,19 @@ rmc_job_member_t *rmc_view_get(const rmc_membership_t *membership,
     return if_present(find_in(&membership->view.by_id, incarnation));
 }
 
+rmc_job_member_t *rmc_view_find_id(const rmc_membership_t *membership, uint64_t id)
+{
+    return if_present(rmc_map_get(&membership->view.by_id, id));
+}
+
+bool rmc_view_proves_end(const rmc_membership_t *membership, uint64_t id)
+{
+    const rmc_job_member_t *member = rmc_map_get(&membership->view.by_id, id);
+
+    return member != NULL && member->state == RMC_MEMBER_GONE &&
+           !rmc_departure_may_return((rmc_departure_t)member->how);
+}
+
 rmc_job_member_t *rmc_view_next(const rmc_membership_t *membership, const rmc_job_member_t *member)
 {
     const rmc_view_state_t *view = &membership->view;

@@ -58,9 +58,46 @@ uint64_t rmc_membership_view(const rmc_membership_t *membership)
     return membership->view.admitted ? membership->view.number : 0;
 }
 
+uint64_t rmc_membership_view_stamp(const rmc_membership_t *membership)
+{
+    return membership->view.term + membership->view.number;
+}
+
 size_t rmc_membership_count(const rmc_membership_t *membership)
 {
     return membership->view.introduced;
+}
+
+bool rmc_membership_await_stable(rmc_membership_t *membership, uint64_t view)
+{
+    membership->recheck |= membership->channel_records.awaited_view != view;
+    membership->channel_records.awaited_view = view;
+    return membership->side.stable >= view;
+}
+
+/* The root counts the members that follow it, but does not know which they are. */
+static uint32_t count_missing(const rmc_membership_t *membership)
+{
+    const rmc_view_state_t *view = &membership->view;
+    rmc_role_t role = rmc_counted_role(view);
+
+    return (uint32_t)rmc_excess(view->listed[role] - view->ended[role], membership->side.weight);
+}
+
+uint32_t rmc_membership_ranks_in_touch(const rmc_membership_t *membership)
+{
+    const rmc_job_ranks_t *ranks = &membership->view.ranks;
+    uint32_t count = 0;
+
+    RMC_EACH_LISTED (member, membership)
+        count += !member->ended && member->record.rank < ranks->size &&
+                 !rmc_ranks_has_retired(ranks, member->record.rank);
+    return (uint32_t)rmc_excess(count, count_missing(membership));
+}
+
+bool rmc_membership_is_whole(const rmc_membership_t *membership)
+{
+    return membership->view.unreachable == 0 && count_missing(membership) == 0;
 }
 
 static bool is_own(const rmc_membership_t *membership, const rmc_name_t *pattern)

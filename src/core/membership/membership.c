@@ -43,6 +43,7 @@ rmc_membership_t *rmc_membership_init(void *memory, rmc_links_t *links,
                            &view->former,
                            &membership->change_log,
                            &membership->overlay.children,
+                           &membership->channel_records.all,
                            &membership->subscriptions.all,
                            &membership->subscriptions.waiting};
     for (size_t i = 0; i < RMC_COUNT(lists); i++)
@@ -94,6 +95,7 @@ void rmc_membership_fini(rmc_membership_t *membership)
     rmc_hosts_fini(membership);
     rmc_frame_list_clear(&membership->copy);
     rmc_frame_list_clear(&membership->requests.held);
+    rmc_channel_records_fini(membership);
     free(view->ranks.retired);
     free(membership->requests.retiring.retired);
     for (size_t i = 0; i < RMC_COUNT(maps); i++)

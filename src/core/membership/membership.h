@@ -133,6 +133,9 @@ void rmc_membership_describe(const rmc_membership_t *membership, const rmc_job_m
 /* The view's number, or 0 until the view lists this node. */
 uint64_t rmc_membership_view(const rmc_membership_t *membership);
 
+/* Differs whenever the view does. */
+uint64_t rmc_membership_view_stamp(const rmc_membership_t *membership);
+
 /* Of the members that rmc_view_next gives. */
 size_t rmc_membership_count(const rmc_membership_t *membership);
 

@@ -65,8 +65,9 @@ static bool request_for_others(rmc_membership_t *membership)
 static bool request_all(rmc_membership_t *membership)
 {
     const rmc_job_member_t *self = membership->view.self;
-    bool any = request_for_others(membership);
+    bool any = rmc_channel_records_request(membership);
 
+    any |= request_for_others(membership);
     if (membership->withdrawn_ns != 0) {
         if (self != NULL)
             request_departure(membership, &self->record, RMC_DEPARTURE_LEFT);

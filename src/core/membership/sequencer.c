@@ -121,6 +121,8 @@ static bool is_news_of_member(const rmc_job_member_t *member, const rmc_frame_t 
     case RMC_FRAME_GONE:
         return true;
     case RMC_FRAME_SUBSCRIBE:
+        if (rmc_subscription_table_lacks_note(member, request))
+            return true;
         /* A channel that has been opened again waits for the end of its last subscription. */
         return member->subscription_count < SUBSCRIPTIONS_MAX &&
                !rmc_member_has_subscription(member, request->subscription) &&
@@ -140,6 +142,9 @@ static void on_request(rmc_membership_t *membership, rmc_frame_t *request)
 
     if (request->kind == RMC_FRAME_JOIN) {
         on_join(membership, request);
+    } else if (request->kind == RMC_FRAME_CHANNEL) {
+        if (rmc_channel_records_answer(membership, &request->record))
+            number(membership, request);
     } else if (request->kind == RMC_FRAME_RIVAL) {
         if ((rival = rmc_connect_to_record(membership, &request->member)) != NULL)
             rmc_peer_poll(rival);

@@ -2,6 +2,7 @@
 #ifndef RMC_CORE_MEMBERSHIP_STATE_H
 #define RMC_CORE_MEMBERSHIP_STATE_H
 
+#include "core/membership/channel_records.h"
 #include "core/membership/seeds.h"
 #include "core/membership/subscriptions.h"
 #include "core/membership/timing.h"
@@ -225,6 +226,7 @@ struct rmc_subscription {
     rmc_membership_t *membership;
     rmc_channel_t *channel;
     rmc_remote_subscription_t described;
+    rmc_note_t note;
     rmc_queued_event_t *ready; /* NULL once raised */
     uint32_t serial_at_ready;  /* the view's */
     uint64_t listed;           /* while it is waiting: a view that has it, */
@@ -304,6 +306,12 @@ struct rmc_membership {
         rmc_map_t by_id;
         uint32_t next_id;
     } subscriptions;
+
+    struct {
+        rmc_list_t all; /* oldest first */
+        uint32_t count;
+        uint64_t awaited_view; /* see rmc_membership_await_stable */
+    } channel_records;
 
     rmc_map_t pending_frames; /* by member */
 };

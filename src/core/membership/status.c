@@ -235,11 +235,13 @@ void rmc_status_gather(rmc_membership_t *membership)
 
     overlay->below =
         rmc_is_listed(view->self) && rmc_own_role(membership) == rmc_counted_role(view);
-    overlay->acked = view->number;
+    /* A founder takes a stable view to have every record that any node knows. */
+    overlay->acked = rmc_channel_records_are_ahead(membership) ? 0 : view->number;
     overlay->remote_children = 0;
     overlay->needs_lease = needs_lease(membership);
     overlay->waiting = !rmc_list_empty(&membership->subscriptions.waiting) ||
-                       (view->admitted && !view->is_confirmed);
+                       (view->admitted && !view->is_confirmed) ||
+                       membership->channel_records.awaited_view > membership->side.stable;
     RMC_EACH_CHILD (child, membership) {
         if (rmc_peer_is_silent(child)) {
             rmc_list_remove(&child->in_children);

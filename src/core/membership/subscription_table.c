@@ -21,6 +21,7 @@ typedef struct rmc_member_subscription {
     uint32_t id;
     uint8_t flags;
     bool marked;
+    rmc_note_t note[]; /* one, with RMC_FLAG_NOTE */
 } entry_t;
 
 static rmc_map_t *map_for(rmc_view_state_t *view, topic_key_t key)
@@ -80,8 +81,9 @@ static topic_t *find_or_create_topic(rmc_view_state_t *view, const rmc_frame_t *
 
 static rmc_remote_subscription_t describe(const entry_t *entry)
 {
-    return (rmc_remote_subscription_t){entry->member, entry->id, entry->topic->number, entry->flags,
-                                       entry->topic->name};
+    return (rmc_remote_subscription_t){
+        entry->member, entry->id,          entry->topic->number,
+        entry->flags,  entry->topic->name, entry->flags & RMC_FLAG_NOTE ? entry->note : NULL};
 }
 
 /* Where the subscription is among the member's, or would be. */
@@ -115,13 +117,25 @@ static void tell(rmc_membership_t *membership, const entry_t *entry, unsigned fl
         membership->ops->on_subscribed(membership->links, &subscription);
 }
 
+bool rmc_subscription_table_lacks_note(const rmc_job_member_t *member, const rmc_frame_t *frame)
+{
+    const entry_t *entry = find(member, frame->subscription);
+
+    return entry != NULL && (entry->flags & RMC_FLAG_NOTE) &&
+           rmc_serial_after(frame->note.version, entry->note->version);
+}
+
 int rmc_subscription_table_add(rmc_membership_t *membership, rmc_job_member_t *member,
                                const rmc_frame_t *change, unsigned flags)
 {
     uint32_t count = member->subscription_count;
     uint32_t index = index_of(member, change->subscription);
+    size_t note_size = change->flags & RMC_FLAG_NOTE ? sizeof change->note : 0;
+    entry_t *entry = find(member, change->subscription);
 
-    if (find(member, change->subscription) != NULL)
+    if (entry != NULL && (entry->flags & RMC_FLAG_NOTE))
+        memcpy(entry->note, &change->note, note_size);
+    if (entry != NULL)
         return 0;
     /* The array doubles whenever the count is a power of two. */
     if ((count & (count - 1)) == 0) {
@@ -131,7 +145,7 @@ int rmc_subscription_table_add(rmc_membership_t *membership, rmc_job_member_t *m
             return RMC_ENOMEM;
         member->subscriptions = grown;
     }
-    entry_t *entry = malloc(sizeof *entry);
+    entry = malloc(sizeof *entry + note_size);
     topic_t *topic = entry != NULL ? find_or_create_topic(&membership->view, change) : NULL;
     if (topic == NULL) {
         free(entry);
@@ -141,6 +155,7 @@ int rmc_subscription_table_add(rmc_membership_t *membership, rmc_job_member_t *m
                        .topic = topic,
                        .id = change->subscription,
                        .flags = change->flags & (uint8_t)~RMC_FLAG_CONTESTED};
+    memcpy(entry->note, &change->note, note_size);
     rmc_list_append(&topic->entries, &entry->in_topic);
     memmove(&member->subscriptions[index + 1], &member->subscriptions[index],
             (member->subscription_count++ - index) * sizeof(entry_t *));
@@ -208,6 +223,8 @@ rmc_frame_t rmc_subscription_frame(const rmc_incarnation_t *member,
         .number = subscription->number,
     };
     memcpy(frame.name, subscription->name, strlen(subscription->name) + 1);
+    if (subscription->note != NULL)
+        frame.note = *subscription->note;
     return frame;
 }
 

@@ -69,10 +69,21 @@ int rmc_subscription_create(rmc_membership_t *membership, rmc_channel_t *channel
     rmc_list_append(&membership->subscriptions.all, &subscription->in_membership);
     if (implied)
         return 0;
-    if (plan_retry(membership))
+    if (flags & RMC_FLAG_NOTE)
+        subscription->described.note = &subscription->note;
+    if (plan_retry(membership) && !(flags & RMC_FLAG_NOTE))
         request(subscription);
     membership->ops->on_subscribed(membership->links, &subscription->described);
     return 0;
+}
+
+void rmc_subscription_set_note(rmc_subscription_t *subscription, const uint8_t *bytes)
+{
+    assert(subscription->described.note != NULL);
+    subscription->note.version++;
+    memcpy(subscription->note.bytes, bytes, RMC_NOTE_SIZE);
+    if (plan_retry(subscription->membership))
+        request(subscription);
 }
 
 void rmc_subscription_destroy(rmc_subscription_t *subscription)
@@ -144,7 +155,9 @@ bool rmc_subscriptions_request(rmc_membership_t *membership)
     RMC_LIST_EACH (rmc_subscription_t, subscription, &membership->subscriptions.all,
                    in_membership) {
         uint32_t id = subscription->described.id;
-        if (!rmc_subscription_is_implied(id) && !rmc_member_has_subscription(self, id)) {
+        rmc_frame_t noted = {.subscription = id, .note = subscription->note};
+        if (!rmc_subscription_is_implied(id) && (!rmc_member_has_subscription(self, id) ||
+                                                 rmc_subscription_table_lacks_note(self, &noted))) {
             request(subscription);
             any = true;
         }

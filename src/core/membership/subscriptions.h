@@ -17,6 +17,7 @@ struct rmc_remote_subscription {
     uint32_t number;
     unsigned flags;
     const char *name;
+    const rmc_note_t *note; /* NULL: it has none */
 };
 
 /* This node's own, in subscriptions.c. */
@@ -26,6 +27,10 @@ struct rmc_remote_subscription {
 int rmc_subscription_create(rmc_membership_t *membership, rmc_channel_t *channel, const char *name,
                             uint32_t number, unsigned flags, rmc_subscription_t **out);
 void rmc_subscription_destroy(rmc_subscription_t *subscription);
+
+/* For a subscription with RMC_FLAG_NOTE, which needs a first call at once: puts RMC_NOTE_SIZE bytes
+ * in every node's view, in place of the last. */
+void rmc_subscription_set_note(rmc_subscription_t *subscription, const uint8_t *bytes);
 
 /* These give NULL if there is none. The second gives the first subscription for NULL. */
 rmc_subscription_t *rmc_subscriptions_find(const rmc_membership_t *membership, uint32_t id);

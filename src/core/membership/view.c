@@ -288,6 +288,7 @@ static int apply_gone(rmc_membership_t *membership, const rmc_frame_t *gone)
               how == RMC_DEPARTURE_LEFT ? "it has left" : rmc_departure_cause(how));
     member->disputed = (gone->flags & RMC_FLAG_CONTESTED) && !member->ended;
     rmc_view_remove(membership, member, how, gone->view);
+    rmc_channel_records_on_departure(membership, how);
     return 0;
 }
 
@@ -336,6 +337,8 @@ int rmc_view_apply(rmc_membership_t *membership, const rmc_frame_t *change, unsi
         return 0;
     case RMC_FRAME_RETIRE:
         return rmc_size_retire(membership, change->member.rank);
+    case RMC_FRAME_CHANNEL:
+        return rmc_channel_records_apply(membership, &change->record);
     case RMC_FRAME_ROOT:
         view->root = rmc_record_id(&change->member);
         view->term = change->new_term;
@@ -365,6 +368,7 @@ void rmc_view_clear(rmc_membership_t *membership)
     rmc_map_fini(&view->by_id, NULL);
     rmc_map_fini(&view->by_rank, NULL);
     rmc_change_log_trim(membership, UINT64_MAX);
+    rmc_channel_records_unlist(membership, true);
     view->former_count = 0;
     view->term = view->number = view->root = view->contested_until_ns = 0;
     view->has_forgotten |= view->admitted;

@@ -23,6 +23,12 @@ rmc_job_member_t *rmc_view_find(const rmc_membership_t *membership, const rmc_na
 rmc_job_member_t *rmc_view_get(const rmc_membership_t *membership,
                                const rmc_incarnation_t *incarnation);
 
+/* The same for any generation of the node with this id. */
+rmc_job_member_t *rmc_view_find_id(const rmc_membership_t *membership, uint64_t id);
+
+/* Whether the view has proof that the node with this id has ended. */
+bool rmc_view_proves_end(const rmc_membership_t *membership, uint64_t id);
+
 /* The next such node that is no observer, in the order of joining; the first for NULL. */
 rmc_job_member_t *rmc_view_next(const rmc_membership_t *membership, const rmc_job_member_t *member);
 

@@ -105,9 +105,13 @@ void rmc_send_stream_count(rmc_send_stream_t *stream, uint32_t rank, uint64_t se
     rmc_send_stream_make_news(stream);
 }
 
-void rmc_send_stream_uncount(rmc_send_stream_t *stream)
+void rmc_send_stream_uncount(rmc_send_stream_t *stream, const rmc_name_t *receiver,
+                             uint64_t consumed_seq)
 {
     assert(stream->receivers > 0);
+    if (stream->channel->watcher != NULL)
+        stream->channel->watcher->on_ended(rmc_shared_handle(stream->channel), receiver,
+                                           consumed_seq);
     if (--stream->receivers == 0)
         stream->acked.subscribed_until = rmc_log_end(stream->log).seq;
     rmc_send_stream_make_news(stream);

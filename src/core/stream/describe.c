@@ -163,7 +163,10 @@ void rmc_streams_describe_channels(rmc_streams_t *streams,
     while ((subscription = rmc_subscriptions_next(streams->membership, subscription)) != NULL) {
         uint32_t number = rmc_subscription_describe(subscription).number;
         const rmc_shared_channel_t *channel = rmc_shared_of(rmc_subscription_channel(subscription));
-        if (number != RMC_CHANNEL_RMA && describe_channel(streams, channel, number, &row))
+        /* What the engine itself receives is shown at its sender. */
+        bool is_hidden =
+            number == RMC_CHANNEL_RMA || (channel->watcher != NULL && channel->send_stream == NULL);
+        if (!is_hidden && describe_channel(streams, channel, number, &row))
             visit(&row, arg);
     }
     RMC_LIST_EACH (rmc_send_stream_t, stream, &streams->sending, in_streams) {
@@ -178,7 +181,9 @@ void rmc_streams_describe_receivers(const rmc_link_t *link, rmc_peer_stats_t *pe
                                     void *arg)
 {
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &rmc_peer_streams(link)->receivers, in_peer) {
-        if (receiver->status != RMC_SESSION_READING || receiver->stream->number == RMC_CHANNEL_RMA)
+        if (receiver->status != RMC_SESSION_READING ||
+            receiver->stream->number == RMC_CHANNEL_RMA ||
+            receiver->stream->number == RMC_CHANNEL_REPLICAS)
             continue;
         rmc_receiver_stats_t row = describe_receiver(receiver, rmc_log_end(receiver->stream->log));
         peer->lag_bytes = rmc_max(peer->lag_bytes, row.lag_bytes);

@@ -135,7 +135,7 @@ rmc_undelivered_t *rmc_fanout_settle(rmc_send_stream_t *stream,
 
     if (receiver->flags & RMC_FLAG_OBSERVER)
         return NULL;
-    rmc_send_stream_uncount(stream);
+    rmc_send_stream_uncount(stream, &name, receiver->known.consumed_seq);
     return rmc_send_stream_undelivered(stream, &name, receiver->known.consumed_seq,
                                        unwilling ? RMC_SEQ_OPEN : rmc_log_end(stream->log).seq,
                                        status);

@@ -289,7 +289,8 @@ rmc_mark_t rmc_send_stream_oldest(rmc_send_stream_t *stream);
 rmc_admission_t rmc_send_stream_admission(rmc_send_stream_t *stream, uint32_t rank, unsigned flags);
 /* Counts a receiver that has yet to consume the messages from `seq` on. */
 void rmc_send_stream_count(rmc_send_stream_t *stream, uint32_t rank, uint64_t seq, bool returned);
-void rmc_send_stream_uncount(rmc_send_stream_t *stream);
+void rmc_send_stream_uncount(rmc_send_stream_t *stream, const rmc_name_t *receiver,
+                             uint64_t consumed_seq);
 /* Records that `receiver` did not confirm these messages. An `end_seq` of RMC_SEQ_OPEN is for one
  * that did not choose to go, and is recorded even if it had confirmed all. Returns the record, if
  * one was made. */

@@ -3,7 +3,8 @@
 #include "core/base/names.h"
 #include "core/stream/internal.h"
 
-static const uint32_t direct_numbers[] = {RMC_CHANNEL_DIRECT, RMC_CHANNEL_LANE};
+static const uint32_t direct_numbers[] = {RMC_CHANNEL_DIRECT, RMC_CHANNEL_LANE,
+                                          RMC_CHANNEL_REPLICAS};
 
 static bool matches(const rmc_send_stream_t *stream, const rmc_remote_subscription_t *subscription)
 {

@@ -193,7 +193,8 @@ static void stop_reading(rmc_receiver_state_t *receiver, rmc_session_status_t ne
         uint64_t end_seq = rmc_min(log_end_seq, receiver->replaced_seq);
         record_undelivered(receiver, next == RMC_SESSION_EVICTED ? UINT64_MAX : end_seq, status,
                            unwilling);
-        rmc_send_stream_uncount(stream);
+        rmc_send_stream_uncount(stream, rmc_link_name(receiver->link),
+                                receiver->progress.consumed_seq);
     }
     if (receiver->flow != NULL)
         rmc_flow_leave(receiver);

@@ -23,7 +23,7 @@ typedef struct rmc_send_stream_opts {
 } rmc_send_stream_opts_t;
 
 /* All direct messages to one node share a stream, whether it is named by rank or by identity.
- * `number` is RMC_CHANNEL_DIRECT or RMC_CHANNEL_LANE. */
+ * `number` is RMC_CHANNEL_DIRECT, RMC_CHANNEL_LANE or RMC_CHANNEL_REPLICAS. */
 static inline uint64_t rmc_target_key(uint32_t number, const rmc_name_t *name)
 {
     return (name->rank != RMC_RANK_NONE ? name->rank : rmc_name_id(name)) ^ (uint64_t)number << 32;

@@ -28,6 +28,14 @@ static inline bool rmc_stream_news_is_empty(const rmc_stream_news_t *news)
     return rmc_list_empty(&news->sending) && rmc_list_empty(&news->receiving);
 }
 
+/* For a channel that the engine itself sends on, in place of events. Neither may use the stream. */
+typedef struct rmc_receiver_watcher {
+    /* Called again and again while the stall lasts. Returns whether to evict the receiver. */
+    bool (*on_stalled)(rmc_channel_t *channel, const rmc_name_t *receiver);
+    /* The stream no longer waits for the receiver, whatever the cause. */
+    void (*on_ended)(rmc_channel_t *channel, const rmc_name_t *receiver, uint64_t consumed_seq);
+} rmc_receiver_watcher_t;
+
 /* The start of every rmc_channel_t. */
 typedef struct rmc_shared_channel {
     rmc_refcount_t refcount; /* atomic: either thread may free a closed channel */
@@ -37,6 +45,8 @@ typedef struct rmc_shared_channel {
     rmc_stream_news_t *news;
     rmc_send_stream_t *send_stream;        /* NULL unless open to send */
     struct rmc_subscription *subscription; /* NULL unless open to receive */
+
+    const rmc_receiver_watcher_t *watcher; /* or NULL */
 
     rmc_log_t log; /* log.h says who owns which part */
 

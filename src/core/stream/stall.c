@@ -68,6 +68,9 @@ static bool judge(rmc_send_stream_t *stream, rmc_stall_clock_t *clock, uint64_t 
     rmc_link_t *link = rmc_links_by_id(stream->streams->links, rmc_name_id(&name));
     bool evicts = is_to_be_evicted(stream, stalled_ns);
 
+    if (stream->channel->watcher != NULL)
+        return stalled_ns >= stream->stall.after_ns &&
+               stream->channel->watcher->on_stalled(rmc_shared_handle(stream->channel), &name);
     if (!clock->reported && (evicts || stalled_ns >= stream->stall.after_ns)) {
         clock->reported = true;
         if (link != NULL)

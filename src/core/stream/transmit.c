@@ -187,7 +187,7 @@ static uint32_t prepare_batch(rmc_flow_t *flow, bool has_company)
         .payload = rmc_flow_payload_size(flow),
         .datagrams = rmc_adapter_transport(flow->adapter)->batch_packets,
         .more_coming = rmc_listed(&stream->in_bursting),
-        .urgent = stream->wanted_seq != 0,
+        .urgent = stream->wanted_seq != 0 && stream->channel->watcher == NULL,
         .unhurried = stream->unhurried,
         .quiet = is_quiet(flow),
     };

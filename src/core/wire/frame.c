@@ -47,6 +47,34 @@ static void code_receiver(rmc_codec_t *codec, rmc_frame_t *frame)
     rmc_codec_require(codec, frame->progress.released < INT64_MAX);
 }
 
+static void code_note(rmc_codec_t *codec, rmc_frame_t *frame)
+{
+    rmc_codec_u32(codec, &frame->note.version);
+    rmc_codec_bytes(codec, frame->note.bytes, sizeof frame->note.bytes);
+    rmc_codec_require(codec, strlen(frame->name) + sizeof frame->note <= RMC_NAME_MAX);
+}
+
+static void code_channel_record(rmc_codec_t *codec, rmc_channel_record_t *record)
+{
+    rmc_codec_u64(codec, &record->channel);
+    rmc_codec_u64(codec, &record->epoch);
+    rmc_codec_u32(codec, &record->generation);
+    rmc_codec_u32(codec, &record->revision);
+    rmc_codec_u32(codec, &record->member_count);
+    rmc_codec_u32(codec, &record->size_setting);
+    rmc_codec_u32(codec, &record->voters_setting);
+    rmc_codec_u16(codec, &record->closed);
+    rmc_codec_u16(codec, &record->ended);
+    rmc_codec_u8(codec, &record->flags);
+    rmc_codec_u8(codec, &record->voter_count);
+    rmc_codec_require(codec, record->voter_count <= RMC_RECORD_VOTERS_MAX);
+    for (unsigned i = 0; i < record->voter_count && !codec->failed; i++) {
+        rmc_codec_u64(codec, &record->voters[i].id);
+        rmc_codec_u32(codec, &record->voters[i].join_id);
+        rmc_codec_u32(codec, &record->voters[i].address);
+    }
+}
+
 static void code_view_frame(rmc_codec_t *codec, rmc_frame_t *frame)
 {
     rmc_codec_u64(codec, &frame->view);
@@ -72,6 +100,11 @@ static void code_view_frame(rmc_codec_t *codec, rmc_frame_t *frame)
         rmc_codec_u32(codec, &frame->subscription);
         rmc_codec_u32(codec, &frame->number);
         rmc_codec_text(codec, frame->name);
+        if (frame->flags & RMC_FLAG_NOTE)
+            code_note(codec, frame);
+        break;
+    case RMC_FRAME_CHANNEL:
+        code_channel_record(codec, &frame->record);
         break;
     case RMC_FRAME_UNSUBSCRIBE:
         code_incarnation(codec, &frame->member);

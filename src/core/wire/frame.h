@@ -3,6 +3,7 @@
 #define RMC_CORE_WIRE_FRAME_H
 
 #include "core/log/record.h"
+#include "core/wire/channel_record.h"
 #include "core/wire/packet.h"
 
 #include <rmcast/channel.h>
@@ -13,29 +14,34 @@
 /* The most bytes of a snapshot, or of a timed message, in one frame. */
 #define RMC_FRAME_PIECE_MAX 255U
 
-/* The channel numbers of one-sided traffic and of direct messages between extensions. No program
- * can open these. */
+/* The channel numbers of one-sided traffic, and of direct messages between extensions and between
+ * the replicas of agreed channels. No program can open these. */
 #define RMC_CHANNEL_RMA 2U
 #define RMC_CHANNEL_LANE 3U
+#define RMC_CHANNEL_REPLICAS 9U
 
 /* Every node has these subscriptions without saying so. */
 #define RMC_SUBSCRIPTION_DIRECT 0U
 #define RMC_SUBSCRIPTION_RMA 1U
 #define RMC_SUBSCRIPTION_LANE 2U
+#define RMC_SUBSCRIPTION_REPLICAS 3U
 
 static inline bool rmc_subscription_is_implied(uint32_t id)
 {
-    return id <= RMC_SUBSCRIPTION_LANE;
+    return id <= RMC_SUBSCRIPTION_REPLICAS;
 }
 
 static inline bool rmc_channel_is_implied(uint32_t number)
 {
-    return number >= RMC_CHANNEL_DIRECT && number <= RMC_CHANNEL_LANE;
+    return (number >= RMC_CHANNEL_DIRECT && number <= RMC_CHANNEL_LANE) ||
+           number == RMC_CHANNEL_REPLICAS;
 }
 
 /* The subscription for such a channel number. */
 static inline uint32_t rmc_implied_subscription(uint32_t number)
 {
+    if (number == RMC_CHANNEL_REPLICAS)
+        return RMC_SUBSCRIPTION_REPLICAS;
     if (number == RMC_CHANNEL_LANE)
         return RMC_SUBSCRIPTION_LANE;
     return number == RMC_CHANNEL_RMA ? RMC_SUBSCRIPTION_RMA : RMC_SUBSCRIPTION_DIRECT;
@@ -58,7 +64,7 @@ typedef enum rmc_frame_kind {
      * its way to the root if `view` is 0. A bare `incarnation` is the member's. */
     RMC_FRAME_JOIN = 16,   /* member, size, its host's name in `name`, alternates */
     RMC_FRAME_GONE,        /* member, how */
-    RMC_FRAME_SUBSCRIBE,   /* incarnation, subscription, flags, number, name */
+    RMC_FRAME_SUBSCRIBE,   /* incarnation, subscription, flags, number, name, note */
     RMC_FRAME_UNSUBSCRIBE, /* incarnation, subscription */
     RMC_FRAME_UNREACHABLE, /* incarnation, and in a request silence_us */
     RMC_FRAME_REACHABLE,   /* incarnation */
@@ -70,6 +76,7 @@ typedef enum rmc_frame_kind {
     RMC_FRAME_COPY_BEGIN, /* attachment */
     RMC_FRAME_COPY_END,   /* view, term, size, and the root's incarnation */
     RMC_FRAME_ADDRESS,    /* member, alternates: a change that gives the member these addresses */
+    RMC_FRAME_CHANNEL,    /* record: a change too */
 
     /* From a receiver. */
     RMC_FRAME_RELEASE = 48, /* session, flags, progress: it has stopped reading */
@@ -94,7 +101,7 @@ typedef enum rmc_frame_kind {
 
 static inline bool rmc_frame_is_about_view(unsigned kind)
 {
-    return kind >= RMC_FRAME_JOIN && kind <= RMC_FRAME_ADDRESS;
+    return kind >= RMC_FRAME_JOIN && kind <= RMC_FRAME_CHANNEL;
 }
 
 static inline bool rmc_frame_is_about_stream(unsigned kind)
@@ -108,6 +115,7 @@ enum {
     /* SUBSCRIBE */
     RMC_FLAG_OBSERVER = 0x01,
     RMC_FLAG_REPLAY = 0x02,
+    RMC_FLAG_NOTE = 0x10, /* it has a note, and so a name that leaves room for one */
     RMC_FLAG_SELF = 0x20, /* the node hears itself */
     /* SUBSCRIBE and OFFER: the receiver may have been ready before the sender heard of it. */
     RMC_FLAG_OWED = 0x04,
@@ -158,7 +166,11 @@ typedef struct rmc_frame {
     uint64_t live_seq; /* earlier messages are history */
     /* SUBSCRIBE */
     uint32_t number;
-    char name[RMC_NAME_MAX + 1];
+    union {
+        char name[RMC_NAME_MAX + 1];
+        rmc_channel_record_t record; /* CHANNEL */
+    };
+    rmc_note_t note;
     /* STATS_REPLY and TIMED */
     uint8_t piece_size;
     /* About the view, or a stream's tree. */
