@@ -121,6 +121,7 @@ static bool is_founding_due(const rmc_endpoint_t *endpoint, bool job_has_changed
     const rmc_replica_t *replica = &endpoint->replica;
 
     return job_has_changed || !rmc_replica_has_quorum(replica) ||
+           rmc_replica_accepted(replica) != NULL ||
            rmc_replica_epoch(replica)->id != endpoint->founding.seen_epoch ||
            rmc_now_ns(endpoint->replicas->ctx) >= endpoint->founding.deadline_ns;
 }

@@ -160,12 +160,46 @@ static bool fits(rmc_endpoint_t *endpoint, const rmc_channel_record_t *record)
     return why == NULL;
 }
 
+/* Whether most of the group's voters have long been here, and yet none has admitted this node. They
+ * are then joiners themselves, and those that had their first view are dead or cut off. */
+static bool is_stranded(rmc_endpoint_t *endpoint, const rmc_channel_record_t *own)
+{
+    rmc_founding_t *founding = &endpoint->founding;
+    uint64_t patience_ns = rmc_max(rmc_replica_settings(&endpoint->replica)->dead_after_ns,
+                                   RMC_AGREED_STRANDED_NS);
+
+    if (own == NULL || rmc_epoch_ordinal(own->epoch) == 0 ||
+        !rmc_endpoint_record_can_run(endpoint, own)) {
+        founding->stranded_epoch = 0;
+        return false;
+    }
+    if (founding->stranded_epoch != own->epoch) {
+        founding->stranded_epoch = own->epoch;
+        founding->stranded_ns = rmc_now_ns(endpoint->replicas->ctx);
+    }
+    return rmc_founding_is_due(endpoint, founding->stranded_ns + patience_ns);
+}
+
+/* Stranded voters end their group by giving their places up, unless that could lose messages. */
+static bool must_give_up(rmc_endpoint_t *endpoint, const rmc_channel_record_t *own)
+{
+    if (!is_stranded(endpoint, own))
+        return false;
+
+    unsigned present = rmc_endpoint_present_voters(endpoint, own);
+    bool votes = false;
+    for (unsigned i = 0; i < own->voter_count; i++)
+        votes |= (present >> i & 1) && own->voters[i].id == rmc_own_id(endpoint->replicas->ctx);
+    return votes && (rmc_epoch_ordinal(own->epoch) == 1 ||
+                     (present | own->closed | own->ended) + 1 == 1U << own->voter_count);
+}
+
 static void join_or_claim(rmc_endpoint_t *endpoint)
 {
     rmc_replica_t *replica = &endpoint->replica;
     const rmc_channel_record_t *own = rmc_endpoint_own_record(endpoint);
 
-    if (own == NULL || !rmc_endpoint_record_is_live(endpoint, own)) {
+    if (must_give_up(endpoint, own) || own == NULL || !rmc_endpoint_record_is_live(endpoint, own)) {
         if (rmc_replica_group(replica) != 0)
             set_group(endpoint, 0);
         own = rmc_endpoint_best_other_record(endpoint);
@@ -209,6 +243,7 @@ bool rmc_founding_run(rmc_endpoint_t *endpoint)
     rmc_replica_t *replica = &endpoint->replica;
     rmc_replica_state_t state = rmc_replica_state(replica);
     uint32_t group = rmc_replica_group(replica);
+    uint32_t join_id = rmc_replica_join_id(replica);
     int failure = rmc_replica_failure(replica);
 
     endpoint->founding.watches_side = false;
@@ -216,6 +251,8 @@ bool rmc_founding_run(rmc_endpoint_t *endpoint)
     if (endpoint->founding.claim != 0 &&
         (state != RMC_REPLICA_JOINING || group != endpoint->founding.claim))
         withdraw(endpoint);
+    if (state != RMC_REPLICA_JOINING)
+        endpoint->founding.stranded_epoch = 0;
     rmc_endpoint_keep_record(endpoint);
     if (state == RMC_REPLICA_MEMBER)
         check_group(endpoint);
@@ -224,7 +261,7 @@ bool rmc_founding_run(rmc_endpoint_t *endpoint)
     else if (state == RMC_REPLICA_JOINING)
         join_or_claim(endpoint);
     return rmc_replica_state(replica) != state || rmc_replica_group(replica) != group ||
-           rmc_replica_failure(replica) != failure;
+           rmc_replica_join_id(replica) != join_id || rmc_replica_failure(replica) != failure;
 }
 
 int rmc_founding_force(rmc_endpoint_t *endpoint)
@@ -237,6 +274,7 @@ int rmc_founding_force(rmc_endpoint_t *endpoint)
     while ((at = rmc_endpoint_next_record(endpoint, at)) != NULL) {
         uint32_t named = rmc_replica_settings(&endpoint->replica)->voter_count;
         if (rmc_endpoint_record_can_run(endpoint, at) &&
+            !(at->epoch == endpoint->founding.stranded_epoch && is_stranded(endpoint, at)) &&
             (rmc_epoch_ordinal(at->epoch) == 0 ||
              2U * (unsigned)__builtin_popcount(rmc_endpoint_present_voters(endpoint, at)) > named ||
              2U * at->voter_count <= named))

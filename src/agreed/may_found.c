@@ -122,7 +122,8 @@ static const char *obstacle_in(const rmc_endpoint_t *endpoint, const rmc_channel
     const rmc_membership_t *membership = endpoint->replicas->membership;
 
     /* Voters that have closed the channel would have published any later epoch that they knew. */
-    if (is_half(dead, dead->closed))
+    bool is_sure = !(dead->flags & RMC_RECORD_CHANGING);
+    if (is_sure && is_half(dead, dead->closed))
         return NULL;
 
     /* Survivors lose messages by a new founding, and a firewall can feign deaths. So they wait
@@ -134,7 +135,7 @@ static const char *obstacle_in(const rmc_endpoint_t *endpoint, const rmc_channel
 
     /* No later epoch was decided without the voters that are here. Nor can one be running without a
      * majority of the named voters, which is here. */
-    if (is_half(dead, dead->closed | rmc_endpoint_present_voters(endpoint, dead)) ||
+    if ((is_sure && is_half(dead, dead->closed | rmc_endpoint_present_voters(endpoint, dead))) ||
         rmc_replica_settings(&endpoint->replica)->voter_count > 0)
         return NULL;
     if (!rmc_membership_is_whole(membership) ||

@@ -161,7 +161,10 @@ static bool has_voters_of(const rmc_channel_record_t *record, const rmc_epoch_t 
 static void publish_voters(rmc_endpoint_t *endpoint, const rmc_channel_record_t *own,
                            const rmc_epoch_t *epoch)
 {
-    if (own->epoch > epoch->id || ((own->flags & RMC_RECORD_STARTED) && has_voters_of(own, epoch)))
+    bool ends_change = (own->flags & RMC_RECORD_CHANGING) && own->epoch < epoch->id;
+
+    if (own->epoch > epoch->id ||
+        ((own->flags & RMC_RECORD_STARTED) && has_voters_of(own, epoch) && !ends_change))
         return;
 
     rmc_channel_record_t record = rmc_endpoint_make_record(endpoint, epoch, own->generation);
@@ -174,6 +177,31 @@ static void publish_voters(rmc_endpoint_t *endpoint, const rmc_channel_record_t 
         }
     }
     rmc_endpoint_publish(endpoint, &record);
+}
+
+/* The record must not pass for the group's last if this voter is cut off, or closes, just now. */
+static void publish_acceptance(rmc_endpoint_t *endpoint, const rmc_channel_record_t *own)
+{
+    const rmc_epoch_t *epoch = rmc_replica_epoch(&endpoint->replica);
+    const rmc_epoch_t *accepted = rmc_replica_accepted(&endpoint->replica);
+    rmc_channel_record_t record = *own;
+
+    if (accepted == NULL || own->epoch > epoch->id || !has_voters_of(own, epoch) ||
+        has_voters_of(own, accepted))
+        return;
+    record.epoch = epoch->id;
+    record.flags |= RMC_RECORD_CHANGING;
+    rmc_endpoint_publish(endpoint, &record);
+}
+
+/* A node that took such a record to be running has dropped this group's as replaced. */
+static bool has_dead_successor(const rmc_endpoint_t *endpoint, const rmc_channel_record_t *own)
+{
+    for (const rmc_channel_record_t *at = NULL; (at = rmc_endpoint_next_record(endpoint, at));) {
+        if (at->generation > own->generation && (at->flags & RMC_RECORD_STARTED))
+            return rmc_endpoint_record_is_live(endpoint, own);
+    }
+    return false;
 }
 
 /* Whether this group is to replace the others that may be running. It waits for a rival that is
@@ -200,7 +228,8 @@ static void revise(rmc_endpoint_t *endpoint, const rmc_channel_record_t *own)
 {
     const rmc_epoch_t *epoch = rmc_replica_epoch(&endpoint->replica);
     const rmc_channel_record_t *rival = rmc_endpoint_best_other_record(endpoint);
-    bool replaces = prevails(endpoint, own, rival);
+    bool replaces =
+        prevails(endpoint, own, rival) || (rival == NULL && has_dead_successor(endpoint, own));
     bool is_stale = (own->flags & RMC_RECORD_DOUBTED) || own->ended != 0 ||
                     (rival != NULL && own->member_count != epoch->count);
 
@@ -244,6 +273,7 @@ void rmc_endpoint_keep_record(rmc_endpoint_t *endpoint)
     if (!rmc_replica_is_voter(replica) || (own = rmc_endpoint_own_record(endpoint)) == NULL)
         return;
     publish_voters(endpoint, own, rmc_replica_epoch(replica));
+    publish_acceptance(endpoint, own);
     if (rmc_replica_is_orderer(replica))
         revise(endpoint, own);
 }

@@ -148,6 +148,12 @@ static inline const rmc_epoch_t *rmc_replica_epoch(const rmc_replica_t *replica)
     return replica->view.epoch;
 }
 
+/* The epoch that this voter has accepted to follow that one, or NULL. */
+static inline const rmc_epoch_t *rmc_replica_accepted(const rmc_replica_t *replica)
+{
+    return replica->change.accepted;
+}
+
 /* Sending. */
 
 /* How many more bytes the outbox takes. While that is not 0, it takes a message of any size. */

@@ -38,6 +38,7 @@ typedef struct agreed_group {
     struct agreed_group *earlier;
     uint64_t epoch;
     const agreed_app_t *voters[RMC_VOTERS_MAX];
+    uint32_t join_ids[RMC_VOTERS_MAX];
     unsigned voter_count;
     bool has_started; /* without this, it is a founder's claim */
     bool is_ignorant; /* its founder had no record of the group before it, which had died */
@@ -79,6 +80,7 @@ struct agreed_app {
     bool loaded;
     bool blocked;
     bool lost_rank;
+    uint32_t member_join_id; /* the latest under which it has been a member */
     uint64_t term, group_id; /* of the last leader that it has seen */
     unsigned views, losses, stops, stalls, delivered;
     uint64_t delivered_ns;
@@ -130,7 +132,8 @@ void agreed_watch_groups(agreed_record_t *record);
 /* Whether a majority of the group's voters has the channel open, even without `lost`, which may be
  * NULL. */
 bool agreed_group_is_alive(const agreed_group_t *group, const sim_process_t *lost);
-bool agreed_any_group_is_alive(const agreed_record_t *record);
+/* Whether a majority of some group's voters has neither ended nor given its places up. */
+bool agreed_any_group_can_run(const agreed_record_t *record);
 /* Whether the process holds the group's record. */
 bool agreed_knows_of(const sim_process_t *process, const agreed_group_t *group);
 

@@ -15,11 +15,21 @@ bool agreed_group_is_alive(const agreed_group_t *group, const sim_process_t *los
     return !group->has_ended && 2 * alive > group->voter_count;
 }
 
-bool agreed_any_group_is_alive(const agreed_record_t *record)
+static bool holds_place(const agreed_group_t *group, unsigned slot)
+{
+    return agreed_is_open(group->voters[slot]) &&
+           rmc_replica_join_id(agreed_replica(group->voters[slot])) == group->join_ids[slot];
+}
+
+bool agreed_any_group_can_run(const agreed_record_t *record)
 {
     for (const agreed_group_t *group = record->latest_group; group != NULL;
          group = group->earlier) {
-        if (group->has_started && agreed_group_is_alive(group, NULL))
+        unsigned places = 0;
+        for (unsigned slot = 0; slot < group->voter_count; slot++)
+            places += holds_place(group, slot) &&
+                      rmc_replica_is_member(agreed_replica(group->voters[slot]));
+        if (group->has_started && !group->has_ended && 2 * places > group->voter_count)
             return true;
     }
     return false;
@@ -68,8 +78,10 @@ static void take_voters(const agreed_record_t *record, agreed_group_t *group,
         return;
     group->epoch = epoch->id;
     group->voter_count = epoch->voter_count;
-    for (uint32_t slot = 0; slot < epoch->voter_count; slot++)
+    for (uint32_t slot = 0; slot < epoch->voter_count; slot++) {
         group->voters[slot] = find_voter(record, &epoch->members[epoch->voters[slot]]);
+        group->join_ids[slot] = epoch->members[epoch->voters[slot]].join_id;
+    }
 }
 
 static void on_start(agreed_record_t *record, const agreed_app_t *founder, agreed_group_t *group)
@@ -105,11 +117,27 @@ static void drop_voter(agreed_record_t *record, const agreed_app_t *app)
     }
 }
 
-static void watch(agreed_record_t *record, const agreed_app_t *app)
+/* So does one that takes a new join id before it has heard that it is a member. */
+static void drop_unaware_voter(agreed_record_t *record, const agreed_app_t *app)
+{
+    for (agreed_group_t *group = record->latest_group; group != NULL; group = group->earlier) {
+        for (unsigned i = 0; i < group->voter_count && group->has_started; i++) {
+            if (group->voters[i] == app && !holds_place(group, i) &&
+                (int32_t)(group->join_ids[i] - app->member_join_id) > 0)
+                group->voters[i] = NULL;
+        }
+    }
+}
+
+static void watch(agreed_record_t *record, agreed_app_t *app)
 {
     const rmc_endpoint_t *endpoint = &rmc_agreed_of(app->channel)->endpoint;
     const rmc_replica_t *replica = &endpoint->replica;
 
+    if (rmc_replica_is_member(replica))
+        app->member_join_id = rmc_replica_join_id(replica);
+    else
+        drop_unaware_voter(record, app);
     if (endpoint->founding.claim != 0) {
         agreed_group_t *group = find_group(record, endpoint->founding.claim);
         group->has_ended = false;

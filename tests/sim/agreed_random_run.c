@@ -485,7 +485,7 @@ static void recover(run_t *run, uint64_t timeout_ns)
 {
     run_for(run, timeout_ns, true);
     if (run->severity == ALL_FAULTS && !sim_failed(run->sim) && !agreed_is_settled(run->record) &&
-        !agreed_any_group_is_alive(run->record) && agreed_is_open(app_of(run, 0)) &&
+        !agreed_any_group_can_run(run->record) && agreed_is_open(app_of(run, 0)) &&
         agreed_refound(app_of(run, 0)) == 0) {
         agreed_coverage.forced_foundings++;
         run_for(run, timeout_ns, true);

@@ -8,6 +8,9 @@
 /* As many as a node may have channels. */
 #define RECORDS_MAX 16384U
 
+/* No revision withdraws these. */
+#define LASTING_FLAGS (RMC_RECORD_STARTED | RMC_RECORD_CHANGING)
+
 typedef struct known {
     rmc_channel_record_t record;
     rmc_list_t in_membership;
@@ -73,8 +76,10 @@ static void doubt(const rmc_membership_t *membership, known_t *known)
     bool is_long_dead =
         rmc_channel_record_is_dead(record) &&
         rmc_now_ns(membership->ctx) - known->changed_ns >= rmc_recent_ns(membership);
+    bool is_last =
+        leaves_no_majority(record, record->closed) && !(record->flags & RMC_RECORD_CHANGING);
 
-    if (!leaves_no_majority(record, record->closed) && !is_long_dead)
+    if (!is_last && !is_long_dead)
         record->flags |= RMC_RECORD_DOUBTED;
 }
 
@@ -157,7 +162,7 @@ static bool covers(const rmc_channel_record_t *a, const rmc_channel_record_t *b)
         return false;
     if (a->epoch != b->epoch)
         return a->epoch > b->epoch;
-    if (b->closed & ~a->closed)
+    if ((b->closed & ~a->closed) || (b->flags & ~a->flags & LASTING_FLAGS))
         return false;
     if (a->revision != b->revision)
         return a->revision > b->revision;
@@ -177,6 +182,7 @@ static void merge(rmc_channel_record_t *own, const rmc_channel_record_t *other)
     if (own->epoch != earlier.epoch)
         return;
     own->closed |= earlier.closed;
+    own->flags |= earlier.flags & LASTING_FLAGS;
     if (own->revision != earlier.revision)
         return;
     own->ended |= earlier.ended;
