@@ -91,7 +91,7 @@ RMC_API int rmc_channel_wait(rmc_channel_t *channel, uint32_t receivers, int tim
 /* Waits until every receiver has consumed what was sent before the call. The result covers all
  * messages since the last drain that gave a final result.
  *   RMC_EPARTIAL      a receiver left before the end, failed or was evicted, or time ran out
- *   RMC_ENORECEIVERS  the last message reached nobody
+ *   RMC_ENORECEIVERS  some message reached nobody
  *   RMC_EAGAIN        the timeout was 0 and it is too early to tell */
 RMC_API int rmc_channel_drain(rmc_channel_t *channel, int timeout_ms);
 

@@ -66,6 +66,7 @@ typedef struct rmc_event {
     /* The number of the job's view that made the change. Members that are in touch with most of the
      * job agree on it. 0: this node has forgotten the job, and will get RMC_EVENT_EVICTED. */
     uint64_t view;
+    const char *host; /* of `peer`, as rmc_node_label gives it; "" if there is none */
 } rmc_event_t;
 
 typedef void (*rmc_event_fn)(const rmc_event_t *event, void *arg);

@@ -35,7 +35,7 @@ RMC_API int rmc_node_locate(rmc_node_t *node, uint32_t rank, uint64_t *host);
 /* Its address names the extension, so it must outlast the node. Every field is needed. */
 typedef struct rmc_extension {
     /* These two run as callbacks. An event comes here before it goes to the program, and has no
-     * `text`. */
+     * `text` or `host`. */
     rmc_event_fn on_event;
     void (*on_alarm)(void *state);
     /* The node is about to drain and close every channel, and opens no more. An alarm that is set

@@ -129,6 +129,17 @@ RMC_API int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t cap
  *   RMC_ENOENT  it has yet to join */
 RMC_API int rmc_node_lookup(rmc_node_t *node, const rmc_name_t *pattern, rmc_name_t *name);
 
+/* How messages name a node. Both texts are safe to print on a terminal. */
+typedef struct rmc_label {
+    /* The host's name. Its address stands in if it has none, or if it is another host with the name
+     * of this one. Empty if this node has not met the other. */
+    char host[RMC_HOST_NAME_MAX + 1];
+    char text[RMC_HOST_NAME_MAX + 32]; /* "rank 3 on node7", or "guest 1f2e3d4c on node7" */
+} rmc_label_t;
+
+/* `name` is matched as for rmc_node_lookup. The last 4,096 members to depart are known too. */
+RMC_API rmc_label_t rmc_node_label(rmc_node_t *node, const rmc_name_t *name);
+
 /* Counts since the node was created. New ones are added at the end. */
 typedef struct rmc_stats {
     uint64_t datagrams_sent;     /* first transmissions; a multicast counts once */
@@ -160,7 +171,7 @@ typedef struct rmc_stats {
 RMC_API int rmc_node_stats(rmc_node_t *node, rmc_stats_t *stats, size_t size);
 
 /* Works out the settings that rmc_node_create would use, and starts nothing. `*json` gets them in
- * the config file's format, for the caller to free. */
+ * the config file's format, for the caller to free. A doubtful setting is a warning in the log. */
 RMC_API int rmc_config_check(const rmc_node_opts_t *opts, char **json);
 
 /* The library's version, such as "0.1.0". */

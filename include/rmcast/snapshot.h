@@ -46,7 +46,7 @@ typedef struct rmc_channel_stats {
     uint64_t messages_sent;
     uint64_t bytes_sent;       /* into the log: payloads, padded to 8, and 8 more for each */
     uint64_t waited_ns;        /* for receivers, with a full log or in a drain */
-    uint64_t messages_lost;    /* that a loss event gave an exact range for */
+    uint64_t messages_lost;    /* that loss events named; an open-ended range counts as one */
     uint64_t lookback_dropped; /* messages that nobody asked for in time */
     rmc_counters_t counters;
 } rmc_channel_stats_t;

@@ -79,6 +79,7 @@ bool rmc_agreed_raise_changes(rmc_agreed_t *agreed)
         };
         known->loss = 0;
         agreed->reported.is_outside_view = true;
+        agreed->channel->shared.messages_lost++;
         raise_now(agreed, loss);
     }
     raise_quorum(agreed, known->quorum_lost);

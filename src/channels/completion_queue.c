@@ -204,14 +204,16 @@ uint64_t rmc_completion_queue_awaited_seq(const rmc_completion_queue_t *completi
     return low < completions->count ? entry_at(completions, low)->end_seq : 0;
 }
 
-static int receiver_status(const rmc_completion_queue_t *completions, uint64_t seq)
+/* Whether each of the messages had a receiver. Runs are apart, so one of them must cover all. */
+static int receiver_status(const rmc_completion_queue_t *completions, uint64_t first_seq,
+                           uint64_t end_seq)
 {
-    bool subscribed =
-        seq >= completions->acked.subscribed_from && seq < completions->acked.subscribed_until;
+    bool subscribed = first_seq >= completions->acked.subscribed_from &&
+                      end_seq <= completions->acked.subscribed_until;
 
     if (!subscribed) {
         RMC_LIST_EACH (rmc_undelivered_t, run, &completions->subscribed_runs, in_queue)
-            subscribed |= seq >= run->first_seq && seq < run->end_seq;
+            subscribed |= first_seq >= run->first_seq && end_seq <= run->end_seq;
     }
     return subscribed ? 0 : RMC_ENORECEIVERS;
 }
@@ -220,8 +222,13 @@ int rmc_completion_queue_drain_status(rmc_completion_queue_t *completions, uint6
 {
     bool settled = end_seq <= completions->acked.settled_seq;
     bool fresh = end_seq > completions->drained_seq;
+    /* A drain that covers nothing new repeats the last one. One that a later drain has overtaken
+     * cannot tell where it began, and so covers all. */
+    uint64_t first_seq = fresh                                 ? completions->drained_seq
+                         : end_seq > completions->drained_from ? completions->drained_from
+                                                               : 0;
     int status = !settled      ? RMC_EPARTIAL
-                 : end_seq > 0 ? receiver_status(completions, end_seq - 1)
+                 : end_seq > 0 ? receiver_status(completions, first_seq, end_seq)
                                : 0;
 
     if (fresh)
@@ -238,15 +245,17 @@ int rmc_completion_queue_drain_status(rmc_completion_queue_t *completions, uint6
         if (range != &completions->unnamed)
             rmc_names_add(&completions->missed, &range->receiver);
     }
-    if (settled)
-        completions->drained_seq = rmc_max(completions->drained_seq, end_seq);
+    if (settled && fresh) {
+        completions->drained_from = first_seq;
+        completions->drained_seq = end_seq;
+    }
     return status;
 }
 
 static int message_status(const rmc_completion_queue_t *completions, uint64_t seq,
                           rmc_names_t *missed)
 {
-    int status = receiver_status(completions, seq);
+    int status = receiver_status(completions, seq, seq + 1);
 
     RMC_LIST_EACH (rmc_undelivered_t, range, &completions->undelivered_ranges, in_queue) {
         if (seq >= range->first_seq && seq < range->end_seq) {

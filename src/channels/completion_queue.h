@@ -27,9 +27,10 @@ typedef struct rmc_completion_queue {
     size_t undelivered_count;
     rmc_undelivered_t unnamed; /* covers the ranges that could not be stored */
     rmc_list_t
-        subscribed_runs;  /* earlier than the run in `acked`; kept while a completion needs them */
-    uint64_t drained_seq; /* where the last settled drain ended */
-    rmc_names_t missed;   /* at the last drain; sorted only when the program asks */
+        subscribed_runs;   /* earlier than the run in `acked`; kept while a completion needs them */
+    uint64_t drained_from; /* where the last settled drain began */
+    uint64_t drained_seq;  /* and where it ended */
+    rmc_names_t missed;    /* at the last drain; sorted only when the program asks */
 
     rmc_queued_completion_t *entries; /* a ring */
     size_t first, count, capacity;

@@ -6,6 +6,8 @@
 #include "channels/channel.h"
 #include "channels/events.h"
 
+#include <rmcast/node.h>
+
 typedef struct rmc_dispatcher rmc_dispatcher_t;
 
 struct rmc_dispatcher {
@@ -46,6 +48,7 @@ struct rmc_dispatcher {
     rmc_list_t due_sources;
 
     rmc_node_t *node;
+    rmc_label_t (*label)(rmc_node_t *node, const rmc_name_t *name); /* optional */
     rmc_channel_t *any;
     const struct rmc_channel_ops *default_ops; /* of a new channel */
     uint64_t max_message_size;

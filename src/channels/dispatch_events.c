@@ -55,7 +55,11 @@ static bool announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
 
     char text[RMC_EVENT_TEXT_MAX];
     rmc_event_t described = *event;
-    rmc_event_describe(event, text);
+    rmc_label_t label = {.host = ""};
+    if (dispatcher->label != NULL && event->peer.job != NULL)
+        label = dispatcher->label(dispatcher->node, &event->peer);
+    described.host = label.host;
+    rmc_event_describe(&described, text);
     described.text = text;
 
     if (logging) {

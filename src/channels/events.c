@@ -87,12 +87,10 @@ void rmc_event_describe(const rmc_event_t *event, char text[RMC_EVENT_TEXT_MAX])
     if (event->channel != NULL)
         append(text, "channel \"%s\": ", event->channel->name);
     if (kinds[event->kind].has_peer)
-        append(text, "%s", rmc_name_text(&event->peer).text);
+        append(text, "%s", rmc_name_label(&event->peer, event->host).text);
     append(text, "%s", kinds[event->kind].phrase);
-    if (event->kind == RMC_EVENT_NETWORK && rmc_name_id(&event->peer) != 0) {
-        append(text, " to ");
-        append(text, "%s", rmc_name_text(&event->peer).text);
-    }
+    if (event->kind == RMC_EVENT_NETWORK && rmc_name_id(&event->peer) != 0)
+        append(text, " to %s", rmc_name_label(&event->peer, event->host).text);
     if (event->kind == RMC_EVENT_RECEIVERS || event->kind == RMC_EVENT_RESIZED)
         append(text, " %" PRIu32, event->receivers);
     if (event->kind == RMC_EVENT_VIEW)

@@ -37,8 +37,7 @@ void rmc_stream_reader_raise_loss(rmc_stream_reader_t *reader, uint64_t first_se
         .first_seq = first_seq,
         .last_seq = end_seq == RMC_SEQ_OPEN ? RMC_SEQ_OPEN : end_seq - 1,
     };
-    if (end_seq != RMC_SEQ_OPEN)
-        channel->shared.messages_lost += end_seq - first_seq;
+    channel->shared.messages_lost += end_seq != RMC_SEQ_OPEN ? end_seq - first_seq : 1;
     channel->dispatcher->interrupted = true;
     rmc_dispatch_event(channel->dispatcher, &loss);
 }

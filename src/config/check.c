@@ -202,6 +202,12 @@ int rmc_config_check(const rmc_node_opts_t *opts, char **json)
     int rc = rmc_config_load(opts, &config, &error);
     if (rc == 0)
         rc = write_config(&config, json);
+    if (rc == 0 && *config.warning.text != '\0' && opts->log_level >= RMC_LOG_WARNING) {
+        if (opts->on_log != NULL)
+            opts->on_log(RMC_LOG_WARNING, config.warning.text, opts->arg);
+        else if (opts->on_event == NULL)
+            fprintf(stderr, "rmcast: %s\n", config.warning.text);
+    }
     rmc_config_fini(&config);
     if (rc != 0)
         rmc_explain_failure(opts, &error);

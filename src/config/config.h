@@ -53,6 +53,7 @@ typedef struct rmc_config {
     rmc_channel_settings_t channel_defaults;
     rmc_declared_channel_t *channels; /* sorted by name */
     size_t channel_count;
+    rmc_error_t warning; /* about the first doubtful setting; or empty */
 
     /* Private. */
     const rmc_declared_channel_t **by_number; /* `channel_count` of them */

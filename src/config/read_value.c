@@ -35,6 +35,25 @@ static int refuse_quantity(rmc_config_reader_t *reader, const rmc_setting_t *set
     return rmc_refuse_value(reader, expected, value);
 }
 
+/* A bare time is milliseconds here and seconds on the command line, so whoever writes 30 may well
+ * mean 30 s. */
+static void warn_of_bare_time(rmc_config_reader_t *reader, const json_t *value, uint64_t time_ns)
+{
+    rmc_error_t *warning = &reader->config->warning;
+    double time_ms = (double)time_ns / (double)rmc_times.bare_scale;
+    char message[160];
+
+    if (time_ns == 0 || time_ms >= 1000 || *warning->text != '\0' || reader->source == NULL ||
+        (json_is_string(value) &&
+         !rmc_quantity_parse(&rmc_counts, json_string_value(value), &(double){0})))
+        return;
+    snprintf(message, sizeof message,
+             "a bare number is milliseconds; write \"%s\" if you mean that, or \"%s\"",
+             rmc_quantity_print(&rmc_times, time_ns).text,
+             rmc_quantity_print(&rmc_times, 1000 * time_ns).text);
+    rmc_report_setting(warning, reader->source, reader->path, message);
+}
+
 static int read_quantity(rmc_config_reader_t *reader, const rmc_setting_t *setting,
                          const json_t *value, void *field)
 {
@@ -53,6 +72,8 @@ static int read_quantity(rmc_config_reader_t *reader, const rmc_setting_t *setti
         return refuse_quantity(reader, setting, value);
 
     uint64_t number = (uint64_t)amount;
+    if (measure == &rmc_times)
+        warn_of_bare_time(reader, value, number);
     if (setting->power_of_two && (number & (number - 1)) != 0) {
         uint64_t below = UINT64_C(1) << (63 - __builtin_clzll(number));
         return rmc_refuse(reader, "%s is not a power of two; the nearest are \"%s\" and \"%s\"",

@@ -66,7 +66,7 @@ void rmc_operation_finish(rmc_operation_t *operation, int status)
     operation->results->result.status = status;
     if (operation->kind->on_finish != NULL)
         operation->kind->on_finish(operation);
-    rmc_results_conclude(operation->results, status);
+    rmc_results_conclude(operation->results, operation->services->node, status);
     if (operation->done != NULL) {
         STAILQ_INSERT_TAIL(&operation->services->finished, operation, in_finished);
         rmc_extension_wake(operation->services->attachment, 0);

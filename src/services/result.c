@@ -1,12 +1,11 @@
 #include "services/result.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Room for the last name, the count of the rest, and the cause. */
-#define TEXT_RESERVE 112
+#define TEXT_RESERVE (96 + (int)sizeof(rmc_label_t){0}.text)
 
 static const uint64_t no_data;
 
@@ -78,17 +77,8 @@ int rmc_results_status(const rmc_results_t *results)
     return 0;
 }
 
-static int name_peer(char *text, size_t room, const rmc_name_t *peer)
-{
-    const uint8_t *id = peer->incarnation.bytes;
-
-    if (peer->rank != RMC_RANK_NONE)
-        return snprintf(text, room, "rank %" PRIu32, peer->rank);
-    return snprintf(text, room, "guest %02x%02x%02x%02x", id[0], id[1], id[2], id[3]);
-}
-
-/* As in "rank 1, rank 4: timed out; rank 6: the peer has left or failed". */
-static void name_the_failed(rmc_results_t *results)
+/* As in "rank 1, rank 4 on n4: timed out; rank 6 on n6: the peer has left or failed". */
+static void name_the_failed(rmc_results_t *results, rmc_node_t *node)
 {
     char *at = results->text;
     const char *end = at + sizeof results->text;
@@ -106,7 +96,7 @@ static void name_the_failed(rmc_results_t *results)
         }
         if (cause != 0)
             at += snprintf(at, end - at, same ? ", %s" : ": %s; ", same ? "" : rmc_strerror(cause));
-        at += name_peer(at, end - at, &answer->peer);
+        at += snprintf(at, end - at, "%s", rmc_node_label(node, &answer->peer).text);
         cause = answer->status;
     }
     if (cause != 0)
@@ -115,10 +105,10 @@ static void name_the_failed(rmc_results_t *results)
         snprintf(at, end - at, "; and %zu more", unnamed);
 }
 
-void rmc_results_conclude(rmc_results_t *results, int status)
+void rmc_results_conclude(rmc_results_t *results, rmc_node_t *node, int status)
 {
     if (status != 0 && results->text[0] == '\0')
-        name_the_failed(results);
+        name_the_failed(results, node);
     results->result.status = status;
     results->result.text = results->text[0] != '\0' ? results->text : rmc_strerror(status);
 }

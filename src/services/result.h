@@ -8,7 +8,7 @@ typedef struct rmc_results {
     rmc_result_t result; /* first, so that one pointer frees both */
     rmc_answer_t *answers;
     size_t capacity;
-    char text[512];
+    char text[1024];
 } rmc_results_t;
 
 rmc_results_t *rmc_results_create(void);
@@ -28,6 +28,6 @@ void rmc_results_clear(rmc_results_t *results);
 int rmc_results_status(const rmc_results_t *results);
 
 /* Sets the status and, unless it has been written already, the text. */
-void rmc_results_conclude(rmc_results_t *results, int status);
+void rmc_results_conclude(rmc_results_t *results, rmc_node_t *node, int status);
 
 #endif

@@ -81,7 +81,7 @@ static const rmc_field_t channel_fields[] = {
     OWN(COUNTER, messages_sent, "Messages sent."),
     OWN(COUNTER, bytes_sent, "Bytes put in the log: payloads, padded to 8, and 8 more for each."),
     OWN(COUNTER, waited_ns, "Time spent waiting for receivers, with a full log or in a drain."),
-    OWN(COUNTER, messages_lost, "Messages that a loss event gave an exact range for."),
+    OWN(COUNTER, messages_lost, "Messages that loss events named. An open range counts as one."),
     OWN(COUNTER, lookback_dropped, "Messages dropped because nobody asked for them in time."),
     SHARED_COUNTERS,
     {0},

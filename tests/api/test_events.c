@@ -111,7 +111,12 @@ RMC_JOB_BASIC_TEST(events, the_log_callback_gets_the_levels_that_it_asked_for, 2
     say(pair.out, TAG_A, "never read");
     EQUAL(rmc_channel_close(pair.out, 0), RMC_EPARTIAL);
 
-    HOLDS(strstr(journals[0].last_warning, "\"news\": rank 1 did not confirm messages 0 to 1"));
+    char line[256];
+    rmc_label_t label = rmc_node_label(job->nodes[0], &(rmc_name_t){.rank = 1});
+    snprintf(line, sizeof line, "\"news\": rank 1 on %s did not confirm messages 0 to 1",
+             label.host);
+    HOLDS(*label.host != '\0' && strstr(journals[0].last_warning, line));
+    SAME_TEXT(rmc_node_label(job->nodes[0], &(rmc_name_t){.rank = 9}).text, "rank 9");
     EQUAL(journals[0].lines[RMC_LOG_INFO] + journals[0].lines[RMC_LOG_DEBUG], 0);
     RMC_JOB_UNTIL(job, journals[1].lines[RMC_LOG_INFO] > 0 && journals[1].lines[RMC_LOG_DEBUG] > 0);
     SAME_TEXT(rmc_event_name(RMC_EVENT_LOSS), "loss");

@@ -40,6 +40,26 @@ RMC_JOB_BASIC_TEST(subscribers, a_latecomer_gets_all_that_is_sent_once_it_is_rea
     EQUAL(count_events(1, RMC_EVENT_LOSS), 0);
 }
 
+RMC_JOB_BASIC_TEST(subscribers, a_drain_reports_messages_sent_between_two_receivers, 2)
+{
+    rmc_channel_t *out = open_sender(job, NULL);
+    rmc_channel_t *in = join(job, 1, NULL, &counter);
+
+    send_run(job, out, TAG_A, 10);
+    RMC_JOB_UNTIL(job, counter.count == 10);
+    OK(rmc_channel_close(in, 0));
+    RMC_JOB_UNTIL(job, query(out).receivers == 0);
+    send_run(job, out, TAG_A, 10);
+    let_traffic_pass(job);
+    join(job, 1, NULL, &(counter_t){0});
+    OK(rmc_cancel(rmc_channel_find(job->nodes[1], "news"), TAG_A));
+    send_run(job, out, TAG_A, 10);
+    EQUAL(drained(job, out), RMC_ENORECEIVERS);
+    EQUAL(drained(job, out), RMC_ENORECEIVERS);
+    send_run(job, out, TAG_A, 10);
+    OK(drained(job, out));
+}
+
 RMC_JOB_BASIC_TEST(subscribers, a_new_sender_reaches_ready_receivers_without_waiting, 2)
 {
     start_rest(job);

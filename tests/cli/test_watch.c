@@ -15,7 +15,7 @@ static void start_stuck_job(void)
     start_on(2, "RMCAST_RANK=1 exec rmcast sub 'a \"b\" \\ é' >/dev/null");
     start_on(3, "RMCAST_RANK=2 exec rmcast sub 'a \"b\" \\ é' >feed");
     start("seq 3000000 >in; RMCAST_RANK=0 exec rmcast pub 'a \"b\" \\ é' --wait 2 <in 2>err");
-    await("grep -q 'rank 2 has stalled' err");
+    await("grep -q 'rank 2 on 10.77.0.3 has stalled' err");
 }
 
 Test(watch, ls_top_and_stats_describe_a_stalled_job_across_hosts)

@@ -158,3 +158,20 @@ Test(values, users_by_name_or_number)
     refuses("{'shm': {'users': [-1]}}", "not -1");
     refuses("{'shm': {'users': [4294967296]}}", "not 4294967296");
 }
+
+Test(values, a_bare_time_under_a_second_keeps_its_meaning_and_is_pointed_out)
+{
+    static const char *const doubtful[] = {"{'channel_defaults': {'evict_after': 30}}",
+                                           "{'channel_defaults': {'evict_after': ' 30'}}"};
+
+    for (size_t i = 0; i < 2; i++) {
+        accepts(doubtful[i]);
+        cr_assert_eq(config.channel_defaults.evict_after_ns, 30000000);
+        cr_assert_not_null(strstr(config.warning.text,
+                                  ":1:23: channel_defaults.evict_after: a bare number is "
+                                  "milliseconds; write \"30ms\" if you mean that, or \"30s\""),
+                           "%s", config.warning.text);
+    }
+    accepts("{'spin': 0, 'dead_after': 1000, 'channel_defaults': {'evict_after': '30ms'}}");
+    cr_assert_str_empty(config.warning.text);
+}

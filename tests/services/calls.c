@@ -1,5 +1,18 @@
 #include "calls.h"
 
+/* The hosts' names depend on the machine and the transport. */
+static void drop_hosts(char *text)
+{
+    for (char *at = text; (at = strstr(at, "rank ")) != NULL;) {
+        at += strlen("rank ") + strspn(at + strlen("rank "), "0123456789");
+        if (strncmp(at, " on ", 4) != 0)
+            continue;
+        const char *end = at + 4 + strcspn(at + 4, " ");
+        end -= *end == ' ' && strchr(",:;", end[-1]) != NULL;
+        memmove(at, end, strlen(end) + 1);
+    }
+}
+
 void record_result(const rmc_result_t *result, void *arg)
 {
     call_t *call = arg;
@@ -17,6 +30,7 @@ void record_result(const rmc_result_t *result, void *arg)
     }
     fclose(out);
     snprintf(call->text, sizeof call->text, "%s", result->text);
+    drop_hosts(call->text);
     call->status = result->status;
     call->ends++;
 }

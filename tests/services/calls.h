@@ -8,7 +8,7 @@
 typedef struct call {
     _Atomic unsigned ends;
     int status;
-    char text[512];
+    char text[512]; /* without the hosts */
     /* Each answer as its rank, then "=" and its data, or "!" and its status: "0=a 1!-32 2=" */
     char answers[4096];
 } call_t;

@@ -80,8 +80,7 @@ static const char *fault_about_subscriber(const sim_stream_t *stream,
     return listed && !names(result, receiver) ? "the result does not name it" : NULL;
 }
 
-static void judge_message(sim_stream_t *stream, const rmc_completion_t *result, uint64_t seq,
-                          bool must_be_heard)
+static void judge_message(sim_stream_t *stream, const rmc_completion_t *result, uint64_t seq)
 {
     sim_t *sim = stream->process->sim;
     bool heard = false;
@@ -103,7 +102,7 @@ static void judge_message(sim_stream_t *stream, const rmc_completion_t *result, 
                               subscriber->channel == stream->channel &&
                               (delivered || subscriber->end_tick != SIM_NOT_YET);
     }
-    if (result->status == 0 && ((must_be_heard && !heard) || !expected_is_served))
+    if (result->status == 0 && (!heard || !expected_is_served))
         sim_fail(sim, "%u:%" PRIu64 " is a success, but %s has not consumed it", stream->index, seq,
                  heard ? "the expected rank" : "any receiver");
 }
@@ -153,7 +152,7 @@ static void judge_range(sim_stream_t *stream, const rmc_completion_t *result, ui
     sim_trace(stream->process, "result for %u:%" PRIu64 " up to %" PRIu64 ": %d, %zu missed",
               stream->index, first_seq, end_seq, result->status, result->missed_count);
     for (uint64_t seq = first_seq; seq < end_seq; seq++)
-        judge_message(stream, result, seq, seq == end_seq - 1);
+        judge_message(stream, result, seq);
 }
 
 void sim_judge_drain(sim_stream_t *stream, const rmc_completion_t *result, bool timed)

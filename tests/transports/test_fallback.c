@@ -89,7 +89,8 @@ static void block_one_peer_in_mid_stream(rmc_job_t *job)
     cr_assert_str_eq(traffic_transport(job->nodes[0], 1), "fabric");
     cr_assert_str_eq(traffic_transport(job->nodes[0], 2), "udp");
     cr_assert(heard[0].failures == 1 && heard[0].recoveries == 0 && heard[1].failures == 0);
-    cr_assert_not_null(strstr(heard[0].text, "rank 2: the fabric"), "%s", heard[0].text);
+    cr_assert(strstr(heard[0].text, "rank 2 on ") && strstr(heard[0].text, ": the fabric"), "%s",
+              heard[0].text);
 
     unblock_fabric(job, 2);
     RMC_JOB_UNTIL(job, heard[0].recoveries == 1 && heard[2].recoveries == 1);

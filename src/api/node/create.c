@@ -54,6 +54,7 @@ static int start_dispatcher(rmc_node_t *node, const rmc_node_opts_t *opts)
         .unlock = opts->thread ? rmc_library_thread_unlock : NULL,
         .lock = opts->thread ? rmc_library_thread_lock : NULL,
         .node = node,
+        .label = rmc_node_label,
         .default_ops = &rmc_plain_channel_ops,
         .max_message_size = rmc_node_config(node)->max_message_size,
         .on_event = opts->on_event,
@@ -105,6 +106,28 @@ static rmc_engine_t *create_engine(rmc_node_t *node)
     return rmc_engine_create(&settings, rmc_node_now_ns(node));
 }
 
+static void log_warning(rmc_queued_event_t *line, rmc_dispatcher_t *dispatcher)
+{
+    if (dispatcher == NULL)
+        return;
+    rmc_dispatch_enter(dispatcher);
+    dispatcher->on_log(RMC_LOG_WARNING, line->event.text, dispatcher->arg);
+    rmc_dispatch_leave(dispatcher);
+}
+
+static void warn_of_config(rmc_node_t *node)
+{
+    const char *text = rmc_node_config(node)->warning.text;
+    if (*text == '\0' || !rmc_dispatch_logs(rmc_node_dispatcher(node), RMC_LOG_WARNING))
+        return;
+
+    rmc_queued_event_t *line = rmc_queued_event_create(&(rmc_event_t){.text = text});
+    if (line != NULL) {
+        line->run = log_warning;
+        rmc_list_append(&rmc_node_dispatcher(node)->events, &line->in_queue);
+    }
+}
+
 static int start(rmc_node_t *node, const rmc_node_opts_t *opts, rmc_error_t *error)
 {
     if (start_dispatcher(node, opts) != 0 || rmc_rma_open(rmc_node_rma(node)) != 0)
@@ -114,6 +137,7 @@ static int start(rmc_node_t *node, const rmc_node_opts_t *opts, rmc_error_t *err
     if (rc != 0)
         return rc;
 
+    warn_of_config(node);
     rmc_engine_run(rmc_node_lock(node));
     rmc_node_unlock(node);
     if (rmc_node_config(node)->standby)

@@ -1,5 +1,6 @@
 /* Queries about a node and its channels. */
 #include "api/channel/channel.h"
+#include "core/base/names.h"
 #include "core/membership/view.h"
 
 const char *rmc_version(void)
@@ -47,6 +48,18 @@ int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
     }
     rmc_node_unlock_passive(node);
     return (int)count;
+}
+
+rmc_label_t rmc_node_label(rmc_node_t *node, const rmc_name_t *name)
+{
+    char host[RMC_HOST_NAME_MAX + 1];
+
+    if (node == NULL || name == NULL)
+        return rmc_name_label(&(rmc_name_t){.rank = RMC_RANK_NONE}, NULL);
+    rmc_node_lock_passive(node);
+    rmc_membership_host(rmc_node_membership(node), name, host);
+    rmc_node_unlock_passive(node);
+    return rmc_name_label(name, host);
 }
 
 int rmc_node_stats(rmc_node_t *node, rmc_stats_t *stats, size_t size)

@@ -37,3 +37,14 @@ rmc_name_text_t rmc_name_text(const rmc_name_t *name)
                  be32toh(htole32((uint32_t)rmc_name_id(name))));
     return out;
 }
+
+rmc_label_t rmc_name_label(const rmc_name_t *name, const char *host)
+{
+    rmc_label_t label;
+
+    host = host != NULL ? host : "";
+    snprintf(label.host, sizeof label.host, "%s", host);
+    snprintf(label.text, sizeof label.text, "%s%s%s", rmc_name_text(name).text,
+             *host != '\0' ? " on " : "", host);
+    return label;
+}

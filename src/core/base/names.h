@@ -4,6 +4,8 @@
 
 #include "core/base/identity.h"
 
+#include <rmcast/node.h>
+
 /* True for 1 to RMC_NAME_MAX bytes of UTF-8 with no control characters: a name that is safe to
  * print. */
 bool rmc_name_is_valid(const char *name);
@@ -17,5 +19,8 @@ typedef struct rmc_name_text {
 
 /* How events and the trace name a node: "rank 3", "guest 1f2e3d4c" or "some node". */
 rmc_name_text_t rmc_name_text(const rmc_name_t *name);
+
+/* The same with " on " and the host, unless that is NULL or empty. */
+rmc_label_t rmc_name_label(const rmc_name_t *name, const char *host);
 
 #endif

@@ -53,6 +53,35 @@ void rmc_membership_describe(const rmc_membership_t *membership, const rmc_job_m
         rmc_transport_print(rmc_adapter_transport(network), &record.address, out->address);
 }
 
+/* Hosts that share a name, as containers and clones do, are told apart by their addresses. */
+static void name_host(const rmc_membership_t *membership, const rmc_job_member_t *member,
+                      char host[RMC_HOST_NAME_MAX + 1])
+{
+    const rmc_adapter_t *network = rmc_membership_network(membership);
+    const char *name = member != NULL ? member->host : membership->settings.host;
+
+    snprintf(host, RMC_HOST_NAME_MAX + 1, "%s", name != NULL ? name : "");
+    if (member != NULL && network != NULL && member->record.address.port != 0 &&
+        (*host == '\0' || (strcmp(host, membership->settings.host) == 0 &&
+                           !rmc_record_is_neighbour(&member->record, membership))))
+        rmc_transport_print(rmc_adapter_transport(network), &member->record.address, host);
+}
+
+void rmc_membership_host(const rmc_membership_t *membership, const rmc_name_t *pattern,
+                         char host[RMC_HOST_NAME_MAX + 1])
+{
+    const rmc_view_state_t *view = &membership->view;
+    uint64_t id = rmc_name_id(pattern);
+    const rmc_job_member_t *member =
+        id != 0 ? rmc_map_get(&view->by_id, id) : rmc_map_get(&view->by_rank, pattern->rank);
+
+    *host = '\0';
+    if (rmc_name_is_pattern(pattern) && rmc_name_matches(pattern, rmc_own_name(membership->ctx)))
+        name_host(membership, NULL, host);
+    else if (rmc_name_is_pattern(pattern) && member != NULL)
+        name_host(membership, member, host);
+}
+
 uint64_t rmc_membership_view(const rmc_membership_t *membership)
 {
     return membership->view.admitted ? membership->view.number : 0;

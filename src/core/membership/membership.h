@@ -147,6 +147,9 @@ int rmc_membership_resolve(const rmc_membership_t *membership, rmc_name_t *name)
 
 /* As rmc_node_locate. */
 int rmc_membership_locate(const rmc_membership_t *membership, uint32_t rank, uint64_t *host);
+/* The `host` of an rmc_label_t, for a member or a former one. */
+void rmc_membership_host(const rmc_membership_t *membership, const rmc_name_t *pattern,
+                         char host[RMC_HOST_NAME_MAX + 1]);
 
 /* Whether at most half of the listed hosts have been heard from. RMC_ENOMEM if it cannot tell. */
 int rmc_membership_lacks_most_hosts(const rmc_membership_t *membership);
