@@ -2,19 +2,16 @@
 #include "cli/common/client.h"
 #include "cli/common/report.h"
 
-#include <stdlib.h>
-
 static int check(const options_t *options)
 {
-    rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
+    client_t client = {.options = options};
+    rmc_node_opts_t opts = client_node_opts(&client);
+
     opts.config_file = options->operands[0] != NULL ? options->operands[0] : options->config;
-    char *json;
-    int status = config_resolve(opts, &json);
-    if (status == STATUS_OK) {
-        puts(json);
-        free(json);
-    }
-    return status;
+    client_fail(&client, config_resolve(opts, &client.config));
+    if (client.status == STATUS_OK)
+        puts(client.config);
+    return client_close(&client);
 }
 
 const command_t command_check = {
@@ -26,6 +23,6 @@ const command_t command_check = {
                "  rmcast check cluster.json\n"
                "  rmcast check > defaults.json\n",
     .operands = OPERANDS_OPTIONAL_FILE,
-    .options = OPTION_CONFIG,
+    .options = OPTION_CONFIG | OPTION_HOSTS,
     .run = check,
 };

@@ -10,7 +10,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define COPY_OPTIONS (OPTION_TOPIC | OPTION_TIMEOUT | OPTION_CONFIG | OPTION_JOB | OPTION_VERBOSE)
+#define COPY_OPTIONS (OPTION_TOPIC | OPTION_TIMEOUT | JOB_OPTIONS | OPTION_VERBOSE)
 
 typedef struct copy {
     client_t client;

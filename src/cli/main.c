@@ -43,12 +43,12 @@ static int run_command(int argc, char **argv, bool wants_help)
 
     options_t options = {.given = OPTION_HELP};
     int status = wants_help ? STATUS_OK : options_parse(*command, argc, argv, &options);
-    if (status != STATUS_OK)
-        return status;
-    if ((options.given & OPTION_HELP) == 0)
-        return (*command)->run(&options);
-    command_print_help(*command);
-    return STATUS_OK;
+    if (status == STATUS_OK && (options.given & OPTION_HELP))
+        command_print_help(*command);
+    else if (status == STATUS_OK)
+        status = (*command)->run(&options);
+    options_fini(&options);
+    return status;
 }
 
 static int dispatch(int argc, char **argv)

@@ -1,53 +1,100 @@
 /* rmcast pub: sends each line of standard input as a message. */
 #include "cli/common/client.h"
 #include "cli/common/deadline.h"
+#include "cli/common/hosts.h"
 #include "cli/common/interrupt.h"
 #include "cli/common/json.h"
 #include "cli/common/report.h"
 #include "cli/common/timing.h"
 #include "cli/input.h"
 #include "cli/line.h"
+#include "cli/marks.h"
 #include "cli/newlines.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
-#define MISSED_NAMED 32
-
 typedef struct pub {
     client_t client;
     rmc_tag_t tag;
     bool is_json;
     input_t input;
-    size_t scanned;      /* how much of the pending input is known to hold no newline */
-    uint64_t line;       /* the number of the line being read or sent */
-    rmc_buffer_t packed; /* that line, with --json */
-    bool is_drained;
+    size_t scanned;                /* how much of the pending input is known to hold no newline */
+    uint64_t line;                 /* the number of the line being read or sent */
+    rmc_buffer_t packed;           /* that line, with --json */
+    uint64_t sent;                 /* messages */
+    bool is_input_sent;            /* all of it */
+    bool is_drained, has_given_up; /* on the latest drain */
+
+    rmc_channel_t *complaints, *ends;
+    uint32_t most_receivers; /* at any one time */
+    name_list_t unwanting;   /* the receivers that want another tag */
+    name_list_t unwriting;   /* those that may not have written what they confirmed */
 } pub_t;
 
-static void wait_for_receivers(pub_t *pub)
+static void on_event(const rmc_event_t *event, void *arg)
+{
+    pub_t *pub = arg;
+    if (event->kind == RMC_EVENT_RECEIVERS && event->channel == pub->client.channel)
+        pub->most_receivers = MAX(pub->most_receivers, event->receivers);
+    /* A receiver that dies after its last confirmation may not have written its last lines. */
+    if (event->kind == RMC_EVENT_UNDELIVERED && event->channel == pub->client.channel)
+        name_list_add(&pub->unwriting, rmc_node_label(pub->client.node, &event->peer).text);
+}
+
+static void on_complaint(const rmc_message_t *message, void *arg)
+{
+    pub_t *pub = arg;
+    rmc_incarnation_t own = rmc_node_name(pub->client.node).incarnation;
+
+    if (message->size == sizeof(own) && memcmp(message->data, &own, sizeof(own)) == 0)
+        name_list_add(message->tag == COMPLAINT_UNWANTED ? &pub->unwanting : &pub->unwriting,
+                      rmc_node_label(pub->client.node, &message->sender).text);
+}
+
+/* Even without --wait, the receivers that are already running must be found first. */
+static bool has_receivers(pub_t *pub, uint64_t wanted, uint32_t *receivers)
+{
+    rmc_channel_info_t info;
+    rmc_channel_info_t complaints;
+
+    rmc_channel_query(pub->client.channel, &info);
+    rmc_channel_query(pub->complaints, &complaints);
+    *receivers = info.receivers;
+    pub->most_receivers = MAX(pub->most_receivers, info.receivers);
+    return info.ready && complaints.ready && info.receivers >= wanted;
+}
+
+/* Returns an exit status. */
+static int wait_for_receivers(pub_t *pub, uint64_t wanted)
 {
     client_t *client = &pub->client;
-    const options_t *options = client->options;
-    int64_t deadline = deadline_after(options->timeout_ms);
-    rmc_channel_info_t info;
-    for (;;) {
-        client_progress(client);
-        rmc_channel_query(client->channel, &info);
-        /* Even without --wait, the receivers that are already running must be found first. */
-        if (!client_is_running(&pub->client) || (info.ready && info.receivers >= options->wait))
-            return;
+    int64_t deadline = deadline_after(client->options->timeout_ms);
+    int64_t notice = deadline_after(WAIT_NOTICE_MS);
+    uint32_t noticed = UINT32_MAX;
+    uint32_t receivers;
+
+    while (client_progress(client) && !has_receivers(pub, wanted, &receivers)) {
+        if (!client_is_running(client))
+            return client->status != STATUS_OK ? client->status
+                                               : STATUS_SIGNAL + interrupt_signal();
         if (deadline_left_ms(deadline) == 0)
-            break;
-        client_sleep(client, NULL, deadline);
+            return receivers >= MAX(wanted, 1)
+                       ? STATUS_OK
+                       : client_report_wait(client, STATUS_TIMEOUT, receivers, MAX(wanted, 1));
+        if (deadline_left_ms(notice) == 0) {
+            if (receivers != noticed && receivers < wanted)
+                client_report_wait(client, STATUS_OK, receivers, wanted);
+            noticed = receivers;
+            notice = deadline_after(WAIT_NOTICE_MS);
+        }
+        client_sleep(client, NULL, MIN(deadline, notice));
     }
-    if (info.receivers < MAX(options->wait, 1))
-        client_fail(client,
-                    report(STATUS_TIMEOUT, "timed out with %" PRIu32 " of %" PRIu64 " receivers",
-                           info.receivers, MAX(options->wait, 1)));
+    return client->status;
 }
 
 static inline int try_send(pub_t *pub, const char *text, size_t size, bool has_newline)
@@ -96,7 +143,9 @@ static inline int send_line(pub_t *pub, const char *text, size_t size, bool has_
             return status;
     }
     int rc = try_send(pub, text, size, has_newline);
-    return rc == 0 ? STATUS_OK : retry_send(pub, text, size, has_newline, rc);
+    int status = rc == 0 ? STATUS_OK : retry_send(pub, text, size, has_newline, rc);
+    pub->sent += status == STATUS_OK;
+    return status;
 }
 
 /* Sends the whole lines that have been read, and at the end of the input whatever is left. */
@@ -133,6 +182,12 @@ static int send_whole(pub_t *pub)
                          : STATUS_OK;
 }
 
+static bool has_message(const pub_t *pub)
+{
+    return pub->client.options->given & OPTION_RAW ? pub->input.at_eof
+                                                   : input_pending(&pub->input) > 0;
+}
+
 static void send_input(pub_t *pub)
 {
     client_t *client = &pub->client;
@@ -141,49 +196,59 @@ static void send_input(pub_t *pub)
         client_sleep(client, &readable, DEADLINE_NEVER);
         if (readable.revents != 0) {
             int status = input_read(&pub->input);
+            if (status == STATUS_OK && client->options->wait > 0 && has_message(pub))
+                status = wait_for_receivers(pub, client->options->wait);
             if (status == STATUS_OK)
                 status = client->options->given & OPTION_RAW ? send_whole(pub) : send_lines(pub);
+            pub->is_input_sent = status == STATUS_OK && pub->input.at_eof;
             client_fail(client, status);
         }
         client_progress(client);
     }
 }
 
-static int report_missed(const rmc_name_t *missed, size_t count)
+static int report_missed(pub_t *pub, const rmc_completion_t *completion)
 {
-    char names[MISSED_NAMED * 20 + 32] = "some receivers";
-    size_t used = 0;
-    for (size_t i = 0; i < MIN(count, MISSED_NAMED); i++) {
-        const char *comma = i > 0 ? ", " : "";
-        char *at = names + used;
-        size_t room = sizeof(names) - used;
-        if (missed[i].rank != RMC_RANK_NONE)
-            used += (size_t)snprintf(at, room, "%srank %" PRIu32, comma, missed[i].rank);
-        else
-            used += (size_t)snprintf(at, room, "%sguest %.8s", comma,
-                                     incarnation_to_text(&missed[i].incarnation).text);
-    }
-    if (count > MISSED_NAMED)
-        snprintf(names + used, sizeof(names) - used, " and %zu more", count - MISSED_NAMED);
-    return report(STATUS_LOST, "%s did not get everything", names);
+    name_list_t names = {0};
+
+    for (size_t i = 0; i < completion->missed_count; i++)
+        name_list_add(&names, rmc_node_label(pub->client.node, &completion->missed[i]).text);
+    return report(STATUS_LOST, "%s did not get everything",
+                  names.count > 0 ? names.text : "some receivers");
 }
 
 static void on_drained(const rmc_completion_t *completion, void *arg)
 {
     pub_t *pub = arg;
+    client_t *client = &pub->client;
+
     pub->is_drained = true;
-    if (completion->status == RMC_ENORECEIVERS && pub->client.status == STATUS_OK)
-        client_fail(&pub->client,
-                    report(STATUS_NO_RECEIVERS, "no receivers; --wait N waits for some"));
+    if (completion->status == RMC_ENORECEIVERS && client->status == STATUS_OK)
+        client_fail(client,
+                    report(STATUS_NO_RECEIVERS, "%s; --wait N waits for some",
+                           pub->most_receivers > 0 ? "some messages were sent with no receivers"
+                                                   : "no receivers"));
     else if (completion->status != 0 && completion->status != RMC_ENORECEIVERS)
-        client_fail(&pub->client, report_missed(completion->missed, completion->missed_count));
+        client_fail(client, report_missed(pub, completion));
 }
 
-/* Runs after a failure too, so that the lines sent before the failure reach their receivers. */
-static void drain(pub_t *pub)
+/* A sub that has left in good order, as with --count, misses the mark and has no need of it. */
+static void on_end_drained(const rmc_completion_t *completion, void *arg)
+{
+    pub_t *pub = arg;
+
+    pub->is_drained = true;
+    for (size_t i = 0; pub->has_given_up && i < completion->missed_count; i++)
+        name_list_add(&pub->unwriting,
+                      rmc_node_label(pub->client.node, &completion->missed[i]).text);
+}
+
+static void drain(pub_t *pub, rmc_channel_t *channel, rmc_completion_fn done)
 {
     client_t *client = &pub->client;
-    int rc = rmc_channel_drain_notify(client->channel, on_drained, pub);
+
+    pub->is_drained = false;
+    int rc = rmc_channel_drain_notify(channel, done, pub);
     if (rc != 0)
         client_fail(client, report(STATUS_FAILED, "cannot drain: %s", rmc_strerror(rc)));
 
@@ -198,31 +263,61 @@ static void drain(pub_t *pub)
     }
     /* If time ran out, closing the channel completes the drain with its result. Otherwise the
      * channel is left to rmc_node_close, which has the time to leave an agreed channel cleanly. */
-    if (!pub->is_drained)
-        rmc_channel_close(client->channel, 0);
+    pub->has_given_up = !pub->is_drained;
+    if (pub->has_given_up)
+        rmc_channel_close(channel, 0);
+}
+
+/* Runs after a failure too, so that the lines sent before the failure reach their receivers. Each
+ * failure leaves the end mark to rmc_node_close, whose wait is short. */
+static void finish(pub_t *pub)
+{
+    client_t *client = &pub->client;
+    uint64_t sent = htole64(pub->sent);
+
+    if (pub->sent > 0)
+        drain(pub, client->channel, on_drained);
+    int rc = rmc_send(pub->ends, pub->is_input_sent ? MARK_WHOLE : MARK_CUT_SHORT, &sent,
+                      sizeof(sent), LEAVE_MS);
+    if (rc != 0 && client->status == STATUS_OK)
+        client_fail(client, report(STATUS_FAILED, "cannot mark the end: %s", rmc_strerror(rc)));
+    if (client->status == STATUS_OK && pub->is_input_sent) {
+        drain(pub, pub->ends, on_end_drained);
+        client_progress(client);
+    }
+
+    if (client->status == STATUS_OK && pub->sent > 0 && pub->unwriting.count > 0)
+        client_fail(client,
+                    report(STATUS_LOST, "%s did not write everything", pub->unwriting.text));
+    if (client->status == STATUS_OK && pub->unwanting.count >= MAX(pub->most_receivers, 1))
+        client_fail(client, report(STATUS_NO_RECEIVERS,
+                                   "no receivers of tag %" PRIu32 ": it is not wanted by %s",
+                                   pub->tag, pub->unwanting.text));
 }
 
 static int publish(const options_t *options)
 {
     pub_t pub = {
-        .client = {.options = options},
+        .client = {.options = options, .on_event = on_event, .arg = &pub},
         .tag = options->given & OPTION_TAG ? options->tag : RMC_TAG_FIRST,
         .is_json = options->given & OPTION_JSON,
         .input = {.fd = STDIN_FILENO},
         .line = 1,
     };
-    if (client_open(&pub.client, RMC_XMIT)) {
-        wait_for_receivers(&pub);
-        bool has_begun = client_is_running(&pub.client);
+    client_t *client = &pub.client;
+
+    pub.complaints = marks_join(client, RMC_XMIT, on_complaint, &pub);
+    if (pub.complaints != NULL && (pub.ends = marks_open(client, MARKS_ENDS, NULL, NULL)) != NULL) {
+        client_fail(client, wait_for_receivers(&pub, options->wait));
         send_input(&pub);
-        if (has_begun)
-            drain(&pub);
+        finish(&pub);
         if (interrupt_signal() != 0)
-            client_fail(&pub.client, STATUS_SIGNAL + interrupt_signal());
+            client_fail(client, STATUS_SIGNAL + interrupt_signal());
     }
+    client_leave(client);
     free(pub.input.data);
     rmc_buffer_fini(&pub.packed);
-    return client_close(&pub.client);
+    return client_close(client);
 }
 
 const command_t command_pub = {
@@ -230,6 +325,7 @@ const command_t command_pub = {
     .summary = "send each line of standard input as a message",
     .details = "Sends each line of standard input as a message on CHANNEL, with tag 100 unless\n"
                "--tag says otherwise. Exits with 0 only if every receiver got every line.\n"
+               "With --wait N, it pauses whenever it has fewer than N receivers.\n"
                "With --json, each line is packed as a DSS buffer. With --raw, all of the input\n"
                "is one message.\n\n"
                "Examples:\n"

@@ -80,10 +80,12 @@ Test(failures, a_killed_sub_fails_pub)
     int fd = start_pair(&pub, &sub);
     kill(sub, SIGKILL);
     expect_exit(sub, 128 + SIGKILL);
+    await("grep -q failed pub.err");
     feed(fd, "two\n");
     close(fd);
+    prints("rmcast sub news --count 1", "two\n");
     expect_exit(pub, 4);
-    succeeds("grep -q 'rank 1 did not get everything' pub.err");
+    succeeds("grep -q \"rank 1 on $(uname -n) did not get everything\" pub.err");
 }
 
 Test(failures, pub_names_the_receiver_that_missed_messages)
@@ -104,8 +106,8 @@ Test(failures, pub_names_the_receiver_that_missed_messages)
     expect_exit(pub, 4);
     expect_exit(whole, 0);
     expect_exit(part, 0);
-    prints("seq 5 | cmp - whole; cat part; tail -n 1 err",
-           "1\n2\n3\nrmcast: rank 2 did not get everything\n");
+    prints("seq 5 | cmp - whole; cat part; tail -n 1 err | sed \"s/ $(uname -n) / HOST /\"",
+           "1\n2\n3\nrmcast: rank 2 on HOST did not get everything\n");
 }
 
 Test(failures, sub_does_not_confirm_what_it_could_not_write)
@@ -125,13 +127,14 @@ Test(failures, a_closed_pipe_ends_sub_quietly)
 
 Test(failures, an_interrupted_pub_drains_and_leaves)
 {
-    pid_t sub = start("exec rmcast sub news --until-eof >out");
+    pid_t sub = start("exec rmcast sub news --until-eof >out 2>err");
     pid_t pub = start("exec rmcast pub news --wait 1 < <(seq 200000000)");
     await("[[ -s out ]]");
     kill(pub, SIGINT);
     expect_exit(pub, 128 + SIGINT);
-    expect_exit(sub, 0);
-    succeeds("seq \"$(tail -n 1 out)\" | cmp - out");
+    expect_exit(sub, 4);
+    succeeds("seq \"$(tail -n 1 out)\" | cmp - out;"
+             "grep -q \"was interrupted after $(wc -l <out) messages\" err");
 }
 
 Test(failures, pub_gives_up_on_a_stuck_receiver)
@@ -140,7 +143,7 @@ Test(failures, pub_gives_up_on_a_stuck_receiver)
     pid_t sub = start("RMCAST_RANK=1 exec rmcast sub news >feed 2>/dev/null");
     await_node();
     expect_exit(start("seq 3000000 >in; rmcast pub news --wait 1 --timeout 3 <in 2>err"), 6);
-    succeeds("grep -q 'rank 1 did not get everything' err");
+    succeeds("grep -q 'rank 1 on .* did not get everything' err");
     kill(sub, SIGKILL);
     close(unread);
 }

@@ -70,16 +70,18 @@ Test(hosts, killed_node_fails_pub_and_sub_on_other_hosts)
     setenv("RMCAST_CONFIG", "net.json", 1);
     int fd = open_fifo();
     pid_t victim = start_on(2, "RMCAST_RANK=2 exec rmcast sub news >out2");
-    pid_t sub = start_on(3, "exec rmcast sub news >out3 2>/dev/null");
+    pid_t sub = start_on(3, "exec rmcast sub news --count 4 >out3 2>/dev/null");
     pid_t pub = start("exec rmcast pub news --wait 2 <feed 2>err");
     feed(fd, "one\n");
     await("grep -q one out2");
-    kill(victim, SIGKILL);
-    expect_exit(victim, 128 + SIGKILL);
+    kill(victim, SIGSTOP);
     feed(fd, "two\n");
     close(fd);
+    await("grep -q two out3");
+    kill(victim, SIGKILL);
+    expect_exit(victim, 128 + SIGKILL);
     expect_exit(pub, 4);
-    succeeds("grep -q 'rank 2 did not get everything' err");
+    succeeds("grep -q 'rank 2 on 10.77.0.2 did not get everything' err");
 
     fd = open_fifo();
     pub = start("exec rmcast pub news --wait 1 <feed");
@@ -88,4 +90,33 @@ Test(hosts, killed_node_fails_pub_and_sub_on_other_hosts)
     kill(pub, SIGKILL);
     expect_exit(sub, 4);
     close(fd);
+}
+
+Test(hosts, a_list_or_a_file_of_hosts_takes_the_place_of_the_configs)
+{
+    succeeds(
+        "echo '{\"key_file\": \"job.key\", \"hosts\": \"10.77.0.9\"}' >key.json;"
+        "printf '\\357\\273\\277# two\\r\\n\\r\\n10.77.0.1 # this\\r\\n10.77.0.[1-2]' >list;"
+        "rmcast check key.json --hosts list | cmp - <(rmcast check key.json -H 10.77.0.[1,2])");
+    pid_t sub = start_on(2, "exec rmcast sub news -c key.json -H ./list --prefix -n 2 >out");
+    succeeds("printf 'a\\nb' | rmcast pub news -c key.json --hosts 10.77.0.2 --wait 1");
+    expect_exit(sub, 0);
+    prints("cat out", "10.77.0.1: a\n10.77.0.1: b\n");
+
+    fails("rmcast sub news --hosts 10.77.0.2", 3, "rmcast: hosts: a network needs a \"key_file\"");
+    fails("rmcast ls --hosts 'n[2-1]'", 2, "bad hosts in 'n[2-1]'");
+    fails("rmcast ls --hosts=-oProxyCommand", 2, "is not a host name");
+    fails("rmcast top --hosts ./absent", 2, "cannot read the hosts in ./absent");
+    fails("rmcast stats --hosts /dev/null", 2, "there is no host");
+    fails("rmcast doctor --hosts /dev/zero", 2, "is not a list of hosts");
+}
+
+Test(hosts, a_wait_says_who_is_there_and_who_is_missing)
+{
+    setenv("RMCAST_CONFIG", "net.json", 1);
+    setenv("RMCAST_SIZE", "3", 1);
+    start_on(2, "RMCAST_RANK=1 exec rmcast sub news");
+    start("RMCAST_RANK=0 exec rmcast pub news --wait 2 2>err");
+    await("grep -q 'waiting with 1 of 2 receivers; present: rank 1 on 10.77.0.2; "
+          "missing: 10.77.0.3, 10.77.0.4, rank 2$' err");
 }

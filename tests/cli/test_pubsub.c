@@ -75,7 +75,7 @@ Test(pubsub, each_line_is_sent_without_waiting_for_more_input)
 Test(pubsub, sub_receives_only_its_tag_and_job)
 {
     pid_t sub = start("exec rmcast sub news --job mine --tag heartbeat --count 1 >out");
-    succeeds("echo no | rmcast pub news --job mine --wait 1");
+    fails("echo no | rmcast pub news --job mine --wait 1", 5, "no receivers of tag 100");
     fails("echo no | rmcast pub news --tag 11", 5, "no receivers");
     succeeds("echo yes | rmcast pub news --job mine --wait 1 --tag 11");
     expect_exit(sub, 0);
@@ -93,7 +93,9 @@ Test(pubsub, json_round_trips_through_dss)
     expect_exit(json, 0);
 
     prints("cat plain", "{\"a\":[1,-2.5,null]}\n\"\\u001b\"\n");
-    prints("sed -E 's/\"job\":\"default\",|,\"incarnation\":\"[0-9a-f]{32}\"//g; s/\"//g' json",
+    prints("sed -E 's/\"job\":\"default\",|,\"incarnation\":\"[0-9a-f]{32}\",\"host\":\"'$(uname "
+           "-n)'\"//g"
+           "; s/\"//g' json",
            "{sender:{rank:3},tag:101,seq:0,replayed:false,kind:item,payload:{a:[1,-2.5,null]}}\n"
            "{sender:{rank:3},tag:101,seq:1,replayed:false,kind:item,payload:\\u001b}\n"
            "{sender:{rank:null},tag:100,seq:0,replayed:false,kind:text,payload:hi}\n"

@@ -283,8 +283,9 @@ static int run_bench(const options_t *options)
         return report(STATUS_USAGE, "--wait is for the sender, and --receive for the others");
     if (options->given & OPTION_RECEIVE)
         return receive(options, NULL);
-    if (is_alone && options->config != NULL)
-        return report(STATUS_USAGE, "with --config, say how many receivers to --wait for");
+    if (is_alone && (options->given & (OPTION_CONFIG | OPTION_HOSTS)))
+        return report(STATUS_USAGE,
+                      "with --config or --hosts, say how many receivers to --wait for");
 
     char job[32];
     snprintf(job, sizeof(job), "bench-%ld", (long)getpid());
@@ -332,6 +333,6 @@ const command_t command_bench = {
                "  rmcast bench --config cluster.json --wait 3 --size 4096\n",
     .operands = OPERANDS_NONE,
     .options = OPTION_WAIT | OPTION_RECEIVE | OPTION_SIZE | OPTION_DURATION | OPTION_JSON |
-               OPTION_TIMEOUT | OPTION_CONFIG | OPTION_JOB,
+               OPTION_TIMEOUT | JOB_OPTIONS,
     .run = run_bench,
 };

@@ -1,11 +1,14 @@
 #include "cli/common/client.h"
 
 #include "cli/common/deadline.h"
+#include "cli/common/display.h"
+#include "cli/common/hosts.h"
 #include "cli/common/interrupt.h"
 #include "cli/common/report.h"
 #include "cli/common/timing.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,7 +16,11 @@ int config_resolve(rmc_node_opts_t opts, char **json)
 {
     rmc_error_t error;
     opts.error = &error;
-    return rmc_config_check(&opts, json) == 0 ? STATUS_OK : report(STATUS_SETUP, "%s", error.text);
+    if (rmc_config_check(&opts, json) == 0)
+        return STATUS_OK;
+    /* A position in the settings that the options give means nothing to the user. */
+    bool is_from_options = strncmp(error.text, "config_json:", strlen("config_json:")) == 0;
+    return report(STATUS_SETUP, "%s", is_from_options ? strchr(error.text, ' ') + 1 : error.text);
 }
 
 void client_fail(client_t *client, int status)
@@ -42,13 +49,19 @@ static void on_event(const rmc_event_t *event, void *arg)
         client->on_event(event, client->arg);
 }
 
-rmc_node_opts_t client_node_opts(const client_t *client)
+rmc_node_opts_t client_node_opts(client_t *client)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
     opts.config_file = client->options->config;
     opts.job = client->job != NULL ? client->job : client->options->job;
+
+    display_init();
+    json_t *overrides = json_pack("{sO*}", "hosts", client->options->hosts);
     if (client->is_observer)
-        opts.config_json = "{\"observer\": true, \"bootstrap\": \"none\"}";
+        json_object_update_new(overrides, json_pack("{sb ss}", "observer", 1, "bootstrap", "none"));
+    free(client->overrides);
+    opts.config_json = client->overrides = json_dumps(overrides, 0);
+    json_decref(overrides);
     return opts;
 }
 
@@ -113,11 +126,15 @@ bool client_join(client_t *client)
     return client->status == STATUS_OK;
 }
 
+bool client_open_channel(client_t *client, unsigned direction)
+{
+    client_fail(client, open_channel(client, direction));
+    return client->status == STATUS_OK;
+}
+
 bool client_open(client_t *client, unsigned direction)
 {
-    if (client_join(client))
-        client_fail(client, open_channel(client, direction));
-    return client->status == STATUS_OK;
+    return client_join(client) && client_open_channel(client, direction);
 }
 
 void client_leave(client_t *client)
@@ -129,6 +146,7 @@ void client_leave(client_t *client)
 int client_close(client_t *client)
 {
     client_leave(client);
+    free(client->overrides);
     free(client->config);
     return interrupt_pass_on(client->status);
 }
@@ -170,4 +188,11 @@ bool client_await(client_t *client, bool (*is_done)(void *arg), void *arg, int64
         client_sleep(client, NULL, deadline);
     }
     return false;
+}
+
+int client_report_wait(client_t *client, int status, uint32_t receivers, uint64_t wanted)
+{
+    return report(status, "%s with %" PRIu32 " of %" PRIu64 " receivers%s",
+                  status == STATUS_TIMEOUT ? "timed out" : "waiting", receivers, wanted,
+                  hosts_attendance(client->node, client->config).text);
 }

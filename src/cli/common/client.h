@@ -6,8 +6,9 @@
 
 #include <poll.h>
 
-#define CLIENT_OPTIONS                                                                             \
-    (OPTION_TAG | OPTION_JSON | OPTION_TIMEOUT | OPTION_CONFIG | OPTION_JOB | OPTION_VERBOSE)
+/* The options that say which job to join. */
+#define JOB_OPTIONS (OPTION_CONFIG | OPTION_JOB | OPTION_HOSTS)
+#define CLIENT_OPTIONS (OPTION_TAG | OPTION_JSON | OPTION_TIMEOUT | JOB_OPTIONS | OPTION_VERBOSE)
 
 /* Starts as zeroes but for `options`, and whatever else in the first group is needed. */
 typedef struct client {
@@ -19,7 +20,8 @@ typedef struct client {
     rmc_event_fn on_event;
     void *arg;
 
-    char *config; /* the settings in effect */
+    char *overrides; /* the settings that the options give */
+    char *config;    /* the settings in effect */
     rmc_node_t *node;
     rmc_channel_t *channel;
     uint64_t max_message_size;
@@ -33,13 +35,14 @@ int config_resolve(rmc_node_opts_t opts, char **json);
 /* Joins the job and opens the channel. Call client_close even if this fails. */
 bool client_open(client_t *client, unsigned direction);
 
-/* As client_open, without a channel. */
+/* The two halves of client_open. */
 bool client_join(client_t *client);
+bool client_open_channel(client_t *client, unsigned direction);
 
 /* The steps of client_open, for a command that reports failures its own way. client_create_node
  * needs `config`, and returns what rmc_node_create does. */
 bool client_catch_interrupts(client_t *client);
-rmc_node_opts_t client_node_opts(const client_t *client);
+rmc_node_opts_t client_node_opts(client_t *client);
 int client_create_node(client_t *client, rmc_error_t *error);
 
 /* Leaves the job. The client may be opened again. */
@@ -64,5 +67,9 @@ bool client_is_running(const client_t *client);
 /* Drives the node until `is_done`, which may be NULL, returns true, the deadline passes or the
  * command stops running. Returns whether `is_done` returned true. */
 bool client_await(client_t *client, bool (*is_done)(void *arg), void *arg, int64_t deadline);
+
+/* Says that a wait for `wanted` receivers goes on or, with STATUS_TIMEOUT, has ended, and who is
+ * there and who is missing. Returns `status`. */
+int client_report_wait(client_t *client, int status, uint32_t receivers, uint64_t wanted);
 
 #endif

@@ -1,5 +1,6 @@
 #include "cli/common/command.h"
 
+#include "cli/common/hosts.h"
 #include "cli/common/report.h"
 
 #include <ctype.h>
@@ -25,6 +26,8 @@ static const option_spec_t specs[] = {
     {OPTION_WAIT, 'w', "wait", "N", "wait for N receivers before sending"},
     {OPTION_COUNT, 'n', "count", "N", "exit after N messages, files or intervals"},
     {OPTION_UNTIL_EOF, 'e', "until-eof", NULL, "exit when the last sender has left"},
+    {OPTION_UNTIL_EOF, 's', "senders", "N", "as --until-eof, but not before N senders have ended"},
+    {OPTION_PREFIX, 'p', "prefix", NULL, "begin each line with its sender's host"},
     {OPTION_TAG, 't', "tag", "TAG", "a number, or a name such as HEARTBEAT"},
     {OPTION_JSON, 'j', "json", NULL, "each line is JSON"},
     {OPTION_RAW, 'R', "raw", NULL, "no lines: a message is its bytes and no more"},
@@ -40,6 +43,7 @@ static const option_spec_t specs[] = {
     {OPTION_TOPIC, 't', "topic", "NAME", "keep apart from transfers on other topics"},
     {OPTION_REPLACE, 'r', "replace", NULL, "replace files that exist"},
     {OPTION_TIMEOUT, 'T', "timeout", "TIME", "give up any wait after TIME: 30, 1.5s, 250ms, 2m"},
+    {OPTION_HOSTS, 'H', "hosts", "LIST", "the job's hosts: node[1-4],login or a file"},
     {OPTION_CONFIG, 'c', "config", "FILE", "the JSON config, in place of RMCAST_CONFIG"},
     {OPTION_JOB, 'J', "job", "NAME", "the job to join, in place of RMCAST_JOB"},
     {OPTION_VERBOSE, 'v', "verbose", NULL, "also report who joins and leaves"},
@@ -134,6 +138,13 @@ static int set_option(const option_spec_t *spec, const char *text, options_t *op
         return parse_number(spec, text, 0, UINT32_MAX, &options->wait);
     case OPTION_COUNT:
         return parse_number(spec, text, 0, INT64_MAX, &options->count);
+    case OPTION_UNTIL_EOF:
+        return spec->value != NULL ? parse_number(spec, text, 1, UINT32_MAX, &options->senders)
+                                   : STATUS_OK;
+    case OPTION_HOSTS:
+        json_decref(options->hosts);
+        options->hosts = NULL;
+        return options->given & OPTION_HELP ? STATUS_OK : hosts_expand(text, &options->hosts);
     case OPTION_TAG:
         return parse_tag(spec, text, &options->tag);
     case OPTION_TIMEOUT:
@@ -204,7 +215,7 @@ int options_parse(const command_t *command, int argc, char **argv, options_t *op
 {
     getopt_tables_t tables = {0};
     fill_tables(command, &tables);
-    *options = (options_t){.timeout_ms = RMC_FOREVER};
+    *options = (options_t){.timeout_ms = RMC_FOREVER, .senders = 1};
 
     for (int letter; (letter = getopt_long(argc, argv, tables.letters, tables.names, NULL)) > 0;) {
         if (letter == ':')
@@ -219,6 +230,14 @@ int options_parse(const command_t *command, int argc, char **argv, options_t *op
     }
     if ((options->given & OPTION_RAW) && (options->given & OPTION_JSON))
         return refuse(command, "--raw does not go with", "--json");
+    if ((options->given & OPTION_PREFIX) && (options->given & (OPTION_RAW | OPTION_JSON)))
+        return refuse(command, "--prefix does not go with",
+                      options->given & OPTION_RAW ? "--raw" : "--json");
     options->operands = argv + optind;
     return options->given & OPTION_HELP ? STATUS_OK : check_operands(command, options->operands);
+}
+
+void options_fini(options_t *options)
+{
+    json_decref(options->hosts);
 }

@@ -2,6 +2,7 @@
 #ifndef RMC_CLI_COMMON_COMMAND_H
 #define RMC_CLI_COMMON_COMMAND_H
 
+#include <jansson.h>
 #include <rmcast/rmcast.h>
 
 typedef enum option_id {
@@ -19,6 +20,8 @@ typedef enum option_id {
     OPTION_JOB = 1 << 11,
     OPTION_VERBOSE = 1 << 12,
     OPTION_HELP = 1 << 13,
+    OPTION_HOSTS = 1 << 14,
+    OPTION_PREFIX = 1 << 15,
     OPTION_TOPIC = 1 << 20,
     OPTION_REPLACE = 1 << 21,
     OPTION_RAW = 1 << 24,
@@ -37,6 +40,7 @@ typedef struct options {
     uint64_t ranks;
     uint64_t wait;
     uint64_t count;
+    uint64_t senders; /* at least 1 with --until-eof */
     uint64_t size;
     int interval_ms;
     int duration_ms;
@@ -45,6 +49,7 @@ typedef struct options {
     const char *config;
     const char *job;
     const char *topic;
+    json_t *hosts;   /* a list of names, or NULL */
     char **operands; /* ends with NULL */
 } options_t;
 
@@ -71,8 +76,10 @@ extern const command_t command_pub, command_sub, command_run, command_keygen, co
 
 extern const command_t command_ls, command_top, command_stats, command_doctor, command_bench;
 
-/* argv[0] is the command's name. Returns an exit status, having explained any but STATUS_OK. */
+/* argv[0] is the command's name. Returns an exit status, having explained any but STATUS_OK.
+ * `options` needs options_fini in each case. */
 int options_parse(const command_t *command, int argc, char **argv, options_t *options);
+void options_fini(options_t *options);
 
 void command_print_help(const command_t *command);
 

@@ -140,7 +140,7 @@ static char *quote(const char *text)
     return finish(&buffer, rmc_pack_string(&buffer, text));
 }
 
-char *message_to_json(const rmc_message_t *message)
+char *message_to_json(const rmc_message_t *message, const char *host)
 {
     char rank[16] = "null";
     if (message->sender.rank != RMC_RANK_NONE)
@@ -148,17 +148,20 @@ char *message_to_json(const rmc_message_t *message)
     const char *kind;
     char *payload = describe_payload(message, &kind);
     char *job = quote(message->sender.job);
+    char *quoted_host = quote(host);
 
     char *json;
-    if (payload == NULL || job == NULL ||
+    if (payload == NULL || job == NULL || quoted_host == NULL ||
         asprintf(&json,
-                 "{\"sender\":{\"job\":%s,\"rank\":%s,\"incarnation\":\"%s\"},\"tag\":%" PRIu32
-                 ",\"seq\":%" PRIu64 ",\"replayed\":%s,\"kind\":\"%s\",\"payload\":%s}",
-                 job, rank, incarnation_to_text(&message->sender.incarnation).text, message->tag,
-                 message->seq, message->flags & RMC_MESSAGE_REPLAYED ? "true" : "false", kind,
-                 payload) < 0)
+                 "{\"sender\":{\"job\":%s,\"rank\":%s,\"incarnation\":\"%s\",\"host\":%s}"
+                 ",\"tag\":%" PRIu32 ",\"seq\":%" PRIu64
+                 ",\"replayed\":%s,\"kind\":\"%s\",\"payload\":%s}",
+                 job, rank, incarnation_to_text(&message->sender.incarnation).text, quoted_host,
+                 message->tag, message->seq,
+                 message->flags & RMC_MESSAGE_REPLAYED ? "true" : "false", kind, payload) < 0)
         json = NULL;
     free(payload);
     free(job);
+    free(quoted_host);
     return json;
 }

@@ -9,7 +9,7 @@
 int line_to_buffer(const char *line, size_t size, uint64_t number, rmc_buffer_t *buffer);
 
 /* Each gives one line that is safe on a terminal, for the caller to free; NULL without memory. */
-char *message_to_json(const rmc_message_t *message);
+char *message_to_json(const rmc_message_t *message, const char *host);
 char *payload_to_json(const rmc_message_t *message);
 
 /* As hex digits. */

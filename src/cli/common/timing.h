@@ -13,6 +13,13 @@
 /* Then the process ends whatever it is doing. This is well above the drain and LEAVE_MS. */
 #define INTERRUPT_LIMIT_S 10
 
+/* A wait for receivers says who is missing after this long, and then no more often. Nodes that
+ * start together meet well within it. */
+#define WAIT_NOTICE_MS 5000
+
+/* How long sub waits for the pubs to consume a complaint. One that is stopped takes for ever. */
+#define COMPLAINT_PATIENCE_MS 5000
+
 /* Leaving. Time for peers to confirm that they have seen this node leave. */
 #define LEAVE_MS 2000
 /* rmcast run: the time that ranks have between SIGTERM and SIGKILL. It covers the drain and the

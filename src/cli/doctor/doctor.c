@@ -230,6 +230,6 @@ const command_t command_doctor = {
                "  rmcast doctor\n"
                "  rmcast doctor --config cluster.json --all --timeout 30\n",
     .operands = OPERANDS_NONE,
-    .options = OPTION_ALL | OPTION_JSON | OPTION_TIMEOUT | OPTION_CONFIG | OPTION_JOB,
+    .options = OPTION_ALL | OPTION_JSON | OPTION_TIMEOUT | JOB_OPTIONS,
     .run = run_doctor,
 };

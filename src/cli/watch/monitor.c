@@ -28,8 +28,7 @@ int monitor_list_jobs(const options_t *options, json_t **jobs)
 {
     display_init();
     *jobs = json_array();
-    if (options->job != NULL || options->config != NULL || is_set("RMCAST_JOB") ||
-        is_set("RMCAST_CONFIG")) {
+    if ((options->given & JOB_OPTIONS) || is_set("RMCAST_JOB") || is_set("RMCAST_CONFIG")) {
         json_array_append_new(*jobs, json_null());
         return STATUS_OK;
     }

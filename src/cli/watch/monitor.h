@@ -5,7 +5,7 @@
 #include "cli/common/client.h"
 #include "cli/common/display.h"
 
-#define MONITOR_OPTIONS (OPTION_JSON | OPTION_TIMEOUT | OPTION_CONFIG | OPTION_JOB)
+#define MONITOR_OPTIONS (OPTION_JSON | OPTION_TIMEOUT | JOB_OPTIONS)
 
 typedef enum poll_state {
     POLL_IDLE,
