@@ -24,6 +24,8 @@ enum {
     /* For a sender whose receivers answer each message. They wait a millisecond, not a tenth, for
      * their acknowledgement to ride on the answer. A lost last packet is noticed later for it. */
     RMC_UNHURRIED = 0x80,
+    /* For a sender that has a link to each receiver anyway: use no relays, even in a large job. */
+    RMC_UNRELAYED = 0x100,
 };
 
 /* Channel numbers. A well-known channel's name is its constant's last part, such as "SYSTEM". */

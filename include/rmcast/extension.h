@@ -66,6 +66,11 @@ RMC_API rmc_channel_t *rmc_channel_lane(rmc_node_t *node);
 /* As rmc_channel_open_direct, but the last close ends the stream. */
 RMC_API int rmc_channel_open_lane(rmc_node_t *node, const rmc_name_t *to, rmc_channel_t **out);
 
+/* Says whether the next messages on this channel or lane are rounds of a series, as a collective's
+ * are. While they follow each other within 16 ms and none has been lost for a second, receivers may
+ * wait that long for a later round to carry their acknowledgement. A loss is noticed as late. */
+RMC_API int rmc_channel_set_series(rmc_channel_t *channel, bool in_series);
+
 /* ---- Timed messages ----
  * A node sends a timed message when its time comes, even while the program computes, and at the
  * latest when it closes. So an extension can leave a message that goes out only if its callbacks do

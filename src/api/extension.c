@@ -42,6 +42,19 @@ int rmc_node_locate(rmc_node_t *node, uint32_t rank, uint64_t *host)
     return rc;
 }
 
+int rmc_channel_set_series(rmc_channel_t *channel, bool in_series)
+{
+    if (channel == NULL)
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, RMC_XMIT, 0);
+    if (rc == 0) {
+        rmc_node_lock(channel->node);
+        channel->shared.in_series = in_series;
+        rmc_node_unlock(channel->node);
+    }
+    return rmc_channel_call_end(channel, rc);
+}
+
 static void on_alarm(rmc_alarm_t *alarm)
 {
     rmc_attachment_t *attachment = RMC_OWNER(alarm, rmc_attachment_t, alarm);

@@ -25,6 +25,7 @@ typedef struct rmc_channel_settings {
     bool replay;
     bool has_note;  /* see rmc_subscription_set_note */
     bool unhurried; /* see RMC_UNHURRIED */
+    bool unrelayed; /* and RMC_UNRELAYED */
     uint64_t log_size;
     uint64_t history_size;
     uint64_t hold_size;

@@ -70,11 +70,21 @@ static int take_turn(rmc_node_t *node, rmc_wait_t *wait)
     return rc;
 }
 
-/* Yields the processor until `*flag` is set or RMC_YIELD_NS has passed. Backs off exponentially
+/* A turn is long if other processes ran in it, and longer still if one of them computes. */
+static uint64_t yield_limit_ns(uint64_t longest_turn_ns)
+{
+    return longest_turn_ns >= RMC_SHARED_TURN_NS && longest_turn_ns < RMC_COMPUTING_TURN_NS
+               ? RMC_YIELD_SHARED_NS
+               : RMC_YIELD_NS;
+}
+
+/* Yields the processor until `*flag` is set or the limit has passed. Backs off exponentially
  * while that fails, as when the processor goes to a long computation. */
 static int yield_until(rmc_node_t *node, const bool *flag)
 {
-    uint64_t end_ns = rmc_node_now_ns(node) + RMC_YIELD_NS;
+    uint64_t start_ns = rmc_node_now_ns(node);
+    uint64_t now_ns = start_ns;
+    uint64_t longest_turn_ns = 0;
     bool in_time = true;
     int rc = 0;
 
@@ -87,7 +97,10 @@ static int yield_until(rmc_node_t *node, const bool *flag)
         if (!rmc_dispatch_is_busy(&node->program.dispatcher) || !node->program.networked)
             sched_yield();
         rc = take_turn(node, &(rmc_wait_t){0});
-        in_time = rmc_node_now_ns(node) < end_ns;
+        uint64_t turn_ns = rmc_node_now_ns(node) - now_ns;
+        now_ns += turn_ns;
+        longest_turn_ns = rmc_max(longest_turn_ns, turn_ns);
+        in_time = now_ns - start_ns < yield_limit_ns(longest_turn_ns);
     }
     node->program.hold.yield_backoff =
         in_time ? node->program.hold.yield_backoff / 2

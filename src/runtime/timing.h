@@ -38,6 +38,13 @@
 /* A collective's other ranks may share this processor. Yielding to them costs less than sleeping
  * and being woken, so an await yields for up to this long. */
 #define RMC_YIELD_NS RMC_MS
+/* Where they do share it, for this long. The limit must exceed what a collective takes while they
+ * all sleep, 1.7 ms for 16 ranks a processor, or they would never return to yielding. */
+#define RMC_YIELD_SHARED_NS (5 * RMC_MS)
+/* A yield that takes this long has run other processes. */
+#define RMC_SHARED_TURN_NS (25 * RMC_US)
+/* And one this long has given a computation its time slice. */
+#define RMC_COMPUTING_TURN_NS (1400 * RMC_US)
 /* How long the library thread leaves the lock to threads in rmc_recv, which take messages straight
  * from the log. */
 #define RMC_RECEIVER_TURN_NS (100 * RMC_US)

@@ -78,12 +78,12 @@ void rmc_send_queue_clear(rmc_send_queue_t *send_queue)
 }
 
 int rmc_send_queue_open(rmc_services_t *services, rmc_send_queue_t *send_queue, const char *name,
-                        const rmc_channel_opts_t *opts)
+                        unsigned flags, const rmc_channel_opts_t *opts)
 {
     if (send_queue->channel != NULL)
         return 0;
-    return rmc_channel_open(services->node, name, RMC_XMIT | RMC_PRIVATE | RMC_UNHURRIED, opts,
-                            &send_queue->channel);
+    return rmc_channel_open(services->node, name, RMC_XMIT | RMC_PRIVATE | RMC_UNHURRIED | flags,
+                            opts, &send_queue->channel);
 }
 
 int rmc_draft_send_on(rmc_services_t *services, rmc_send_queue_t *send_queue, rmc_tag_t tag,
@@ -98,6 +98,10 @@ int rmc_draft_send_on(rmc_services_t *services, rmc_send_queue_t *send_queue, rm
         return RMC_EMSGSIZE;
     if ((flags & RMC_DRAFT_BOUNDED) && send_queue->queued_bytes > RMC_BACKLOG_MAX)
         return RMC_ELIMIT;
+    bool in_series = flags & RMC_DRAFT_SERIES;
+    if (in_series != send_queue->in_series &&
+        rmc_channel_set_series(send_queue->channel, in_series) == 0)
+        send_queue->in_series = in_series;
     int rc = rmc_send_queue_is_empty(send_queue)
                  ? rmc_send(send_queue->channel, tag, bytes.data, bytes.size, 0)
                  : RMC_EAGAIN;

@@ -19,6 +19,7 @@ typedef struct rmc_send_queue {
     rmc_channel_t *channel;
     rmc_window_queue_t messages;
     size_t queued_bytes;
+    bool in_series; /* what the channel was last told */
     /* These two are set while anything is queued. */
     rmc_services_t *services;
     LIST_ENTRY(rmc_send_queue) in_backlog;
@@ -42,6 +43,7 @@ typedef struct rmc_messaging {
 enum {
     RMC_DRAFT_ANSWER = 1,  /* the destination's services have been heard from */
     RMC_DRAFT_BOUNDED = 2, /* RMC_ELIMIT above RMC_BACKLOG_MAX */
+    RMC_DRAFT_SERIES = 4,  /* see rmc_channel_set_series */
 };
 
 /* Empties the draft and starts it with `key`. */
@@ -53,9 +55,9 @@ int rmc_draft_send_to(rmc_services_t *services, const rmc_name_t *to, rmc_tag_t 
 int rmc_draft_send_on(rmc_services_t *services, rmc_send_queue_t *send_queue, rmc_tag_t tag,
                       unsigned flags);
 
-/* Opens the send queue's private channel, unless it is open. */
+/* Opens the send queue's private channel with these further flags, unless it is open. */
 int rmc_send_queue_open(rmc_services_t *services, rmc_send_queue_t *send_queue, const char *name,
-                        const rmc_channel_opts_t *opts);
+                        unsigned flags, const rmc_channel_opts_t *opts);
 
 static inline bool rmc_send_queue_is_empty(const rmc_send_queue_t *send_queue)
 {

@@ -54,6 +54,22 @@ struct rmc_operation {
     STAILQ_ENTRY(rmc_operation) in_finished;
 };
 
+/* How a release comes. The root of a flat tree releases its children with one message on a channel.
+ * That is quickest without relays, which a long release needs where there is no multicast. */
+typedef enum rmc_release_route {
+    RMC_BY_SHORT_CHANNEL,
+    RMC_BY_LONG_CHANNEL,
+    RMC_BY_LANE,
+} rmc_release_route_t;
+
+#define RMC_RELEASE_CHANNELS RMC_BY_LANE
+
+typedef struct rmc_release_channel {
+    rmc_send_queue_t out;
+    rmc_channel_t *in;
+    bool is_ready;
+} rmc_release_channel_t;
+
 struct rmc_services {
     rmc_node_t *node;
     rmc_attachment_t *attachment;
@@ -73,9 +89,7 @@ struct rmc_services {
 
     /* Collectives. */
     LIST_HEAD(, rmc_contribution) contributions[RMC_OPERATION_BUCKETS]; /* by key */
-    rmc_send_queue_t releases;
-    rmc_channel_t *releases_in;
-    bool releases_ready;
+    rmc_release_channel_t releases[RMC_RELEASE_CHANNELS];
     uint64_t active_ns;     /* when a collective last began, or a contribution came */
     unsigned backlog_turns; /* alarms to go until what came during a pause has been read */
     uint64_t *departed;     /* a bit for each rank that has gone, and may have been restarted */

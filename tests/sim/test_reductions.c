@@ -304,6 +304,64 @@ Test(reductions, even_the_first_allgather_crosses_the_network_once_for_each_host
     service_job_end(&job);
 }
 
+/* Rounds of 2 ms, in which the ranks come one by one. Returns the packets of each. */
+static double add_in_slow_rounds(unsigned rounds)
+{
+    uint64_t packets = 0;
+
+    for (uint32_t rank = 0; rank < job.size; rank++)
+        job.ranks[rank]->usage = (sim_usage_t){0};
+    for (unsigned round = 0; round < rounds; round++) {
+        for (uint32_t rank = 0; rank < job.size; rank++) {
+            sim_run_for(job.sim, 2 * RMC_MS / job.size);
+            add(rank, 1);
+        }
+        expect_of_all(0, job.size);
+    }
+    for (uint32_t rank = 0; rank < job.size; rank++)
+        packets += job.ranks[rank]->usage.packets_out;
+    return (double)packets / rounds;
+}
+
+static void start_series(void)
+{
+    job = service_job_start((sim_opts_t){.size = 32, .hosts = 32, .receive_packets = 1000});
+    sim_run_for(job.sim, 2 * RMC_SECOND);
+    add_in_slow_rounds(50);
+}
+
+Test(reductions, slow_rounds_cost_about_one_packet_a_host)
+{
+    start_series();
+    double packets = add_in_slow_rounds(100);
+    cr_assert_lt(packets, 1.25 * job.size, "%.1f", packets);
+    service_job_end(&job);
+}
+
+/* Returns how long a round takes whose last contribution is lost. */
+static uint64_t add_with_a_loss(void)
+{
+    for (uint32_t rank = 0; rank + 1 < job.size; rank++)
+        add(rank, 1);
+    sim_run_for(job.sim, 500 * RMC_US);
+
+    uint64_t start_ns = job.sim->now_ns;
+    sim_cut(job.sim, job.size - 1, 0, 200 * RMC_US);
+    add(job.size - 1, 1);
+    expect_of_all(0, job.size);
+    return job.sim->now_ns - start_ns;
+}
+
+Test(reductions, only_the_first_loss_in_a_series_is_noticed_late)
+{
+    start_series();
+    cr_assert_lt(add_with_a_loss(), 18 * RMC_MS);
+    add_in_slow_rounds(5);
+    uint64_t second_ns = add_with_a_loss();
+    cr_assert(second_ns > RMC_MS && second_ns < 2 * RMC_MS, "%.2f ms", (double)second_ns / RMC_MS);
+    service_job_end(&job);
+}
+
 Test(reductions, a_collective_of_many_hosts_makes_few_links)
 {
     job = service_job_start((sim_opts_t){.size = RANKS_MAX, .hosts = RANKS_MAX / 2});

@@ -143,6 +143,7 @@ int rmc_plain_open(rmc_channel_t *channel, unsigned direction, const rmc_channel
 
     (void)state;
     settings.unhurried = direction & RMC_UNHURRIED;
+    settings.unrelayed = direction & RMC_UNRELAYED;
     settings.self_delivery |= channel->settings.self_delivery;
     if (channel->direction == 0 || (direction & RMC_RECV)) {
         channel->settings = settings;
@@ -211,8 +212,8 @@ static int open_channel(rmc_node_t *node, const char *name, request_t request,
     rmc_channels_t *channels = rmc_node_channels(node);
 
     if (!(direction & RMC_BIDIR) ||
-        (direction &
-         ~(unsigned)(RMC_BIDIR | RMC_GROUP_INPUT | RMC_GROUP_OUTPUT | RMC_PRIVATE | RMC_UNHURRIED)))
+        (direction & ~(unsigned)(RMC_BIDIR | RMC_GROUP_INPUT | RMC_GROUP_OUTPUT | RMC_PRIVATE |
+                                 RMC_UNHURRIED | RMC_UNRELAYED)))
         return RMC_EINVAL;
     if (rmc_node_config(node)->observer && (direction & RMC_XMIT))
         return RMC_EDIRECTION;

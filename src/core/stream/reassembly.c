@@ -62,6 +62,7 @@ static void record_datagram(rmc_reassembly_t *reassembly, const rmc_arrival_t *a
 
     bool now = arrival->flags & RMC_DATA_ACK_NOW;
     reassembly->bulk = !now && (arrival->flags & RMC_DATA_BULK);
+    reassembly->series = rmc_data_is_of_series(arrival->flags);
     /* Datagrams that have waited in the socket are all overdue, but need not get an ack each. */
     uint64_t delay_ns = rmc_reassembly_ack_delay_ns(reassembly);
     ack_by(reassembly,
@@ -114,7 +115,7 @@ size_t rmc_reassembly_accept(rmc_reassembly_t *reassembly, const rmc_ring_t *rin
     uint64_t start = arrival->header.position;
     uint64_t end = start + arrival->size;
 
-    reassembly->quiet = arrival->flags & RMC_DATA_QUIET;
+    reassembly->quiet = rmc_data_is_quiet(arrival->flags);
     if (!arrival->from_other_node)
         record_datagram(reassembly, arrival);
     else if (reassembly->quiet)

@@ -26,17 +26,19 @@ typedef struct rmc_reassembly {
     uint32_t stamp;
     uint64_t arrived_ns;
 
-    bool bulk;  /* the last datagram had RMC_DATA_BULK, and no RMC_DATA_ACK_NOW */
-    bool quiet; /* it had RMC_DATA_QUIET, whoever sent it */
+    bool bulk;   /* the last datagram had RMC_DATA_BULK, and no RMC_DATA_ACK_NOW */
+    bool quiet;  /* it had RMC_DATA_QUIET, whoever sent it */
+    bool series; /* it had RMC_DATA_SERIES */
     uint64_t acked_ns;
     uint64_t ack_due_ns;
 } rmc_reassembly_t;
 
 static inline uint64_t rmc_reassembly_ack_delay_ns(const rmc_reassembly_t *reassembly)
 {
-    return reassembly->quiet  ? RMC_ACK_DELAY_QUIET_NS
-           : reassembly->bulk ? RMC_ACK_DELAY_BULK_NS
-                              : RMC_ACK_DELAY_NS;
+    return reassembly->quiet    ? RMC_ACK_DELAY_QUIET_NS
+           : reassembly->series ? RMC_ACK_DELAY_SERIES_NS
+           : reassembly->bulk   ? RMC_ACK_DELAY_BULK_NS
+                                : RMC_ACK_DELAY_NS;
 }
 
 void rmc_reassembly_init(rmc_reassembly_t *reassembly, uint64_t position);

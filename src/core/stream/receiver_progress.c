@@ -57,6 +57,9 @@ static void watch(rmc_receiver_state_t *receiver)
     rmc_context_t *ctx = flow->stream->streams->ctx;
     rmc_path_t *path = &receiver->path;
 
+    /* The acknowledgement of a series would be too long in coming. */
+    if (path->series && rmc_path_is_behind(&flow->sender, path))
+        path->probe_due_ns = rmc_min(path->probe_due_ns, rmc_now_ns(ctx) + RMC_ACK_DELAY_BULK_NS);
     /* A time that has passed is left over from earlier bytes, unless the timer is about to fire. */
     if (!rmc_path_is_behind(&flow->sender, path) && path->probe_due_ns <= rmc_now_ns(ctx) &&
         (!flow->timer.armed || flow->timer.due_ns > rmc_now_ns(ctx)))

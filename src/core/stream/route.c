@@ -46,7 +46,7 @@ static void send_probe_for(rmc_flow_t *flow, const rmc_batch_t *batch, rmc_path_
     bool has_reported = child->subtree->reported_released >= batch->end;
 
     path->data_in_flight = false;
-    if (!(batch->flags & RMC_DATA_QUIET) ||
+    if (!rmc_data_is_quiet(batch->flags) ||
         !rmc_sender_withhold(&flow->sender, path, batch, has_reported)) {
         rmc_bundle_add(flow,
                        &(rmc_batch_t){.start = batch->end,

@@ -14,6 +14,7 @@ typedef struct rmc_send_stream_opts {
     bool self_delivery;
     bool receives; /* this node has subscribed to the channel, or is about to */
     bool unhurried;
+    bool unrelayed;
     uint64_t history_size;
     uint64_t stall_after_ns;
     uint64_t evict_after_ns;

@@ -96,10 +96,11 @@ void rmc_sender_remove(rmc_sender_t *sender, rmc_path_t *path)
 
 static uint64_t ack_timeout_ns(const rmc_sender_t *sender, const rmc_path_t *path, unsigned flags)
 {
-    uint64_t delay_ns = (flags & RMC_DATA_ACK_NOW) ? 0
-                        : (flags & RMC_DATA_QUIET) ? RMC_ACK_DELAY_QUIET_NS
-                        : (flags & RMC_DATA_BULK)  ? RMC_ACK_DELAY_BULK_NS
-                                                   : RMC_ACK_DELAY_NS;
+    uint64_t delay_ns = (flags & RMC_DATA_ACK_NOW)     ? 0
+                        : rmc_data_is_of_series(flags) ? RMC_ACK_DELAY_SERIES_NS
+                        : (flags & RMC_DATA_QUIET)     ? RMC_ACK_DELAY_QUIET_NS
+                        : (flags & RMC_DATA_BULK)      ? RMC_ACK_DELAY_BULK_NS
+                                                       : RMC_ACK_DELAY_NS;
     return rmc_clamp(
         rmc_rtt_timeout_ns(&path->rtt) + delay_ns + LATENESS_FACTOR * path->ack_lateness_ns,
         sender->reliable ? RMC_PROBE_MIN_RELIABLE_NS : RMC_PROBE_MIN_NS, RMC_PROBE_MAX_NS);
@@ -232,7 +233,8 @@ static void on_batch_sent(rmc_sender_t *sender, rmc_batch_t *batch, uint64_t now
         path->data_in_flight = true;
         path->probes = 0;
         path->ack_requested = batch->flags & RMC_DATA_ACK_NOW;
-        path->quiet = batch->flags & RMC_DATA_QUIET;
+        path->quiet = rmc_data_is_quiet(batch->flags);
+        path->series = rmc_data_is_of_series(batch->flags);
         path->probe_due_ns = now_ns + ack_timeout_ns(sender, path, batch->flags);
     }
 }
@@ -286,10 +288,16 @@ static bool next_batch(rmc_sender_t *sender, rmc_path_t *apart, const rmc_send_p
     uint32_t in_flight = limits.window - limits.datagrams + batch->datagrams;
     if (more || params->unhurried)
         batch->flags |= RMC_DATA_BULK;
+    bool must_ask =
+        batch->end == limits.max_position || (!more && (params->urgent || repair != NULL));
+    /* A series uses more of its window, but leaves enough that the next batch is not held back. */
+    bool has_room =
+        limits.window - in_flight >= rmc_max(limits.window / ACKS_PER_WINDOW, batch->datagrams);
     if (params->quiet && !more && repair == NULL)
-        batch->flags |= RMC_DATA_QUIET;
-    else if (rmc_min(since_request, in_flight) >= limits.window / ACKS_PER_WINDOW ||
-             batch->end == limits.max_position || (!more && (params->urgent || repair != NULL)))
+        batch->flags = (batch->flags & ~(unsigned)RMC_DATA_BULK) | RMC_DATA_QUIET;
+    else if (params->in_series && has_room && !more && !must_ask)
+        batch->flags |= RMC_DATA_SERIES;
+    else if (must_ask || rmc_min(since_request, in_flight) >= limits.window / ACKS_PER_WINDOW)
         batch->flags |= RMC_DATA_ACK_NOW;
     on_batch_sent(sender, batch, now_ns);
     return true;
@@ -464,7 +472,9 @@ bool rmc_sender_withhold(rmc_sender_t *sender, rmc_path_t *path, const rmc_batch
 static void sample_lateness(rmc_path_t *path, const rmc_ack_t *ack)
 {
     bool was_requested = path->ack_requested && ack->number == path->number;
-    uint64_t allowed_ns = path->quiet ? RMC_ACK_DELAY_QUIET_NS : RMC_ACK_DELAY_BULK_NS;
+    uint64_t allowed_ns = path->quiet    ? RMC_ACK_DELAY_QUIET_NS
+                          : path->series ? RMC_ACK_DELAY_SERIES_NS
+                                         : RMC_ACK_DELAY_BULK_NS;
     uint64_t lateness_ns = rmc_excess(ack->delay_us * RMC_US, was_requested ? 0 : allowed_ns);
 
     path->ack_lateness_ns = ((LATENESS_SMOOTHING - 1) * path->ack_lateness_ns +
@@ -563,6 +573,7 @@ rmc_batch_t rmc_sender_probe(rmc_sender_t *sender, rmc_path_t *path, uint64_t no
     if (path->unanswered++ == 0)
         path->unanswered_ns = now_ns;
     path->ack_requested = true;
+    path->series = false;
     path->probe_due_ns = now_ns + probe_wait_ns(sender, path, now_ns);
     /* A path that is served apart may have no room yet for all that the others were sent. */
     uint64_t position = rmc_path_is_apart(path)

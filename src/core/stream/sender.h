@@ -50,6 +50,7 @@ typedef struct rmc_path {
     uint64_t lossy_until_ns; /* see RMC_PATH_LOSSY_NS */
     bool ack_requested;      /* the last datagram had RMC_DATA_ACK_NOW */
     bool quiet;              /* it had RMC_DATA_QUIET */
+    bool series;             /* it had RMC_DATA_SERIES */
     bool data_in_flight;     /* data was sent that no ack has covered yet */
     /* How many times in a row a probe arrived, but none of the data before the probe. */
     unsigned probe_only_rounds;
@@ -95,6 +96,7 @@ typedef struct rmc_send_params {
     bool more_coming; /* the program is in a burst, so a batch that is not full can wait */
     bool urgent;      /* the program waits for the tail to be acknowledged */
     bool unhurried;   /* see RMC_UNHURRIED */
+    bool in_series;   /* the last of the new bytes may get RMC_DATA_SERIES */
     bool quiet;       /* the last of the new bytes get RMC_DATA_QUIET */
 } rmc_send_params_t;
 

@@ -45,6 +45,7 @@ typedef struct rmc_shared_channel {
     rmc_stream_news_t *news;
     rmc_send_stream_t *send_stream;        /* NULL unless open to send */
     struct rmc_subscription *subscription; /* NULL unless open to receive */
+    bool in_series;                        /* see rmc_channel_set_series */
 
     const rmc_receiver_watcher_t *watcher; /* or NULL */
 

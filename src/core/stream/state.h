@@ -100,6 +100,7 @@ struct rmc_send_stream {
     uint8_t group;
     bool self_delivery;
     bool unhurried;
+    bool unrelayed;
     uint64_t history_size;
     rmc_list_t in_streams;
     rmc_relay_t
@@ -171,12 +172,13 @@ typedef struct rmc_flow {
     rmc_send_stream_t *stream;
     rmc_adapter_t *adapter;
     rmc_sender_t sender;
-    bool exclusive;         /* it has one receiver, such as a neighbour */
-    bool to_children;       /* its receivers speak for subtrees */
-    bool pulled;            /* its receivers read long ranges by RDMA */
-    uint8_t group;          /* RMC_GROUP_JOB: it does not multicast */
-    uint64_t sample_ns;     /* when it next multicasts to learn whether that arrives */
-    uint64_t trim_position; /* for children: nobody needs the bytes before it */
+    bool exclusive;          /* it has one receiver, such as a neighbour */
+    bool to_children;        /* its receivers speak for subtrees */
+    bool pulled;             /* its receivers read long ranges by RDMA */
+    uint8_t group;           /* RMC_GROUP_JOB: it does not multicast */
+    uint64_t sample_ns;      /* when it next multicasts to learn whether that arrives */
+    uint32_t piggyback_from; /* the first path whose acknowledgements the next batch carries */
+    uint64_t trim_position;  /* for children: nobody needs the bytes before it */
     rmc_timer_t timer;
     rmc_list_t in_stream;
     rmc_list_t in_ready;

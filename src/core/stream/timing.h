@@ -15,6 +15,12 @@
  * long for that. A lost message is noticed as much later. */
 #define RMC_ACK_DELAY_QUIET_NS (20 * RMC_MS)
 #define RMC_QUIET_AFTER_NS (100 * RMC_MS)
+/* See rmc_channel_set_series. A message continues a series if it follows the last by between these
+ * two times, and its acknowledgement may then wait for the longer. Otherwise, once a collective
+ * took over 1 ms, each message would get an acknowledgement of its own, and those would keep it
+ * that slow. In a faster series the usual delay spans the few releases that carry them all. */
+#define RMC_SERIES_INTERVAL_MIN_NS (RMC_ACK_DELAY_BULK_NS / 4)
+#define RMC_ACK_DELAY_SERIES_NS (16 * RMC_MS)
 /* A receiver reports a gap only once reordering no longer explains it. The cap keeps one very late
  * datagram from delaying all later repairs by as much. */
 #define RMC_REORDER_MAX_NS (100 * RMC_MS)

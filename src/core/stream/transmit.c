@@ -14,22 +14,29 @@
 /* See RMC_ACK_DELAY_QUIET_NS: a node that relays this many streams is one of many senders. */
 #define QUIET_RELAYS_MIN 8U
 
-/* How many of a flow's receivers are looked at for acknowledgements to carry. */
-#define PIGGYBACK_RECEIVERS 8
+/* How many of a flow's receivers are looked at for acknowledgements to carry. If it has more, they
+ * take turns, often enough that 32 of them need ask for none with the first window. */
+#define PIGGYBACK_RECEIVERS 11U
 
 /* A range that is read by RDMA is at most this share of the ring, so that several are in flight. */
 #define PULL_DIVISOR 4U
 
 /* Adds the acknowledgements that the flow's receivers are owed and that fit, and says how many. */
-static uint8_t piggyback(const rmc_flow_t *flow, rmc_codec_t *codec)
+static uint8_t piggyback(rmc_flow_t *flow, rmc_codec_t *codec)
 {
     uint8_t count = 0;
-    int looked = 0;
+    uint32_t first = flow->piggyback_from;
+    uint32_t index = 0;
 
+    flow->piggyback_from = 0;
     RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
         rmc_link_t *link = rmc_path_receiver(path)->link;
-        if (++looked > PIGGYBACK_RECEIVERS)
+        if (index == first + PIGGYBACK_RECEIVERS) {
+            flow->piggyback_from = index;
             break;
+        }
+        if (index++ < first)
+            continue;
         RMC_LIST_EACH (rmc_recv_stream_t, owed, rmc_link_pending_acks(link), in_acks) {
             if (rmc_codec_left(codec) < sizeof(uint64_t) + RMC_ACK_SIZE || count == UINT8_MAX ||
                 owed->reassembly.gaps.count > 0)
@@ -43,7 +50,7 @@ static uint8_t piggyback(const rmc_flow_t *flow, rmc_codec_t *codec)
     return count;
 }
 
-RMC_FLATTEN static void encode(const rmc_flow_t *flow, rmc_batch_t *batch, uint32_t payload)
+RMC_FLATTEN static void encode(rmc_flow_t *flow, rmc_batch_t *batch, uint32_t payload)
 {
     const rmc_ring_t *ring = &flow->stream->log->ring;
     rmc_data_t header = {.position = batch->start, .number = batch->number};
@@ -169,6 +176,22 @@ static bool is_quiet(const rmc_flow_t *flow)
            rmc_now_ns(stream->streams->ctx) - flow->sender.sent_ns >= RMC_QUIET_AFTER_NS;
 }
 
+/* The loss of a message in a series is noticed late, so a path that loses data ends the series. */
+static bool continues_series(const rmc_flow_t *flow)
+{
+    uint64_t now_ns = rmc_now_ns(flow->stream->streams->ctx);
+    uint64_t interval_ns = now_ns - flow->sender.sent_ns;
+
+    if (!flow->stream->channel->in_series || interval_ns < RMC_SERIES_INTERVAL_MIN_NS ||
+        interval_ns > RMC_ACK_DELAY_SERIES_NS)
+        return false;
+    RMC_LIST_EACH (rmc_path_t, path, &flow->sender.paths, in_sender) {
+        if (now_ns < path->lossy_until_ns)
+            return false;
+    }
+    return true;
+}
+
 static bool is_small(const rmc_flow_t *flow, const rmc_batch_t *batch)
 {
     return !(batch->flags & RMC_DATA_PULL) &&
@@ -189,6 +212,7 @@ static uint32_t prepare_batch(rmc_flow_t *flow, bool has_company)
         .more_coming = rmc_listed(&stream->in_bursting),
         .urgent = stream->wanted_seq != 0 && stream->channel->watcher == NULL,
         .unhurried = stream->unhurried,
+        .in_series = continues_series(flow),
         .quiet = is_quiet(flow),
     };
     rmc_batch_t batch;

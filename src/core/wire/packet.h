@@ -123,7 +123,19 @@ enum {
     RMC_DATA_SAMPLE = 0x20, /* it is multicast only to learn whether that arrives */
     RMC_DATA_TRIM = 0x40,   /* the header ends in a position below which nobody needs the bytes */
     RMC_DATA_QUIET = 0x80,  /* a lone message in a tree, whose acknowledgement may wait long */
+    /* Both together: one of a series of messages, whose answers will carry the acknowledgement. */
+    RMC_DATA_SERIES = RMC_DATA_BULK | RMC_DATA_QUIET,
 };
+
+static inline bool rmc_data_is_quiet(unsigned flags)
+{
+    return (flags & RMC_DATA_SERIES) == RMC_DATA_QUIET;
+}
+
+static inline bool rmc_data_is_of_series(unsigned flags)
+{
+    return (flags & RMC_DATA_SERIES) == RMC_DATA_SERIES;
+}
 
 /* A range of a log. With no bytes it is a probe, and `position` is how far the sender has sent. */
 typedef struct rmc_data {

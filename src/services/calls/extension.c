@@ -41,8 +41,7 @@ static void on_event(const rmc_event_t *event, void *state)
     rmc_operation_t *operation;
 
     rmc_messaging_on_event(services, event);
-    if (event->kind == RMC_EVENT_READY && event->channel == services->releases_in)
-        services->releases_ready = true;
+    rmc_release_channels_on_event(services, event);
     rmc_trees_on_event(&services->trees, event);
     TAILQ_FOREACH (operation, &services->operations, in_services) {
         if (!operation->finished)

@@ -5,8 +5,8 @@
 #define ALLGATHER_RADIX 2U
 #define ALLGATHER_LOCAL_RADIX 4U
 
-/* A larger result is worth waiting for the channel of releases, lest the root send many copies. */
-#define COPIED_RESULT_MAX (256 << 10)
+/* A longer result is worth waiting for its channel, lest the root send many copies. */
+#define SHORT_RESULT_MAX (256 << 10)
 
 /* The tree does not depend on whether the ranks are the whole job, since members learn of a new
  * size at different times. */
@@ -30,34 +30,35 @@ int rmc_collective_find_tree(const rmc_collective_t *collective, const rmc_ranks
     return *out != NULL ? 0 : RMC_ENOMEM;
 }
 
-static bool expects_large_result(const rmc_collective_t *collective)
+static bool expects_long_result(const rmc_collective_t *collective)
 {
     uint64_t parts = collective->type == RMC_ALLGATHER ? collective->tree->ranks.count
                                                        : collective->type == RMC_ALLREDUCE;
-    return parts * rmc_wire_rest(&collective->own_data).size > COPIED_RESULT_MAX;
+    return parts * rmc_wire_rest(&collective->own_data).size > SHORT_RESULT_MAX;
 }
 
-/* Until the channel is ready, a release comes as a direct message. */
 static int listen_for_release(rmc_collective_t *collective)
 {
     rmc_services_t *services = collective->operation.services;
     const rmc_tree_t *tree = collective->tree;
-    uint32_t place = collective->place;
-    bool has_siblings = tree->places[place].size + 1 < tree->ranks.count;
-
-    collective->may_use_channel = tree->is_flat && !tree->is_provisional && has_siblings &&
-                                  rmc_collective_parent_place(collective) == 0;
+    bool has_siblings = tree->places[collective->place].size + 1 < tree->ranks.count;
     /* The job may be larger than this node alone. Any other collective waits for a member's
-     * message, and so for this node's join. The channel becomes ready with that join. */
-    bool awaits_join = tree->ranks.count == 1 && rmc_node_view(services->node) == 0;
+     * message, and so for this node's join. A channel becomes ready with that join. */
+    bool awaits_join =
+        collective->is_whole_job && tree->ranks.count == 1 && rmc_node_view(services->node) == 0;
+
+    collective->route = awaits_join ? RMC_BY_SHORT_CHANNEL : RMC_BY_LANE;
+    if (tree->is_flat && !tree->is_provisional && has_siblings &&
+        rmc_collective_parent_place(collective) == 0)
+        collective->route =
+            expects_long_result(collective) ? RMC_BY_LONG_CHANNEL : RMC_BY_SHORT_CHANNEL;
     /* A sick rank delays readiness, which only a call that needs that rank can afford. */
     collective->awaits_channel =
-        collective->is_whole_job &&
-        (awaits_join || (collective->may_use_channel && expects_large_result(collective)));
-    if (services->releases_in != NULL ||
-        (!collective->may_use_channel && !collective->awaits_channel))
+        awaits_join || (collective->is_whole_job && collective->route == RMC_BY_LONG_CHANNEL);
+    if (collective->route == RMC_BY_LANE || services->releases[collective->route].in != NULL)
         return 0;
-    return rmc_services_listen(services, RMC_RELEASES, NULL, &services->releases_in);
+    return rmc_services_listen(services, rmc_release_channel_name(collective->route), NULL,
+                               &services->releases[collective->route].in);
 }
 
 static uint64_t key_of(const rmc_collective_t *collective)

@@ -119,13 +119,14 @@ static void on_member_event(rmc_collective_t *collective, const rmc_event_t *eve
 static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
 {
     rmc_collective_t *collective = (rmc_collective_t *)operation;
-    bool is_of_releases = event->channel == operation->services->releases_in;
+    bool is_of_route = collective->route != RMC_BY_LANE &&
+                       event->channel == operation->services->releases[collective->route].in;
 
     /* An open-ended loss is followed by the root's departure. */
-    if (event->kind == RMC_EVENT_LOSS && is_of_releases && event->last_seq != RMC_SEQ_OPEN &&
-        collective->by_channel)
+    if (event->kind == RMC_EVENT_LOSS && is_of_route && event->last_seq != RMC_SEQ_OPEN &&
+        collective->phase != RMC_GATHERING)
         rmc_operation_finish(operation, RMC_ELOST);
-    if (event->kind == RMC_EVENT_READY && is_of_releases)
+    if (event->kind == RMC_EVENT_READY && is_of_route)
         rmc_collective_advance(collective);
     if ((event->kind == RMC_EVENT_RESIZED && collective->is_whole_job) ||
         (event->kind == RMC_EVENT_JOINED && collective->tree->is_outdated))
@@ -176,6 +177,12 @@ const rmc_operation_kind_t rmc_collective_kind = {
     RMC_OPERATION_COLLECTIVE, sizeof(rmc_collective_t), start, on_due, on_event, on_finish, destroy,
 };
 
+void rmc_release_channels_on_event(rmc_services_t *services, const rmc_event_t *event)
+{
+    for (size_t i = 0; event->kind == RMC_EVENT_READY && i < RMC_RELEASE_CHANNELS; i++)
+        services->releases[i].is_ready |= event->channel == services->releases[i].in;
+}
+
 void rmc_collectives_on_event(rmc_services_t *services, const rmc_event_t *event)
 {
     if (rmc_is_departure(event)) {
@@ -193,6 +200,7 @@ static void drop(rmc_services_t *services, rmc_contribution_t *contribution, con
 void rmc_collectives_fini(rmc_services_t *services)
 {
     rmc_contributions_visit(services, drop, NULL);
-    rmc_send_queue_clear(&services->releases);
+    for (size_t i = 0; i < RMC_RELEASE_CHANNELS; i++)
+        rmc_send_queue_clear(&services->releases[i].out);
     free(services->departed);
 }

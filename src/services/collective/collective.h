@@ -43,8 +43,8 @@ typedef struct rmc_contribution {
     uint64_t layout;    /* of the child's tree */
     uint64_t signature; /* of the child's call */
     rmc_mismatch_t mismatch;
-    bool by_channel; /* the child expects its release on the RMC_RELEASES channel */
-    bool complete;   /* the last frame has arrived */
+    rmc_release_route_t route; /* on which the child expects its release */
+    bool complete;             /* the last frame has arrived */
     rmc_wire_t data;
 
     rmc_contribution_state_t state;
@@ -96,9 +96,9 @@ typedef struct rmc_collective {
     rmc_phase_t phase;
     uint64_t arrived; /* a bit for each child whose contribution is attached and complete */
     uint32_t delivered;
-    bool may_use_channel;
+    /* The lane stands in for a channel that is not ready, unless the call awaits the channel. */
+    rmc_release_route_t route;
     bool awaits_channel;
-    bool by_channel;
     bool reported_departure;
     bool asked_to_restart;
     struct rmc_absentee_search *search;
@@ -117,8 +117,10 @@ typedef struct rmc_collective_args {
 
 extern const rmc_operation_kind_t rmc_collective_kind;
 
-/* The channel on which the root of a flat tree releases its children with one message. */
-#define RMC_RELEASES "rmcast/releases"
+static inline const char *rmc_release_channel_name(rmc_release_route_t route)
+{
+    return route == RMC_BY_SHORT_CHANNEL ? "rmcast/releases" : "rmcast/long-releases";
+}
 
 static inline bool rmc_collective_gathers(const rmc_collective_t *collective)
 {
@@ -157,7 +159,8 @@ static inline rmc_name_t rmc_collective_parent(const rmc_collective_t *collectiv
 /* For rmc_operations_cancel. */
 bool rmc_collective_has_name(const rmc_operation_t *operation, const void *name);
 
-/* Comes after the operations have had the event. */
+/* These two come before and after the operations have had the event. */
+void rmc_release_channels_on_event(rmc_services_t *services, const rmc_event_t *event);
 void rmc_collectives_on_event(rmc_services_t *services, const rmc_event_t *event);
 void rmc_collectives_fini(rmc_services_t *services);
 

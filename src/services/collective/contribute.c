@@ -2,8 +2,6 @@
  * order of their places and not of their arrival, and sends that to its parent. */
 #include "services/collective/collective.h"
 
-enum { LAST = 1, BY_CHANNEL = 2 };
-
 /* Between two alarms, every log with messages gets a turn. */
 #define BACKLOG_TURNS 2U
 
@@ -38,14 +36,15 @@ void rmc_collective_on_contribute(rmc_services_t *services, const rmc_message_t 
                                   uint64_t key, rmc_wire_t *wire)
 {
     uint64_t call_id = rmc_wire_get(wire);
-    uint64_t flags = rmc_wire_get(wire);
+    uint64_t route = rmc_wire_get(wire);
+    bool last = rmc_wire_get(wire);
     uint64_t layout = rmc_wire_get(wire);
     uint64_t signature = rmc_wire_get(wire);
     rmc_mismatch_t mismatch;
 
     mismatch.ranks[0] = (uint32_t)rmc_wire_get(wire);
     mismatch.ranks[1] = (uint32_t)rmc_wire_get(wire);
-    if (wire->status != 0)
+    if (wire->status != 0 || route > RMC_BY_LANE)
         return;
 
     rmc_collectives_note_activity(services);
@@ -61,13 +60,19 @@ void rmc_collective_on_contribute(rmc_services_t *services, const rmc_message_t 
     contribution->layout = layout;
     contribution->signature = signature;
     contribution->mismatch = mismatch;
-    contribution->by_channel = flags & BY_CHANNEL;
-    contribution->complete = flags & LAST;
+    contribution->route = (rmc_release_route_t)route;
+    contribution->complete = last;
     rmc_wire_put_rest(&contribution->data, data.data, data.size);
     if (collective != NULL) {
         rmc_collective_attach(collective, contribution);
         rmc_collective_advance(collective);
     }
+}
+
+static bool is_route_ready(const rmc_collective_t *collective)
+{
+    return collective->route == RMC_BY_LANE ||
+           collective->operation.services->releases[collective->route].is_ready;
 }
 
 static int send_up(rmc_collective_t *collective, rmc_bytes_t data, rmc_mismatch_t mismatch)
@@ -78,19 +83,20 @@ static int send_up(rmc_collective_t *collective, rmc_bytes_t data, rmc_mismatch_
     size_t sent = 0;
     int rc;
 
-    collective->by_channel = collective->may_use_channel && operation->services->releases_ready;
+    if (!is_route_ready(collective))
+        collective->route = RMC_BY_LANE;
     do {
         size_t size = data.size - sent < most ? data.size - sent : most;
         rmc_wire_t *draft = rmc_draft_begin(operation->services, operation->key);
         rmc_wire_put(draft, operation->id);
-        rmc_wire_put(draft, (sent + size == data.size ? LAST : 0U) |
-                                (collective->by_channel ? BY_CHANNEL : 0U));
+        rmc_wire_put(draft, collective->route);
+        rmc_wire_put(draft, sent + size == data.size);
         rmc_wire_put(draft, collective->tree->layout);
         rmc_wire_put(draft, collective->signature);
         rmc_wire_put(draft, mismatch.ranks[0]);
         rmc_wire_put(draft, mismatch.ranks[1]);
         rmc_wire_put_rest(draft, (const char *)data.data + sent, size);
-        rc = rmc_draft_send_to(operation->services, &parent, RMC_WIRE_CONTRIBUTE, 0);
+        rc = rmc_draft_send_to(operation->services, &parent, RMC_WIRE_CONTRIBUTE, RMC_DRAFT_SERIES);
         sent += size;
     } while (rc == 0 && sent < data.size);
     if (rc == RMC_EPEER)
@@ -106,7 +112,7 @@ static bool is_ready(const rmc_collective_t *collective)
     if (collective->child_count > 0 && collective->operation.services->backlog_turns > 0)
         return false;
     return collective->arrived == (UINT64_C(1) << collective->child_count) - 1 &&
-           (!collective->awaits_channel || collective->operation.services->releases_ready) &&
+           (!collective->awaits_channel || is_route_ready(collective)) &&
            collective->parent_identity != RMC_AWAITING_RESTART;
 }
 

@@ -45,11 +45,14 @@ static void write_release(rmc_services_t *services, rmc_contribution_t *const *c
 static int send_by_channel(rmc_services_t *services, rmc_contribution_t *const *children,
                            uint32_t count, const frame_t *frame)
 {
-    int rc = rmc_send_queue_open(services, &services->releases, RMC_RELEASES, NULL);
+    rmc_release_route_t route = children[0]->route;
+    rmc_send_queue_t *out = &services->releases[route].out;
 
+    int rc = rmc_send_queue_open(services, out, rmc_release_channel_name(route),
+                                 route == RMC_BY_SHORT_CHANNEL ? RMC_UNRELAYED : 0, NULL);
     if (rc == 0) {
         write_release(services, children, count, frame);
-        rc = rmc_draft_send_on(services, &services->releases, RMC_WIRE_RELEASE, 0);
+        rc = rmc_draft_send_on(services, out, RMC_WIRE_RELEASE, RMC_DRAFT_SERIES);
     }
     if (rc != RMC_EMSGSIZE || count == 1)
         return rc;
@@ -63,18 +66,23 @@ static int forward(rmc_services_t *services, uint64_t key, uint64_t owner_id, co
     rmc_contribution_t *children[RMC_TREE_CHILDREN_MAX];
     rmc_contribution_t *listeners[RMC_TREE_CHILDREN_MAX];
     uint32_t count = rmc_contributions_of(services, key, owner_id, children);
-    uint32_t listener_count = 0;
+    int rc = 0;
 
-    for (uint32_t i = 0; i < count; i++) {
-        if (children[i]->by_channel)
-            listeners[listener_count++] = children[i];
+    for (rmc_release_route_t route = 0; rc == 0 && route < RMC_RELEASE_CHANNELS; route++) {
+        uint32_t listener_count = 0;
+        for (uint32_t i = 0; i < count; i++) {
+            if (children[i]->route == route)
+                listeners[listener_count++] = children[i];
+        }
+        if (listener_count > 0)
+            rc = send_by_channel(services, listeners, listener_count, frame);
     }
-    int rc = listener_count > 0 ? send_by_channel(services, listeners, listener_count, frame) : 0;
     for (uint32_t i = 0; rc == 0 && i < count; i++) {
-        if (children[i]->by_channel)
+        if (children[i]->route != RMC_BY_LANE)
             continue;
         write_release(services, &children[i], 1, frame);
-        rc = rmc_draft_send_to(services, &children[i]->child, RMC_WIRE_RELEASE, RMC_DRAFT_ANSWER);
+        rc = rmc_draft_send_to(services, &children[i]->child, RMC_WIRE_RELEASE,
+                               RMC_DRAFT_ANSWER | RMC_DRAFT_SERIES);
         rc = rc == RMC_EPEER ? 0 : rc;
     }
     for (uint32_t i = 0; rc == 0 && frame->last && i < count; i++)

@@ -62,7 +62,7 @@ static void restart(rmc_collective_t *collective)
     operation->id = operation->services->next_id++;
     rmc_operation_set_key(operation, operation->id);
     collective->phase = RMC_GATHERING;
-    collective->by_channel = collective->reported_departure = collective->asked_to_restart = false;
+    collective->reported_departure = collective->asked_to_restart = false;
 
     int rc = find_current_tree(collective, &tree);
     if (rc == 0) {

@@ -365,7 +365,7 @@ static int start(rmc_operation_t *operation, const void *given)
     int rc = rmc_services_check_data(services, "", 1);
     if (rc != 0 || (rc = rmc_topic_get(services, opts->topic, &topic)) != 0)
         return rc;
-    rc = rmc_send_queue_open(services, &topic->send_queue, topic->channel_name, &channel_opts);
+    rc = rmc_send_queue_open(services, &topic->send_queue, topic->channel_name, 0, &channel_opts);
     if (rc != 0) {
         rmc_topic_put(topic);
         return rc;

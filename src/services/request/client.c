@@ -331,7 +331,7 @@ static int start_ask(client_t *client, const rmc_request_args_t *arguments)
     client->backoff_ns = RMC_ASK_BACKOFF_FIRST_NS;
     if (rc != 0 || (rc = client->data.status) != 0 || client->outstanding == 0)
         return rc;
-    rc = rmc_send_queue_open(services, &services->asks, RMC_ASKS, RMC_ASKS_OPTS);
+    rc = rmc_send_queue_open(services, &services->asks, RMC_ASKS, 0, RMC_ASKS_OPTS);
     return rc != 0 || client->awaits_join ? rc : send_first_copy(client);
 }
 
