@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(rmcast VERSION 0.1.0 LANGUAGES C
+project(rmcast VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "Reliable multicast and messaging for cluster runtimes")
 # Rises whenever programs must be rebuilt, as when a struct that the caller allocates has grown.
 set(RMC_SOVERSION 1)
@@ -9,6 +9,7 @@ option(RMC_EXAMPLES "Build the examples and the benchmarks" ${PROJECT_IS_TOP_LEV
 option(RMC_FABRIC "Build the libfabric plug-in, if libfabric is found" ON)
 option(RMC_PMIX "Support launchers that speak PMIx, if its headers are found" ON)
 option(RMC_MAN "Make the man pages, if Python and lowdown are found" ${PROJECT_IS_TOP_LEVEL})
+option(RMC_PYTHON "Build the Python package, if cffi is found" ${PROJECT_IS_TOP_LEVEL})
 option(RMC_INSTALL "Have rules to install and package rmcast" ${PROJECT_IS_TOP_LEVEL})
 option(RMC_PEERS "Look for other libraries to compare with" OFF)
 option(RMC_FUZZ "Build the fuzzers (needs clang)" OFF)
@@ -39,6 +40,9 @@ include(cmake/library.cmake)
 include(cmake/fabric.cmake)
 include(cmake/pmix.cmake)
 include(cmake/programs.cmake)
+if(RMC_PYTHON AND NOT RMC_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+    include(cmake/python.cmake)
+endif()
 # A project that embeds rmcast does not change its sources, and may use a toolchain without nm.
 if(PROJECT_IS_TOP_LEVEL)
     include(cmake/layers.cmake)

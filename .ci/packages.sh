@@ -3,9 +3,10 @@
 
 build_packages=(gcc libc6-dev binutils cmake ninja-build pkg-config
     libevent-dev libjansson-dev libssl-dev libmsgpack-dev libfabric-dev libpmix-dev)
-package_packages=(python3 lowdown dpkg-dev file)
+package_packages=(python3 python3-dev python3-cffi python3-cbor2 lowdown dpkg-dev file)
 test_packages=("${package_packages[@]}" g++ clang git mandoc bsdutils
-    libcriterion-dev python3-cbor2 iproute2 nftables spin tshark)
+    libcriterion-dev python3-pip python3-setuptools python3-wheel abigail-tools
+    iproute2 nftables spin tshark)
 launcher_packages=(openmpi-bin libopenmpi-dev mpich libmpich-dev slurmctld slurmd slurm-client)
 lint_packages=(clang libclang-rt-dev clang-format clang-tidy shellcheck flake8 mypy)
 aarch64_packages=(gcc-aarch64-linux-gnu qemu-user)

@@ -58,10 +58,20 @@ def cases(folder: Path, seconds: float) -> Iterator[harness.Case]:
                                    {**PLACES[place], **tuning})
 
 
+def python_cases(build: Path, seconds: float) -> Iterator[harness.Case]:
+    program = Path(__file__).with_name("python_rate.py")
+    columns = {"rmcast": "rmcast", "asyncio": "rmcast.aio", "pyzmq": "pyzmq"}
+    for place, size, library in itertools.product(["host", "net"], [32, 1024, 65536], columns):
+        environment = {**PLACES[place], "SEALED": "1", "PYTHONPATH": str(build / "python")}
+        yield harness.Case(f"Python, {place}, {SIZES[size]}", columns[library], program,
+                           [library, str(size), str(seconds)], "messages_per_s", 2, environment)
+
+
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
     folder = options.build / "bench" / "peers"
-    print(report.table(harness.measure(list(cases(folder, options.seconds)), options)))
+    chosen = [*cases(folder, options.seconds), *python_cases(options.build, options.seconds)]
+    print(report.table(harness.measure(chosen, options)))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,14 @@ cmake_minimum_required(VERSION 3.22)
 # Every folder of src/, top down. A folder uses the rows below its own, and the folders in its own
 # row as long as they form no cycle.
 set(rows
-    "cli cli/bench cli/common cli/doctor cli/watch"
+    "cli cli/bench cli/common cli/copy cli/doctor cli/run cli/watch"
     "services services/calls services/collective services/files services/request"
     "api api/channel api/node api/send api/snapshot"
     "runtime config bootstrap"
     "transports transports/fabric transports/shm transports/udp"
     "agreed rma stats"
     "channels"
+    "core/latest"
     "core/stream"
     "core/membership"
     "core/link"
@@ -23,8 +24,8 @@ set(rows
     "core/base"
     "dss")
 set(public_api_only "^(cli|services)/")
-# Those folders may also include this header-only container. The check of symbols still applies.
-set(shared_header "core/base/window_queue.h")
+# Those folders may also include these headers. The check of symbols still applies.
+set(shared_headers core/base/sized.h core/base/window_queue.h)
 # The code that the simulator runs has no socket, clock or thread.
 set(without_io "^((agreed|rma|stats|channels|core|dss)/|runtime/engine\\.[ch]$)")
 set(most_files_in_cycle 3)
@@ -124,7 +125,10 @@ function(check_include file delimiter header)
     if(header MATCHES "(^|/)\\.\\.?/" OR (delimiter STREQUAL "\"" AND NOT EXISTS ${src}/${header}))
         report("${use}: name the headers of src/ from there, and put all others in <>")
     elseif(EXISTS ${src}/${header})
-        string(COMPARE EQUAL ${header} ${shared_header} is_shared)
+        set(is_shared FALSE)
+        if(header IN_LIST shared_headers)
+            set(is_shared TRUE)
+        endif()
         check_use(${file} ${header} ${is_shared} "${use}")
         if(header MATCHES "^(.*)/internal\\.h$")
             set(owner ${CMAKE_MATCH_1})

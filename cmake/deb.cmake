@@ -47,4 +47,10 @@ set(CPACK_DEBIAN_FABRIC_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_FABRIC_DESCRIPTION "${promise} This is the plug-in for libfabric.")
 set(CPACK_DEBIAN_FABRIC_PACKAGE_DEPENDS ${needs_library})
 
+set(CPACK_DEBIAN_PYTHON_PACKAGE_NAME python3-rmcast)
+set(CPACK_DEBIAN_PYTHON_PACKAGE_SECTION python)
+set(CPACK_DEBIAN_PYTHON_DESCRIPTION "${promise} This is the Python package.")
+set(CPACK_DEBIAN_PYTHON_PACKAGE_DEPENDS
+    "${needs_library}, python3 (>= 3.10), python3-cffi-backend, python3-cbor2")
+
 include(CPack)

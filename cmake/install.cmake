@@ -16,7 +16,7 @@ install(FILES tools/rmcast.lua DESTINATION ${CMAKE_INSTALL_DATADIR}/rmcast COMPO
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/rmcast)
 install(EXPORT rmcast NAMESPACE rmcast:: FILE rmcastConfig.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(rmcastConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(rmcastConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/rmcastConfigVersion.cmake DESTINATION ${package_dir})
 
 set(pc_dir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)

@@ -1,15 +1,14 @@
-/* A job launcher on libevent. Rank 0 is the head, and every other rank a daemon on some host.
+/* A node daemon on libevent, which runs commands on a cluster.
  *
- *   echo '/bin/uname -n' | rmcast run -n 4 -- launcher /tmp
+ *   launcher              on each host, with a rank: see launcher.service
+ *   launcher N COMMAND    anywhere, as a guest: runs COMMAND on the N least loaded daemons
  *
- * The head reads a job from each line of its input: a program and its arguments. It broadcasts the
- * program into each daemon's directory and asks all of them to run it, with LAUNCHER_RANK set. It
- * prints what they write and how they end. A daemon that dies is reported, and is in the next job
- * again once it has been restarted. At the end of the input the head tells the daemons to exit. */
+ * Daemons publish their load on a latest channel. The queue of jobs is a table on an agreed
+ * channel, whose leader is the head: it chooses the daemons for the first job. Their output goes
+ * straight to whoever submitted that job, which learns from the table how each has ended, or that
+ * its output is lost. Any process may die or restart at any time. */
 #include "check.h"
 
-#include <errno.h>
-#include <event2/buffer.h>
 #include <event2/event.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -17,390 +16,471 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { TAG_READY = RMC_TAG_FIRST, TAG_LAUNCH, TAG_LINE, TAG_EXIT, TAG_QUIT };
-enum { WORDS_MAX = 256, LINE_MAX_BYTES = 4096, TIMEOUT_MS = 60000 };
+enum { TAG_LOAD = RMC_TAG_FIRST, TAG_SUBMIT, TAG_START, TAG_DONE, TAG_OUTPUT };
+enum { RANKS = 1024, JOBS = 64, COMMAND_SIZE = 1024, CHUNK_SIZE = 16384 };
+enum { SILENT_BEATS = 3, CLOSE_MS = 10000, LOST = -1 };
 
 static struct event_base *base;
 static rmc_node_t *node;
-static struct evbuffer *text; /* read and not yet used: the head's input, or a program's output */
-static struct event *readable;
+static rmc_channel_t *beats, *jobs;
+static rmc_name_t self;
+static int exit_status;
 
-static void *need(void *made)
+/* ---- The table, which every member changes in the same way ---- */
+
+typedef struct job {
+    rmc_incarnation_t client;
+    uint32_t daemons;
+    char command[COMMAND_SIZE];
+} job_t;
+
+/* It is sent as it lies in memory, so all hosts must be of one kind. Otherwise pack its fields. */
+static struct {
+    uint32_t count;
+    job_t queue[JOBS];
+    uint32_t running_count; /* of the daemons that have the first job */
+    bool running[RANKS];
+} table;
+
+static bool is_member[RANKS];
+
+static void start_program(const job_t *job);
+static void stop_program(void);
+static void report_end(uint32_t rank, int status);
+static void leave(int status);
+static void lead(void);
+
+static bool is_from(const job_t *job, const rmc_name_t *name)
 {
-    if (made == NULL)
-        errx(1, "out of memory");
-    return made;
+    return memcmp(&job->client, &name->incarnation, sizeof job->client) == 0;
 }
 
-/* ---- A daemon ---- */
-
-static rmc_name_t head;
-static pid_t program;
-static int exit_code; /* -1 while the program runs */
-static bool output_ended;
-
-/* Returns false if the message must be tried again. A message for a head that has gone is
- * dropped. */
-static bool send_to_head(rmc_tag_t tag, const void *data, size_t size)
+static void remove_job(uint32_t index)
 {
-    int rc = rmc_send_direct(node, &head, tag, data, size, 0);
-    return rc != RMC_EAGAIN && (rc == RMC_EPEER || CHECK(rc) == 0);
+    if (is_from(&table.queue[index], &self))
+        leave(exit_status);
+    memmove(&table.queue[index], &table.queue[index + 1], (--table.count - index) * sizeof(job_t));
+    if (index > 0)
+        return;
+    memset(table.running, 0, sizeof table.running);
+    table.running_count = 0;
+    stop_program();
 }
 
-/* Sends whole lines, and then the exit code. While the head is behind, the program's pipe is not
- * read, so the program waits for it. RMC_EVENT_WRITABLE calls forward again. */
-static void forward(void)
+static void end_rank(uint32_t rank, int status)
 {
-    while (evbuffer_get_length(text) > 0) {
-        size_t size = evbuffer_get_length(text);
-        size = size < LINE_MAX_BYTES ? size : LINE_MAX_BYTES;
-        const char *line = need(evbuffer_pullup(text, (ev_ssize_t)size));
-        const char *newline = memchr(line, '\n', size);
-        if (newline == NULL && size < LINE_MAX_BYTES && !output_ended)
-            break;
-        size = newline != NULL ? (size_t)(newline - line) : size;
-        if (!send_to_head(TAG_LINE, line, size)) {
-            event_del(readable);
+    if (rank >= RANKS || !table.running[rank])
+        return;
+    table.running[rank] = false;
+    if (is_from(&table.queue[0], &self))
+        report_end(rank, status);
+    if (--table.running_count == 0)
+        remove_job(0);
+}
+
+static void submit(const job_t *job)
+{
+    if (table.count < JOBS) {
+        table.queue[table.count] = *job;
+        table.queue[table.count++].command[COMMAND_SIZE - 1] = '\0';
+    } else if (is_from(job, &self)) {
+        warnx("the queue is full");
+        leave(1);
+    }
+}
+
+typedef struct start {
+    rmc_incarnation_t client;
+    bool chosen[RANKS];
+} start_t;
+
+/* A head that was being replaced may have chosen too, or have chosen a daemon that has since gone.
+ */
+static void start(const start_t *order)
+{
+    if (table.count == 0 || table.running_count > 0 ||
+        memcmp(&order->client, &table.queue[0].client, sizeof order->client) != 0)
+        return;
+    for (uint32_t rank = 0; rank < RANKS; rank++) {
+        if (order->chosen[rank] && !is_member[rank])
             return;
-        }
-        evbuffer_drain(text, size + (newline != NULL));
     }
-    if (!output_ended) {
-        event_add(readable, NULL);
-    } else if (exit_code >= 0 && send_to_head(TAG_EXIT, &(uint8_t){(uint8_t)exit_code}, 1)) {
-        close(event_get_fd(readable));
-        event_free(readable);
-        program = 0;
+    for (uint32_t rank = 0; rank < RANKS; rank++)
+        table.running_count += table.running[rank] = order->chosen[rank];
+    if (self.rank < RANKS && table.running[self.rank])
+        start_program(&table.queue[0]);
+}
+
+typedef struct done {
+    rmc_incarnation_t client;
+    int32_t status;
+} done_t;
+
+static void on_change(const rmc_message_t *message, void *arg)
+{
+    const done_t *done = message->data;
+
+    (void)arg;
+    if (message->tag == TAG_SUBMIT && message->size == sizeof(job_t))
+        submit(message->data);
+    else if (message->tag == TAG_START && message->size == sizeof(start_t))
+        start(message->data);
+    else if (message->tag == TAG_DONE && message->size == sizeof(done_t) &&
+             memcmp(&done->client, &table.queue[0].client, sizeof done->client) == 0)
+        end_rank(message->sender.rank, done->status);
+    lead();
+}
+
+/* A member that has just joined has nothing to do with what its rank or its client did before. */
+static void on_view(void)
+{
+    static rmc_view_member_t members[2 * RANKS];
+    int count = CHECK(rmc_channel_members(jobs, members, 2 * (size_t)RANKS));
+    bool has_stayed[RANKS] = {false}, has_client[JOBS] = {false};
+
+    memset(is_member, 0, sizeof is_member);
+    for (int i = 0; i < count && i < 2 * RANKS; i++) {
+        const rmc_name_t *name = &members[i].name;
+        if (name->rank < RANKS) {
+            is_member[name->rank] = true;
+            has_stayed[name->rank] |= !members[i].joined;
+        }
+        for (uint32_t k = 0; k < table.count; k++)
+            has_client[k] |= is_from(&table.queue[k], name) && !members[i].joined;
+    }
+    for (uint32_t k = table.count; k-- > 0;) {
+        if (!has_client[k])
+            remove_job(k);
+    }
+    for (uint32_t rank = 0; rank < RANKS; rank++) {
+        if (!has_stayed[rank])
+            end_rank(rank, LOST);
     }
 }
 
-static void on_output(evutil_socket_t fd, short what, void *arg)
+static void on_table_event(const rmc_event_t *event, void *arg)
 {
-    (void)what;
     (void)arg;
-    output_ended = evbuffer_read(text, fd, -1) <= 0;
-    forward();
+    if (event->kind == RMC_EVENT_VIEW)
+        on_view();
+    if (event->kind == RMC_EVENT_LOSS)
+        stop_program();
+    if (event->kind == RMC_EVENT_ERROR || (event->kind == RMC_EVENT_LOSS && self.rank >= RANKS)) {
+        warnx("the rest of the output is lost: %s", event->text);
+        leave(1);
+    }
+}
+
+static int save(rmc_channel_t *channel, rmc_buffer_t *state, void *arg)
+{
+    (void)channel, (void)arg;
+    return rmc_pack_bytes(state, &table, sizeof table);
+}
+
+static int load(rmc_channel_t *channel, rmc_buffer_t *state, void *arg)
+{
+    void *bytes = NULL;
+    size_t size = 0;
+
+    (void)channel, (void)arg;
+    int rc = rmc_unpack_bytes(state, &bytes, &size);
+    if (size == sizeof table)
+        memcpy(&table, bytes, size);
+    free(bytes);
+    return rc == 0 && size != sizeof table ? RMC_EPROTO : rc;
+}
+
+/* ---- Heartbeats, and the head ---- */
+
+static struct {
+    double load;
+    unsigned beats_left; /* until it counts as silent */
+} daemons[RANKS];
+
+static bool has_chosen; /* since the last beat */
+
+static void on_load(const rmc_message_t *message, void *arg)
+{
+    (void)arg;
+    if (message->sender.rank < RANKS && message->size == sizeof(double)) {
+        memcpy(&daemons[message->sender.rank].load, message->data, sizeof(double));
+        daemons[message->sender.rank].beats_left = SILENT_BEATS;
+    }
+}
+
+static uint32_t least_loaded(const start_t *order)
+{
+    uint32_t best = RANKS;
+
+    for (uint32_t rank = 0; rank < RANKS; rank++) {
+        if (is_member[rank] && daemons[rank].beats_left > 0 && !order->chosen[rank] &&
+            (best == RANKS || daemons[rank].load < daemons[best].load))
+            best = rank;
+    }
+    return best;
+}
+
+static void lead(void)
+{
+    start_t order = {.client = table.queue[0].client};
+    rmc_leader_t leader;
+
+    has_chosen &= table.count > 0 && table.running_count == 0;
+    if (table.count == 0 || table.running_count > 0 || has_chosen ||
+        rmc_channel_leader(jobs, &leader) != 0 || !leader.is_self)
+        return;
+    for (uint32_t i = 0; i < table.queue[0].daemons; i++) {
+        uint32_t rank = least_loaded(&order);
+        if (rank == RANKS)
+            return;
+        order.chosen[rank] = true;
+    }
+    has_chosen = rmc_send(jobs, TAG_START, &order, sizeof order, 0) == 0;
+}
+
+static void on_beat(evutil_socket_t fd, short what, void *arg)
+{
+    double load_now = 0;
+
+    (void)fd, (void)what, (void)arg;
+    if (self.rank < RANKS && getloadavg(&load_now, 1) == 1)
+        rmc_send(beats, TAG_LOAD, &load_now, sizeof load_now, 0);
+    for (uint32_t rank = 0; rank < RANKS; rank++)
+        daemons[rank].beats_left -= daemons[rank].beats_left > 0;
+    has_chosen = false;
+    lead();
+}
+
+/* ---- A daemon's program ---- */
+
+static struct {
+    pid_t pid; /* 0: none */
+    rmc_incarnation_t client;
+    rmc_channel_t *output; /* to the client */
+    struct event *readable;
+} program;
+
+static void send_done(int status, void *done)
+{
+    if (status != 0)
+        ((done_t *)done)->status = LOST;
+    rmc_send(jobs, TAG_DONE, done, sizeof(done_t), 0);
+    free(done);
+}
+
+/* The close confirms that the client has all of the output, and only then is the table told. */
+static void finish_program(int status)
+{
+    done_t *done = malloc(sizeof *done);
+
+    if (done == NULL)
+        errx(1, "out of memory");
+    *done = (done_t){program.client, status};
+    if (program.output == NULL ||
+        rmc_channel_close_notify(program.output, send_done, done, CLOSE_MS) != 0)
+        send_done(RMC_ECLOSED, done);
+    program.output = NULL;
+    program.pid = 0;
+}
+
+static void close_pipe(void)
+{
+    if (program.readable == NULL)
+        return;
+    int fd = event_get_fd(program.readable);
+    event_free(program.readable);
+    close(fd);
+    program.readable = NULL;
+}
+
+static void stop_program(void)
+{
+    if (program.pid == 0)
+        return;
+    close_pipe();
+    kill(-program.pid, SIGKILL);
+    waitpid(program.pid, NULL, 0);
+    finish_program(LOST);
 }
 
 static void on_child(evutil_socket_t signal, short what, void *arg)
 {
     int status;
 
-    (void)signal;
-    (void)what;
+    (void)signal, (void)what, (void)arg;
+    if (program.pid != 0 && program.readable == NULL && waitpid(program.pid, &status, WNOHANG) > 0)
+        finish_program(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+}
+
+/* While the client is behind, the pipe is not read, and so the program waits. */
+static void on_readable(evutil_socket_t fd, short what, void *arg)
+{
+    void *room;
+
+    int rc = rmc_reserve(program.output, CHUNK_SIZE, &room, 0);
+    ssize_t size = rc == 0 ? read(fd, room, CHUNK_SIZE) : 0;
+    if (size > 0) {
+        rmc_commit(program.output, TAG_OUTPUT, (size_t)size);
+        event_add(program.readable, NULL);
+    } else if (rc == 0) {
+        rmc_unreserve(program.output);
+        close_pipe();
+        on_child(SIGCHLD, what, arg);
+    } else if (rc != RMC_EAGAIN) {
+        stop_program();
+    }
+}
+
+static void on_output_event(const rmc_event_t *event, void *arg)
+{
     (void)arg;
-    if (program == 0 || waitpid(program, &status, WNOHANG) != program)
-        return;
-    exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    forward();
+    if (event->channel == program.output && program.readable != NULL)
+        event_add(program.readable, NULL);
 }
 
-/* The child of a process with threads may only make system calls. */
-static _Noreturn void exec_program(char **words, int output, pid_t daemon)
+static void start_program(const job_t *job)
 {
-    static const char failure[] = "cannot run the program\n";
-
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() == daemon && dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0 &&
-        dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0)
-        execv(words[0], words);
-    _exit(write(output, failure, sizeof failure - 1) > 0 ? 127 : 126);
-}
-
-static int launch(char **words)
-{
+    rmc_name_t client = {self.job, RMC_RANK_NONE, job->client};
     int ends[2];
-    pid_t daemon = getpid();
 
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return RMC_ESYSTEM;
-    pid_t pid = fork();
-    if (pid == 0)
-        exec_program(words, ends[1], daemon);
+    program.client = job->client;
+    if (rmc_channel_open_direct(node, &client, &program.output) != 0) {
+        finish_program(LOST);
+        return;
+    }
+    CHECK(rmc_channel_on_event(program.output, on_output_event, NULL));
+    if (pipe2(ends, O_CLOEXEC) != 0 || (program.pid = fork()) < 0)
+        err(1, "cannot start a program");
+    /* The child of a process with threads may only make system calls. */
+    if (program.pid == 0) {
+        if (setpgid(0, 0) == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 &&
+            dup2(ends[1], STDOUT_FILENO) >= 0 && dup2(ends[1], STDERR_FILENO) >= 0)
+            execl("/bin/sh", "sh", "-c", job->command, NULL);
+        _exit(127);
+    }
+    setpgid(program.pid, program.pid);
     close(ends[1]);
-    if (pid < 0) {
-        close(ends[0]);
-        return RMC_ESYSTEM;
-    }
-    program = pid;
-    exit_code = -1;
-    output_ended = false;
-    readable = need(event_new(base, ends[0], EV_READ, on_output, NULL));
-    forward();
-    return 0;
+    program.readable = event_new(base, ends[0], EV_READ, on_readable, NULL);
+    event_add(program.readable, NULL);
 }
 
-static void on_launch(const rmc_request_t *request, void *arg)
+/* ---- A client ---- */
+
+static uint32_t open_line = RANKS; /* the rank whose line has yet to end */
+
+static void end_line(void)
 {
-    char *words[WORDS_MAX + 1] = {NULL};
-    size_t count = WORDS_MAX;
-    rmc_buffer_t buffer;
+    if (open_line != RANKS)
+        putchar('\n');
+    open_line = RANKS;
+}
+
+static void on_output(const rmc_message_t *message, void *arg)
+{
+    const char *end = (const char *)message->data + message->size;
 
     (void)arg;
-    rmc_buffer_view(&buffer, request->data, request->size);
-    int rc = rmc_unpack_array(NULL, &buffer, RMC_TYPE_STRING, words, &count);
-    if (rc == 0) {
-        rc = words[0] == NULL ? RMC_EINVAL : program != 0 ? RMC_EAGAIN : 0;
-        if (rc == 0) {
-            head = request->sender;
-            rc = launch(words);
+    for (const char *line = message->data, *newline; line < end; line = newline + 1) {
+        if (open_line != message->sender.rank) {
+            end_line();
+            printf("[%u] ", open_line = message->sender.rank);
         }
-        rmc_release(NULL, RMC_TYPE_STRING, words, count);
+        newline = memchr(line, '\n', (size_t)(end - line));
+        fwrite(line, 1, (size_t)((newline != NULL ? newline : end) - line), stdout);
+        if (newline == NULL)
+            break;
+        end_line();
     }
-    rmc_reply(request, rc, NULL, 0);
+    fflush(stdout);
 }
 
-static void on_ready_request(const rmc_message_t *message, void *arg)
+static void report_end(uint32_t rank, int status)
 {
-    (void)arg;
-    rmc_send_direct(node, &message->sender, TAG_READY, NULL, 0, 0);
-}
-
-static void on_quit(const rmc_request_t *request, void *arg)
-{
-    (void)arg;
-    rmc_reply(request, 0, NULL, 0);
-    event_base_loopbreak(base);
-}
-
-static void on_daemon_event(const rmc_event_t *event)
-{
-    bool departure = event->kind == RMC_EVENT_LEFT || event->kind == RMC_EVENT_FAILED;
-
-    if (departure && event->peer.rank == 0 && program != 0 && exit_code < 0)
-        kill(program, SIGKILL);
-    if ((departure || event->kind == RMC_EVENT_WRITABLE) && program != 0)
-        forward();
-}
-
-static struct event *start_daemon(const char *directory)
-{
-    static const char *const own[] = {"RMCAST_RANK", "RMCAST_SIZE", "RMCAST_JOB", "RMCAST_CONFIG"};
-    rmc_file_accept_opts_t opts = RMC_FILE_ACCEPT_OPTS_INIT;
-    char rank[16];
-    char home[32];
-    struct stat status;
-
-    /* Any user who can write to the daemon's directory could replace the programs that run. */
-    snprintf(rank, sizeof rank, "%u", rmc_node_name(node).rank);
-    snprintf(home, sizeof home, "launcher-%s", rank);
-    if (chdir(directory) != 0 || (mkdir(home, 0700) != 0 && errno != EEXIST) ||
-        lstat(home, &status) != 0 || chdir(home) != 0)
-        err(1, "%s/%s", directory, home);
-    if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
-        errx(1, "%s/%s is open to other users", directory, home);
-    for (size_t i = 0; i < sizeof own / sizeof *own; i++)
-        unsetenv(own[i]);
-    setenv("LAUNCHER_RANK", rank, 1);
-
-    opts.topic = "launcher";
-    opts.replace = true;
-    CHECK(rmc_file_accept(node, ".", &opts, NULL));
-    CHECK(rmc_serve(node, TAG_LAUNCH, on_launch, NULL));
-    CHECK(rmc_serve(node, TAG_QUIT, on_quit, NULL));
-    CHECK(rmc_subscribe(rmc_channel_direct(node), TAG_READY, 0, on_ready_request, NULL));
-    struct event *children = need(evsignal_new(base, SIGCHLD, on_child, NULL));
-    event_add(children, NULL);
-    return children;
-}
-
-/* ---- The head ---- */
-
-typedef enum state { ABSENT, IDLE, RUNNING, DEAD } state_t;
-
-static state_t *daemons; /* by rank */
-static rmc_buffer_t launch_request;
-static bool call_pending; /* a broadcast or an ask is under way */
-static bool input_ended, any_failed;
-
-static void next_job(void);
-
-static uint32_t count(state_t state)
-{
-    uint32_t found = 0;
-    for (uint32_t rank = 1; rank < rmc_node_size(node); rank++)
-        found += daemons[rank] == state;
-    return found;
-}
-
-static void on_launched(const rmc_result_t *result, void *arg)
-{
-    (void)arg;
-    for (size_t i = 0; i < result->count; i++) {
-        const rmc_answer_t *answer = &result->answers[i];
-        if (answer->status != 0 && daemons[answer->peer.rank] == RUNNING)
-            daemons[answer->peer.rank] = IDLE;
-    }
-    if (result->status != 0)
-        printf("cannot launch: %s\n", result->text);
-    any_failed |= result->status != 0;
-    call_pending = false;
-    next_job();
-}
-
-static void on_copied(const rmc_result_t *result, void *arg)
-{
-    uint32_t *ranks = need(calloc(rmc_node_size(node), sizeof *ranks));
-    size_t used = 0;
-    size_t size;
-    const void *request = rmc_buffer_unread(&launch_request, &size);
-
-    (void)arg;
-    for (size_t i = 0; i < result->count; i++) {
-        uint32_t rank = result->answers[i].peer.rank;
-        if (result->answers[i].status == 0 && rank < rmc_node_size(node) && daemons[rank] == IDLE)
-            daemons[ranks[used++] = rank] = RUNNING;
-    }
-    if (result->status != 0)
-        printf("cannot copy: %s\n", result->text);
-    any_failed |= result->status != 0;
-    call_pending = used > 0;
-    if (call_pending)
-        CHECK(rmc_ask_notify(node, ranks, used, TAG_LAUNCH, request, size, on_launched, NULL,
-                             TIMEOUT_MS));
-    free(ranks);
-    next_job();
-}
-
-static void start_job(char *line)
-{
-    rmc_file_send_opts_t opts = RMC_FILE_SEND_OPTS_INIT;
-    char *words[WORDS_MAX];
-    size_t used = 0;
-
-    for (char *word = strtok(line, " \t"); word != NULL; word = strtok(NULL, " \t")) {
-        if (used == WORDS_MAX)
-            errx(1, "a job has more than %d words", WORDS_MAX);
-        words[used++] = word;
-    }
-    if (used == 0)
-        return;
-    opts.topic = "launcher";
-    opts.receivers = count(IDLE);
-    CHECK(rmc_file_send_notify(node, words[0], &opts, on_copied, NULL, TIMEOUT_MS));
-    call_pending = true;
-    words[0] = basename(words[0]);
-    rmc_buffer_clear(&launch_request);
-    CHECK(rmc_pack_array(NULL, &launch_request, RMC_TYPE_STRING, words, used));
-}
-
-static void on_quit_done(const rmc_result_t *result, void *arg)
-{
-    (void)result;
-    (void)arg;
-    event_base_loopbreak(base);
-}
-
-/* Jobs run one at a time, and the first waits until every daemon has been seen. */
-static void next_job(void)
-{
-    while (!call_pending && count(RUNNING) == 0 && count(ABSENT) == 0) {
-        char *line = evbuffer_readln(text, NULL, EVBUFFER_EOL_LF);
-        if (line == NULL && !input_ended) {
-            event_add(readable, NULL);
-            return;
-        }
-        call_pending = line == NULL;
-        if (line != NULL)
-            start_job(line);
-        else
-            CHECK(rmc_ask_notify(node, NULL, 0, TAG_QUIT, NULL, 0, on_quit_done, NULL, TIMEOUT_MS));
-        free(line);
-    }
-}
-
-static void on_input(evutil_socket_t fd, short what, void *arg)
-{
-    (void)what;
-    (void)arg;
-    input_ended = evbuffer_read(text, fd, -1) <= 0;
-    if (input_ended)
-        evbuffer_add(text, "\n", 1);
-    next_job();
-}
-
-static void on_daemon_message(const rmc_message_t *message, void *arg)
-{
-    uint32_t rank = message->sender.rank;
-
-    (void)arg;
-    if (rank >= rmc_node_size(node))
-        return;
-    if (message->tag == TAG_LINE) {
-        printf("[%u] %.*s\n", rank, (int)message->size, (const char *)message->data);
-        return;
-    }
-    if (message->tag == TAG_EXIT && message->size == 1) {
-        printf("rank %u exited with %u\n", rank, *(const uint8_t *)message->data);
-        any_failed |= *(const uint8_t *)message->data != 0;
-    } else if (daemons[rank] == DEAD) {
-        printf("daemon %u is back\n", rank);
-    }
-    daemons[rank] = IDLE;
-    next_job();
-}
-
-static void on_head_event(const rmc_event_t *event)
-{
-    uint32_t rank = event->peer.rank;
-
-    if (rank >= rmc_node_size(node))
-        return;
-    /* A daemon reports ready only when asked. Otherwise its report could arrive before the event
-     * for the end of its previous incarnation. */
-    if (event->kind == RMC_EVENT_JOINED)
-        rmc_send_direct(node, &event->peer, TAG_READY, NULL, 0, 0);
-    if (event->kind != RMC_EVENT_FAILED && event->kind != RMC_EVENT_LEFT)
-        return;
-    if (event->kind == RMC_EVENT_FAILED)
-        printf("daemon %u died%s\n", rank, daemons[rank] == RUNNING ? " in mid-job" : "");
-    any_failed |= daemons[rank] == RUNNING;
-    daemons[rank] = DEAD;
-    next_job();
-}
-
-static struct event *start_head(void)
-{
-    setvbuf(stdout, NULL, _IOLBF, 0);
-    daemons = need(calloc(rmc_node_size(node), sizeof *daemons));
-    CHECK(rmc_subscribe(rmc_channel_direct(node), RMC_TAG_WILDCARD, 0, on_daemon_message, NULL));
-    return readable = need(event_new(base, STDIN_FILENO, EV_READ, on_input, NULL));
-}
-
-static void on_event(const rmc_event_t *event, void *arg)
-{
-    (void)arg;
-    if (event->kind == RMC_EVENT_ERROR)
-        warnx("%s", event->text);
-    if (daemons != NULL)
-        on_head_event(event);
+    end_line();
+    if (status == LOST)
+        printf("rank %u: output lost\n", rank);
     else
-        on_daemon_event(event);
+        printf("rank %u exited with %d\n", rank, status);
+    fflush(stdout);
+    exit_status |= status != 0;
+}
+
+static void submit_job(const char *daemon_count, const char *command)
+{
+    job_t job = {.client = self.incarnation, .daemons = (uint32_t)strtoul(daemon_count, NULL, 10)};
+
+    if (job.daemons == 0 || job.daemons > RANKS || strlen(command) >= COMMAND_SIZE)
+        errx(2, "a job has 1 to %d daemons, and a command of under %d bytes", RANKS, COMMAND_SIZE);
+    memcpy(job.command, command, strlen(command));
+    CHECK(rmc_subscribe(rmc_channel_direct(node), TAG_OUTPUT, 0, on_output, NULL));
+    CHECK(rmc_send(jobs, TAG_SUBMIT, &job, sizeof job, 0));
+}
+
+/* ---- Starting and ending ---- */
+
+static void on_closed(int status, void *arg)
+{
+    (void)status, (void)arg;
+    event_base_loopbreak(base);
+}
+
+static void leave(int status)
+{
+    exit_status = status;
+    rmc_node_close_notify(node, on_closed, NULL, CLOSE_MS);
+}
+
+static void on_terminate(evutil_socket_t signal, short what, void *arg)
+{
+    (void)signal, (void)what, (void)arg;
+    stop_program();
+    leave(self.rank >= RANKS);
+}
+
+static void open_channels(void)
+{
+    rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
+
+    opts.latest = opts.self_delivery = true;
+    CHECK(rmc_channel_open(node, "beats", self.rank < RANKS ? RMC_BIDIR : RMC_RECV, &opts, &beats));
+    CHECK(rmc_subscribe(beats, TAG_LOAD, 0, on_load, NULL));
+
+    opts = (rmc_channel_opts_t)RMC_CHANNEL_OPTS_INIT;
+    opts.on_event = on_table_event;
+    opts.send_queue_size = 1 << 20;
+    CHECK(rmc_channel_open_agreed(node, "jobs", RMC_BIDIR, &opts,
+                                  &(rmc_state_ops_t){.save = save, .load = load}, &jobs));
+    CHECK(rmc_subscribe(jobs, RMC_TAG_WILDCARD, 0, on_change, NULL));
 }
 
 int main(int argc, char **argv)
 {
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
-    struct event_config *config = need(event_config_new());
 
-    if (argc != 2)
-        errx(2, "usage: launcher DIRECTORY, in which daemons keep programs");
-    /* The input may be a file, which epoll does not watch. */
-    event_config_require_features(config, EV_FEATURE_FDS);
-    opts.event_base = base = need(event_base_new_with_config(config));
-    opts.on_event = on_event;
-    event_config_free(config);
-    text = need(evbuffer_new());
-    node = join_job(&opts);
+    if (argc != 1 && argc != 3)
+        errx(2, "usage: launcher [N COMMAND]");
+    opts.event_base = base = event_base_new();
+    opts.rank = argc == 1 ? RMC_RANK_AUTO : RMC_RANK_NONE;
+    CHECK(rmc_node_create(&opts, &node));
+    self = rmc_node_name(node);
+    if (argc == 1 && self.rank >= RANKS)
+        errx(2, "a daemon needs an RMCAST_RANK below %d", RANKS);
+    open_channels();
+    if (argc == 3)
+        submit_job(argv[1], argv[2]);
 
-    struct event *own = rmc_node_name(node).rank == 0 ? start_head() : start_daemon(argv[1]);
+    struct event *events[] = {event_new(base, -1, EV_PERSIST, on_beat, NULL),
+                              evsignal_new(base, SIGCHLD, on_child, NULL),
+                              evsignal_new(base, SIGTERM, on_terminate, NULL)};
+    for (size_t i = 0; i < 3; i++)
+        event_add(events[i], i == 0 ? &(struct timeval){.tv_sec = 1} : NULL);
+    event_active(events[0], EV_TIMEOUT, 0);
     event_base_dispatch(base);
-    rmc_node_close(node, TIMEOUT_MS);
-    event_free(own);
+    for (size_t i = 0; i < 3; i++)
+        event_free(events[i]);
     event_base_free(base);
-    return any_failed;
+    return exit_status;
 }

@@ -15,8 +15,8 @@
 #define TREE_RANKS 7U /* enough for a stream to have relays */
 
 /* The input's first byte. */
-enum { JOB_MESH, JOB_TREE, JOB_DETOUR, JOB_VIEW, JOB_MASK = 3 };
-enum { WITHOUT_MULTICAST = 4, START_SHIFT = 3 };
+enum { JOB_MESH, JOB_TREE, JOB_DETOUR, JOB_VIEW, JOB_LATEST, JOBS, JOB_MASK = 7 };
+enum { WITHOUT_MULTICAST = 8, START_SHIFT = 4 };
 
 enum { KEEP_ORIGINAL = 1, CUT_SHORT = 2, FROM_THE_END = 4, AS_MULTICAST = 8, FOLLOWED = 16 };
 
@@ -163,29 +163,67 @@ static void run_view(sim_t *sim)
     sim_run_for(sim, 2 * RMC_SECOND);
 }
 
+static void ignore_event(const rmc_event_t *event, void *arg)
+{
+    (void)event, (void)arg;
+}
+
+static void ignore_value(const rmc_message_t *message, void *arg)
+{
+    (void)message, (void)arg;
+}
+
+static void ignore_completion(const rmc_completion_t *completion, void *arg)
+{
+    (void)completion, (void)arg;
+}
+
+/* Values of several packets, with the queries and receipts of drains. */
+static void run_latest(sim_t *sim)
+{
+    static const uint8_t value[3000];
+    rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
+    rmc_channel_t *channel;
+
+    opts.latest = true;
+    for (unsigned rank = 0; rank < RANKS; rank++) {
+        sim_process_t *process = sim_spawn(sim, rank, rank, ignore_event, 0);
+        sim_enter(process);
+        if (rmc_channel_open(process->node, "c", RMC_BIDIR, &opts, &channel) == 0) {
+            rmc_subscribe(channel, RMC_TAG_WILDCARD, 0, ignore_value, NULL);
+            rmc_send_notify(channel, RMC_TAG_FIRST, value, rank * sizeof value / 2,
+                            ignore_completion, NULL, 0);
+        }
+        sim_leave(process);
+    }
+    sim_run_for(sim, 100 * RMC_MS);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static void (*const runs[])(sim_t * sim) = {[JOB_MESH] = run_mesh,
                                                 [JOB_TREE] = run_tree,
                                                 [JOB_DETOUR] = run_detour,
-                                                [JOB_VIEW] = run_view};
+                                                [JOB_VIEW] = run_view,
+                                                [JOB_LATEST] = run_latest};
     forger_t forger = {.edits = rmc_codec_reader(data, size)};
     uint8_t job = 0;
 
     rmc_codec_u8(&forger.edits, &job);
-    bool tree = (job & JOB_MASK) == JOB_TREE;
+    unsigned kind = (job & JOB_MASK) % JOBS;
+    bool tree = kind == JOB_TREE;
     sim_t *sim = sim_create(&(sim_opts_t){
         .hosts = tree ? TREE_RANKS : RANKS,
-        .size = (job & JOB_MASK) == JOB_VIEW ? RANKS : 0,
+        .size = kind == JOB_VIEW ? RANKS : 0,
         .tree = tree,
         .ignore_failures = true,
         .faults = {.loss = 50, .no_multicast = job & WITHOUT_MULTICAST},
     });
-    forger.untouched = (tree ? 32U : 8U) * (job >> START_SHIFT);
+    forger.untouched = (tree ? 64U : 16U) * (job >> START_SHIFT);
     rmc_codec_u8(&forger.edits, &forger.passing);
     sim->script = forge;
     sim->script_arg = &forger;
-    runs[job & JOB_MASK](sim);
+    runs[kind](sim);
 
     for (unsigned rank = 0; rank < sim->process_count; rank++) {
         sim_process_t *process = sim->processes[rank];

@@ -104,7 +104,20 @@ target_link_options(test_allocations PRIVATE
 if(NOT RMC_SANITIZE)
     add_test(NAME spin COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/spin/check.sh)
     set_tests_properties(spin PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
-    foreach(name install deb fetch layers symbols)
+    # The release build has no debug information, from which the ABI is read.
+    add_library(rmcast_described SHARED)
+    target_link_libraries(rmcast_described PRIVATE rmcast_internals)
+    target_link_options(rmcast_described PRIVATE
+        LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/rmcast.map
+        LINKER:-soname,librmcast.so.${RMC_SOVERSION})
+    set_target_properties(rmcast_described PROPERTIES NO_SONAME ON LINKER_LANGUAGE C)
+
+    add_test(NAME python
+             COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/lab/isolate.sh ${RMC_PYTHON_EXECUTABLE} -B
+                     -m unittest discover -s ${CMAKE_CURRENT_SOURCE_DIR}/python)
+    set_tests_properties(python PROPERTIES TIMEOUT 300 ENVIRONMENT
+        "PYTHONPATH=${PROJECT_BINARY_DIR}/python;RMC_BUILD=${PROJECT_BINARY_DIR}")
+    foreach(name install deb fetch pip layers symbols abi)
         add_test(NAME package_${name}
                  COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/lab/isolate.sh
                          bash ${CMAKE_CURRENT_SOURCE_DIR}/package/${name}.sh

@@ -21,7 +21,7 @@ FRAMING = re.compile(
     r"^#ifdef __cplusplus\n.*?^#endif\n|^#(?:include|ifndef|endif|define RMCAST_)[^\n]*\n",
     re.M | re.S,
 )
-FUNCTION = re.compile(r"^(?:RMC_API|static inline) [^(;]*?(\w+)\(", re.M)
+FUNCTION = re.compile(r"^(?:RMC_API|RMC_INLINE|static inline) [^(;]*?(\w+)\(", re.M)
 TYPE = re.compile(r"^\} (\w+);|^typedef [^(;{]*\(\*(\w+)\)|^typedef [^(;{]*?(\w+);", re.M)
 IDENTIFIER = re.compile(r"`[^`]*`|(<rmcast/\w+\.h>|\b(?:rmc|RMC|RMCAST)_[\w*]*\w\*?|\b[a-z]+_\w+)")
 

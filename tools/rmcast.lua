@@ -58,7 +58,8 @@ local CONTROL_FRAMES = {
     [18] = view_frame("SUBSCRIBE",
                       { "incarnation", "subscription", "channel_number", counted("channel"),
                         optional("note", { "note_version", "note" }) },
-                      { observer = 0x01, replay = 0x02, owed = 0x04, note = 0x10, self = 0x20, overrun = 0x40 }),
+                      { observer = 0x01, replay = 0x02, owed = 0x04, latest = 0x08, note = 0x10, self = 0x20,
+                        overrun = 0x40 }),
     [19] = view_frame("UNSUBSCRIBE", { "incarnation", "subscription" }),
     [20] = view_frame("UNREACHABLE", { "incarnation", "silence_us" }, { down = 0x01 }),
     [21] = view_frame("REACHABLE", { "incarnation", "silence_us" }),
@@ -79,7 +80,7 @@ local CONTROL_FRAMES = {
     [50] = { "OFFER", OFFER, OFFER_FLAGS },
     [51] = { "END", { "session", MARK }, { rejoin = 0x10, reparent = 0x40, failed = 0x80 } },
     [52] = { "MOVE", { "session", "handle", "ring_size" } },
-    [53] = { "CLASH", { "subscription" } },
+    [53] = { "CLASH", { "subscription" }, { latest = 0x08 } },
     [54] = { "RELAY", RELAY, OFFER_FLAGS },
     [55] = { "GRAFT", { RECEIVER, MARK, "live_seq" }, { owed = 0x04, overrun = 0x40 } },
     [56] = { "PRUNE", RECEIVER, { rejoin = 0x10, no_ring = 0x20, refused = 0x40, failed = 0x80 } },
@@ -171,6 +172,10 @@ local function read_bundled_frames(reader)
     reader:field("padding", reader:left())
 end
 
+local function read_records(reader)
+    reader:field("records", reader:left())
+end
+
 local function read_inner_packet(reader)
     if reader.detoured then
         error("detour inside a detour", 0)
@@ -195,24 +200,19 @@ local PACKETS = {
     { "DETOUR", { "target", ADDRESS, read_inner_packet }, { forwarded = 0x01, data = 0x02 } },
     { "BUNDLE", { "token", read_bundled_frames }, {} },
     { "SIZE_PROBE", { read_padding }, {} },
+    { "VALUES",
+      { "subscription", "from", "session", "position", "pass", "ack_session", "ack_position", "ack_pass",
+        read_records },
+      { ack = 0x01, gap = 0x02, ask = 0x04, ask_now = 0x08, downward = 0x10, busy = 0x20 } },
 }
 
 -- Fields
 
--- Filters may use these words as well. A field under such an alias is not shown.
-local ALIASES = { frame = "notice", session = "lease", host_id = "place",
-                  reparent = "handover", failed = "bereft" }
-
-local fields, aliases, sizes, declared = {}, {}, {}, {}
+local fields, sizes, declared = {}, {}, {}
 
 local function declare(name, size, kind, ...)
-    local alias = name:gsub("[%w_]+", ALIASES)
     fields[name], sizes[name] = ProtoField[kind]("rmcast." .. name, name, ...), size
     table.insert(declared, fields[name])
-    if alias ~= name then
-        aliases[name] = ProtoField[kind]("rmcast." .. alias, name, ...)
-        table.insert(declared, aliases[name])
-    end
 end
 
 local function declare_integers(size, format, names)
@@ -241,13 +241,15 @@ local function declare_flags(field, size, lists)
 end
 
 declare_integers(1, base.DEC, [[version newest_version group observer echoes ack_count root_role depth
-    alternate_count path your_path voter_count]])
+    alternate_count path your_path voter_count pass ack_pass]])
 declare_integers(2, base.DEC, "port data_port grafts prunes gap_count frame.length")
 declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt session rank
     mtu subscription channel_number arrivals delay_us window window_after_idle gap_bytes gap.offset
     gap.length frame.number size silence_us attachment weight lease_us below room ring_size
-    host_entry]])
-declare_integers(8, base.DEC, [[position seq live_seq end_seq log_size received released
+    host_entry ack_session]])
+declare_integers(8, base.HEX, "from")
+declare("records", nil, "bytes")
+declare_integers(8, base.DEC, [[ack_position position seq live_seq end_seq log_size received released
     consumed_seq refused_seq age_ns view stable trim_position]])
 declare_integers(4, base.DEC, "note_version record.generation record.revision record.member_count")
 declare_integers(1, base.HEX, "record.flags")
@@ -286,9 +288,6 @@ rmcast.experts = { malformed }
 -- Reading
 
 local function add_field(tree, name, ...)
-    if aliases[name] then
-        tree:add_le(aliases[name], ...):set_hidden()
-    end
     return tree:add_le(fields[name], ...)
 end
 

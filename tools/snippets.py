@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Puts each block of C in the manual into a file under FOLDER, for the tests to compile.
+"""Puts each block of C or Python in the manual into a file under FOLDER, for the tests to compile.
 
 A whole program becomes NAME.c. A fragment becomes NAME.inc, which a test in tests/docs includes.
+Each block of Python is a whole program, NAME.py, for two ranks.
 
 usage: snippets.py FOLDER
 """
@@ -19,6 +20,9 @@ def main() -> None:
         if block.language == "c":
             path = folder / f"{block.name}.{'c' if block.is_program else 'inc'}"
             manual.write_if_changed(path, f"/* From {block.page.name}. */\n{block.code}")
+            stale.discard(path)
+        elif block.language == "python":
+            manual.write_if_changed(path := folder / f"{block.name}.py", block.code)
             stale.discard(path)
     for path in stale:
         path.unlink()

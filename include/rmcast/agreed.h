@@ -54,13 +54,24 @@ typedef struct rmc_state_ops {
 /* As rmc_channel_open. `state` is copied, and may be NULL; otherwise `direction` includes RMC_RECV.
  *   RMC_EINVAL  with `observer`, `replay` or `history_size`
  *   RMC_EEXIST  it is open already, and is not agreed or `state` is given */
-RMC_API int rmc_channel_open_agreed(rmc_node_t *node, const char *name, unsigned direction,
-                                    const rmc_channel_opts_t *opts, const rmc_state_ops_t *state,
-                                    rmc_channel_t **out);
+RMC_API int rmc_channel_open_agreed_sized(rmc_node_t *node, const char *name, unsigned direction,
+                                          const rmc_channel_opts_t *opts,
+                                          const rmc_state_ops_t *state, size_t state_size,
+                                          rmc_channel_t **out);
+static inline int rmc_channel_open_agreed(rmc_node_t *node, const char *name, unsigned direction,
+                                          const rmc_channel_opts_t *opts,
+                                          const rmc_state_ops_t *state, rmc_channel_t **out)
+{
+    return rmc_channel_open_agreed_sized(node, name, direction, opts, state, sizeof *state, out);
+}
 
 /* The view of the latest RMC_EVENT_VIEW, and so of the message that is being delivered.
  * RMC_ENOENT: there has been none. RMC_EINVAL: the channel is not agreed. */
-RMC_API int rmc_channel_view(rmc_channel_t *channel, rmc_view_t *view);
+RMC_API int rmc_channel_view_sized(rmc_channel_t *channel, rmc_view_t *view, size_t size);
+static inline int rmc_channel_view(rmc_channel_t *channel, rmc_view_t *view)
+{
+    return rmc_channel_view_sized(channel, view, sizeof *view);
+}
 
 /* Gives the first `capacity` members of that view, and returns how many it has. Errors as above. */
 RMC_API int rmc_channel_members(rmc_channel_t *channel, rmc_view_member_t *members,
@@ -68,7 +79,11 @@ RMC_API int rmc_channel_members(rmc_channel_t *channel, rmc_view_member_t *membe
 
 /* The leader of that view. Errors as above, and RMC_ENOQUORUM after RMC_EVENT_QUORUM or
  * RMC_EVENT_LOSS has said that the channel has stopped here, until it goes on. */
-RMC_API int rmc_channel_leader(rmc_channel_t *channel, rmc_leader_t *leader);
+RMC_API int rmc_channel_leader_sized(rmc_channel_t *channel, rmc_leader_t *leader, size_t size);
+static inline int rmc_channel_leader(rmc_channel_t *channel, rmc_leader_t *leader)
+{
+    return rmc_channel_leader_sized(channel, leader, sizeof *leader);
+}
 
 /* Gives the first `capacity` of the members that vote just now, which is no part of a view, and
  * returns how many do. RMC_ENOENT: this node is no member. */

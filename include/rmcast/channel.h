@@ -3,6 +3,7 @@
 #define RMCAST_CHANNEL_H
 
 #include <rmcast/error.h>
+#include <rmcast/event.h>
 #include <rmcast/name.h>
 #include <rmcast/types.h>
 
@@ -40,11 +41,15 @@ enum {
     RMC_CHANNEL_FIRST = 10, /* the first of a program's own */
 };
 
-/* Start from RMC_CHANNEL_OPTS_INIT. A field left at zero takes its value from the config. */
+/* For an option that may also be set to true or false. */
+#define RMC_UNSET (-1)
+
+/* Start from RMC_CHANNEL_OPTS_INIT. What is left at zero or RMC_UNSET comes from the config. */
 typedef struct rmc_channel_opts {
-    uint32_t version;
+    uint32_t struct_size;
     uint32_t number;
-    bool self_delivery; /* this node hears its own messages */
+    int self_delivery; /* this node hears its own messages */
+    int latest;        /* only each sender's newest message for a tag matters: see docs/latest.md */
 
     /* Sending. */
     size_t log_size;         /* bytes; a power of two from 16 KiB, or a page if more, to 1 GiB */
@@ -55,16 +60,25 @@ typedef struct rmc_channel_opts {
     size_t expect_count;
 
     /* Receiving. */
-    bool observer;        /* never slow a sender or count as a receiver; get loss events instead */
-    bool replay;          /* begin with each sender's history, marked RMC_MESSAGE_REPLAYED */
+    int observer;         /* never slow a sender or count as a receiver; get loss events instead */
+    int replay;           /* begin with each sender's history, marked RMC_MESSAGE_REPLAYED */
     size_t hold_size;     /* bytes of wanted messages held between one-shot receives */
     size_t lookback_size; /* bytes of messages kept although nobody has asked for their tag */
+
+    size_t send_queue_size; /* bytes of messages that may wait for room in the log */
+    rmc_event_fn on_event;  /* these two as for rmc_channel_on_event */
+    void *arg;
+    rmc_error_t *error; /* if set, a refused open explains itself here and not in the log */
 } rmc_channel_opts_t;
 
 #define RMC_CHANNEL_OPTS_INIT                                                                      \
     {                                                                                              \
-        1, 0, false, 0, 0, 0, 0, NULL, 0, false, false, 0, 0                                       \
+        sizeof(rmc_channel_opts_t), 0, RMC_UNSET, RMC_UNSET, 0, 0, 0, 0, NULL, 0, RMC_UNSET,       \
+            RMC_UNSET, 0, 0, 0, NULL, NULL, NULL                                                   \
     }
+
+/* RMC_CHANNEL_OPTS_INIT for other languages. `size` is sizeof *opts. */
+RMC_API void rmc_channel_opts_init(rmc_channel_opts_t *opts, size_t size);
 
 /* Never waits. `opts` may be NULL. "INPUT" and "OUTPUT" stand for the config's group channels
  * (RMC_ENOENT if it has none), and a name made of digits is that channel number.
@@ -76,11 +90,25 @@ RMC_API int rmc_channel_open(rmc_node_t *node, const char *name, unsigned direct
 RMC_API int rmc_channel_open_number(rmc_node_t *node, uint32_t number, unsigned direction,
                                     const rmc_channel_opts_t *opts, rmc_channel_t **out);
 
+/* The channel's events go to `on_event`, if that is not NULL, and not to the node's callback. They
+ * are logged as before. RMC_EVENT_UNDELIVERED may come for as long as completions do. */
+RMC_API int rmc_channel_on_event(rmc_channel_t *channel, rmc_event_fn on_event, void *arg);
+
+/* That `arg`, which is the program's own pointer for the channel, or NULL. */
+RMC_API void *rmc_channel_arg(rmc_channel_t *channel);
+
 /* Drains, cancels the channel's receives and frees it. Returns what rmc_channel_drain would, but
  * RMC_EPARTIAL for RMC_EAGAIN; RMC_EVENT_UNDELIVERED names the receivers that missed messages. Only
  * RMC_ECALLBACK and RMC_EINVAL leave the channel open. Calls that are waiting on it give
  * RMC_ECLOSED. */
 RMC_API int rmc_channel_close(rmc_channel_t *channel, int timeout_ms);
+
+/* Closes RMC_XMIT or RMC_RECV as rmc_channel_close does, and leaves the other direction open. This
+ * counts as a close if the channel was opened twice. For its only direction, this is
+ * rmc_channel_close. The direction may be opened again, but RMC_XMIT only after its completions.
+ *   RMC_EDIRECTION  the channel is not open in that direction
+ *   RMC_EINVAL      the channel is agreed: a member closes both directions together */
+RMC_API int rmc_channel_close_direction(rmc_channel_t *channel, unsigned direction, int timeout_ms);
 
 /* Waits until the channel is ready (RMC_EVENT_READY): every sender in the job knows of it.
  * RMC_ETIMEDOUT if not. */
@@ -90,12 +118,26 @@ RMC_API int rmc_channel_sync(rmc_channel_t *channel, int timeout_ms);
  * RMC_ETIMEDOUT if not. */
 RMC_API int rmc_channel_wait(rmc_channel_t *channel, uint32_t receivers, int timeout_ms);
 
+/* The callback forms of close, sync and wait. If they return 0, `done` runs exactly once, later,
+ * and at the latest when the node is closed. A closed channel's handle stays valid until its `done`
+ * has run, after its completions. */
+RMC_API int rmc_channel_close_notify(rmc_channel_t *channel, rmc_done_fn done, void *arg,
+                                     int timeout_ms);
+RMC_API int rmc_channel_sync_notify(rmc_channel_t *channel, rmc_done_fn done, void *arg,
+                                    int timeout_ms);
+RMC_API int rmc_channel_wait_notify(rmc_channel_t *channel, uint32_t receivers, rmc_done_fn done,
+                                    void *arg, int timeout_ms);
+
 /* Waits until every receiver has consumed what was sent before the call. The result covers all
  * messages since the last drain that gave a final result.
  *   RMC_EPARTIAL      a receiver left before the end, failed or was evicted, or time ran out
  *   RMC_ENORECEIVERS  some message reached nobody
  *   RMC_EAGAIN        the timeout was 0 and it is too early to tell */
 RMC_API int rmc_channel_drain(rmc_channel_t *channel, int timeout_ms);
+
+/* Never waits, and judges only the messages whose fate is known: 0, RMC_EPARTIAL or
+ * RMC_ENORECEIVERS, as for a drain. No later drain, close or call of this counts them again. */
+RMC_API int rmc_channel_take_result(rmc_channel_t *channel);
 
 /* The receivers that had missed messages at the last drain. Fills at most `capacity` names; returns
  * how many exist. The names are sorted by rank. An expected rank that never joined has an all-zero
@@ -131,13 +173,18 @@ typedef struct rmc_channel_info {
     unsigned direction;
     bool ready;
     bool paused;
-    uint32_t receivers; /* of this node's messages; observers do not count */
-    uint32_t senders;   /* whose messages this node gets */
-    uint64_t next_seq;  /* of the next message that this node sends */
+    uint32_t receivers;    /* of this node's messages; observers do not count */
+    uint32_t senders;      /* whose messages this node gets */
+    uint64_t next_seq;     /* of the next message that this node sends */
+    uint64_t queued_bytes; /* in the send queue */
 } rmc_channel_info_t;
 
 /* How the channel stands just now. */
-RMC_API int rmc_channel_query(rmc_channel_t *channel, rmc_channel_info_t *info);
+RMC_API int rmc_channel_query_sized(rmc_channel_t *channel, rmc_channel_info_t *info, size_t size);
+static inline int rmc_channel_query(rmc_channel_t *channel, rmc_channel_info_t *info)
+{
+    return rmc_channel_query_sized(channel, info, sizeof *info);
+}
 
 /* Lives as long as the channel. Names are UTF-8 with no control characters. */
 RMC_API const char *rmc_channel_name(const rmc_channel_t *channel);

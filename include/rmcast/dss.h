@@ -27,6 +27,12 @@
 extern "C" {
 #endif
 
+/* The calls with this mark are inline in C and C++. The library exports them for other languages.
+ */
+#ifndef RMC_INLINE
+#define RMC_INLINE static inline
+#endif
+
 struct timespec; /* strict C99 has none */
 
 /* How many lists, maps and tags may enclose one another. A key/value or a user type takes two. */
@@ -211,7 +217,7 @@ RMC_API int rmc_pack_bool(rmc_buffer_t *buffer, bool value);
 RMC_API int rmc_unpack_bool(rmc_buffer_t *buffer, bool *value);
 
 /* The string may be NULL. The caller frees the unpacked one. RMC_ERANGE: it contains a NUL. */
-static inline int rmc_pack_string(rmc_buffer_t *buffer, const char *string);
+RMC_INLINE int rmc_pack_string(rmc_buffer_t *buffer, const char *string);
 RMC_API int rmc_unpack_string(rmc_buffer_t *buffer, char **string);
 
 /* A string with a length, so that it may contain NULs. The unpacked one also ends in a NUL.
@@ -244,7 +250,7 @@ RMC_API int rmc_unpack_buffer(rmc_buffer_t *buffer, rmc_buffer_t *nested);
  * matching rmc_unpack call can read it. */
 
 /* `*text` does not end in a NUL. It is NULL for the NULL string. */
-static inline int rmc_borrow_string(rmc_buffer_t *buffer, const char **text, size_t *size);
+RMC_INLINE int rmc_borrow_string(rmc_buffer_t *buffer, const char **text, size_t *size);
 RMC_API int rmc_borrow_bytes(rmc_buffer_t *buffer, const void **data, size_t *size);
 
 /* Initialises `nested` as a view. */
@@ -303,7 +309,12 @@ RMC_API int rmc_registry_create(rmc_registry_t **out);
 RMC_API void rmc_registry_destroy(rmc_registry_t *registry);
 
 /* Copies `def` and its name. RMC_EEXIST: the id or the name is taken. */
-RMC_API int rmc_registry_add(rmc_registry_t *registry, const rmc_type_def_t *def);
+RMC_API int rmc_registry_add_sized(rmc_registry_t *registry, const rmc_type_def_t *def,
+                                   size_t size);
+static inline int rmc_registry_add(rmc_registry_t *registry, const rmc_type_def_t *def)
+{
+    return rmc_registry_add_sized(registry, def, sizeof *def);
+}
 
 /* The id of the type called `name`, or RMC_ENOENT. */
 RMC_API int rmc_type_find(const rmc_registry_t *registry, const char *name, rmc_type_t *type);

@@ -124,23 +124,22 @@ static inline int rmc_inline_unpack_signed(rmc_buffer_t *buffer, rmc_type_t type
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be put in parentheses */
 #define RMC_INLINE_ARRAYS(name, ctype, id)                                                         \
-    static inline int rmc_pack_##name##_array(rmc_buffer_t *buffer, const ctype *values,           \
-                                              size_t count)                                        \
+    RMC_INLINE int rmc_pack_##name##_array(rmc_buffer_t *buffer, const ctype *values,              \
+                                           size_t count)                                           \
     {                                                                                              \
         return rmc_pack_array(NULL, buffer, id, values, count);                                    \
     }                                                                                              \
-    static inline int rmc_unpack_##name##_array(rmc_buffer_t *buffer, ctype *values,               \
-                                                size_t *count)                                     \
+    RMC_INLINE int rmc_unpack_##name##_array(rmc_buffer_t *buffer, ctype *values, size_t *count)   \
     {                                                                                              \
         return rmc_unpack_array(NULL, buffer, id, values, count);                                  \
     }
 
 #define RMC_INLINE_BITS(name, ctype, id, major)                                                    \
-    static inline int rmc_pack_##name(rmc_buffer_t *buffer, ctype value)                           \
+    RMC_INLINE int rmc_pack_##name(rmc_buffer_t *buffer, ctype value)                              \
     {                                                                                              \
         return rmc_inline_pack_bits(buffer, major, &value, sizeof(value));                         \
     }                                                                                              \
-    static inline int rmc_unpack_##name(rmc_buffer_t *buffer, ctype *value)                        \
+    RMC_INLINE int rmc_unpack_##name(rmc_buffer_t *buffer, ctype *value)                           \
     {                                                                                              \
         return rmc_inline_unpack_bits(buffer, major, id, value, sizeof(*value));                   \
     }                                                                                              \
@@ -150,11 +149,11 @@ static inline int rmc_inline_unpack_signed(rmc_buffer_t *buffer, rmc_type_t type
 #define RMC_INLINE_REAL(name, ctype, id) RMC_INLINE_BITS(name, ctype, id, RMC_CBOR_SIMPLE)
 
 #define RMC_INLINE_SIGNED(name, ctype, id)                                                         \
-    static inline int rmc_pack_##name(rmc_buffer_t *buffer, ctype value)                           \
+    RMC_INLINE int rmc_pack_##name(rmc_buffer_t *buffer, ctype value)                              \
     {                                                                                              \
         return rmc_inline_pack_signed(buffer, value, sizeof(value));                               \
     }                                                                                              \
-    static inline int rmc_unpack_##name(rmc_buffer_t *buffer, ctype *value)                        \
+    RMC_INLINE int rmc_unpack_##name(rmc_buffer_t *buffer, ctype *value)                           \
     {                                                                                              \
         return rmc_inline_unpack_signed(buffer, id, value, sizeof(*value));                        \
     }                                                                                              \
@@ -171,12 +170,12 @@ RMC_DSS_REAL(RMC_INLINE_REAL)
 #undef RMC_INLINE_REAL
 #undef RMC_INLINE_SIGNED
 
-static inline int rmc_pack_string(rmc_buffer_t *buffer, const char *string)
+RMC_INLINE int rmc_pack_string(rmc_buffer_t *buffer, const char *string)
 {
     return string == NULL ? rmc_pack_null(buffer) : rmc_pack_text(buffer, string, strlen(string));
 }
 
-static inline int rmc_borrow_string(rmc_buffer_t *buffer, const char **text, size_t *size)
+RMC_INLINE int rmc_borrow_string(rmc_buffer_t *buffer, const char **text, size_t *size)
 {
     size_t start = buffer->position;
     size_t left = buffer->size - start;

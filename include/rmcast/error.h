@@ -13,6 +13,7 @@ extern "C" {
     /* Try again later. */                                                                         \
     X(RMC_EAGAIN, -1, "no room just now; try again")                                               \
     X(RMC_ETIMEDOUT, -2, "timed out")                                                              \
+    X(RMC_EINTR, -3, "interrupted")                                                                \
     /* The call was wrong, and nothing changed. */                                                 \
     X(RMC_EINVAL, -10, "invalid argument")                                                         \
     X(RMC_EEXIST, -11, "already exists")                                                           \
@@ -54,6 +55,11 @@ extern "C" {
 #define RMC_ERROR_ENUMERATOR(name, value, text) name = (value),
 enum { RMC_ERRORS(RMC_ERROR_ENUMERATOR) };
 #undef RMC_ERROR_ENUMERATOR
+
+/* Why a call was refused, as one line for the user. */
+typedef struct rmc_error {
+    char text[512];
+} rmc_error_t;
 
 /* A static description of `code`. Never NULL. */
 RMC_API const char *rmc_strerror(int code);

@@ -58,7 +58,7 @@ typedef struct rmc_event {
     rmc_event_kind_t kind;
     int status;
     rmc_channel_t *channel;
-    rmc_name_t peer;
+    rmc_name_t peer; /* if there is none, its `job` is NULL and its rank RMC_RANK_NONE */
     uint64_t first_seq, last_seq; /* inclusive */
     rmc_tag_t tag;
     uint32_t receivers;

@@ -21,8 +21,12 @@ RMC_API void rmc_node_release(rmc_node_t *node);
 
 /* For a caller whose hold returned 0: lets callbacks run until one has set `*flag`. The node is
  * held again on return, whatever the result.
- *   RMC_ETIMEDOUT, RMC_EDISABLED, RMC_ECLOSED */
+ *   RMC_ETIMEDOUT, RMC_EDISABLED, RMC_ECLOSED, RMC_EINTR */
 RMC_API int rmc_node_await(rmc_node_t *node, const bool *flag, int timeout_ms);
+
+/* Says why a call is refused, as the library does: in `error` or, if that is NULL, in the node's
+ * log. Returns `code`. */
+RMC_API int rmc_node_explain(rmc_node_t *node, rmc_error_t *error, int code, const char *text);
 
 /* The node's monotonic clock. */
 RMC_API uint64_t rmc_node_clock_ns(const rmc_node_t *node);
@@ -48,8 +52,13 @@ typedef struct rmc_extension {
 typedef struct rmc_attachment rmc_attachment_t;
 
 /* `state` is not NULL, and is passed to each function. RMC_EEXIST: the node has this extension. */
-RMC_API int rmc_extension_attach(rmc_node_t *node, const rmc_extension_t *extension, void *state,
-                                 rmc_attachment_t **out);
+RMC_API int rmc_extension_attach_sized(rmc_node_t *node, const rmc_extension_t *extension,
+                                       size_t size, void *state, rmc_attachment_t **out);
+static inline int rmc_extension_attach(rmc_node_t *node, const rmc_extension_t *extension,
+                                       void *state, rmc_attachment_t **out)
+{
+    return rmc_extension_attach_sized(node, extension, sizeof *extension, state, out);
+}
 
 /* What the extension was attached with, or NULL. */
 RMC_API void *rmc_extension_state(rmc_node_t *node, const rmc_extension_t *extension);

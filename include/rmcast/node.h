@@ -13,17 +13,12 @@ extern "C" {
 
 struct event_base;
 
-/* Why set-up failed, as one line for the user. */
-typedef struct rmc_error {
-    char text[512];
-} rmc_error_t;
-
 /* As `rank` in the options: take RMCAST_RANK, or be a guest without it. */
 #define RMC_RANK_AUTO (UINT32_MAX - 1)
 
 /* Start from RMC_NODE_OPTS_INIT. What is set here wins over RMCAST_*, which wins over the file. */
 typedef struct rmc_node_opts {
-    uint32_t version;
+    uint32_t struct_size;
     uint32_t rank;           /* or RMC_RANK_NONE for a guest */
     uint32_t size;           /* how many ranks the job starts with; 0: RMCAST_SIZE, or unknown */
     const char *job;         /* NULL: RMCAST_JOB, then the file, then "default" */
@@ -48,9 +43,12 @@ typedef struct rmc_node_opts {
 
 #define RMC_NODE_OPTS_INIT                                                                         \
     {                                                                                              \
-        1, RMC_RANK_AUTO, 0, NULL, NULL, NULL, NULL, NULL, false, NULL, NULL, RMC_LOG_WARNING,     \
-            NULL, NULL                                                                             \
+        sizeof(rmc_node_opts_t), RMC_RANK_AUTO, 0, NULL, NULL, NULL, NULL, NULL, false, NULL,      \
+            NULL, RMC_LOG_WARNING, NULL, NULL                                                      \
     }
+
+/* RMC_NODE_OPTS_INIT for other languages. `size` is sizeof *opts. */
+RMC_API void rmc_node_opts_init(rmc_node_opts_t *opts, size_t size);
 
 /* Never waits for peers, unless "bootstrap" is "launcher": then it returns once every rank has
  * called it. `opts` may be NULL. A failure is explained in `opts->error`, or else in the log.
@@ -63,6 +61,24 @@ RMC_API int rmc_node_create(const rmc_node_opts_t *opts, rmc_node_t **out);
  * Returns the worst of their results, and frees the node whatever they are. From a callback, the
  * node goes when the callback returns. In a forked child it does nothing. */
 RMC_API int rmc_node_close(rmc_node_t *node, int timeout_ms);
+
+/* The same without waiting. The program goes on driving the node until `done` runs, as its last
+ * callback. By then the node has left the job and its rank is free. Until then its channels'
+ * handles stay valid, and calls on those that have been closed give RMC_ECLOSED. Regions may not be
+ * used after this call. `done` must not use the node, but should stop watching rmc_node_fd, which
+ * is closed next.
+ *   RMC_ECLOSED    the node is being closed already
+ *   RMC_EDISABLED  the node is disabled */
+RMC_API int rmc_node_close_notify(rmc_node_t *node, rmc_done_fn done, void *arg, int timeout_ms);
+
+/* rmc_channel_take_result for every channel that rmc_node_close would judge, and for the direct
+ * messages to nodes that have gone. Returns the worst result. */
+RMC_API int rmc_node_take_result(rmc_node_t *node);
+
+/* Ends the calls that are waiting with RMC_EINTR or, if none is, the next one that has to wait.
+ * A close ends as if its time had run out, and heeds only an interrupt that comes after it began.
+ * A signal handler or any thread may call this, until the node's close has returned. */
+RMC_API void rmc_node_interrupt(rmc_node_t *node);
 
 /* Does what is due, waiting up to the timeout for a first callback to run. Returns how many ran.
  * With a library thread it only waits for that thread to run some. In a callback it moves data
@@ -121,7 +137,12 @@ typedef struct rmc_member {
 
 /* Lists this node, and then the other members in the order of joining, but for observers. Fills at
  * most `capacity` entries; returns how many exist. */
-RMC_API int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity);
+RMC_API int rmc_node_members_sized(rmc_node_t *node, rmc_member_t *members, size_t capacity,
+                                   size_t member_size);
+static inline int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
+{
+    return rmc_node_members_sized(node, members, capacity, sizeof *members);
+}
 
 /* Gives the name of the live node that `pattern` means: by incarnation or, if that is all zero, by
  * rank. The answer may be ahead of the events that have been delivered.
@@ -174,7 +195,7 @@ RMC_API int rmc_node_stats(rmc_node_t *node, rmc_stats_t *stats, size_t size);
  * the config file's format, for the caller to free. A doubtful setting is a warning in the log. */
 RMC_API int rmc_config_check(const rmc_node_opts_t *opts, char **json);
 
-/* The library's version, such as "0.1.0". */
+/* The library's version, such as "0.2.0". */
 RMC_API const char *rmc_version(void);
 
 #ifdef __cplusplus

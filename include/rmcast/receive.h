@@ -44,7 +44,11 @@ typedef struct rmc_message {
 typedef void (*rmc_message_fn)(const rmc_message_t *message, void *arg);
 
 /* Flags for rmc_subscribe. Without any, the receive stays until it is cancelled. */
-enum { RMC_ONCE = 1 };
+enum {
+    RMC_ONCE = 1,
+    /* As RMC_ONCE, but the callback only looks: the message stays for the next receive. */
+    RMC_PEEK = 2,
+};
 
 /* Has `callback` run for each message with this tag, or with any for RMC_TAG_WILDCARD.
  * RMC_EEXIST: a callback is already posted for this channel, tag and sender. */
@@ -64,7 +68,7 @@ RMC_API int rmc_cancel_from(rmc_channel_t *channel, rmc_tag_t tag, const rmc_nam
 /* Waits for one message, ahead of any callback posted for the same channel, tag and sender.
  * `*message` is NULL or an earlier result, whose memory is used again, as with getline. Free the
  * last with rmc_message_free, even after an error.
- *   RMC_ETIMEDOUT, RMC_ECANCELED, RMC_ECLOSED, RMC_EDISABLED */
+ *   RMC_ETIMEDOUT, RMC_ECANCELED, RMC_ECLOSED, RMC_EDISABLED, RMC_EINTR */
 RMC_API int rmc_recv(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from,
                      rmc_message_t **message, int timeout_ms);
 

@@ -4,7 +4,7 @@
  *
  * A call that can wait takes `timeout_ms` last: 0 never waits and RMC_FOREVER has no limit. It
  * runs callbacks while it waits. A callback may make any call, but only with timeout 0; any other
- * timeout gives RMC_ECALLBACK.
+ * timeout gives RMC_ECALLBACK. A callback must return: no C++ exception or longjmp may leave it.
  *
  * One thread at a time may use a node, unless the node was created with `thread` set. */
 #ifndef RMCAST_RMCAST_H

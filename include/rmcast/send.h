@@ -1,7 +1,10 @@
 /* Sending. Every send copies the message, so its memory is the caller's again on return.
  *
  * A send takes all of the message or none. RMC_EAGAIN means that the log was still full when the
- * timeout ran out; RMC_EVENT_WRITABLE follows. There is nothing to flush. */
+ * timeout ran out; RMC_EVENT_WRITABLE follows. There is nothing to flush.
+ *
+ * With a send queue (send_queue_size), a message that finds the log full waits in the queue, and
+ * RMC_EAGAIN means that the queue is full too. The queue moves on while the node is driven. */
 #ifndef RMCAST_SEND_H
 #define RMCAST_SEND_H
 
@@ -40,7 +43,7 @@ typedef struct rmc_completion {
     int status; /* 0: every receiver consumed it. Else RMC_EPARTIAL or RMC_ENORECEIVERS */
     rmc_channel_t *channel;
     rmc_tag_t tag;
-    uint64_t seq;
+    uint64_t seq;             /* RMC_SEQ_OPEN if it never left the send queue */
     const rmc_name_t *missed; /* the receivers that did not confirm it, sorted by rank */
     size_t missed_count;
 } rmc_completion_t;

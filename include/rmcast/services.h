@@ -80,7 +80,7 @@ RMC_API int rmc_group_position(const rmc_group_t *group, uint32_t rank);
 
 /* Start from RMC_COLLECTIVE_OPTS_INIT. */
 typedef struct rmc_collective_opts {
-    uint32_t version;
+    uint32_t struct_size;
     const uint32_t *ranks; /* in any order, this node's among them; NULL: the whole job */
     size_t rank_count;
     bool await_restart; /* a rank that is gone counts as one that has yet to come */
@@ -92,12 +92,16 @@ typedef struct rmc_collective_opts {
     void *arg;
 
     const rmc_group_t *group; /* in place of `ranks` */
+    rmc_error_t *error;       /* if set, a wrong argument is explained here and not in the log */
 } rmc_collective_opts_t;
 
 #define RMC_COLLECTIVE_OPTS_INIT                                                                   \
     {                                                                                              \
-        1, NULL, 0, false, NULL, NULL, NULL                                                        \
+        sizeof(rmc_collective_opts_t), NULL, 0, false, NULL, NULL, NULL, NULL                      \
     }
+
+/* RMC_COLLECTIVE_OPTS_INIT for other languages. `size` is sizeof *opts. */
+RMC_API void rmc_collective_opts_init(rmc_collective_opts_t *opts, size_t size);
 
 /* As rmc_operation_cancel, for this node's collectives of that name, which is free on return. The
  * other ranks go on waiting, as if this one had not made the call, unless their release has already

@@ -48,7 +48,10 @@ typedef struct rmc_channel_stats {
     uint64_t waited_ns;        /* for receivers, with a full log or in a drain */
     uint64_t messages_lost;    /* that loss events named; an open-ended range counts as one */
     uint64_t lookback_dropped; /* messages that nobody asked for in time */
-    rmc_counters_t counters;
+    __extension__ union {
+        rmc_counters_t counters;
+        uint64_t counters_room[16]; /* keeps later fields in place as `counters` grows */
+    };
 } rmc_channel_stats_t;
 
 /* Another node that is linked to this one. */
@@ -63,7 +66,10 @@ typedef struct rmc_peer_stats {
     uint64_t round_trip_ns; /* smoothed */
     uint64_t mtu_bytes;     /* the most that a packet to it holds */
     uint64_t lag_bytes;     /* on the channel where it is furthest behind */
-    rmc_counters_t counters;
+    __extension__ union {
+        rmc_counters_t counters;
+        uint64_t counters_room[16]; /* keeps later fields in place as `counters` grows */
+    };
     uint64_t control_packets_sent; /* held against its count of those received, they show loss */
     uint64_t control_packets_received;
     /* How many of its addresses have answered at their data port. Each rmc_snapshot_request to it
@@ -103,7 +109,10 @@ typedef struct rmc_snapshot {
     uint64_t pid;
     uint64_t uptime_ns;
     uint64_t members; /* itself and its peers, without observers */
-    rmc_stats_t stats;
+    __extension__ union {
+        rmc_stats_t stats;
+        uint64_t stats_room[64]; /* keeps later fields in place as `stats` grows */
+    };
 } rmc_snapshot_t;
 
 /* A flag: also list peers and receivers, whose number grows with the job. */

@@ -11,6 +11,9 @@ typedef struct rmc_channel rmc_channel_t;
 
 #define RMC_FOREVER (-1)
 
+/* Ends a call that was made in its _notify form. `status` is what the waiting form returns. */
+typedef void (*rmc_done_fn)(int status, void *arg);
+
 /* The most bytes in the name of a job or a channel. */
 #define RMC_NAME_MAX 255
 

@@ -33,7 +33,7 @@ typedef struct rmc_agreed_node {
 /* NULL unless the channel is an agreed one. */
 static inline rmc_agreed_t *rmc_agreed_of(const rmc_channel_t *channel)
 {
-    return (rmc_agreed_t *)channel->delivery_source;
+    return rmc_channel_is_agreed(channel) ? (rmc_agreed_t *)channel->delivery_source : NULL;
 }
 
 /* Makes a new channel an agreed one. `state` may be NULL. */
@@ -55,11 +55,6 @@ int rmc_agreed_check_window(rmc_agreed_t *agreed, bool last_try);
 typedef void (*rmc_agreed_write_fn)(const void *source, uint8_t *payload, size_t size);
 int rmc_agreed_send(rmc_agreed_t *agreed, rmc_tag_t tag, rmc_payload_kind_t kind, size_t size,
                     rmc_agreed_write_fn write, const void *source);
-
-/* A reservation is a buffer of its own, which the commit copies. NULL: out of memory. */
-void *rmc_agreed_reserve(rmc_agreed_t *agreed, size_t size);
-int rmc_agreed_commit(rmc_agreed_t *agreed, rmc_tag_t tag, size_t size);
-void rmc_agreed_unreserve(rmc_agreed_t *agreed);
 
 /* The program is waiting for its messages before `end_seq` to be settled. */
 void rmc_agreed_await(rmc_agreed_t *agreed, uint64_t end_seq);

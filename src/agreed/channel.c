@@ -145,6 +145,8 @@ int rmc_agreed_send(rmc_agreed_t *agreed, rmc_tag_t tag, rmc_payload_kind_t kind
     rmc_endpoint_t *endpoint = &agreed->endpoint;
     rmc_agreed_sending_t *sending = &agreed->sending;
 
+    if (agreed->is_leaving)
+        return RMC_ECLOSED;
     agreed->ops->lock_passive(agreed->node);
     int rc = rmc_replica_failure(&endpoint->replica);
     uint8_t *payload = rc == 0 ? rmc_replica_compose(&endpoint->replica, tag, kind, size) : NULL;
@@ -170,45 +172,16 @@ int rmc_agreed_send(rmc_agreed_t *agreed, rmc_tag_t tag, rmc_payload_kind_t kind
     return 0;
 }
 
-void *rmc_agreed_reserve(rmc_agreed_t *agreed, size_t size)
-{
-    return agreed->sending.reservation = malloc(size + 1);
-}
-
-static void copy_reservation(const void *reservation, uint8_t *payload, size_t size)
-{
-    memcpy(payload, reservation, size);
-}
-
-int rmc_agreed_commit(rmc_agreed_t *agreed, rmc_tag_t tag, size_t size)
-{
-    return agreed->is_leaving ? RMC_ECLOSED
-                              : rmc_agreed_send(agreed, tag, RMC_PAYLOAD_BYTES, size,
-                                                copy_reservation, agreed->sending.reservation);
-}
-
-void rmc_agreed_unreserve(rmc_agreed_t *agreed)
-{
-    free(agreed->sending.reservation);
-    agreed->sending.reservation = NULL;
-    rmc_agreed_schedule(agreed);
-}
-
 void rmc_agreed_await(rmc_agreed_t *agreed, uint64_t end_seq)
 {
     agreed->sending.awaited_seq = rmc_max(agreed->sending.awaited_seq, end_seq);
     rmc_agreed_update_awaited(agreed);
 }
 
-static void add_name(const rmc_name_t *name, void *names)
-{
-    rmc_names_add(names, name);
-}
-
 void rmc_agreed_name_behind(const rmc_agreed_t *agreed, rmc_names_t *names)
 {
     agreed->ops->lock_passive(agreed->node);
-    rmc_replica_visit_behind(&agreed->endpoint.replica, add_name, names);
+    rmc_replica_visit_behind(&agreed->endpoint.replica, rmc_names_visit, names);
     agreed->ops->unlock_passive(agreed->node);
 }
 

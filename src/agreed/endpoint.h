@@ -51,7 +51,8 @@ typedef struct rmc_founding {
     uint64_t ready_ns;  /* since when only missing hosts have held the founding up, or 0 */
     uint64_t rival_ns;  /* since when the channel has had another live record, or 0 */
     uint64_t revised_ns;
-    uint64_t stranded_epoch, stranded_ns; /* a record whose voters have been here since then, or 0 */
+    uint64_t stranded_epoch,
+        stranded_ns;     /* a record whose voters have been here since then, or 0 */
     uint64_t seen_epoch; /* of the replica, at the last run */
     uint64_t deadline_ns;
 } rmc_founding_t;

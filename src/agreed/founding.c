@@ -165,8 +165,8 @@ static bool fits(rmc_endpoint_t *endpoint, const rmc_channel_record_t *record)
 static bool is_stranded(rmc_endpoint_t *endpoint, const rmc_channel_record_t *own)
 {
     rmc_founding_t *founding = &endpoint->founding;
-    uint64_t patience_ns = rmc_max(rmc_replica_settings(&endpoint->replica)->dead_after_ns,
-                                   RMC_AGREED_STRANDED_NS);
+    uint64_t patience_ns =
+        rmc_max(rmc_replica_settings(&endpoint->replica)->dead_after_ns, RMC_AGREED_STRANDED_NS);
 
     if (own == NULL || rmc_epoch_ordinal(own->epoch) == 0 ||
         !rmc_endpoint_record_can_run(endpoint, own)) {

@@ -20,7 +20,6 @@ typedef struct rmc_agreed_sending {
     uint64_t unsent_bytes; /* since a send last ran the engine */
     uint64_t awaited_seq;
     bool is_awaited; /* as the replica was last told */
-    void *reservation;
 } rmc_agreed_sending_t;
 
 /* events.c: what the program has been told. Events that must not be lost are derived from the

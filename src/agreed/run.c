@@ -191,7 +191,6 @@ void rmc_agreed_release(rmc_agreed_t *agreed)
     rmc_list_remove(&agreed->delivery_source.in_due);
     rmc_epoch_hold(&agreed->reported.view, NULL);
     rmc_replica_fini(&agreed->endpoint.replica);
-    free(agreed->sending.reservation);
     free(agreed);
 }
 

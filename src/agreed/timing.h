@@ -17,7 +17,8 @@
 #define RMC_AGREED_GATHER_NS RMC_SECOND
 /* The job's root asks each listed host that has no member once a second, so by now it has twice. */
 #define RMC_AGREED_MISSING_HOSTS_NS (2 * RMC_SECOND)
-/* A joiner has polled three times by now. It also waits for dead_after, as a voter may be stopped. */
+/* A joiner has polled three times by now. It also waits for dead_after, as a voter may be stopped.
+ */
 #define RMC_AGREED_STRANDED_NS (4 * RMC_SECOND)
 /* The orderer revises the channel's record at most this often, as each revision goes to every node.
  */

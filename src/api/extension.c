@@ -1,6 +1,7 @@
 /* Extensions, and holding a node. */
 #include "api/internal.h"
 #include "channels/attachment.h"
+#include "core/base/sized.h"
 
 #include <stdlib.h>
 
@@ -60,7 +61,7 @@ static void on_alarm(rmc_alarm_t *alarm)
     rmc_attachment_t *attachment = RMC_OWNER(alarm, rmc_attachment_t, alarm);
 
     rmc_dispatch_enter(rmc_node_dispatcher(alarm->node));
-    attachment->extension->on_alarm(attachment->state);
+    attachment->extension.on_alarm(attachment->state);
     rmc_dispatch_leave(rmc_node_dispatcher(alarm->node));
 }
 
@@ -77,17 +78,17 @@ static rmc_attachment_t *find(rmc_node_t *node, const rmc_extension_t *extension
 {
     rmc_attachment_t *attachment = rmc_node_dispatcher(node)->attachments;
 
-    while (attachment != NULL && attachment->extension != extension)
+    while (attachment != NULL && attachment->key != extension)
         attachment = attachment->next;
     return attachment;
 }
 
-static int attach(rmc_node_t *node, const rmc_extension_t *extension, void *state,
-                  rmc_attachment_t **out)
+static int attach(rmc_node_t *node, const rmc_extension_t *key, const rmc_extension_t *extension,
+                  void *state, rmc_attachment_t **out)
 {
     if (rmc_node_is_closing(node))
         return RMC_ECLOSED;
-    if (find(node, extension) != NULL)
+    if (find(node, key) != NULL)
         return RMC_EEXIST;
     rmc_attachment_t *attachment = malloc(sizeof *attachment);
     if (attachment == NULL)
@@ -95,7 +96,8 @@ static int attach(rmc_node_t *node, const rmc_extension_t *extension, void *stat
 
     *attachment = (rmc_attachment_t){
         .next = rmc_node_dispatcher(node)->attachments,
-        .extension = extension,
+        .key = key,
+        .extension = *extension,
         .state = state,
     };
     rmc_alarm_init(&attachment->alarm, node, on_alarm);
@@ -103,15 +105,17 @@ static int attach(rmc_node_t *node, const rmc_extension_t *extension, void *stat
     return 0;
 }
 
-int rmc_extension_attach(rmc_node_t *node, const rmc_extension_t *extension, void *state,
-                         rmc_attachment_t **out)
+int rmc_extension_attach_sized(rmc_node_t *node, const rmc_extension_t *extension, size_t size,
+                               void *state, rmc_attachment_t **out)
 {
+    rmc_extension_t own = {0};
+
     if (node == NULL || extension == NULL || state == NULL || out == NULL ||
-        extension->on_event == NULL || extension->on_alarm == NULL || extension->on_close == NULL ||
-        extension->destroy == NULL)
+        rmc_sized_read(&own, sizeof own, extension, size) != NULL || own.on_event == NULL ||
+        own.on_alarm == NULL || own.on_close == NULL || own.destroy == NULL)
         return RMC_EINVAL;
     int rc = rmc_call_begin(node, 0);
-    return rmc_call_end(node, rc != 0 ? rc : attach(node, extension, state, out));
+    return rmc_call_end(node, rc != 0 ? rc : attach(node, extension, &own, state, out));
 }
 
 void *rmc_extension_state(rmc_node_t *node, const rmc_extension_t *extension)
@@ -129,7 +133,7 @@ static void call_on_close(rmc_node_t *node)
 {
     for (rmc_attachment_t *each = rmc_node_dispatcher(node)->attachments; each != NULL;
          each = each->next)
-        each->extension->on_close(each->state);
+        each->extension.on_close(each->state);
 }
 
 void rmc_node_close_extensions(rmc_node_t *node)
@@ -143,7 +147,7 @@ void rmc_node_destroy_extensions(rmc_node_t *node)
     for (rmc_attachment_t *each; (each = rmc_node_dispatcher(node)->attachments) != NULL;) {
         rmc_node_dispatcher(node)->attachments = each->next;
         rmc_alarm_cancel(&each->alarm);
-        each->extension->destroy(each->state);
+        each->extension.destroy(each->state);
         free(each);
     }
 }

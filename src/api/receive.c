@@ -1,6 +1,6 @@
 /* Posting and cancelling receives, and pausing delivery. */
+#include "api/pending_call.h"
 #include "core/base/identity.h"
-#include "runtime/node.h"
 
 static bool is_valid(const rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from)
 {
@@ -10,11 +10,12 @@ static bool is_valid(const rmc_channel_t *channel, rmc_tag_t tag, const rmc_name
 RMC_FLATTEN int rmc_subscribe_from(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from,
                                    unsigned flags, rmc_message_fn callback, void *arg)
 {
-    if (!is_valid(channel, tag, from) || callback == NULL || (flags & ~(unsigned)RMC_ONCE))
+    if (!is_valid(channel, tag, from) || callback == NULL ||
+        (flags & ~(unsigned)(RMC_ONCE | RMC_PEEK)))
         return RMC_EINVAL;
     int rc = rmc_channel_call_begin(channel, RMC_RECV, 0);
     if (rc == 0)
-        rc = rmc_receive_table_subscribe(channel, tag, from, flags & RMC_ONCE, callback, arg);
+        rc = rmc_receive_table_subscribe(channel, tag, from, flags, callback, arg);
     return rmc_channel_call_end(channel, rc);
 }
 
@@ -29,7 +30,7 @@ RMC_FLATTEN int rmc_subscribe(rmc_channel_t *channel, rmc_tag_t tag, unsigned fl
 static void stop_listening_to_all(rmc_node_t *node)
 {
     RMC_LIST_EACH (rmc_channel_t, channel, &rmc_node_channels(node)->channels, in_registry)
-        channel->listening |= (channel->direction & RMC_RECV) && !channel->is_private;
+        channel->listening |= (channel->direction & RMC_RECV) && !channel->shared.is_private;
     rmc_node_directs(node)->inbox->listening = true;
     rmc_node_dispatcher(node)->any->listening = false;
 }
@@ -158,7 +159,11 @@ int rmc_node_enable(rmc_node_t *node)
     if (node == NULL)
         return RMC_EINVAL;
     int rc = rmc_call_begin(node, 0);
-    if (rc == 0)
+    if (rc == 0 && rmc_node_is_leaving(node))
+        rc = RMC_ECLOSED;
+    if (rc == 0) {
         rmc_node_dispatcher(node)->disabled = false;
+        rmc_pending_calls_wake(node);
+    }
     return rmc_call_end(node, rc);
 }

@@ -154,14 +154,15 @@ int rmc_get(rmc_node_t *node, const rmc_handle_t *from, uint64_t offset, void *d
     return start(node, &(rmc_access_request_t){from, access, flags, done, arg}, timeout_ms);
 }
 
-int rmc_node_end_accesses(rmc_node_t *node, uint64_t deadline_ns)
+bool rmc_node_awaits_accesses(rmc_node_t *node)
+{
+    return rmc_rma_open_accesses(rmc_node_rma(node)) > 0 &&
+           !rmc_dispatch_is_disabled(rmc_node_dispatcher(node));
+}
+
+int rmc_node_end_accesses(rmc_node_t *node)
 {
     rmc_rma_t *rma = rmc_node_rma(node);
-    rmc_wait_t wait = {.deadline_ns = deadline_ns};
-
-    while (rmc_rma_open_accesses(rma) > 0 && !rmc_dispatch_is_disabled(rmc_node_dispatcher(node)) &&
-           rmc_node_wait(node, &wait) == 0)
-        continue;
     int status = rmc_rma_open_accesses(rma) > 0 ? RMC_EPARTIAL : 0;
     rmc_node_lock(node);
     rmc_rma_close(rma);

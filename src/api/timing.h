@@ -10,4 +10,10 @@
 /* An observer's progress wakes nobody, so the sender checks it at this interval. */
 #define RMC_OBSERVER_CHECK_NS RMC_MS
 
+/* The standby thread may take the replies to a goodbye, and tells nobody. So a close that does not
+ * wait checks at this interval. */
+#define RMC_GOODBYE_CHECK_NS RMC_MS
+/* Nothing signals that memory is free again, so a send queue that lacked it tries this often. */
+#define RMC_SEND_RETRY_NS (10 * RMC_MS)
+
 #endif

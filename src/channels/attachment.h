@@ -8,7 +8,8 @@
 
 struct rmc_attachment {
     rmc_attachment_t *next;
-    const rmc_extension_t *extension;
+    const rmc_extension_t *key; /* the program's struct, whose address names the extension */
+    rmc_extension_t extension;
     void *state;
     rmc_alarm_t alarm;
 };

@@ -7,6 +7,7 @@
 #include "channels/delivery_source.h"
 #include "channels/events.h"
 #include "channels/pending_queue.h"
+#include "channels/queued_sends.h"
 #include "channels/receive_table.h"
 #include "channels/settings.h"
 #include "core/stream/shared.h"
@@ -22,7 +23,6 @@ struct rmc_channel {
     bool threaded; /* several threads may call, so every call takes the program's lock */
     bool paused;
     bool closed;
-    bool is_private;  /* see RMC_PRIVATE */
     unsigned unready; /* directions that have yet to become ready */
     rmc_receive_table_t receives;
 
@@ -33,29 +33,35 @@ struct rmc_channel {
     rmc_channel_settings_t settings; /* without `expect` */
     rmc_list_t in_registry;
     const struct rmc_channel_ops *ops;      /* the API layer defines them */
-    rmc_delivery_source_t *delivery_source; /* of an agreed channel */
+    rmc_delivery_source_t *delivery_source; /* of an agreed or a latest channel */
     void *owner;                            /* of a channel that the engine itself uses */
+    rmc_event_fn on_event;                  /* or NULL for the node's */
+    void *arg;
+    rmc_list_t pending_calls; /* see api/pending_call.h */
 
     /* Sending. */
+    rmc_queued_sends_t queued_sends;
     rmc_completion_queue_t completions;
     rmc_name_t target; /* of direct messages, as last named */
     rmc_list_t in_target_lost;
     uint32_t reported_receivers; /* by the last RMC_EVENT_RECEIVERS */
     bool owes_writable;          /* a send has found the window full */
     bool reserved;
-    bool reserved_outside_log; /* `ops` commits and cancels its reservations */
+    void *reservation; /* its memory, if the channel has no log: `ops` then commits it */
     size_t reserved_size;
     uintptr_t reserved_by;    /* the thread */
     uint64_t reserved_limit;  /* the log's limit, which is 0 meanwhile */
     bool reservation_awaited; /* by another thread */
 
     /* Receiving. */
-    bool listening; /* a receive has been posted on it */
-    bool confirms;  /* a message is consumed only by rmc_stream_reader_confirm */
+    bool listening;        /* a receive has been posted on it */
+    bool receiving_closed; /* by a close of the channel, or of that direction */
+    bool confirms;         /* a message is consumed only by rmc_stream_reader_confirm */
     rmc_pending_queue_t pending;
     rmc_list_t readers;
     rmc_list_t blocked_readers; /* waiting for a receive, queue space or a resume */
     rmc_list_t in_blocked;
+    rmc_delivery_source_t latest_source;
     rmc_map_t resume_points; /* by sender: see resumption.h */
 
     /* For rmc_dispatch_queue, when memory runs out. */
@@ -83,10 +89,26 @@ static inline bool rmc_channel_has_send_stream(const rmc_channel_t *channel)
     return channel->shared.send_stream != NULL;
 }
 
+static inline bool rmc_channel_is_latest(const rmc_channel_t *channel)
+{
+    return channel->shared.latest != NULL;
+}
+
+static inline bool rmc_channel_is_agreed(const rmc_channel_t *channel)
+{
+    return channel->delivery_source != NULL && !rmc_channel_is_latest(channel);
+}
+
 /* The seq that the next message sent on the channel will have. */
 static inline uint64_t rmc_channel_next_seq(const rmc_channel_t *channel)
 {
     return channel->shared.log.next_seq;
+}
+
+/* The same for the next message that the program sends, which follows those in the send queue. */
+static inline uint64_t rmc_channel_end_seq(const rmc_channel_t *channel)
+{
+    return rmc_channel_next_seq(channel) + channel->queued_sends.messages;
 }
 
 /* Counts a message that is sent without the channel's log, as on an agreed channel. */
@@ -95,14 +117,24 @@ static inline void rmc_channel_advance_seq(rmc_channel_t *channel)
     channel->shared.log.next_seq++;
 }
 
+/* For a channel that is being opened to send, perhaps not for the first time. */
+static inline void rmc_channel_restart_seq(rmc_channel_t *channel)
+{
+    channel->shared.log.next_seq = 0;
+    channel->reported_receivers = 0;
+    rmc_completion_queue_restart(&channel->completions);
+}
+
 /* Makes the next send ask the engine for window, even if a reservation ends first. */
 static inline void rmc_channel_stop_fast_sends(rmc_channel_t *channel)
 {
     channel->shared.log.limit = channel->reserved_limit = 0;
 }
 
-/* Marks the channel closed, cancels its receives, drops its queued messages and finishes its stream
- * readers. */
+/* Cancels the channel's receives, drops its queued messages and finishes its stream readers. */
+void rmc_channel_stop_receiving(rmc_channel_t *channel);
+
+/* The same, and marks the channel closed. */
 void rmc_channel_shut(rmc_channel_t *channel);
 
 /* For a channel that is about to close: finishes the stream readers that wait for the program to

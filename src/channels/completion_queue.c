@@ -33,6 +33,11 @@ static int compare_names(const void *a, const void *b)
     return memcmp(&left->incarnation, &right->incarnation, sizeof left->incarnation);
 }
 
+void rmc_names_visit(const rmc_name_t *name, void *names)
+{
+    rmc_names_add(names, name);
+}
+
 void rmc_names_sort(rmc_names_t *names)
 {
     size_t kept = 1;
@@ -54,15 +59,30 @@ void rmc_completion_queue_init(rmc_completion_queue_t *completions)
     rmc_list_init(&completions->subscribed_runs);
 }
 
-void rmc_completion_queue_fini(rmc_completion_queue_t *completions)
+static void free_parts(rmc_completion_queue_t *completions)
 {
-    assert(!rmc_listed(&completions->in_completing));
     rmc_list_remove(&completions->unnamed.in_queue);
     rmc_list_splice(&completions->undelivered_ranges, &completions->subscribed_runs);
     RMC_LIST_EACH (rmc_undelivered_t, range, &completions->undelivered_ranges, in_queue)
         free(range);
     free(completions->missed.items);
     free(completions->entries);
+}
+
+void rmc_completion_queue_fini(rmc_completion_queue_t *completions)
+{
+    assert(!rmc_listed(&completions->in_completing));
+    free_parts(completions);
+}
+
+void rmc_completion_queue_restart(rmc_completion_queue_t *completions)
+{
+    rmc_list_t in_completing = completions->in_completing;
+
+    assert(completions->count == 0);
+    free_parts(completions);
+    rmc_completion_queue_init(completions);
+    completions->in_completing = in_completing;
 }
 
 static rmc_queued_completion_t *entry_at(const rmc_completion_queue_t *completions, size_t index)
@@ -170,9 +190,10 @@ RMC_NOINLINE static int grow(rmc_completion_queue_t *completions)
     return 0;
 }
 
-int rmc_completion_queue_reserve(rmc_completion_queue_t *completions)
+int rmc_completion_queue_reserve(rmc_completion_queue_t *completions, size_t count)
 {
-    return completions->count < completions->capacity ? 0 : grow(completions);
+    /* Callers reserve one more at a time, so doubling once is enough. */
+    return completions->count + count <= completions->capacity ? 0 : grow(completions);
 }
 
 void rmc_completion_queue_push(rmc_channel_t *channel, rmc_queued_completion_t entry)
@@ -221,15 +242,16 @@ static int receiver_status(const rmc_completion_queue_t *completions, uint64_t f
 int rmc_completion_queue_drain_status(rmc_completion_queue_t *completions, uint64_t end_seq)
 {
     bool settled = end_seq <= completions->acked.settled_seq;
-    bool fresh = end_seq > completions->drained_seq;
+    bool fresh = end_seq > completions->drained_seq ||
+                 (completions->result_taken && end_seq == completions->drained_seq);
     /* A drain that covers nothing new repeats the last one. One that a later drain has overtaken
      * cannot tell where it began, and so covers all. */
     uint64_t first_seq = fresh                                 ? completions->drained_seq
                          : end_seq > completions->drained_from ? completions->drained_from
                                                                : 0;
-    int status = !settled      ? RMC_EPARTIAL
-                 : end_seq > 0 ? receiver_status(completions, first_seq, end_seq)
-                               : 0;
+    int status = !settled || completions->has_unsent ? RMC_EPARTIAL
+                 : end_seq > first_seq ? receiver_status(completions, first_seq, end_seq)
+                                       : 0;
 
     if (fresh)
         prune(completions, true);
@@ -248,7 +270,17 @@ int rmc_completion_queue_drain_status(rmc_completion_queue_t *completions, uint6
     if (settled && fresh) {
         completions->drained_from = first_seq;
         completions->drained_seq = end_seq;
+        completions->result_taken = false;
     }
+    return status;
+}
+
+int rmc_completion_queue_take_result(rmc_completion_queue_t *completions)
+{
+    completions->result_taken = true;
+    int status = rmc_completion_queue_drain_status(completions, completions->acked.settled_seq);
+    completions->result_taken = true;
+    completions->has_unsent = false;
     return status;
 }
 
@@ -280,6 +312,9 @@ bool rmc_completion_queue_run_next(rmc_channel_t *channel)
         completion.status = rmc_completion_queue_drain_status(completions, entry.end_seq);
         for (size_t i = 0; i < completions->missed.count; i++)
             rmc_names_add(&missed, &completions->missed.items[i]);
+    } else if (entry.unsent) {
+        completion.status = RMC_EPARTIAL;
+        completion.seq = RMC_SEQ_OPEN;
     } else {
         completion.status = message_status(completions, --completion.seq, &missed);
     }

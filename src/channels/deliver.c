@@ -81,8 +81,10 @@ int rmc_dispatch_to_callback(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t 
         posted->callback = NULL;
         rmc_posted_receive_refresh(posted);
     }
-    bool consumed = rmc_dispatch_call(dispatcher, posted, callback, message);
+    bool peeks = posted->peeks;
+    bool consumed = rmc_dispatch_call(dispatcher, posted, callback, message) && !peeks;
     dispatcher->delivery.once = NULL;
+    dispatcher->interrupted |= peeks;
     return consumed ? 0 : RMC_EAGAIN;
 }
 

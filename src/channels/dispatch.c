@@ -94,7 +94,7 @@ RMC_NOINLINE static void deliver_pending(rmc_dispatcher_t *dispatcher, rmc_poste
         dispatcher->out_of_memory = dispatcher->yielding = true;
     if (rc == 0) {
         rmc_pending_queue_release(queued);
-    } else if (rc != RMC_EPROTO && !channel->closed) {
+    } else if (rc != RMC_EPROTO && !channel->receiving_closed) {
         rmc_pending_queue_put_back(queued);
     } else {
         if (queued->reader != NULL)

@@ -48,7 +48,8 @@ struct rmc_dispatcher {
     rmc_list_t due_sources;
 
     rmc_node_t *node;
-    rmc_label_t (*label)(rmc_node_t *node, const rmc_name_t *name); /* optional */
+    rmc_label_t (*label)(rmc_node_t *node, const rmc_name_t *name); /* these two are optional */
+    bool (*has_failed)(rmc_node_t *node, const rmc_name_t *name);
     rmc_channel_t *any;
     const struct rmc_channel_ops *default_ops; /* of a new channel */
     uint64_t max_message_size;

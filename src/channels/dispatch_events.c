@@ -20,7 +20,7 @@ static bool notify_extensions(rmc_dispatcher_t *dispatcher, const rmc_event_t *e
     while (next_handler->attachment != NULL && !is_obsolete(event)) {
         rmc_attachment_t *each = next_handler->attachment;
         rmc_dispatch_enter(dispatcher);
-        each->extension->on_event(event, each->state);
+        each->extension.on_event(event, each->state);
         rmc_dispatch_leave(dispatcher);
         next_handler->attachment = each->next;
         if (dispatcher->disabled)
@@ -35,32 +35,54 @@ static bool is_hidden(const rmc_event_t *event)
 {
     const rmc_channel_t *channel = event->channel;
 
-    if (channel == NULL || !channel->is_private || event->kind == RMC_EVENT_ERROR)
+    if (channel == NULL || !channel->shared.is_private || event->kind == RMC_EVENT_ERROR)
         return false;
     return event->kind != RMC_EVENT_STALLED || channel->settings.number == RMC_CHANNEL_LANE;
 }
 
+/* A failure gets one warning, and not one more for each channel. */
+static rmc_log_level_t level_of(const rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
+{
+    bool follows_from_failure =
+        (event->kind == RMC_EVENT_LOSS || event->kind == RMC_EVENT_UNDELIVERED) &&
+        event->status == RMC_EPEER && event->last_seq == RMC_SEQ_OPEN &&
+        dispatcher->has_failed != NULL && dispatcher->has_failed(dispatcher->node, &event->peer);
+
+    return follows_from_failure ? RMC_LOG_INFO : rmc_event_level(event);
+}
+
+static bool has_own_callback(const rmc_channel_t *channel)
+{
+    return channel != NULL && channel->on_event != NULL;
+}
+
 /* Returns as notify_extensions does. */
-static bool announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
+static bool announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *raised,
                      rmc_next_handler_t *next_handler)
 {
     bool logged = next_handler->stage == RMC_TO_PROGRAM;
+    rmc_event_t event = *raised;
 
-    if (!notify_extensions(dispatcher, event, next_handler))
+    if (event.peer.job == NULL)
+        event.peer.rank = RMC_RANK_NONE;
+    if (event.kind == RMC_EVENT_WRITABLE && next_handler->stage == RMC_TO_FIRST &&
+        !rmc_queued_sends_on_writable(&event.channel->queued_sends))
+        return true;
+    if (!notify_extensions(dispatcher, &event, next_handler))
         return false;
-    rmc_log_level_t level = rmc_event_level(event);
+    rmc_log_level_t level = level_of(dispatcher, &event);
     bool logging = !logged && rmc_dispatch_logs(dispatcher, level);
-    if (is_hidden(event) || is_obsolete(event) || (!logging && dispatcher->on_event == NULL))
+    if (is_hidden(&event) || is_obsolete(&event) ||
+        (!logging && dispatcher->on_event == NULL && !has_own_callback(event.channel)))
         return true;
 
     char text[RMC_EVENT_TEXT_MAX];
-    rmc_event_t described = *event;
     rmc_label_t label = {.host = ""};
-    if (dispatcher->label != NULL && event->peer.job != NULL)
-        label = dispatcher->label(dispatcher->node, &event->peer);
-    described.host = label.host;
-    rmc_event_describe(&described, text);
-    described.text = text;
+    if (dispatcher->label != NULL && event.peer.job != NULL)
+        label = dispatcher->label(dispatcher->node, &event.peer);
+    event.host = label.host;
+    rmc_event_describe(&event, text);
+    event.text = text;
 
     if (logging) {
         rmc_dispatch_enter(dispatcher);
@@ -68,12 +90,15 @@ static bool announce(rmc_dispatcher_t *dispatcher, const rmc_event_t *event,
         rmc_dispatch_leave(dispatcher);
     }
     *next_handler = (rmc_next_handler_t){.stage = RMC_TO_PROGRAM};
-    if (dispatcher->on_event == NULL || is_obsolete(event))
+    bool own = has_own_callback(event.channel);
+    rmc_event_fn on_event = own ? event.channel->on_event : dispatcher->on_event;
+    void *arg = own ? event.channel->arg : dispatcher->arg;
+    if (on_event == NULL || is_obsolete(&event))
         return true;
     if (dispatcher->disabled)
         return false;
     rmc_dispatch_enter(dispatcher);
-    dispatcher->on_event(&described, dispatcher->arg);
+    on_event(&event, arg);
     rmc_dispatch_leave(dispatcher);
     return true;
 }

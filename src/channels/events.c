@@ -101,4 +101,6 @@ void rmc_event_describe(const rmc_event_t *event, char text[RMC_EVENT_TEXT_MAX])
         append_range(text, event);
     if (cause_of(event) != NULL)
         append(text, ": %s", cause_of(event));
+    if (event->kind == RMC_EVENT_FAILED)
+        append(text, "; messages on their way from or to it are lost");
 }

@@ -11,6 +11,7 @@ static void destroy(rmc_refcount_t *refcount)
 
     rmc_completion_queue_fini(&channel->completions);
     rmc_map_fini(&channel->resume_points, free);
+    free(channel->reservation);
     free(channel);
 }
 
@@ -32,20 +33,30 @@ rmc_channel_t *rmc_channel_create(rmc_dispatcher_t *dispatcher, const char *name
     rmc_receive_table_init(&channel->receives);
     rmc_pending_queue_init(&channel->pending);
     rmc_completion_queue_init(&channel->completions);
+    rmc_list_init(&channel->pending_calls);
+    rmc_list_init(&channel->queued_sends.entries);
     rmc_list_init(&channel->readers);
     rmc_list_init(&channel->blocked_readers);
     return channel;
 }
 
-void rmc_channel_shut(rmc_channel_t *channel)
+void rmc_channel_stop_receiving(rmc_channel_t *channel)
 {
-    channel->closed = true;
+    channel->receiving_closed = true;
     channel->dispatcher->interrupted = true;
     RMC_LIST_EACH (rmc_stream_reader_t, reader, &channel->readers, in_channel)
         rmc_stream_reader_abandon(reader);
     rmc_pending_queue_clear(channel);
     rmc_receive_table_clear(channel);
     rmc_list_remove(&channel->in_blocked);
+    rmc_map_fini(&channel->resume_points, free);
+    channel->listening = channel->paused = false;
+}
+
+void rmc_channel_shut(rmc_channel_t *channel)
+{
+    channel->closed = true;
+    rmc_channel_stop_receiving(channel);
     rmc_list_remove(&channel->in_target_lost);
 }
 

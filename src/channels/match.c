@@ -19,7 +19,7 @@ rmc_posted_receive_t *rmc_receive_table_match(const rmc_channel_t *channel, rmc_
     const rmc_receive_table_t *any = &channel->dispatcher->any->receives;
 
     rmc_posted_receive_t *posted = match_tag(&channel->receives, tag, sender);
-    if (posted == NULL && channel->is_private)
+    if (posted == NULL && channel->shared.is_private)
         return match_tag(&channel->receives, RMC_TAG_WILDCARD, sender);
     if (posted == NULL)
         posted = match_tag(any, tag, sender);

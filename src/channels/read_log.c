@@ -368,8 +368,8 @@ static int advance(rmc_stream_reader_t *reader)
     if (!has_message(reader))
         return READ_CAUGHT_UP;
     /* Until the first receive is posted, everything waits in the log. */
-    if (channel->paused ||
-        !(channel->listening || (channel->dispatcher->any->listening && !channel->is_private)))
+    if (channel->paused || !(channel->listening ||
+                             (channel->dispatcher->any->listening && !channel->shared.is_private)))
         return RMC_EAGAIN;
     return read_batch(reader);
 }

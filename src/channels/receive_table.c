@@ -75,7 +75,7 @@ static rmc_posted_receive_t *want(rmc_channel_t *channel, rmc_tag_t tag, const r
 }
 
 int rmc_receive_table_subscribe(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from,
-                                bool once, rmc_message_fn callback, void *arg)
+                                unsigned flags, rmc_message_fn callback, void *arg)
 {
     rmc_posted_receive_t *posted = want(channel, tag, from);
     if (posted == NULL)
@@ -85,7 +85,8 @@ int rmc_receive_table_subscribe(rmc_channel_t *channel, rmc_tag_t tag, const rmc
 
     posted->callback = callback;
     posted->arg = arg;
-    posted->once = once;
+    posted->once = flags & (RMC_ONCE | RMC_PEEK);
+    posted->peeks = flags & RMC_PEEK;
     rmc_posted_receive_refresh(posted);
     unblock(channel);
     return 0;

@@ -13,6 +13,7 @@ typedef struct rmc_posted_receive {
     rmc_message_fn callback; /* NULL: none is posted */
     void *arg;
     bool once;
+    bool peeks; /* see RMC_PEEK */
     bool plain; /* has a callback, no pending message and no waiter */
     rmc_list_t waiters;
     rmc_list_t pending;
@@ -43,7 +44,7 @@ void rmc_receive_table_init(rmc_receive_table_t *receives);
 
 /* `from` may be NULL in these. */
 int rmc_receive_table_subscribe(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from,
-                                bool once, rmc_message_fn callback, void *arg);
+                                unsigned flags, rmc_message_fn callback, void *arg);
 int rmc_receive_table_add_waiter(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from,
                                  rmc_waiter_t *waiter);
 int rmc_receive_table_cancel(rmc_channel_t *channel, rmc_tag_t tag, const rmc_name_t *from);

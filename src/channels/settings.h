@@ -11,6 +11,8 @@
 
 typedef enum rmc_order { RMC_ORDER_SENDER, RMC_ORDER_AGREED } rmc_order_t;
 
+typedef enum rmc_delivery_mode { RMC_DELIVER_ALL, RMC_DELIVER_LATEST } rmc_delivery_mode_t;
+
 typedef struct rmc_rank_list {
     const uint32_t *ranks; /* ascending */
     size_t count;
@@ -20,6 +22,7 @@ typedef struct rmc_rank_list {
 typedef struct rmc_channel_settings {
     uint32_t number;
     rmc_order_t order;
+    rmc_delivery_mode_t delivery;
     bool self_delivery;
     bool observer;
     bool replay;
@@ -28,6 +31,7 @@ typedef struct rmc_channel_settings {
     bool unrelayed; /* and RMC_UNRELAYED */
     uint64_t log_size;
     uint64_t history_size;
+    uint64_t send_queue_size;
     uint64_t hold_size;
     uint64_t lookback_size;
     uint64_t stall_after_ns;

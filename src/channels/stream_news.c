@@ -1,6 +1,7 @@
 #include "channels/stream_news.h"
 
 #include "channels/stream_reader.h"
+#include "core/latest/latest.h"
 
 static void fini_reader(void *reader)
 {
@@ -75,7 +76,9 @@ void rmc_channel_close_stream(rmc_channel_t *channel)
 
 void rmc_channel_update_completions(rmc_channel_t *channel)
 {
-    rmc_send_outcome_t outcome = rmc_send_stream_take_outcome(channel->shared.send_stream);
+    rmc_send_outcome_t outcome = rmc_channel_is_latest(channel)
+                                     ? rmc_latest_take_outcome(channel->shared.latest)
+                                     : rmc_send_stream_take_outcome(channel->shared.send_stream);
 
     if (outcome.unrecorded_seq != UINT64_MAX) {
         rmc_event_t undelivered = {
@@ -116,12 +119,49 @@ static void collect_events(rmc_context_t *ctx, rmc_dispatcher_t *dispatcher)
         rmc_context_events_delivered(ctx);
 }
 
+void rmc_channel_recount_unready(rmc_streams_t *streams, rmc_channel_t *channel)
+{
+    collect_events(rmc_streams_context(streams), channel->dispatcher);
+    bool was_unready = channel->unready > 0;
+    channel->unready = rmc_channel_is_latest(channel)
+                           ? rmc_latest_status(channel->shared.latest).unready
+                           : rmc_streams_count_unready(&channel->shared);
+    if (was_unready && channel->unready == 0)
+        rmc_dispatch_queue(channel->dispatcher,
+                           &(rmc_event_t){.kind = RMC_EVENT_READY, .channel = channel});
+}
+
 static bool queue(rmc_dispatcher_t *dispatcher, const rmc_event_t *event)
 {
     rmc_queued_event_t *queued_event = rmc_queued_event_create(event);
     if (queued_event != NULL)
         rmc_list_append(&dispatcher->events, &queued_event->in_queue);
     return queued_event != NULL;
+}
+
+/* Returns whether the program has been told of this number, or will be. */
+static bool report_receivers(rmc_channel_t *channel, uint32_t receivers)
+{
+    if (channel->reported_receivers != receivers &&
+        !queue(channel->dispatcher, &(rmc_event_t){.kind = RMC_EVENT_RECEIVERS,
+                                                   .channel = channel,
+                                                   .receivers = receivers}))
+        return false;
+    channel->reported_receivers = receivers;
+    return true;
+}
+
+/* Returns as report_receivers does. */
+static bool collect_latest(rmc_channel_t *channel)
+{
+    rmc_latest_t *latest = channel->shared.latest;
+
+    rmc_list_append(&channel->dispatcher->due_sources, &channel->latest_source.in_due);
+    if (!(channel->direction & RMC_XMIT))
+        return true;
+    rmc_channel_update_completions(channel);
+    rmc_latest_await(latest, rmc_completion_queue_awaited_seq(&channel->completions));
+    return report_receivers(channel, rmc_latest_status(latest).receivers);
 }
 
 /* Writable and receivers events are made here, from the stream's state, so they neither pile up
@@ -139,12 +179,8 @@ static bool collect_sent(rmc_send_stream_t *stream, rmc_dispatcher_t *dispatcher
         rmc_channel_stop_fast_sends(channel);
         rmc_list_append(&dispatcher->target_lost, &channel->in_target_lost);
     }
-    if (channel->reported_receivers != status.receivers && !status.direct) {
-        event.kind = RMC_EVENT_RECEIVERS;
-        if (!queue(dispatcher, &event))
-            return false;
-        channel->reported_receivers = status.receivers;
-    }
+    if (!status.direct && !report_receivers(channel, status.receivers))
+        return false;
     channel->reservation_awaited |= channel->owes_writable && channel->reserved;
     if (channel->owes_writable && status.window_open && !channel->reserved) {
         event.kind = RMC_EVENT_WRITABLE;
@@ -246,6 +282,13 @@ void rmc_news_collect(rmc_streams_t *streams, rmc_dispatcher_t *dispatcher)
     while ((stream = rmc_send_stream_take_news(&dispatcher->stream_news)) != NULL) {
         if (!collect_sent(stream, dispatcher)) {
             rmc_send_stream_make_news(stream);
+            dispatcher->out_of_memory = true;
+            break;
+        }
+    }
+    for (rmc_shared_channel_t *at; (at = rmc_latest_take_news(&dispatcher->stream_news)) != NULL;) {
+        if (!collect_latest(rmc_shared_handle(at))) {
+            rmc_latest_repeat_news(at->latest);
             dispatcher->out_of_memory = true;
             break;
         }

@@ -26,11 +26,13 @@ int rmc_channel_open_direct_stream(rmc_streams_t *streams, rmc_channel_t *channe
 
 /* Does nothing unless the channel has subscribed. */
 void rmc_channel_unsubscribe(rmc_channel_t *channel);
+/* After one direction has been closed, which may not have been ready. */
+void rmc_channel_recount_unready(rmc_streams_t *streams, rmc_channel_t *channel);
 
 /* Ends the stream where it stands, and settles the channel's completions. */
 void rmc_channel_close_stream(rmc_channel_t *channel);
 
-/* Brings the channel's completion queue up to date with its send stream. */
+/* Brings the channel's completion queue up to date with its send stream, or its latest values. */
 void rmc_channel_update_completions(rmc_channel_t *channel);
 
 /* Hands the engine's events and the streams' news to the dispatcher. During a round of callbacks,

@@ -13,7 +13,7 @@ void rmc_stream_reader_attach(rmc_stream_reader_t *reader)
     reader->confirmed_seq = reader->message.channel->confirms ? reader->at.seq : UINT64_MAX;
     rmc_list_init(&reader->pending);
     rmc_list_append(&reader->message.channel->readers, &reader->in_channel);
-    if (reader->message.channel->closed)
+    if (reader->message.channel->receiving_closed)
         rmc_stream_reader_abandon(reader);
 }
 

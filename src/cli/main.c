@@ -8,13 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
-static const command_t *const commands[] = {&command_pub,    &command_sub,
-                                            &command_cp,     &command_accept,
-                                            &command_run,    &command_ls,
-                                            &command_top,    &command_stats,
-                                            &command_doctor, &command_bench,
-                                            &command_keygen, &command_check,
-                                            &command_dss,    NULL};
+static const command_t *const commands[] = {
+    &command_pub,    &command_sub,   &command_cp,    &command_accept, &command_run,
+    &command_ls,     &command_top,   &command_stats, &command_doctor, &command_bench,
+    &command_keygen, &command_check, &command_dss,   &command_agent,  NULL};
 
 static void print_overview(FILE *stream)
 {

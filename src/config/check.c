@@ -1,5 +1,6 @@
 /* rmc_config_check: the settings written back in the config file's format. */
 #include "config/table.h"
+#include "core/base/sized.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -189,13 +190,35 @@ void rmc_explain_failure(const rmc_node_opts_t *opts, const rmc_error_t *error)
         fprintf(stderr, "rmcast: %s\n", error->text);
 }
 
-int rmc_config_check(const rmc_node_opts_t *opts, char **json)
+void rmc_node_opts_init(rmc_node_opts_t *opts, size_t size)
 {
-    static const rmc_node_opts_t defaults = RMC_NODE_OPTS_INIT;
-    if (json == NULL)
+    rmc_opts_write(opts, size, &(rmc_node_opts_t)RMC_NODE_OPTS_INIT, sizeof *opts);
+}
+
+int rmc_node_opts_read(const rmc_node_opts_t *given, rmc_node_opts_t *opts)
+{
+    rmc_error_t error;
+
+    *opts = (rmc_node_opts_t)RMC_NODE_OPTS_INIT;
+    const char *problem = rmc_opts_read(opts, sizeof *opts, given);
+    if (problem == NULL && opts->thread && opts->event_base != NULL)
+        problem = "a node takes an event_base or a thread, not both";
+    if (problem == NULL && (unsigned)opts->log_level > RMC_LOG_DEBUG)
+        problem = "log_level is not one of RMC_LOG_ERROR to RMC_LOG_DEBUG";
+    if (problem == NULL)
+        return 0;
+    snprintf(error.text, sizeof error.text, "rmc_node_opts_t: %s", problem);
+    rmc_explain_failure(opts, &error);
+    return RMC_EINVAL;
+}
+
+int rmc_config_check(const rmc_node_opts_t *given, char **json)
+{
+    rmc_node_opts_t own;
+    const rmc_node_opts_t *opts = &own;
+
+    if (json == NULL || rmc_node_opts_read(given, &own) != 0)
         return RMC_EINVAL;
-    if (opts == NULL)
-        opts = &defaults;
 
     rmc_config_t config;
     rmc_error_t error = {"out of memory"};

@@ -70,6 +70,9 @@ int rmc_config_check_ranks(rmc_config_t *config, rmc_error_t *error);
 /* Tells the program why set-up failed: in `opts->error`, or else in the log, or else on stderr. */
 void rmc_explain_failure(const rmc_node_opts_t *opts, const rmc_error_t *error);
 
+/* Copies the program's options, which may be NULL, in this library's size. Explains a failure. */
+int rmc_node_opts_read(const rmc_node_opts_t *given, rmc_node_opts_t *opts);
+
 /* Zeroed memory that lasts until rmc_config_fini, or NULL. */
 void *rmc_config_allocate(rmc_config_t *config, size_t size);
 char *rmc_config_copy_text(rmc_config_t *config, const char *text);

@@ -77,6 +77,10 @@ static int check_channel(rmc_config_reader_t *reader, rmc_key_path_t path,
     }
     if (settings->order == RMC_ORDER_AGREED) {
         reader->path = rmc_path_to(path, "order");
+        if (settings->delivery == RMC_DELIVER_LATEST)
+            return rmc_refuse(
+                reader,
+                "an agreed channel delivers every message, so its delivery cannot be \"latest\"");
         if (settings->observer || settings->replay || settings->history_size > 0)
             return rmc_refuse(reader, "an agreed channel has no observer, replay or history_size");
         if (reader->config->max_message_size < RMC_AGREED_MESSAGE_SIZE_MIN)

@@ -88,6 +88,9 @@ static const rmc_choice_t topologies[] = {
 static const rmc_choice_t orders[] = {
     {"sender", RMC_ORDER_SENDER}, {"agreed", RMC_ORDER_AGREED}, {0}};
 
+static const rmc_choice_t deliveries[] = {
+    {"all", RMC_DELIVER_ALL}, {"latest", RMC_DELIVER_LATEST}, {0}};
+
 static const rmc_setting_t group_table[] = {
     {"input", RMC_SETTING_CHANNEL, NODE(group_input), .problem_with = rmc_problem_with_channel,
      .help = "The channel that the name INPUT stands for."},
@@ -143,6 +146,8 @@ const rmc_setting_t rmc_channel_table[] = {
      .help = "The channel's number: 10 or more, or a well-known channel's own."},
     {"order", RMC_SETTING_CHOICE, CHANNEL(order), .initial = "\"sender\"", .choices = orders,
      .help = "Each sender's own order, or one agreed order of all messages for all members."},
+    {"delivery", RMC_SETTING_CHOICE, CHANNEL(delivery), .initial = "\"all\"", .choices = deliveries,
+     .help = "Every message, or only each sender's newest for each tag."},
     {"self_delivery", RMC_SETTING_FLAG, CHANNEL(self_delivery), .initial = "false",
      .help = "The node hears its own messages."},
     {"observer", RMC_SETTING_FLAG, CHANNEL(observer), .initial = "false",
@@ -154,6 +159,8 @@ const rmc_setting_t rmc_channel_table[] = {
      .help = "How far a sender may be ahead of its slowest receiver. A power of two."},
     {"history_size", SIZE(0, RMC_LOG_SIZE_MAX / 4), CHANNEL(history_size), .initial = "0",
      .help = "How much of the log is kept for replay. At most a quarter of log_size."},
+    {"send_queue_size", SIZE(0, TIB), CHANNEL(send_queue_size), .initial = "0",
+     .help = "Room for sent messages that wait while the log is full."},
     {"hold_size", SIZE(1, TIB), CHANNEL(hold_size), .initial = "\"4 MiB\"",
      .help = "Room for wanted messages between one-shot receives."},
     {"lookback_size", SIZE(0, TIB), CHANNEL(lookback_size), .initial = "\"1 MiB\"",

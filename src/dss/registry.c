@@ -59,8 +59,14 @@ static void insert(rmc_registry_t *registry, entry_t *entry)
     registry->by_id[entry->info.def.id - RMC_TYPE_USER] = entry;
 }
 
-int rmc_registry_add(rmc_registry_t *registry, const rmc_type_def_t *def)
+int rmc_registry_add_sized(rmc_registry_t *registry, const rmc_type_def_t *given, size_t size)
 {
+    rmc_type_def_t own = {0};
+    const rmc_type_def_t *def = &own;
+
+    if (given == NULL || size > sizeof own)
+        return RMC_EINVAL;
+    memcpy(&own, given, size);
     if (registry == NULL || !is_user_id(def->id) || def->name == NULL || def->size == 0 ||
         def->pack == NULL || def->unpack == NULL)
         return RMC_EINVAL;

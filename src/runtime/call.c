@@ -31,6 +31,9 @@ int rmc_call_end(rmc_node_t *node, int rc)
         !dispatcher->out_of_memory)
         node->platform->ops->set_signal(node->platform, true);
 
+    if (RMC_UNLIKELY(rc == RMC_EINTR))
+        rmc_node_heed_interrupts(node);
+
     assert(node->program.depth > 0);
     bool last = --node->program.depth == 0 && rmc_node_is_closed(node);
     if (rmc_node_has_thread(node)) {
@@ -39,7 +42,7 @@ int rmc_call_end(rmc_node_t *node, int rc)
         pthread_mutex_unlock(&node->library_thread.program_lock);
     }
     if (RMC_UNLIKELY(last))
-        node->hooks->destroy(node, node->program.goodbye_deadline_ns);
+        node->hooks->destroy(node);
     return rc;
 }
 

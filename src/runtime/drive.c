@@ -216,6 +216,8 @@ void rmc_node_round(rmc_node_t *node)
     if (unfinished || peek_flag(&node->shared.engine_due) ||
         !rmc_list_empty(&dispatcher->reports) || dispatcher->out_of_memory)
         rmc_node_report(node);
+    if (RMC_UNLIKELY(!rmc_list_empty(&node->program.pending_calls.all)))
+        node->hooks->check_pending_calls(node);
     node->program.in_round = false;
     node->program.sent_ns = 0;
 }

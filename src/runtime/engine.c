@@ -1,5 +1,6 @@
 #include "runtime/engine.h"
 
+#include "core/latest/latest.h"
 #include "core/membership/view.h"
 #include "stats/request.h"
 
@@ -11,6 +12,7 @@ struct rmc_engine {
     rmc_links_t *links;
     rmc_membership_t *membership;
     rmc_streams_t *streams;
+    rmc_latest_channels_t latest;
     rmc_rma_t *rma;
     rmc_timed_t timed;
     rmc_replicas_t *replicas; /* NULL until an agreed channel is opened */
@@ -48,6 +50,8 @@ static void on_packet(rmc_packet_t *packet)
         rmc_streams_on_data(packet);
     else if (packet->prefix.type == RMC_PACKET_BUNDLE)
         rmc_streams_on_bundle(packet);
+    else if (packet->prefix.type == RMC_PACKET_VALUES)
+        rmc_latest_on_packet(packet);
     else if (packet->prefix.type == RMC_PACKET_HELLO)
         rmc_membership_on_hello(packet);
     else
@@ -76,6 +80,7 @@ static void on_peer(rmc_link_t *link, rmc_peer_change_t change)
 {
     rmc_streams_on_peer(link, change);
     if (change == RMC_PEER_USABLE) {
+        rmc_latest_on_usable(link);
         rmc_stats_request_on_usable(link);
         rmc_rma_on_peer_up(link);
     }
@@ -99,7 +104,8 @@ static bool uses_peer(const rmc_link_t *link, rmc_peer_use_t use)
 {
     switch (use) {
     case RMC_USE_STREAMS:
-        return rmc_streams_use_peer(link, use) || rmc_rma_has_channel(link);
+        return rmc_streams_use_peer(link, use) || rmc_rma_has_channel(link) ||
+               rmc_latest_uses_peer(link);
     case RMC_USE_REQUEST:
         return rmc_stats_request_is_open(link);
     case RMC_USE_TRANSFERABLE:
@@ -109,18 +115,42 @@ static bool uses_peer(const rmc_link_t *link, rmc_peer_use_t use)
     }
 }
 
+static void on_joined(rmc_links_t *links, const rmc_job_member_t *member)
+{
+    rmc_streams_on_joined(links, member);
+    rmc_latest_on_joined(links);
+}
+
+static void on_subscribed(rmc_links_t *links, const rmc_remote_subscription_t *subscription)
+{
+    rmc_streams_on_subscribed(links, subscription);
+    rmc_latest_on_subscribed(links, subscription);
+}
+
+static void on_unsubscribed(rmc_links_t *links, const rmc_remote_subscription_t *subscription)
+{
+    rmc_streams_on_unsubscribed(links, subscription);
+    rmc_latest_on_unsubscribed(links, subscription);
+}
+
+static void on_own_change(rmc_links_t *links, rmc_own_change_t change)
+{
+    rmc_streams_on_own_change(links, change);
+    rmc_latest_on_own_change(links, change);
+}
+
 static const rmc_membership_ops_t membership_ops = {
     .on_peer = on_peer,
     .on_peer_down = on_peer_down,
     .on_peer_replaced = on_peer_replaced,
     .uses_peer = uses_peer,
-    .on_joined = rmc_streams_on_joined,
+    .on_joined = on_joined,
     .on_left = rmc_streams_on_left,
     .on_ended = rmc_streams_bypass,
     .awaits_member = rmc_streams_await_member,
-    .on_subscribed = rmc_streams_on_subscribed,
-    .on_unsubscribed = rmc_streams_on_unsubscribed,
-    .on_own_change = rmc_streams_on_own_change,
+    .on_subscribed = on_subscribed,
+    .on_unsubscribed = on_unsubscribed,
+    .on_own_change = on_own_change,
 };
 
 static void *take_memory(char **next, size_t size)
@@ -147,6 +177,7 @@ rmc_engine_t *rmc_engine_create(const rmc_engine_settings_t *settings, uint64_t 
     engine->streams =
         rmc_streams_init(take_memory(&next, rmc_streams_size()), engine->membership, engine->links,
                          settings->memory, settings->ring_budget_bytes, &rmc_news_reader_ops);
+    rmc_latest_init(&engine->latest, engine->links);
     engine->rma = rmc_rma_init(take_memory(&next, rmc_rma_size()), engine->links, settings->node);
     rmc_timed_init(&engine->timed, &engine->ctx, engine->membership);
     engine->replicas = NULL;
@@ -169,6 +200,7 @@ void rmc_engine_destroy(rmc_engine_t *engine)
      * events, whose destruction in turn updates the RMA layer's counts. Hence this order. */
     rmc_links_fini(engine->links);
     rmc_streams_fini(engine->streams);
+    rmc_latest_fini(&engine->latest);
     rmc_context_fini(&engine->ctx);
     rmc_rma_fini(engine->rma);
     rmc_replicas_destroy(engine->replicas);
@@ -239,13 +271,16 @@ void rmc_engine_run(rmc_engine_t *engine)
         rmc_rma_run(engine->rma);
     /* Data goes first, so that acknowledgements can ride on it. */
     rmc_streams_transmit(engine->streams);
+    if (RMC_UNLIKELY(rmc_latest_is_pending(&engine->latest)))
+        rmc_latest_run(&engine->latest);
     rmc_links_send(engine->links);
 }
 
 uint64_t rmc_engine_deadline_ns(const rmc_engine_t *engine)
 {
     if (rmc_membership_has_work(engine->membership) || rmc_rma_has_work(engine->rma) ||
-        have_replicas_work(engine) || rmc_links_have_output(engine->links))
+        have_replicas_work(engine) || rmc_latest_has_work(&engine->latest) ||
+        rmc_links_have_output(engine->links))
         return 0;
     return rmc_min(rmc_streams_deadline_ns(engine->streams),
                    rmc_context_next_timer_ns(&engine->ctx));

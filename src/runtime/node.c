@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Nobody is left to resend a lost goodbye, so the last one is sent several times. */
-#define GOODBYE_REPEATS 3
-
 static int configure(const rmc_node_opts_t *opts, rmc_config_t *config, rmc_error_t *error)
 {
     int rc = rmc_config_load(opts, config, error);
@@ -40,6 +37,7 @@ int rmc_node_allocate(const rmc_node_opts_t *opts, rmc_platform_t *platform,
     pthread_cond_init(&node->library_thread.changed, NULL);
     rmc_channels_init(&node->program.channels);
     rmc_list_init(&node->program.directs.senders);
+    rmc_list_init(&node->program.pending_calls.all);
     *out = node;
     return 0;
 }
@@ -75,7 +73,13 @@ bool rmc_node_is_inherited(const rmc_node_t *node)
 void rmc_node_begin_close(rmc_node_t *node, uint64_t deadline_ns)
 {
     node->program.state = RMC_NODE_CLOSING;
-    node->program.goodbye_deadline_ns = deadline_ns;
+    node->program.goodbye.deadline_ns = deadline_ns;
+}
+
+void rmc_node_begin_leaving(rmc_node_t *node)
+{
+    node->program.state = RMC_NODE_LEAVING;
+    node->program.dispatcher.disabled = true;
 }
 
 void rmc_node_end_close(rmc_node_t *node)
@@ -97,44 +101,6 @@ void rmc_node_stop_drivers(rmc_node_t *node)
         pthread_join(node->library_thread.id, NULL);
     rmc_event_loop_detach(node);
     rmc_standby_stop(node);
-}
-
-static void run_until(rmc_node_t *node, bool (*done)(const rmc_engine_t *), uint64_t deadline_ns)
-{
-    rmc_platform_t *platform = node->platform;
-    rmc_engine_t *engine = node->engine;
-
-    rmc_context_set_time(rmc_node_context(node), rmc_node_now_ns(node));
-    deadline_ns = rmc_min(deadline_ns, rmc_now_ns(rmc_node_context(node)) + RMC_GOODBYE_NS);
-    if (platform->unwatched)
-        platform->ops->poll(platform, RMC_POLL_ALL);
-    for (;;) {
-        rmc_engine_run(engine);
-        if (done(engine) || rmc_now_ns(rmc_node_context(node)) >= deadline_ns)
-            break;
-        platform->ops->wait(platform, rmc_min(deadline_ns, rmc_engine_deadline_ns(engine)));
-        rmc_context_set_time(rmc_node_context(node), rmc_node_now_ns(node));
-        platform->ops->poll(platform, RMC_POLL_ALL);
-    }
-}
-
-void rmc_node_say_goodbye(rmc_node_t *node, uint64_t deadline_ns)
-{
-    rmc_engine_t *engine = node->engine;
-
-    if (node->program.state == RMC_NODE_STARTING)
-        return;
-    node->platform->ops->set_signal(node->platform, false);
-    rmc_timed_send_all(rmc_engine_timed(engine));
-    if (!rmc_engine_has_handed_over(engine))
-        run_until(node, rmc_engine_has_handed_over, deadline_ns);
-    rmc_engine_withdraw(engine);
-    if (!rmc_engine_has_withdrawn(engine))
-        run_until(node, rmc_engine_has_withdrawn, deadline_ns);
-    rmc_engine_leave(engine);
-    run_until(node, rmc_engine_has_left, deadline_ns);
-    for (int i = 0; i < GOODBYE_REPEATS; i++)
-        rmc_links_resend_now(rmc_node_links(node));
 }
 
 void rmc_node_free(rmc_node_t *node)

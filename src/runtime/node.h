@@ -38,6 +38,11 @@ static inline bool rmc_node_is_closing(const rmc_node_t *node)
     return node->program.state >= RMC_NODE_CLOSING;
 }
 
+static inline bool rmc_node_is_leaving(const rmc_node_t *node)
+{
+    return node->program.state >= RMC_NODE_LEAVING;
+}
+
 static inline bool rmc_node_is_closed(const rmc_node_t *node)
 {
     return node->program.state == RMC_NODE_CLOSED;
@@ -61,6 +66,11 @@ static inline rmc_channels_t *rmc_node_channels(rmc_node_t *node)
 static inline rmc_directs_t *rmc_node_directs(rmc_node_t *node)
 {
     return &node->program.directs;
+}
+
+static inline rmc_pending_calls_t *rmc_node_pending_calls(rmc_node_t *node)
+{
+    return &node->program.pending_calls;
 }
 
 /* The engine's layers. Using one needs the engine's lock. */
@@ -106,14 +116,21 @@ int rmc_node_take_keys(rmc_node_t *node, rmc_keys_t *keys, rmc_error_t *error);
 bool rmc_node_is_inherited(const rmc_node_t *node);
 /* `deadline_ns` bounds the wait for peers when the node is destroyed. */
 void rmc_node_begin_close(rmc_node_t *node, uint64_t deadline_ns);
+/* For a close that does not wait: stops all callbacks, so that rounds serve only the goodbye. */
+void rmc_node_begin_leaving(rmc_node_t *node);
 /* Refuses further calls, and waits for the calls of other threads to return. */
 void rmc_node_end_close(rmc_node_t *node);
 /* Stops the library thread, the event_base and the standby thread. */
 void rmc_node_stop_drivers(rmc_node_t *node);
-/* Leaves the job, waiting until `deadline_ns` at most for peers to confirm. */
-void rmc_node_say_goodbye(rmc_node_t *node, uint64_t deadline_ns);
 /* The caller has finalized the engine and the dispatcher. */
 void rmc_node_free(rmc_node_t *node);
+
+/* goodbye.c: leaving the job. Peers have until the close's deadline to confirm. */
+
+/* Under the engine's lock: takes the steps that are due. Returns whether the node has left. */
+bool rmc_node_continue_goodbye(rmc_node_t *node);
+/* Once the drivers have stopped: waits for the remaining steps. */
+void rmc_node_say_goodbye(rmc_node_t *node);
 
 /* call.c: the entry and exit of every public call. */
 
@@ -190,11 +207,23 @@ uint64_t rmc_node_deadline_ns(const rmc_node_t *node, int timeout_ms);
 typedef struct rmc_wait {
     uint64_t deadline_ns;
     unsigned turns;
+    bool has_begun;
+    uint64_t interrupts; /* that had been heeded when the wait began */
 } rmc_wait_t;
 
 /* One step of a waiting call, after which anything may have changed. The first step runs a round
- * even if the deadline has passed. Returns RMC_ETIMEDOUT, or why the node cannot go on. */
+ * even if the deadline has passed. Returns RMC_ETIMEDOUT, RMC_EINTR, or why the node cannot go on.
+ */
 int rmc_node_wait(rmc_node_t *node, rmc_wait_t *wait);
+
+/* Makes the waits that begin from now on ignore the interrupts that have come so far. */
+static inline void rmc_node_heed_interrupts(rmc_node_t *node)
+{
+    node->program.interrupts_heeded = node->shared.interrupts;
+}
+
+/* Safe in a signal handler. */
+void rmc_node_raise_interrupt(rmc_node_t *node);
 
 /* rmc_progress and rmc_node_fd, for a node that is not NULL. */
 int rmc_node_progress(rmc_node_t *node, int timeout_ms);

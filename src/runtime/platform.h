@@ -33,6 +33,9 @@ typedef struct rmc_platform_ops {
     /* Sleeps until `fd` is readable or the time has come. */
     void (*wait)(rmc_platform_t *platform, uint64_t until_ns);
 
+    /* Ends the present `wait`, or else the next. Safe in a signal handler. */
+    void (*interrupt)(rmc_platform_t *platform);
+
     /* Under the engine's lock: makes `fd` readable at this time, or earlier. */
     void (*set_alarm)(rmc_platform_t *platform, uint64_t at_ns);
 

@@ -7,6 +7,7 @@
 #ifndef RMC_RUNTIME_STATE_H
 #define RMC_RUNTIME_STATE_H
 
+#include "channels/alarm.h"
 #include "channels/dispatch.h"
 #include "channels/registry.h"
 #include "runtime/engine.h"
@@ -19,6 +20,7 @@ typedef enum rmc_node_state {
     RMC_NODE_STARTING, /* the transports have not started */
     RMC_NODE_OPEN,
     RMC_NODE_CLOSING, /* no more channels may be opened */
+    RMC_NODE_LEAVING, /* the channels are closed, and no callback runs */
     RMC_NODE_CLOSED,  /* the node is freed when the last call returns */
 } rmc_node_state_t;
 
@@ -32,9 +34,33 @@ typedef enum rmc_drive_mode {
 typedef struct rmc_node_hooks {
     /* Closes the channels on the dispatcher's `target_lost` list. */
     void (*retire_directs)(rmc_node_t *node);
-    /* Frees the node, after waiting until `deadline_ns` at most for peers to confirm its leave. */
-    void (*destroy)(rmc_node_t *node, uint64_t deadline_ns);
+    /* After each round, while there are any. */
+    void (*check_pending_calls)(rmc_node_t *node);
+    /* Leaves the job, if the node has yet to, and frees the node. */
+    void (*destroy)(rmc_node_t *node);
 } rmc_node_hooks_t;
+
+/* The calls that go on after they have returned: see api/pending_call.h. */
+typedef struct rmc_pending_calls {
+    rmc_list_t all;
+    rmc_alarm_t alarm; /* causes a round */
+    uint64_t alarm_ns;
+    struct rmc_node_closing *closing; /* by rmc_node_close_notify */
+} rmc_pending_calls_t;
+
+typedef enum rmc_goodbye_step {
+    RMC_GOODBYE_UNSAID,
+    RMC_GOODBYE_HANDING_OVER, /* of relayed streams and timed messages */
+    RMC_GOODBYE_WITHDRAWING,  /* from the view */
+    RMC_GOODBYE_LEAVING,
+    RMC_GOODBYE_SAID,
+} rmc_goodbye_step_t;
+
+typedef struct rmc_goodbye {
+    rmc_goodbye_step_t step;
+    uint64_t step_deadline_ns;
+    uint64_t deadline_ns; /* of the close */
+} rmc_goodbye_t;
 
 /* A hold gives one thread the rights of a callback: see rmc_node_hold. */
 typedef struct rmc_hold_state {
@@ -58,7 +84,9 @@ typedef struct rmc_program_state {
     bool in_round;    /* a round is running, and will run the engine when it ends */
     uint64_t sent_ns; /* when the engine was last told of an append; 0: not since the last round */
     uint64_t descriptor_checked_ns; /* used only without a standby thread */
-    uint64_t goodbye_deadline_ns;
+    uint64_t interrupts_heeded;
+    rmc_pending_calls_t pending_calls;
+    rmc_goodbye_t goodbye;
     rmc_spin_t spin;
     uint64_t spin_calls; /* the dispatcher's `calls` when an event_base began to wait */
     struct event *event;
@@ -82,6 +110,7 @@ typedef struct rmc_locked_state {
 /* Shared by the program's thread and the standby thread, without a lock. */
 typedef struct rmc_shared_state {
     _Atomic uint64_t progress_count;    /* how often the program has done the engine's work */
+    _Atomic uint64_t interrupts;        /* calls of rmc_node_interrupt, from any thread */
     _Atomic bool engine_due;            /* the engine has work for itself or for the dispatcher */
     _Atomic bool poll_due;              /* the descriptor is readable */
     _Atomic uint64_t deadline_ns;       /* the engine's next deadline */

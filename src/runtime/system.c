@@ -6,6 +6,7 @@
 #include "transports/shm/shm.h"
 #include "transports/udp/udp.h"
 
+#include <errno.h>
 #include <openssl/crypto.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -21,6 +22,7 @@ typedef struct system {
     rmc_watch_t alarm;
     rmc_watch_t signal;
     _Atomic bool raised;
+    int interrupt_fd; /* apart from `signal`, which is lowered before each wait */
     rmc_shm_t *shm;
     rmc_udp_t *udp;
     rmc_transport_t *fabric;
@@ -186,9 +188,20 @@ static bool poll_once(rmc_platform_t *platform, rmc_poll_t how)
 static void wait_until(rmc_platform_t *platform, uint64_t until_ns)
 {
     struct timespec left = rmc_ns_timespec(rmc_excess(until_ns, now_ns(platform)));
-    struct pollfd watched = {.fd = platform->fd, .events = POLLIN};
+    struct pollfd watched[] = {{.fd = platform->fd, .events = POLLIN},
+                               {.fd = system_of(platform)->interrupt_fd, .events = POLLIN}};
 
-    ppoll(&watched, 1, until_ns == RMC_NEVER ? NULL : &left, NULL);
+    if (ppoll(watched, RMC_COUNT(watched), until_ns == RMC_NEVER ? NULL : &left, NULL) > 0 &&
+        watched[1].revents != 0)
+        eventfd_read(watched[1].fd, &(eventfd_t){0});
+}
+
+static void interrupt(rmc_platform_t *platform)
+{
+    int saved = errno;
+
+    eventfd_write(system_of(platform)->interrupt_fd, 1);
+    errno = saved;
 }
 
 /* An alarm that turns out early costs one wake-up; putting it off would cost a call each time. */
@@ -246,6 +259,7 @@ static void destroy(rmc_platform_t *platform)
 
     rmc_poller_close(&system->poller, &system->alarm);
     rmc_poller_close(&system->poller, &system->signal);
+    rmc_close(&system->interrupt_fd);
     rmc_poller_fini(&system->poller);
     rmc_arena_fini(&system->arena);
     free(system);
@@ -257,6 +271,7 @@ static const rmc_platform_ops_t ops = {
     .poll = poll_once,
     .prepare_wait = prepare_wait,
     .wait = wait_until,
+    .interrupt = interrupt,
     .set_alarm = set_alarm,
     .set_signal = set_signal,
     .destroy = destroy,
@@ -273,6 +288,9 @@ static int open_parts(system_t *system)
     platform->fd = system->poller.fd;
     system->alarm.fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     if (rmc_poller_add(&system->poller, &system->alarm) != 0)
+        return -1;
+    system->interrupt_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (system->interrupt_fd < 0)
         return -1;
     system->signal.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     return rmc_poller_add(&system->poller, &system->signal);
@@ -293,6 +311,7 @@ int rmc_system_create(rmc_platform_t **out, rmc_error_t *error)
         .arena.fd = -1,
         .alarm = {-1, on_alarm},
         .signal = {-1, NULL},
+        .interrupt_fd = -1,
     };
     if (open_parts(system) != 0) {
         int rc = rmc_fail_errno(error, "cannot set up a node");

@@ -40,24 +40,41 @@ static bool keep_loop_turning(rmc_node_t *node)
     return goes_on;
 }
 
+void rmc_node_raise_interrupt(rmc_node_t *node)
+{
+    node->shared.interrupts++;
+    node->platform->ops->interrupt(node->platform);
+}
+
+/* Why the wait must end instead of sleeping, or 0. */
+static int check_end(const rmc_node_t *node, const rmc_wait_t *wait, uint64_t now_ns)
+{
+    if (now_ns >= wait->deadline_ns)
+        return RMC_ETIMEDOUT;
+    return node->shared.interrupts != wait->interrupts ? RMC_EINTR : 0;
+}
+
 RMC_NOINLINE int rmc_node_wait(rmc_node_t *node, rmc_wait_t *wait)
 {
     bool first = wait->turns++ == 0;
+    int rc;
 
+    if (!wait->has_begun)
+        wait->interrupts = node->program.interrupts_heeded;
+    wait->has_begun = true;
     if (rmc_node_is_closed(node))
         return RMC_ECLOSED;
     if (node->program.fatal != 0 && (!first || rmc_node_has_thread(node)))
         return node->program.fatal;
     if (rmc_node_has_thread(node) && !rmc_node_in_callback(node)) {
-        if (rmc_node_now_ns(node) >= wait->deadline_ns)
-            return RMC_ETIMEDOUT;
-        rmc_library_thread_sleep(node, wait->deadline_ns);
-        return 0;
+        if ((rc = check_end(node, wait, rmc_node_now_ns(node))) == 0)
+            rmc_library_thread_sleep(node, wait->deadline_ns);
+        return rc;
     }
     if (!first) {
         uint64_t now_ns = wait->deadline_ns == 0 ? 0 : rmc_node_now_ns(node);
-        if (now_ns >= wait->deadline_ns)
-            return RMC_ETIMEDOUT;
+        if ((rc = check_end(node, wait, now_ns)) != 0)
+            return rc;
         sleep_or_spin(node, wait, now_ns);
     }
     rmc_node_round(node);

@@ -1,5 +1,7 @@
 #include "services/services.h"
 
+#include <stdio.h>
+
 #define FRAME_BYTES (64U << 10)
 
 int rmc_services_listen(rmc_services_t *services, const char *name, const rmc_channel_opts_t *opts,
@@ -24,6 +26,15 @@ void rmc_services_wake(rmc_services_t *services, uint64_t at_ns)
         return;
     services->alarm_ns = at_ns;
     rmc_extension_wake(services->attachment, at_ns);
+}
+
+int rmc_services_refuse(rmc_services_t *services, rmc_error_t *error, const char *call,
+                        const char *problem)
+{
+    rmc_error_t own;
+
+    snprintf(own.text, sizeof own.text, "%s: %s", call, problem);
+    return rmc_node_explain(services->node, error, RMC_EINVAL, own.text);
 }
 
 int rmc_services_check_data(const rmc_services_t *services, const void *data, size_t size)

@@ -131,6 +131,10 @@ void rmc_services_wake(rmc_services_t *services, uint64_t at_ns);
 /* Whether a contribution, request or reply may be sent: 0, or why not. */
 int rmc_services_check_data(const rmc_services_t *services, const void *data, size_t size);
 
+/* Says what is wrong with a call's arguments, in `error` or the log, and returns RMC_EINVAL. */
+int rmc_services_refuse(rmc_services_t *services, rmc_error_t *error, const char *call,
+                        const char *problem);
+
 /* How much data goes in one message, where more may follow. */
 size_t rmc_services_frame_size(const rmc_services_t *services);
 

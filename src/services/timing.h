@@ -44,6 +44,13 @@
 /* Files. How long after an answer to the offer the sender looks for receivers that are silent. The
  * healthy ones answer well within it. */
 #define RMC_FILE_SILENCE_CHECK_NS (100 * RMC_SERVICES_MS)
+/* A descriptor that has nothing to read is tried again after a time that doubles between these. */
+#define RMC_FILE_READ_RETRY_FIRST_NS (RMC_SERVICES_MS / 4)
+#define RMC_FILE_READ_RETRY_LIMIT_NS (32 * RMC_SERVICES_MS)
+/* Under a rate limit, a message holds this much time's worth, and so does a burst. */
+#define RMC_FILE_RATE_STEP_NS (20 * RMC_SERVICES_MS)
+/* How long a receiver waits for another that is replacing a tree in the same directory. */
+#define RMC_FILE_LOCK_PATIENCE_MS 30000
 /* The least time between progress callbacks: often enough for a progress bar. */
 #define RMC_FILE_PROGRESS_INTERVAL_NS (100 * RMC_SERVICES_MS)
 

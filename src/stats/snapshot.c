@@ -1,6 +1,7 @@
 #include "stats/snapshot.h"
 
 #include "core/base/names.h"
+#include "core/latest/latest.h"
 #include "core/stream/streams.h"
 
 static void add_channel(const rmc_channel_stats_t *row, void *encoded)
@@ -57,6 +58,7 @@ void rmc_snapshot_take(rmc_links_t *links, unsigned flags, rmc_encoded_snapshot_
     }
 
     rmc_streams_describe_channels(rmc_streams_of(links), add_channel, encoded);
+    rmc_latest_describe(links, add_channel, encoded);
     RMC_LINKS_EACH (link, links, RMC_LINKS_OPEN) {
         if ((flags & RMC_SNAPSHOT_PEERS) && rmc_link_is_up(link))
             add_peer(encoded, link);

@@ -25,7 +25,8 @@ void check_equal(long long actual, long long expected, const char *what, const c
                  int line);
 void check_text(const char *actual, const char *expected, const char *file, int line);
 
-#define OPTS(...) (&(rmc_channel_opts_t){.version = 1, __VA_ARGS__})
+/* Unlike RMC_CHANNEL_OPTS_INIT, this sets the flags that it does not name to false. */
+#define OPTS(...) (&(rmc_channel_opts_t){.struct_size = sizeof(rmc_channel_opts_t), __VA_ARGS__})
 #define RANK(number) (&(rmc_name_t){.rank = (number)})
 
 /* Nodes */

@@ -433,6 +433,7 @@ RMC_JOB_BASIC_TEST(agreed, named_voters_found_the_channel_in_a_minority_of_the_j
 RMC_JOB_BASIC_TEST(agreed, the_program_may_found_the_channel_without_a_majority, 5)
 {
     open_with_voters(job, 0, "0-2");
+    start(job, 1);
     listen_to_all(1);
     say(ends[0], TAG_A, "one");
     let_traffic_pass(job);

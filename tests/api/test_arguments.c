@@ -86,7 +86,7 @@ RMC_JOB_BASIC_TEST(arguments, a_bad_open_opens_nothing, 1)
 {
     static const char *const names[] = {"",         "a\nb", "\x1b[2J", "\xff",       "DIRECT",
                                         "WILDCARD", "0",    "9",       "4294967296", NULL};
-    static const unsigned directions[] = {0, RMC_GROUP_INPUT, RMC_XMIT | 0x100};
+    static const unsigned directions[] = {0, RMC_GROUP_INPUT, RMC_XMIT | 0x8000};
     const rmc_channel_opts_t *const options[] = {
         &(rmc_channel_opts_t){0},
         OPTS(.log_size = SMALL_LOG / 2),
@@ -150,7 +150,7 @@ static void receive_badly(rmc_channel_t *in)
 
     INVALID(rmc_subscribe(in, RMC_TAG_INVALID, 0, keep, &inbox));
     INVALID(rmc_subscribe(in, TAG_A, 0, NULL, NULL));
-    INVALID(rmc_subscribe(in, TAG_A, 2, keep, &inbox));
+    INVALID(rmc_subscribe(in, TAG_A, 0x8000, keep, &inbox));
     INVALID(rmc_subscribe_from(in, TAG_A, RANK(RMC_RANK_NONE), 0, keep, &inbox));
     INVALID(rmc_recv(in, TAG_A, NULL, NULL, 0));
     INVALID(rmc_recv(in, TAG_A, NULL, &message, -2));

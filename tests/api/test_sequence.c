@@ -56,6 +56,7 @@ RMC_JOB_BASIC_TEST(sequence, numbers_pass_32_bits_without_wrapping, 2)
         await_receivers(job, out, 0);
         out->shared.log.next_seq = limits[i] - 500;
         send_run(job, out, TAG_A, 1);
+        EQUAL(drained(job, out), RMC_ENORECEIVERS);
 
         rmc_channel_t *in = open_on(job->nodes[1], name, RMC_RECV, NULL);
         OK(rmc_subscribe(in, TAG_A, 0, count_run, &counters[i]));

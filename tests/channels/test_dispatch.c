@@ -91,8 +91,8 @@ static void on_log(rmc_log_level_t level, const char *text, void *arg)
 Test(dispatch, an_event_waits_at_whichever_callback_finds_the_node_disabled)
 {
     static const rmc_extension_t extension = {.on_event = on_event};
-    rmc_attachment_t older = {.extension = &extension, .state = (char[]){"yY"}};
-    rmc_attachment_t newer = {.next = &older, .extension = &extension, .state = (char[]){"xX"}};
+    rmc_attachment_t older = {.extension = extension, .state = (char[]){"yY"}};
+    rmc_attachment_t newer = {.next = &older, .extension = extension, .state = (char[]){"xX"}};
 
     dispatcher.attachments = &newer;
     dispatcher.on_log = on_log;

@@ -42,7 +42,7 @@ Test(containers, a_killed_node_is_noticed_and_its_socket_and_rank_are_taken_over
     feed(fd, "one\n");
     await("grep -q one out");
     kill(victim, SIGKILL);
-    await("grep -q 'rank 1 failed' err");
+    await("grep -q 'rank 1 on .* failed' err");
     close(fd);
     rmc_lab_wait(lab, pub);
     prints("ls sockets | wc -l", "1\n");

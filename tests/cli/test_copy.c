@@ -1,4 +1,4 @@
-/* cp and accept, and the launcher that is built on the same calls. */
+/* cp and accept. test_remote.c has cp --to. */
 #include "cli/shell.h"
 
 #include <signal.h>
@@ -27,7 +27,8 @@ Test(copy, a_tree_reaches_three_hosts_with_its_modes_despite_loss)
                             "test $(rmcast accept $RMCAST_RANK -n 1 -c net.json) = tree");
     }
     unsetenv("RMCAST_RANK");
-    prints("rmcast cp tree/ --wait 3 -c net.json", "rank 1: ok\nrank 2: ok\nrank 3: ok\n");
+    prints("rmcast cp tree/ --wait 3 -c net.json",
+           "rank 1 on 10.77.0.2: ok\nrank 2 on 10.77.0.3: ok\nrank 3 on 10.77.0.4: ok\n");
     for (int i = 0; i < 3; i++)
         expect_exit(receivers[i], 0);
     succeeds(LIST "chmod u-s tree/run;"
@@ -45,9 +46,10 @@ Test(copy, a_full_disk_fails_one_receiver_and_leaves_nothing_on_it)
     fails("rmcast cp big --wait 2 -c net.json >out", 4, "1 of 2 receivers did not get all of big");
     expect_exit(full, 0);
     expect_exit(roomy, 0);
-    prints("cmp big roomy/big; cat out err",
-           "rank 1: failed: big: No space left on device\nrank 2: ok\n"
-           "rmcast: cannot receive big: No space left on device\n");
+    succeeds(
+        "cmp big roomy/big; grep -q '^rank 2 on 10.77.0.3: ok$' out;"
+        "grep -q '^rank 1 on 10.77.0.2: failed: big: No space left on device: it needs' out;"
+        "grep -q '^rmcast: cannot receive big: No space left.*from guest .* on 10.77.0.1' err");
 }
 
 Test(copy, a_file_is_replaced_only_on_request)
@@ -66,10 +68,11 @@ Test(copy, a_file_is_replaced_only_on_request)
 /* Starts a receiver, and a sender of a file that would take long. Returns in mid-file. */
 static void start_endless(pid_t *sender, pid_t *receiver)
 {
-    succeeds("truncate -s 2G endless; mkdir -p in; rm -f pid");
+    succeeds("mkdir -p in; rm -f pid");
     *receiver = start("echo $$ >pid; exec rmcast accept in --count 1 -c net.json 2>/dev/null");
-    *sender = start_on(2, "exec rmcast cp endless --wait 1 -c net.json >out 2>/dev/null");
-    await("test -s \"$(find /proc/$(cat pid)/fd -lname '*/in/#*')\"");
+    *sender =
+        start_on(2, "exec rmcast cp - -N endless -w 1 -c net.json </dev/zero >out 2>/dev/null");
+    await("test -s \"$(find /proc/$(cat pid)/fd -lname '*/in/#*' | head -1)\"");
 }
 
 Test(copy, an_interrupted_transfer_leaves_no_file)
@@ -100,10 +103,13 @@ Test(copy, a_terminal_gets_a_bar_with_the_rate_and_the_time_left)
 
 Test(copy, invalid_arguments_print_one_error)
 {
-    succeeds("mkdir a b c; ln -s /etc a/out; mkfifo b/pipe; ln -s x/../.. c/up; touch f");
+    succeeds("mkdir b; mkfifo b/pipe; touch f b/f");
     fails("rmcast cp missing", 1, "missing: No such file");
-    fails("rmcast cp a", 1, "a/out: the link may lead outside");
-    fails("rmcast cp c", 1, "c/up: the link may lead outside");
+    fails("rmcast cp f b/f", 2, "two sources have the name f");
+    fails("rmcast cp -", 2, "needs a --name");
+    fails("rmcast cp f --to a", 2, "needs --into");
+    fails("rmcast cp f --into a", 2, "need --to");
+    fails("rmcast cp f --rate 5Mb", 2, "--rate takes bytes");
     fails("rmcast cp b", 1, "b/pipe: not a file");
     fails("rmcast cp b/pipe", 1, "not a file");
     fails("rmcast cp /", 1, "the root has no name");
@@ -115,52 +121,53 @@ Test(copy, invalid_arguments_print_one_error)
     fails("rmcast accept", 2, "DIR");
 }
 
-static pid_t start_daemon(int rank)
+/* Sends `source` from the scratch directory into in/, with these options of cp and of accept. */
+#define COPY(source, accept_options)                                                               \
+    "mkdir -p in; rmcast accept in -n 1 " accept_options " >/dev/null & rmcast cp " source         \
+    " -w 1 >/dev/null; wait $!;"
+
+Test(copy, links_times_and_holes_are_kept)
 {
-    setenv("RMCAST_RANK", (char[]){(char)('0' + rank), '\0'}, 1);
-    return start_on(rank + 1, "exec " RMC_EXAMPLES_DIR "/launcher .");
+    succeeds("mkdir -p t/drop; ln -s /usr/bin/env t/abs; ln -s ../../x t/up; chmod 1777 t/drop;"
+             "seq 1000 >t/a; ln t/a t/drop/b; truncate -s 300M t/holes; echo end >>t/holes;"
+             "touch -h -d 2020-01-01 t/a t/up t/drop;"
+             "list() { (cd $1; find . -printf '%p %y %m %l %n %T@\\n' | sort); };" COPY(
+                 "t", "") "cmp <(list t) <(list in/t); diff -r --no-dereference t in/t;"
+                          "test $(du -sm in | cut -f1) -lt 5;" COPY(
+                              "t", "") "cmp <(list t) <(list in/t)");
 }
 
-Test(copy, the_launcher_reports_a_daemon_killed_in_mid_job_and_takes_it_back)
+Test(copy, permissions_never_widen)
 {
-    pid_t daemons[4];
-
-    succeeds("printf '%s\\n' '#!/bin/sh' 'echo $1 on $(hostname -I | cut -d\" \" -f1)'"
-             " 'until [ -e ../go ]; do sleep 0.01; done; printf bye >&2; exit $2' >job;"
-             "chmod +x job");
-    setenv("RMCAST_CONFIG", "net.json", 1);
-    setenv("RMCAST_SIZE", "4", 1);
-    int input = open_fifo();
-    pid_t head = start("RMCAST_RANK=0 exec " RMC_EXAMPLES_DIR "/launcher . <feed >out");
-    feed(input, "job first 0\n");
-    for (int rank = 1; rank < 4; rank++)
-        daemons[rank] = start_daemon(rank);
-
-    await("test $(grep -c first out) = 3");
-    kill(daemons[2], SIGKILL);
-    expect_exit(daemons[2], 128 + SIGKILL);
-    await("grep -q died out");
-    succeeds("touch go");
-    daemons[2] = start_daemon(2);
-    await("grep -q back out");
-    feed(input, "job second 7\n");
-    close(input);
-    expect_exit(head, 1);
-    for (int rank = 1; rank < 4; rank++)
-        expect_exit(daemons[rank], 0);
-    prints("LC_ALL=C sort out",
-           "[1] bye\n[1] bye\n[1] first on 10.77.0.2\n[1] second on 10.77.0.2\n"
-           "[2] bye\n[2] first on 10.77.0.3\n[2] second on 10.77.0.3\n"
-           "[3] bye\n[3] bye\n[3] first on 10.77.0.4\n[3] second on 10.77.0.4\n"
-           "daemon 2 died in mid-job\ndaemon 2 is back\n"
-           "rank 1 exited with 0\nrank 1 exited with 7\nrank 2 exited with 7\n"
-           "rank 3 exited with 0\nrank 3 exited with 7\n");
+    /* The list gives the owner and user 12345 rw-, and the group nothing. The mode then reads 0660.
+     */
+    prints("mkdir -m 700 t; mkdir -p -m 755 in/t; echo secret >t/f; chmod 600 t/f;"
+           "python3 -c \"import os, struct; os.setxattr('t/f', 'system.posix_acl_access',"
+           "  struct.pack('<I' + 'HHi' * 5, 2, 1,6,-1, 2,6,os.getuid(), 4,0,-1, 16,6,-1, "
+           "32,0,-1))\";" COPY("t", "") "stat -c %a t/f in/t in/t/f",
+           "660\n700\n600\n");
 }
 
-Test(copy, the_launcher_passes_on_more_output_than_a_log_holds)
+Test(copy, exclude_and_standard_input)
 {
-    prints("echo $(which seq) -f %0100g 60000 |"
-           "rmcast run -n 3 -- " RMC_EXAMPLES_DIR "/launcher . >out;"
-           "grep -F '[2]' out | cut -c5- | cmp - <(seq -f %0100g 60000); wc -l <out",
-           "120002\n");
+    prints("mkdir -p t/.git t/src/build t/build; touch t/src/{a.c,a.o,build/x} t/build/y; mkfifo "
+           "t/pipe;" COPY("t -x '*.o' -x .git/ -x /build -x pipe", "") COPY(
+               "- --name n < <(seq 100000)", "") "cmp in/n <(seq 100000); find in -type f | sort",
+           "in/n\nin/t/src/a.c\nin/t/src/build/x\n");
+}
+
+Test(copy, a_killed_end_leaves_the_old_tree_and_a_second_try_the_new)
+{
+    succeeds("mkdir -p t in/t; for i in $(seq 50); do seq 9000 >t/$i; echo old >in/t/$i; done; cp "
+             "-a in/t old");
+    for (int i = 0; i < 2; i++) {
+        pid_t ends[] = {start("exec rmcast accept in --replace -n 1 2>/dev/null"),
+                        start("exec rmcast cp t -w 1 --rate 100k &>/dev/null")};
+        await("test $(find in/.rmcast-* -type f -size +1 | wc -l) -gt 1");
+        kill(ends[1 - i], SIGKILL);
+        expect_exit(ends[1 - i], 128 + SIGKILL);
+        expect_exit(ends[i], 4);
+        succeeds("diff -r old in/t");
+    }
+    prints(COPY("t", "--replace") "diff -r t in/t; ls -A in", "t\n");
 }

@@ -27,7 +27,8 @@ Test(watch, ls_top_and_stats_describe_a_stalled_job_across_hosts)
                             "rmcast stats -T 30 --peers --json >stats.json"),
                 0);
     succeeds("grep -Eq '^2 .* 10.77.0.3 .* rmcast$' ls; grep -Eq 'é .* 0 +1-2$' ls;"
-             "test $(grep -Ec 'é +0 .* 100.0% .* 2 +program$' top) = 2;"
+             "test $(grep -Ec 'é +0@10.77.0.1 .* 100.0% .*2@10.77.0.3 +program$' top) = 2;"
+             "test $(LC_ALL=C.UTF-8 wc -L <top) -le 80;"
              "test -z \"$(cat ls top | tr -dc '\\33')\"");
     json_holds("ls.json", "[m['rank'] for m in j[0]['members']] == [0, 1, 2] and "
                           "j[0]['channels'][0]['receivers'] == ['1', '2']");
@@ -61,7 +62,35 @@ Test(watch, promtool_accepts_the_metrics)
     start_stuck_job();
     succeeds("rmcast stats -T 30 --peers >metrics; promtool check metrics <metrics;"
              "grep -q '^rmcast_receiver_stalled{.*node=\"0\".*peer=\"2\"} 1$' metrics;"
+             "grep -q '^rmcast_channel_stalled{.*} 1$' metrics;"
              "test $(grep -c guest metrics) = 0; test -z \"$(sort metrics | uniq -d)\"");
+}
+
+/* The alerts of docs/operations.md. */
+Test(watch, each_alert_fires_at_its_fault)
+{
+    setenv("RMCAST_CONFIG", "net.json", 1);
+    feed(open_fifo(), "one\n");
+    pid_t sub = start_on(2, "RMCAST_RANK=1 exec rmcast sub logs >out 2>/dev/null");
+    pid_t pub = start("RMCAST_RANK=0 exec rmcast pub logs --wait 1 <feed");
+    await("test -s out");
+    succeeds("rmcast stats -T 30 >m; grep -q '^rmcast_job_members_answering{.*} 2$' m;"
+             "test $(grep -Ec '^rmcast_.*(lost_total|unauthentic_total|stalled){.*} [1-9]' m) = 0");
+
+    kill(pub, SIGKILL);
+    expect_exit(pub, 128 + SIGKILL);
+    await("rmcast stats >m; grep -q '^rmcast_channel_messages_lost_total{.*} [1-9]' m;"
+          "grep -q '^rmcast_job_members_answering{.*} 1$' m");
+
+    succeeds("mkdir other; cp net.json other; rmcast keygen other/job.key");
+    start_on(3, "exec rmcast sub logs -c other/net.json 2>/dev/null");
+    await("rmcast stats >m 2>/dev/null; grep -q '^rmcast_node_packets_unauthentic_total{.*} [1-9]' "
+          "m");
+
+    kill(sub, SIGKILL);
+    expect_exit(sub, 128 + SIGKILL);
+    succeeds("rmcast stats >m 2>/dev/null || test $? = 5; grep -q "
+             "'^rmcast_job_members_answering{.*} 0$' m");
 }
 
 Test(watch, top_blames_the_network_for_a_host_that_is_cut_off)
@@ -75,7 +104,7 @@ Test(watch, top_blames_the_network_for_a_host_that_is_cut_off)
     rmc_lab_cut(lab, 2);
     feed(fd, "two\n");
     close(fd);
-    await("rmcast top -n 1 -i 20ms | grep -E ' 1 +network$' >/dev/null");
+    await("rmcast top -n 1 -i 20ms | grep -E ' 1@.* network$' >/dev/null");
 }
 
 Test(watch, top_names_an_expected_rank_that_is_absent)

@@ -1,5 +1,6 @@
 /* tshark reads captures with tools/rmcast.lua: of real jobs, and of packets from the codec. */
 #include "core/wire/frame.h"
+#include "core/wire/values.h"
 #include "security/member.h"
 #include "security/tap.h"
 
@@ -278,12 +279,13 @@ Test(dissector, shows_each_stream_of_a_bundle)
     EXPECT("BUNDLE stream=1 position=64 probe stream=2 position=64 size=8 ACK|32|512\n");
 }
 
-Test(dissector, filters_may_use_a_fields_alias)
+Test(dissector, shows_the_header_of_latest_values)
 {
-    rmc_codec_t codec = begin(RMC_PACKET_LINK, 0);
+    rmc_codec_t codec = begin(RMC_PACKET_VALUES, RMC_VALUES_ACK);
 
-    add_frame(&codec, 7, RMC_FRAME_RELEASE);
+    rmc_codec_values(&codec, &(rmc_values_t){.start = {7, 64, 1}, .ack = {8, 32, 0}});
+    rmc_codec_u16(&codec, &(uint16_t){0xffff});
     finish(&codec, 0);
-    dissect("-Y 'rmcast.notice.kind == \"RELEASE\"' -e rmcast.notice.number -e rmcast.lease");
-    cr_assert_str_eq(output, "7|0\n", "%s", output);
+    dissect("-e rmcast.session -e rmcast.position -e rmcast.ack_position -e rmcast.records");
+    EXPECT("7|64|32|ffff\n");
 }

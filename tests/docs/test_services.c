@@ -57,9 +57,10 @@ PAGE_TEST(services, gathers_in_a_groups_order, 3)
 
     check(rmc_group_create((uint32_t[]){2, 0, 1}, 3, &group));
     for (int rank = 0; rank < 2; rank++)
-        check(rmc_gather_notify(start_threaded(job, rank), "exit codes", 2, &rank, sizeof rank,
-                                &(rmc_collective_opts_t){.version = 1, .group = group},
-                                keep_last_code, NULL, 30000));
+        check(rmc_gather_notify(
+            start_threaded(job, rank), "exit codes", 2, &rank, sizeof rank,
+            &(rmc_collective_opts_t){.struct_size = sizeof(rmc_collective_opts_t), .group = group},
+            keep_last_code, NULL, 30000));
     rmc_group_free(group);
 #include "services/groups-1.inc"
     keep_last_code(result, NULL);

@@ -151,7 +151,7 @@ void audit_event(const rmc_event_t *event, void *arg)
     if (event->kind != RMC_EVENT_WRITABLE && getenv(AUDIT_TRACE_VARIABLE) != NULL)
         fprintf(stderr, "%.3f rank %u: %s\n", (double)rmc_lab_now_ns() / 1e9, actor->role.rank,
                 event->text);
-    if (event->peer.rank == RMC_RANK_NONE)
+    if (event->peer.job != NULL && event->peer.rank == RMC_RANK_NONE)
         return;
     switch (event->kind) {
     case RMC_EVENT_READY:
@@ -177,7 +177,8 @@ void audit_event(const rmc_event_t *event, void *arg)
     default:
         break;
     }
-    actor->events[event->kind][event->peer.rank]++;
+    /* An event that has no peer counts under rank 0. */
+    actor->events[event->kind][event->peer.job != NULL ? event->peer.rank : 0]++;
 }
 
 void audit_trace(rmc_log_level_t level, const char *text, void *arg)

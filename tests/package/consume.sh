@@ -32,6 +32,13 @@ cp "$build_dir/tests/snippets/readme/a-first-program-1.c" consumer/hello.c
 cp consumer/hello.c consumer/hello.cpp
 mkdir bin
 
+# commit_source_tree FOLDER makes a repository that holds the working tree, changes and all.
+commit_source_tree() {
+    git init --quiet --initial-branch=main "$1"
+    git -C "$1" --work-tree="$source_dir" add --all
+    git -C "$1" -c user.name=test -c user.email=test@example.org commit --quiet --no-gpg-sign -m tree
+}
+
 # build_with_cmake CMAKE_OPTION...
 build_with_cmake() {
     cmake -S consumer -B build -G Ninja -DCMAKE_RUNTIME_OUTPUT_DIRECTORY="$scratch/bin" "$@"

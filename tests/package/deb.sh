@@ -15,6 +15,8 @@ dpkg=(dpkg --root="$scratch/root" --log=/dev/null "--force-not-root,depends")
 "${dpkg[@]}" --install debs/*.deb
 [[ -f root/usr/share/doc/rmcast/copyright && -f root/usr/share/man/man3/rmc_send.3.gz ]]
 consume "$scratch/root/usr"
+PYTHONPATH=root/usr/lib/python3/dist-packages root/usr/bin/rmcast run -n 2 -- \
+    /usr/bin/python3 -B "$build_dir/tests/snippets/python/a-first-program-1.py"
 
-"${dpkg[@]}" --purge rmcast librmcast-dev librmcast-fabric1 librmcast1
+"${dpkg[@]}" --purge rmcast python3-rmcast librmcast-dev librmcast-fabric1 librmcast1
 [[ ! -e root/usr ]]

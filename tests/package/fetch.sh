@@ -4,10 +4,7 @@
 # shellcheck source=tests/package/consume.sh
 source "$1/tests/package/consume.sh"
 
-# The repository holds the working tree, changes and all.
-git init --quiet --initial-branch=main origin
-git -C origin --work-tree="$source_dir" add --all
-git -C origin -c user.name=test -c user.email=test@example.org commit --quiet --no-gpg-sign -m tree
+commit_source_tree origin
 
 mkdir pkgconfig
 for package in libevent_core jansson libcrypto; do

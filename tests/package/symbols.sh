@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Both libraries define exactly the functions that the public headers mark with RMC_API.
+# Both libraries define exactly the functions that the public headers mark with RMC_API or RMC_INLINE.
 set -euo pipefail
 source_dir=$1 build_dir=$2
 
 declared() {
-    cat "$source_dir"/include/rmcast/*.h | grep -v '^#' | tr '\n' ' ' |
-        grep -oP '\bRMC_API\b[^;(]*?\b\Krmc_\w+(?=\()' | sort -u
+    "${CC:-cc}" -E -DRMC_INLINE=RMC_API -I "$source_dir/include" "$source_dir/include/rmcast/rmcast.h" |
+        grep -v '^#' | tr '\n' ' ' | grep -oP '"default"\)\)\)[^;(]*?\b\Krmc_\w+(?=\()' | sort -u
 }
 
 defined() {

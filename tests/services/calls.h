@@ -27,7 +27,8 @@ void record_result(const rmc_result_t *result, void *arg /* call_t */);
 
 #define RANKS(...) ((const uint32_t[]){__VA_ARGS__})
 #define LIST(...) RANKS(__VA_ARGS__), sizeof RANKS(__VA_ARGS__) / sizeof(uint32_t)
-#define AMONG(...) (&(rmc_collective_opts_t){1, LIST(__VA_ARGS__), .group = NULL})
+#define AMONG(...)                                                                                 \
+    (&(rmc_collective_opts_t){sizeof(rmc_collective_opts_t), LIST(__VA_ARGS__), .group = NULL})
 
 /* A timeout that is meant to run out. */
 #define BRIEF 50

@@ -59,7 +59,7 @@ static void cancel_own_call(const rmc_answer_t *answer, void *node)
 RMC_JOB_BASIC_TEST(cancel, from_the_roots_first_answer_still_releases_the_others, 3)
 {
     start_rest(job);
-    rmc_collective_opts_t opts = {1, .on_answer = cancel_own_call, .arg = job->nodes[0]};
+    rmc_collective_opts_t opts = {sizeof opts, .on_answer = cancel_own_call, .arg = job->nodes[0]};
     OK(rmc_allgather_notify(job->nodes[0], "a", "x", 1, &opts, record_result, calls, PATIENCE));
     contribute(job, 1, "y");
     contribute(job, 2, "z");
@@ -82,9 +82,10 @@ RMC_JOB_BASIC_TEST(cancel, ends_only_the_request_ask_or_transfer_that_it_names, 
     OK(rmc_serve(start(job, 1), TAG_A, reply, &replies));
     OK(rmc_request_notify(node, RANK(2), TAG_A, "", 0, record_result, &calls[0], RMC_FOREVER));
     OK(rmc_ask_notify(node, NULL, 0, TAG_A, "", 0, record_result, &calls[1], RMC_FOREVER));
-    OK(rmc_file_send_notify(node, RMC_SOURCE_DIR "/LICENSE",
-                            &(rmc_file_send_opts_t){.version = 1, .receivers = 1}, record_result,
-                            &calls[2], RMC_FOREVER));
+    OK(rmc_file_send_notify(
+        node, RMC_SOURCE_DIR "/LICENSE",
+        &(rmc_file_send_opts_t){.struct_size = sizeof(rmc_file_send_opts_t), .receivers = 1},
+        record_result, &calls[2], RMC_FOREVER));
     RMC_JOB_UNTIL(job, replies == 1);
     let_traffic_pass(job);
     for (int i = 0; i < 3; i++) {

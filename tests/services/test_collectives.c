@@ -273,7 +273,8 @@ static void *gather_and_close(void *arg)
     member_t *member = arg;
 
     for (size_t round = member->rank == 4; round < ROUNDS; round += 1 + (member->rank == 4)) {
-        rmc_collective_opts_t opts = {1, RANKS(0, 1, 2, 3, 4), 4 + round % 2, .arg = member};
+        rmc_collective_opts_t opts = {sizeof opts, RANKS(0, 1, 2, 3, 4), 4 + round % 2,
+                                      .arg = member};
         size_t size = size_of(round, member->rank);
         uint8_t *data = make_pattern(round + member->rank, size);
         rmc_result_t *result;

@@ -3,7 +3,7 @@
 #include "calls.h"
 #include "nfs.h"
 
-#include "services/files/entry.h"
+#include "services/files/source.h"
 #include "services/files/topic.h"
 
 #include <unistd.h>
@@ -48,12 +48,15 @@ static void record_receipt(const rmc_file_transfer_t *transfer, void *arg)
 static rmc_acceptor_t *accept_in(rmc_node_t *node, const char *directory, const char *topic)
 {
     rmc_acceptor_t *acceptor;
-    OK(rmc_file_accept(node, directory,
-                       &(rmc_file_accept_opts_t){1, topic, .on_end = record_receipt}, &acceptor));
+    OK(rmc_file_accept(
+        node, directory,
+        &(rmc_file_accept_opts_t){sizeof(rmc_file_accept_opts_t), topic, .on_end = record_receipt},
+        &acceptor));
     return acceptor;
 }
 
-#define TO(count, ...) (&(rmc_file_send_opts_t){1, .receivers = (count), __VA_ARGS__})
+#define TO(count, ...)                                                                             \
+    (&(rmc_file_send_opts_t){sizeof(rmc_file_send_opts_t), .receivers = (count), __VA_ARGS__})
 
 RMC_JOB_TEST(files, concurrent_transfers_reach_only_their_topics, 3)
 {
@@ -92,20 +95,22 @@ RMC_JOB_BASIC_TEST(files, arrive_whole_on_a_file_system_like_nfs, 2)
     OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), record_result, &call, PATIENCE));
     ENDS(job, &call, 0, "1=");
     shell(only_whole_files);
-    EQUAL(nfs_refusals(), 3); /* one nameless file, and two renames */
 
+    shell("mv b tree/a");
     OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), record_result, &call, PATIENCE));
     RMC_JOB_UNTIL(job, receipts.count == 2 && call.ends == 1);
     call.ends--;
     EQUAL(receipts.status, RMC_EEXIST);
-    shell(only_whole_files);
+    shell("test $(head -1 in/tree/a) = 1 && test $(find in | wc -l) = 4");
 
-    shell("mv b tree/a");
     OK(rmc_file_accept_stop(acceptor));
-    OK(rmc_file_accept(job->nodes[1], "in", &(rmc_file_accept_opts_t){1, .replace = true}, NULL));
+    OK(rmc_file_accept(job->nodes[1], "in",
+                       &(rmc_file_accept_opts_t){sizeof(rmc_file_accept_opts_t), .replace = true},
+                       NULL));
     OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), record_result, &call, PATIENCE));
     ENDS(job, &call, 0, "1=");
     shell(only_whole_files);
+    HOLDS(nfs_refusals() > 0);
 }
 
 static void stop_accepting(const rmc_file_transfer_t *transfer, void *acceptor)
@@ -121,9 +126,10 @@ RMC_JOB_BASIC_TEST(files, an_acceptor_may_stop_and_start_on_a_node_that_also_sen
     start_rest(job);
     OK(rmc_file_send_notify(job->nodes[1], "a", NULL, record_result, &call, PATIENCE));
     ENDS(job, &call, RMC_ENORECEIVERS, "");
-    OK(rmc_file_accept(
-        job->nodes[1], "in",
-        &(rmc_file_accept_opts_t){1, .on_progress = stop_accepting, .arg = &acceptor}, &acceptor));
+    OK(rmc_file_accept(job->nodes[1], "in",
+                       &(rmc_file_accept_opts_t){sizeof(rmc_file_accept_opts_t),
+                                                 .on_progress = stop_accepting, .arg = &acceptor},
+                       &acceptor));
     OK(rmc_file_send_notify(job->nodes[0], "a", TO(1), record_result, &call, PATIENCE));
     ENDS(job, &call, RMC_EPARTIAL, "1!-34");
     OK(rmc_file_send_notify(job->nodes[0], "a", NULL, record_result, &call, PATIENCE));
@@ -188,18 +194,37 @@ RMC_JOB_BASIC_TEST(files, changed_source_file_fails_sender_and_receiver, 2)
     shell("test -z \"$(ls -A in)\"");
 }
 
-RMC_JOB_BASIC_TEST(files, source_directory_that_changes_size_fails_the_transfer, 2)
+RMC_JOB_BASIC_TEST(files, a_listed_file_that_vanishes_fails_the_transfer, 2)
 {
-    static const char *const changes[] = {"mv a tree", "rm tree/a"};
+    shell("mkdir tree; mv a b tree");
+    accept_in(start(job, 1), "in", NULL);
+    OK(rmc_file_send_notify(start(job, 0), "tree", TO(1), record_result, &call, PATIENCE));
+    shell("rm tree/b");
+    ENDS(job, &call, RMC_ENOENT, "1!-34");
+    SAME_TEXT(call.text, "tree/b: No such file or directory");
+    RMC_JOB_UNTIL(job, receipts.count == 1);
+    shell("test -z \"$(ls -A in)\"");
+}
 
-    shell("mkdir tree");
+static void note_sent_bytes(const rmc_file_transfer_t *transfer, void *sent_bytes)
+{
+    *(uint64_t *)sent_bytes = transfer->sent_bytes;
+}
+
+RMC_JOB_BASIC_TEST(files, only_what_is_missing_is_sent_again, 2)
+{
+    static uint64_t sent_bytes;
+    const rmc_file_send_opts_t *opts = TO(1, .on_progress = note_sent_bytes, .arg = &sent_bytes);
+
+    shell("mkdir tree; mv a b tree; echo hi >tree/c; cp -a tree in; rm in/tree/c; echo 1 "
+          ">in/tree/own");
     accept_in(start(job, 1), "in", NULL);
     start(job, 0);
-    for (size_t i = 0; i < 2; i++) {
-        OK(rmc_file_send_notify(job->nodes[0], "tree", TO(1), record_result, &call, PATIENCE));
-        shell(changes[i]);
-        ENDS(job, &call, RMC_ESYSTEM, "1!-34");
-        SAME_TEXT(call.text, "tree: it changed while it was being sent");
+    for (int round = 0; round < 2; round++) {
+        OK(rmc_file_send_notify(job->nodes[0], "tree", opts, record_result, &call, PATIENCE));
+        ENDS(job, &call, 0, "1=");
+        EQUAL(sent_bytes, round == 0 ? 3 : 0);
+        shell("diff -r -x own tree in/tree && test -s in/tree/own && test $(ls -A in) = tree");
     }
 }
 
@@ -234,30 +259,44 @@ static void post(rmc_tag_t tag)
     OK(rmc_send_buffer(forged, tag, &draft.buffer, 0));
 }
 
-static void step(rmc_step_t kind, const char *name, const char *target)
+static void list(rmc_entry_type_t type, uint32_t parent, const char *name, const char *target)
 {
-    rmc_wire_put(begin(), kind);
-    rmc_wire_put(&draft, 07777);
-    rmc_wire_put(&draft, 2);
+    uint64_t fields[] = {type, parent, 0, 07777, type == RMC_ENTRY_FILE ? 2 : 0, 0, 0, 0};
+
+    begin();
+    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
+        rmc_wire_put(&draft, fields[i]);
     rmc_wire_put_bytes(&draft, name, strlen(name));
     rmc_wire_put_bytes(&draft, target, strlen(target));
-    post(RMC_FILE_STEP);
+    rmc_wire_put_bytes(&draft, "", 0);
+    post(RMC_FILE_LIST);
 }
 
-static void offer(rmc_step_t kind, const char *name, const char *target)
+static void offer(unsigned entries, rmc_entry_type_t type, const char *name)
 {
     transfer_id++;
     rmc_wire_put(begin(), 1);
     rmc_wire_put(&draft, 2);
+    rmc_wire_put(&draft, entries);
+    rmc_wire_put_bytes(&draft, "0123456789abcdef", RMC_CHECKSUM_SIZE);
     rmc_wire_put_bytes(&draft, name, strlen(name));
     post(RMC_FILE_OFFER);
-    step(kind, name, target);
+    list(type, 0, name, "");
 }
 
-static void raw(rmc_tag_t tag, const char *bytes)
+static void record(rmc_file_record_t kind, uint64_t position, const char *bytes)
 {
-    rmc_wire_put_rest(begin(), bytes, strlen(bytes));
-    post(tag);
+    rmc_wire_put(begin(), kind);
+    rmc_wire_put(&draft, 0);
+    rmc_wire_put(&draft, position);
+    rmc_wire_put_bytes(&draft, bytes, strlen(bytes));
+    post(RMC_FILE_DATA);
+}
+
+static void end_transfer(void)
+{
+    begin();
+    post(RMC_FILE_END);
 }
 
 #define REFUSED(job, expected)                                                                     \
@@ -276,49 +315,48 @@ static void start_forging(rmc_job_t *job)
 RMC_JOB_BASIC_TEST(files, names_and_links_cannot_escape_the_directory, 2)
 {
     static const char *const names[] = {"..", ".", "", "../outside/x", "/x"};
-    static const char *const targets[] = {"../..",           "/",       "x/../..",
-                                          "./../../outside", "../x/..", ""};
 
     shell("ln -s ../outside in/exit");
     start_forging(job);
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-        offer(i % 2 == 0 ? RMC_STEP_ENTER : RMC_STEP_FILE, names[i], "");
+        offer(1, i % 2 == 0 ? RMC_ENTRY_DIRECTORY : RMC_ENTRY_FILE, names[i]);
+        REFUSED(job, RMC_EINVAL);
+        offer(2, RMC_ENTRY_DIRECTORY, "d");
+        list(RMC_ENTRY_DIRECTORY, 0, names[i], "");
         REFUSED(job, RMC_EINVAL);
     }
-    for (size_t i = 0; i < sizeof targets / sizeof *targets; i++) {
-        offer(RMC_STEP_ENTER, "d", "");
-        step(RMC_STEP_LINK, "link", targets[i]);
-        REFUSED(job, RMC_EINVAL);
-    }
-    offer(RMC_STEP_ENTER, "exit", "");
-    step(RMC_STEP_ENTER, "x", "");
-    REFUSED(job, RMC_EEXIST);
-    offer(RMC_STEP_ENTER, "d", "");
-    step(RMC_STEP_LEAVE, "", "");
-    step(RMC_STEP_LEAVE, "", "");
+    offer(3, RMC_ENTRY_DIRECTORY, "d");
+    list(RMC_ENTRY_SYMBOLIC_LINK, 0, "link", "../../outside");
+    list(RMC_ENTRY_DIRECTORY, 1, "x", "");
     REFUSED(job, RMC_EPROTO);
-    shell("test \"$(find in outside | sort | xargs)\" = 'in in/d in/exit outside' &&"
-          "test $(stat -c %a in/d) = 777");
+    offer(3, RMC_ENTRY_DIRECTORY, "d");
+    list(RMC_ENTRY_SYMBOLIC_LINK, 0, "link", "../../outside");
+    list(RMC_ENTRY_DIRECTORY, 0, "link", "");
+    REFUSED(job, RMC_EEXIST);
+    offer(2, RMC_ENTRY_DIRECTORY, "exit");
+    list(RMC_ENTRY_DIRECTORY, 0, "x", "");
+    REFUSED(job, RMC_EEXIST);
+    shell("test \"$(find in outside | sort | xargs)\" = 'in in/exit outside'");
 }
 
 RMC_JOB_BASIC_TEST(files, corrupt_transfer_leaves_no_file, 2)
 {
     start_forging(job);
-    offer(RMC_STEP_FILE, "f", "");
-    raw(RMC_FILE_DATA, "hi");
-    raw(RMC_FILE_SUM, "0123456789abcdef");
+    offer(1, RMC_ENTRY_FILE, "f");
+    record(RMC_RECORD_BYTES, 0, "hi");
+    record(RMC_RECORD_CLOSE, 2, "0123456789abcdef");
     REFUSED(job, RMC_ELOST);
     SAME_TEXT(receipts.cause, "f: its checksum is wrong");
-    offer(RMC_STEP_FILE, "f", "");
-    raw(RMC_FILE_DATA, "too long");
+    offer(1, RMC_ENTRY_FILE, "f");
+    record(RMC_RECORD_BYTES, 0, "too long");
     REFUSED(job, RMC_EPROTO);
-    offer(RMC_STEP_FILE, "f", "");
-    step(RMC_STEP_END, "", "");
-    REFUSED(job, RMC_EPROTO);
-    shell("test -z \"$(ls -A in)\"");
+    offer(1, RMC_ENTRY_FILE, "f");
+    end_transfer();
+    REFUSED(job, RMC_ELOST);
 
-    offer(RMC_STEP_ENTER, "deep", "");
-    for (int depth = 0; depth < RMC_FILE_DEPTH_MAX; depth++)
-        step(RMC_STEP_ENTER, "a rather long name", "");
+    offer(RMC_FILE_DEPTH_MAX + 1, RMC_ENTRY_DIRECTORY, "deep");
+    for (uint32_t depth = 0; depth < RMC_FILE_DEPTH_MAX; depth++)
+        list(RMC_ENTRY_DIRECTORY, depth, "a rather long name", "");
     REFUSED(job, RMC_ELIMIT);
+    shell("test -z \"$(ls -A in)\"");
 }

@@ -11,7 +11,8 @@ static rmc_group_t *create(const uint32_t *ranks, size_t count)
     return group;
 }
 
-#define IN(ranks) (&(rmc_collective_opts_t){.version = 1, .group = (ranks)})
+#define IN(ranks)                                                                                  \
+    (&(rmc_collective_opts_t){.struct_size = sizeof(rmc_collective_opts_t), .group = (ranks)})
 
 Test(group, keeps_its_order_and_refuses_what_is_no_set)
 {
@@ -78,7 +79,10 @@ RMC_JOB_BASIC_TEST(group, must_fit_the_job_and_the_call, 2)
     EQUAL(rmc_ask_group(node, too_large, TAG_A, NULL, 0, NULL, 1), RMC_EINVAL);
     EQUAL(rmc_ask_group(node, NULL, TAG_A, NULL, 0, NULL, 1), RMC_EINVAL);
     EQUAL(rmc_barrier(node, "b", IN(others), NULL, 1), RMC_EINVAL);
-    EQUAL(rmc_barrier(node, "b", &(rmc_collective_opts_t){1, LIST(0), .group = alone}, NULL, 1),
+    EQUAL(rmc_barrier(
+              node, "b",
+              &(rmc_collective_opts_t){sizeof(rmc_collective_opts_t), LIST(0), .group = alone},
+              NULL, 1),
           RMC_EINVAL);
     OK(rmc_barrier(node, "b", IN(alone), NULL, PATIENCE));
     rmc_group_free(too_large);

@@ -189,10 +189,14 @@ int sim_quit(sim_process_t *process, int timeout_ms)
 void sim_open(sim_process_t *process, unsigned channel, unsigned direction,
               const rmc_channel_opts_t *opts)
 {
-    const rmc_channel_opts_t defaults = RMC_CHANNEL_OPTS_INIT;
+    rmc_channel_opts_t own = opts != NULL ? *opts : (rmc_channel_opts_t)RMC_CHANNEL_OPTS_INIT;
     rmc_channel_t *handle;
 
-    opts = opts != NULL ? opts : &defaults;
+    /* The checks take these for plain flags. */
+    own.self_delivery = own.self_delivery > 0;
+    own.observer = own.observer > 0;
+    own.replay = own.replay > 0;
+    opts = &own;
     sim_trace(process,
               "opens %u direction %u as stream %u: observer %d replay %d self %d expect %d "
               "history %zu evict_after %u",

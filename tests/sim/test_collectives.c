@@ -82,7 +82,7 @@ static void on_done(const rmc_result_t *result, void *arg)
 
 static void call(member_t *member, int timeout_ms)
 {
-    rmc_collective_opts_t opts = {1, .await_restart = restarting, .on_answer = on_answer,
+    rmc_collective_opts_t opts = {sizeof opts, .await_restart = restarting, .on_answer = on_answer,
                                   .arg = member};
     rmc_node_t *node = member->process->node;
     uint8_t part[PART_MAX];

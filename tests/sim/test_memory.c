@@ -22,8 +22,9 @@ static sim_t *start(sim_opts_t opts, unsigned senders)
 
     for (unsigned rank = 0; rank < RANKS; rank++) {
         sim_process_t *process = sim_start(sim, rank % opts.hosts, rank, 0);
-        sim_open(process, 0, rank < senders ? RMC_BIDIR : RMC_RECV,
-                 &(rmc_channel_opts_t){.version = 1, .log_size = LOG_SIZE});
+        sim_open(
+            process, 0, rank < senders ? RMC_BIDIR : RMC_RECV,
+            &(rmc_channel_opts_t){.struct_size = sizeof(rmc_channel_opts_t), .log_size = LOG_SIZE});
         sim_receive(process->app->subscribers[0]);
     }
     fixture_settle(sim, 3 * RMC_SECOND);

@@ -8,7 +8,8 @@
 #define MESSAGE_SIZE 20000 /* which takes a ring of LOG_SIZE */
 #define HOSTS_MAX 8
 
-static const rmc_channel_opts_t small_log = {.version = 1, .log_size = LOG_SIZE};
+static const rmc_channel_opts_t small_log = {.struct_size = sizeof(rmc_channel_opts_t),
+                                             .log_size = LOG_SIZE};
 
 static sim_t *sim;
 static plain_t *sender, *receivers[HOSTS_MAX];

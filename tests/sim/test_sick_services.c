@@ -177,7 +177,8 @@ Test(sick_services, a_later_ask_is_answered_by_the_healthy)
 
 static void meet_without_the_victim(void)
 {
-    rmc_collective_opts_t opts = {.version = 1, .ranks = healthy, .rank_count = ranks - 1};
+    rmc_collective_opts_t opts = {
+        .struct_size = sizeof(rmc_collective_opts_t), .ranks = healthy, .rank_count = ranks - 1};
 
     start_services();
     cut_off_victim(CUT_NS);
@@ -223,7 +224,8 @@ static void on_file_end(const rmc_file_transfer_t *transfer, void *arg)
 
 static void send_file_after_a_cut(uint64_t cut_ns)
 {
-    rmc_file_accept_opts_t opts = {.version = 1, .replace = true, .on_end = on_file_end};
+    rmc_file_accept_opts_t opts = {
+        .struct_size = sizeof opts, .replace = true, .on_end = on_file_end};
 
     start_services();
     for (uint32_t rank = 0; rank < ranks; rank++) {
@@ -232,9 +234,11 @@ static void send_file_after_a_cut(uint64_t cut_ns)
     }
     sim_run_for(sim, 3 * RMC_SECOND);
     cut_off_victim(cut_ns);
-    leave(healthy[0], rmc_file_send_notify(enter(healthy[0]), source,
-                                           &(rmc_file_send_opts_t){.version = 1, .name = "copy"},
-                                           on_done, NULL, TIMEOUT_MS));
+    leave(healthy[0],
+          rmc_file_send_notify(
+              enter(healthy[0]), source,
+              &(rmc_file_send_opts_t){.struct_size = sizeof(rmc_file_send_opts_t), .name = "copy"},
+              on_done, NULL, TIMEOUT_MS));
     await(&files_received, ranks - 2, DELAY_MAX_NS);
     cr_assert_eq(done, 0, "%s", job);
     await(&done, 1, 20 * RMC_SECOND);

@@ -54,8 +54,17 @@ Test(formats, the_tables_cover_every_field)
                                    [RMC_FIELD_FLAG] = sizeof(bool),
                                    [RMC_FIELD_GAUGE] = sizeof(uint64_t),
                                    [RMC_FIELD_COUNTER] = sizeof(uint64_t)};
+    const size_t counters_room =
+        sizeof((rmc_peer_stats_t){0}.counters_room) - sizeof(rmc_counters_t);
+    const size_t uncovered[RMC_ROW_KINDS] = {
+        [RMC_ROW_NODE] = offsetof(rmc_snapshot_t, name) + sizeof((rmc_snapshot_t){0}.stats_room) -
+                         sizeof(rmc_stats_t),
+        [RMC_ROW_CHANNEL] = counters_room,
+        [RMC_ROW_PEER] = counters_room,
+    };
+
     for (size_t kind = 0; kind < RMC_ROW_KINDS; kind++) {
-        size_t covered = kind == RMC_ROW_NODE ? offsetof(rmc_snapshot_t, name) : 0;
+        size_t covered = uncovered[kind];
         for (const rmc_field_t *field = rmc_row_layouts[kind].fields; field->key != NULL; field++)
             covered += sizes[field->kind];
         cr_assert_lt(rmc_row_layouts[kind].size - covered, 8, "%s", rmc_row_layouts[kind].name);

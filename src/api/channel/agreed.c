@@ -3,23 +3,11 @@
 #include "agreed/agreed.h"
 #include "api/channel/channel.h"
 #include "api/send/send.h"
+#include "core/base/sized.h"
 
 static void lock(rmc_node_t *node)
 {
     rmc_node_lock(node);
-}
-
-static bool transmit(rmc_node_t *node, bool urgent)
-{
-    bool runs = urgent || !rmc_node_is_in_burst(node);
-
-    if (runs) {
-        do
-            rmc_node_service(node);
-        while (rmc_streams_can_transmit(rmc_node_streams(node)));
-    }
-    rmc_node_record_send(node);
-    return runs;
 }
 
 static const rmc_agreed_node_ops_t node_ops = {
@@ -27,7 +15,7 @@ static const rmc_agreed_node_ops_t node_ops = {
     .unlock = rmc_node_unlock,
     .lock_passive = rmc_node_lock_passive,
     .unlock_passive = rmc_node_unlock_passive,
-    .transmit = transmit,
+    .transmit = rmc_node_transmit,
 };
 
 static int create(rmc_channel_t *channel, const rmc_channel_settings_t *settings,
@@ -51,10 +39,6 @@ static int open_agreed(rmc_channel_t *channel, unsigned direction,
 {
     bool is_new = channel->direction == 0;
 
-    if (settings->observer || settings->replay || settings->history_size > 0 ||
-        channel->is_private ||
-        rmc_node_config(channel->node)->max_message_size < RMC_AGREED_MESSAGE_SIZE_MIN)
-        return RMC_EINVAL;
     if (!is_new && (rmc_agreed_of(channel) == NULL || state != NULL))
         return RMC_EEXIST;
     int rc = is_new ? create(channel, settings, state, direction) : 0;
@@ -74,7 +58,6 @@ static int shut(rmc_channel_t *channel)
 {
     rmc_agreed_shut(rmc_agreed_of(channel));
     channel->ops = channel->dispatcher->default_ops;
-    channel->reserved_outside_log = false;
     return rmc_completion_queue_drain_status(&channel->completions, rmc_channel_next_seq(channel));
 }
 
@@ -102,7 +85,7 @@ static int send_message(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, 
         wait.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms);
     int rc = rmc_node_wait_for_window(channel, 0, &wait);
     if (rc == 0 && outgoing->done != NULL)
-        rc = rmc_completion_queue_reserve(&channel->completions);
+        rc = rmc_completion_queue_reserve(&channel->completions, 1);
     if (rc != 0)
         return rc;
 
@@ -123,23 +106,13 @@ static int reserve(rmc_channel_t *channel, size_t size, void **room, int timeout
 {
     if (size > status_of(channel).max_length)
         return RMC_EMSGSIZE;
-    rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
-    int rc = rmc_node_wait_for_window(channel, 0, &wait);
-    if (rc != 0)
-        return rc;
-    *room = rmc_agreed_reserve(rmc_agreed_of(channel), size);
-    channel->reserved_outside_log = true;
-    return *room != NULL ? 0 : RMC_ENOMEM;
+    return rmc_reserve_outside_log(channel, size, room, timeout_ms);
 }
 
-static int commit(rmc_channel_t *channel, rmc_tag_t tag, size_t size)
+static int commit(rmc_channel_t *channel, const rmc_outgoing_t *outgoing)
 {
-    return rmc_agreed_commit(rmc_agreed_of(channel), tag, size);
-}
-
-static void unreserve(rmc_channel_t *channel)
-{
-    rmc_agreed_unreserve(rmc_agreed_of(channel));
+    return rmc_agreed_send(rmc_agreed_of(channel), outgoing->tag, outgoing->kind, outgoing->size,
+                           write_outgoing, outgoing);
 }
 
 static void await(rmc_channel_t *channel, uint64_t end_seq)
@@ -182,7 +155,6 @@ const rmc_channel_ops_t rmc_agreed_channel_ops = {
     .try_for_window = try_for_window,
     .reserve = reserve,
     .commit = commit,
-    .unreserve = unreserve,
     .await = await,
     .status_on_timeout = status_on_timeout,
     .evict = evict,
@@ -198,13 +170,16 @@ static int begin_call(rmc_channel_t *channel)
     return rc == 0 && rmc_agreed_of(channel) == NULL ? RMC_EINVAL : rc;
 }
 
-int rmc_channel_view(rmc_channel_t *channel, rmc_view_t *view)
+int rmc_channel_view_sized(rmc_channel_t *channel, rmc_view_t *view, size_t size)
 {
+    rmc_view_t own = {0};
+
     if (channel == NULL || view == NULL)
         return RMC_EINVAL;
     int rc = begin_call(channel);
-    return rmc_channel_call_end(channel,
-                                rc != 0 ? rc : rmc_agreed_view(rmc_agreed_of(channel), view));
+    if (rc == 0 && (rc = rmc_agreed_view(rmc_agreed_of(channel), &own)) == 0)
+        rmc_sized_write(view, size, &own, sizeof own);
+    return rmc_channel_call_end(channel, rc);
 }
 
 int rmc_channel_members(rmc_channel_t *channel, rmc_view_member_t *members, size_t capacity)
@@ -216,13 +191,16 @@ int rmc_channel_members(rmc_channel_t *channel, rmc_view_member_t *members, size
         channel, rc != 0 ? rc : rmc_agreed_members(rmc_agreed_of(channel), members, capacity));
 }
 
-int rmc_channel_leader(rmc_channel_t *channel, rmc_leader_t *leader)
+int rmc_channel_leader_sized(rmc_channel_t *channel, rmc_leader_t *leader, size_t size)
 {
+    rmc_leader_t own = {0};
+
     if (channel == NULL || leader == NULL)
         return RMC_EINVAL;
     int rc = begin_call(channel);
-    return rmc_channel_call_end(channel,
-                                rc != 0 ? rc : rmc_agreed_leader(rmc_agreed_of(channel), leader));
+    if (rc == 0 && (rc = rmc_agreed_leader(rmc_agreed_of(channel), &own)) == 0)
+        rmc_sized_write(leader, size, &own, sizeof own);
+    return rmc_channel_call_end(channel, rc);
 }
 
 int rmc_channel_voters(rmc_channel_t *channel, rmc_name_t *names, size_t capacity)

@@ -2,7 +2,7 @@
  * until that node is gone. */
 #include "api/channel/channel.h"
 #include "api/internal.h"
-#include "api/send/send.h"
+#include "api/send/queue.h"
 
 #include <rmcast/extension.h>
 
@@ -13,7 +13,7 @@ static uint64_t key_of(const rmc_channel_t *channel)
 
 bool rmc_node_keeps_direct(rmc_node_t *node, const rmc_channel_t *channel)
 {
-    return !channel->is_private &&
+    return !channel->shared.is_private &&
            rmc_map_get(&rmc_node_directs(node)->by_target, key_of(channel)) == channel;
 }
 
@@ -26,10 +26,12 @@ static void retire(rmc_node_t *node, rmc_channel_t *channel)
 {
     rmc_list_remove(&channel->in_target_lost);
     rmc_node_forget_direct(node, channel);
+    rmc_send_queue_drop(channel, RMC_EPEER);
     if (channel->opens > 0)
         return;
     /* rmc_node_close returns any failure that no drain has reported. */
-    bool reported = channel->completions.drained_seq == rmc_channel_next_seq(channel);
+    bool reported = channel->completions.drained_seq == rmc_channel_end_seq(channel) &&
+                    !channel->completions.has_unsent;
     int status = rmc_node_shut_channel(node, channel);
     if (!reported)
         rmc_node_directs(node)->retired_status =
@@ -73,13 +75,14 @@ static int create(rmc_node_t *node, const rmc_channel_t *inbox, const rmc_name_t
 
     channel->direction = RMC_XMIT;
     channel->target = *target;
-    channel->is_private = inbox->is_private;
+    channel->shared.is_private = inbox->shared.is_private;
     channel->settings = (rmc_channel_settings_t){
         .number = inbox->settings.number,
         .unhurried = inbox == rmc_node_directs(node)->lane,
         .log_size = defaults->log_size,
         .stall_after_ns = defaults->stall_after_ns,
     };
+    channel->queued_sends.capacity = channel->shared.is_private ? 0 : defaults->send_queue_size;
     rmc_log_init(&channel->shared.log, defaults->log_size, rmc_node_config(node)->max_message_size);
     rmc_list_append(&rmc_node_directs(node)->senders, &channel->in_registry);
     int rc = rmc_map_put(&rmc_node_directs(node)->by_target, key_of(channel), channel);

@@ -1,5 +1,5 @@
-/* The table of operations of a plain channel, which every channel has until it is opened as agreed.
- */
+/* The table of operations of a plain channel, which every channel has until it is opened as another
+ * kind. */
 #include "api/channel_ops.h"
 #include "channels/stream_reader.h"
 
@@ -19,7 +19,7 @@ static uint32_t count_senders(rmc_channel_t *channel)
     return senders;
 }
 
-static int failure(rmc_channel_t *channel)
+int rmc_plain_failure(rmc_channel_t *channel)
 {
     (void)channel;
     return 0;
@@ -29,6 +29,7 @@ const rmc_channel_ops_t rmc_plain_channel_ops = {
     .open = rmc_plain_open,
     .prepare_close = rmc_plain_prepare_close,
     .shut = shut,
+    .shut_direction = rmc_plain_shut_direction,
     .send = rmc_plain_send,
     .try_for_window = rmc_plain_try_for_window,
     .reserve = rmc_plain_reserve,
@@ -37,5 +38,5 @@ const rmc_channel_ops_t rmc_plain_channel_ops = {
     .evict = rmc_plain_evict,
     .receivers = rmc_plain_receivers,
     .senders = count_senders,
-    .failure = failure,
+    .failure = rmc_plain_failure,
 };

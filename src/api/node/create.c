@@ -1,8 +1,10 @@
-/* Composing a node from the runtime, the engine and channels, and destroying it. */
+/* Composing a node from the runtime, the engine and channels. */
 #include "api/node/create.h"
 
 #include "api/channel/channel.h"
 #include "api/internal.h"
+#include "api/node/close.h"
+#include "api/pending_call.h"
 #include "channels/names.h"
 #include "core/base/identity.h"
 #include "runtime/standby.h"
@@ -14,14 +16,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-static void log_to_stderr(rmc_log_level_t level, const char *text, void *arg)
-{
-    (void)level;
-    (void)arg;
-    fprintf(stderr, "rmcast: %s\n", text);
-}
-
-/* A channel on which direct messages arrive. It needs close_inbox even if this fails. */
+/* A channel on which direct messages arrive. The node keeps it even if this fails. */
 static int open_inbox(rmc_node_t *node, const char *name, uint32_t number, rmc_channel_t **out)
 {
     rmc_channel_t *inbox = *out = rmc_channel_create(rmc_node_dispatcher(node), name);
@@ -29,7 +24,7 @@ static int open_inbox(rmc_node_t *node, const char *name, uint32_t number, rmc_c
         return RMC_ENOMEM;
 
     inbox->direction = RMC_RECV;
-    inbox->is_private = number == RMC_CHANNEL_LANE;
+    inbox->shared.is_private = number == RMC_CHANNEL_LANE;
     inbox->settings = (rmc_channel_settings_t){
         .number = number,
         .hold_size = rmc_node_config(node)->channel_defaults.hold_size,
@@ -38,14 +33,12 @@ static int open_inbox(rmc_node_t *node, const char *name, uint32_t number, rmc_c
     return rmc_channel_subscribe(rmc_node_streams(node), inbox);
 }
 
-static void close_inbox(rmc_node_t *node, rmc_channel_t *inbox)
+static bool has_failed(rmc_node_t *node, const rmc_name_t *name)
 {
-    if (inbox == NULL)
-        return;
-    rmc_channel_shut(inbox);
-    rmc_channel_unsubscribe(inbox);
-    rmc_news_collect(rmc_node_streams(node), rmc_node_dispatcher(node));
-    rmc_news_report(rmc_node_dispatcher(node));
+    rmc_node_lock_passive(node);
+    bool failed = rmc_membership_has_failed(rmc_node_membership(node), name);
+    rmc_node_unlock_passive(node);
+    return failed;
 }
 
 static int start_dispatcher(rmc_node_t *node, const rmc_node_opts_t *opts)
@@ -55,10 +48,11 @@ static int start_dispatcher(rmc_node_t *node, const rmc_node_opts_t *opts)
         .lock = opts->thread ? rmc_library_thread_lock : NULL,
         .node = node,
         .label = rmc_node_label,
+        .has_failed = has_failed,
         .default_ops = &rmc_plain_channel_ops,
         .max_message_size = rmc_node_config(node)->max_message_size,
         .on_event = opts->on_event,
-        .on_log = opts->on_log != NULL || opts->on_event != NULL ? opts->on_log : log_to_stderr,
+        .on_log = opts->on_log != NULL || opts->on_event != NULL ? opts->on_log : rmc_log_to_stderr,
         .log_level = opts->log_level,
         .arg = opts->arg,
     };
@@ -106,28 +100,6 @@ static rmc_engine_t *create_engine(rmc_node_t *node)
     return rmc_engine_create(&settings, rmc_node_now_ns(node));
 }
 
-static void log_warning(rmc_queued_event_t *line, rmc_dispatcher_t *dispatcher)
-{
-    if (dispatcher == NULL)
-        return;
-    rmc_dispatch_enter(dispatcher);
-    dispatcher->on_log(RMC_LOG_WARNING, line->event.text, dispatcher->arg);
-    rmc_dispatch_leave(dispatcher);
-}
-
-static void warn_of_config(rmc_node_t *node)
-{
-    const char *text = rmc_node_config(node)->warning.text;
-    if (*text == '\0' || !rmc_dispatch_logs(rmc_node_dispatcher(node), RMC_LOG_WARNING))
-        return;
-
-    rmc_queued_event_t *line = rmc_queued_event_create(&(rmc_event_t){.text = text});
-    if (line != NULL) {
-        line->run = log_warning;
-        rmc_list_append(&rmc_node_dispatcher(node)->events, &line->in_queue);
-    }
-}
-
 static int start(rmc_node_t *node, const rmc_node_opts_t *opts, rmc_error_t *error)
 {
     if (start_dispatcher(node, opts) != 0 || rmc_rma_open(rmc_node_rma(node)) != 0)
@@ -137,7 +109,7 @@ static int start(rmc_node_t *node, const rmc_node_opts_t *opts, rmc_error_t *err
     if (rc != 0)
         return rc;
 
-    warn_of_config(node);
+    rmc_node_log(node, RMC_LOG_WARNING, rmc_node_config(node)->warning.text);
     rmc_engine_run(rmc_node_lock(node));
     rmc_node_unlock(node);
     if (rmc_node_config(node)->standby)
@@ -147,33 +119,12 @@ static int start(rmc_node_t *node, const rmc_node_opts_t *opts, rmc_error_t *err
     return rc;
 }
 
-static void destroy(rmc_node_t *node, uint64_t deadline_ns)
-{
-    rmc_node_stop_drivers(node);
-    rmc_node_destroy_extensions(node);
-
-    close_inbox(node, rmc_node_directs(node)->inbox);
-    close_inbox(node, rmc_node_directs(node)->lane);
-    rmc_rma_close(rmc_node_rma(node));
-    rmc_engine_stop_replicas(rmc_node_engine(node));
-    rmc_node_say_goodbye(node, deadline_ns);
-    /* Queued events refer to the engine's objects, so they are destroyed before the engine. */
-    RMC_LIST_EACH (rmc_queued_event_t, queued_event, &rmc_node_dispatcher(node)->events, in_queue) {
-        rmc_list_remove(&queued_event->in_queue);
-        rmc_queued_event_destroy(queued_event);
-    }
-    rmc_engine_destroy(rmc_node_engine(node));
-    rmc_channel_unref(rmc_node_directs(node)->inbox);
-    rmc_channel_unref(rmc_node_directs(node)->lane);
-    rmc_dispatcher_fini(rmc_node_dispatcher(node));
-    rmc_node_free(node);
-}
-
 int rmc_node_create_on(const rmc_node_opts_t *opts, rmc_platform_t *platform, rmc_node_t **out,
                        rmc_error_t *error)
 {
     static const rmc_node_hooks_t hooks = {.retire_directs = rmc_node_retire_directs,
-                                           .destroy = destroy};
+                                           .check_pending_calls = rmc_pending_calls_check,
+                                           .destroy = rmc_node_destroy};
     rmc_node_t *node;
 
     int rc = rmc_node_allocate(opts, platform, &hooks, &node, error);
@@ -185,6 +136,8 @@ int rmc_node_create_on(const rmc_node_opts_t *opts, rmc_platform_t *platform, rm
         return rmc_fail(error, RMC_ENOMEM, "out of memory");
     }
 
+    rmc_pending_calls_init(node);
+
     /* A callback on the library thread may come before this call has returned. */
     rmc_node_t *before = *out;
     *out = node;
@@ -193,26 +146,25 @@ int rmc_node_create_on(const rmc_node_opts_t *opts, rmc_platform_t *platform, rm
         rc = rmc_library_thread_start(node, error);
     if (rc != 0) {
         *out = before;
-        destroy(node, 0);
+        rmc_node_destroy(node);
     }
     return rc;
 }
 
 int rmc_node_create(const rmc_node_opts_t *opts, rmc_node_t **out)
 {
-    const rmc_node_opts_t defaults = RMC_NODE_OPTS_INIT;
+    rmc_node_opts_t own;
     rmc_platform_t *platform;
     rmc_error_t error;
-    int rc;
 
-    opts = opts != NULL ? opts : &defaults;
+    int rc = rmc_node_opts_read(opts, &own);
+    if (rc != 0)
+        return rc;
     if (out == NULL)
         rc = rmc_fail(&error, RMC_EINVAL, "rmc_node_create needs somewhere to put the node");
-    else if (opts->thread && opts->event_base != NULL)
-        rc = rmc_fail(&error, RMC_EINVAL, "a node takes an event_base or a thread, not both");
     else if ((rc = rmc_system_create(&platform, &error)) == 0)
-        rc = rmc_node_create_on(opts, platform, out, &error);
+        rc = rmc_node_create_on(&own, platform, out, &error);
     if (rc != 0)
-        rmc_explain_failure(opts, &error);
+        rmc_explain_failure(&own, &error);
     return rc;
 }

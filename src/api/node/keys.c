@@ -29,14 +29,13 @@ static int reload(rmc_node_t *node, const rmc_node_opts_t *opts, rmc_error_t *er
 
 int rmc_node_reload_keys(rmc_node_t *node, const rmc_node_opts_t *opts)
 {
-    const rmc_node_opts_t defaults = RMC_NODE_OPTS_INIT;
+    rmc_node_opts_t own;
     rmc_error_t error;
 
-    if (node == NULL)
+    if (node == NULL || rmc_node_opts_read(opts, &own) != 0)
         return RMC_EINVAL;
-    opts = opts != NULL ? opts : &defaults;
-    int rc = reload(node, opts, &error);
+    int rc = reload(node, &own, &error);
     if (rc != 0)
-        rmc_explain_failure(opts, &error);
+        rmc_explain_failure(&own, &error);
     return rc;
 }

@@ -1,6 +1,7 @@
 /* Queries about a node and its channels. */
 #include "api/channel/channel.h"
 #include "core/base/names.h"
+#include "core/base/sized.h"
 #include "core/membership/view.h"
 
 const char *rmc_version(void)
@@ -33,7 +34,8 @@ uint64_t rmc_node_view(rmc_node_t *node)
     return view;
 }
 
-int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
+int rmc_node_members_sized(rmc_node_t *node, rmc_member_t *members, size_t capacity,
+                           size_t member_size)
 {
     if (node == NULL || (members == NULL && capacity > 0))
         return RMC_EINVAL;
@@ -43,7 +45,9 @@ int rmc_node_members(rmc_node_t *node, rmc_member_t *members, size_t capacity)
     rmc_node_lock_passive(node);
     size_t count = 1 + rmc_membership_count(membership);
     for (size_t i = 0; i < rmc_min(count, capacity); i++) {
-        rmc_membership_describe(membership, member, &members[i]);
+        rmc_member_t own;
+        rmc_membership_describe(membership, member, &own);
+        rmc_sized_write((char *)members + i * member_size, member_size, &own, sizeof own);
         member = rmc_view_next(membership, member);
     }
     rmc_node_unlock_passive(node);
@@ -71,12 +75,12 @@ int rmc_node_stats(rmc_node_t *node, rmc_stats_t *stats, size_t size)
     rmc_node_lock_passive(node);
     rmc_stats_t *own = rmc_context_stats(rmc_node_context(node));
     own->lookback_dropped = rmc_node_dispatcher(node)->lookback_dropped;
-    memcpy(memset(stats, 0, size), own, rmc_min(size, sizeof *stats));
+    rmc_sized_write(stats, size, own, sizeof *own);
     rmc_node_unlock_passive(node);
     return rmc_call_end(node, rc);
 }
 
-int rmc_channel_query(rmc_channel_t *channel, rmc_channel_info_t *info)
+int rmc_channel_query_sized(rmc_channel_t *channel, rmc_channel_info_t *info, size_t size)
 {
     if (channel == NULL || info == NULL)
         return RMC_EINVAL;
@@ -84,7 +88,7 @@ int rmc_channel_query(rmc_channel_t *channel, rmc_channel_info_t *info)
     if (rc != 0)
         return rmc_channel_call_end(channel, rc);
 
-    *info = (rmc_channel_info_t){
+    rmc_channel_info_t own = {
         .node = channel->node,
         .name = channel->name,
         .number = channel->settings.number,
@@ -93,14 +97,40 @@ int rmc_channel_query(rmc_channel_t *channel, rmc_channel_info_t *info)
         .paused = channel->paused,
         .receivers = channel->ops->receivers(channel),
         .senders = channel->ops->senders(channel),
-        .next_seq = rmc_channel_next_seq(channel),
+        .next_seq = rmc_channel_end_seq(channel),
+        .queued_bytes = channel->queued_sends.bytes,
     };
+    rmc_sized_write(info, size, &own, sizeof own);
     return rmc_channel_call_end(channel, 0);
 }
 
 const char *rmc_channel_name(const rmc_channel_t *channel)
 {
     return channel != NULL ? channel->name : "INVALID";
+}
+
+int rmc_channel_on_event(rmc_channel_t *channel, rmc_event_fn on_event, void *arg)
+{
+    if (channel == NULL || channel == channel->dispatcher->any)
+        return RMC_EINVAL;
+    int rc = rmc_channel_call_begin(channel, 0, 0);
+    if (rc == 0) {
+        channel->on_event = on_event;
+        channel->arg = arg;
+        /* The caller may free the former `arg` as soon as this returns. */
+        rmc_library_thread_await_callback(channel->node);
+    }
+    return rmc_channel_call_end(channel, rc);
+}
+
+void *rmc_channel_arg(rmc_channel_t *channel)
+{
+    if (channel == NULL)
+        return NULL;
+    rmc_node_lock_program(channel->node);
+    void *arg = channel->arg;
+    rmc_node_unlock_program(channel->node);
+    return arg;
 }
 
 int rmc_channel_list(rmc_node_t *node, rmc_channel_t **channels, size_t capacity)
@@ -111,7 +141,7 @@ int rmc_channel_list(rmc_node_t *node, rmc_channel_t **channels, size_t capacity
     size_t count = 0;
     int rc = rmc_call_begin(node, 0);
     RMC_LIST_EACH (rmc_channel_t, channel, &rmc_node_channels(node)->channels, in_registry) {
-        if (channel->is_private)
+        if (channel->shared.is_private)
             continue;
         if (count < capacity)
             channels[count] = channel;

@@ -1,6 +1,8 @@
 /* Writing a message straight into the log. */
 #include "api/send/send.h"
 
+#include <stdlib.h>
+
 static int lend(rmc_channel_t *channel, void *room, size_t size, void **data)
 {
     channel->reserved = true;
@@ -28,11 +30,23 @@ int rmc_plain_reserve(rmc_channel_t *channel, size_t size, void **room, int time
     return 0;
 }
 
+int rmc_reserve_outside_log(rmc_channel_t *channel, size_t size, void **room, int timeout_ms)
+{
+    rmc_wait_t wait = {.deadline_ns = rmc_node_deadline_ns(channel->node, timeout_ms)};
+
+    int rc = rmc_node_wait_for_window(channel, 0, &wait);
+    if (rc != 0)
+        return rc;
+    *room = channel->reservation = malloc(size + 1);
+    return *room != NULL ? 0 : RMC_ENOMEM;
+}
+
 RMC_NOINLINE static int reserve(rmc_channel_t *channel, size_t size, void **data, int timeout_ms)
 {
     void *room = NULL;
 
     int rc = channel->ops->reserve(channel, size, &room, timeout_ms);
+    channel->queued_sends.owes_writable |= rc == RMC_EAGAIN;
     return rc != 0 ? rc : lend(channel, room, size, data);
 }
 
@@ -53,8 +67,12 @@ static void release(rmc_channel_t *channel)
 
     channel->reserved = false;
     channel->shared.log.limit = channel->reserved_limit;
-    if (RMC_UNLIKELY(channel->reserved_outside_log))
-        channel->ops->unreserve(channel);
+    if (RMC_UNLIKELY(channel->reservation != NULL)) {
+        free(channel->reservation);
+        channel->reservation = NULL;
+        rmc_channel_unblock(channel);
+        rmc_node_wake_waiters(node);
+    }
     if (!channel->reservation_awaited)
         return;
     channel->reservation_awaited = false;
@@ -71,8 +89,10 @@ RMC_FLATTEN int rmc_commit(rmc_channel_t *channel, rmc_tag_t tag, size_t size)
     int rc = rmc_channel_call_begin(channel, RMC_XMIT, 0);
     if (rc == 0 && (!channel->reserved || size > channel->reserved_size || tag <= RMC_TAG_INVALID))
         rc = RMC_EINVAL;
-    if (rc == 0 && RMC_UNLIKELY(channel->reserved_outside_log)) {
-        if ((rc = channel->ops->commit(channel, tag, size)) == 0)
+    if (rc == 0 && RMC_UNLIKELY(channel->reservation != NULL)) {
+        rmc_outgoing_t outgoing = {
+            .tag = tag, .kind = RMC_PAYLOAD_BYTES, .data = channel->reservation, .size = size};
+        if ((rc = channel->ops->commit(channel, &outgoing)) == 0)
             release(channel);
     } else if (rc == 0) {
         bool must_notify = rmc_log_commit(&channel->shared.log, tag, RMC_PAYLOAD_BYTES, size);

@@ -1,5 +1,6 @@
 #include "api/send/send.h"
 
+#include "api/send/queue.h"
 #include "core/base/copy.h"
 #include "core/log/parts.h"
 
@@ -24,12 +25,27 @@ RMC_NOINLINE void rmc_node_notify_append(rmc_channel_t *channel)
     rmc_node_unlock(node);
 }
 
+bool rmc_node_transmit(rmc_node_t *node, bool urgent)
+{
+    bool runs = urgent || !rmc_node_is_in_burst(node);
+
+    if (runs) {
+        do
+            rmc_node_service(node);
+        while (rmc_streams_can_transmit(rmc_node_streams(node)));
+    }
+    rmc_node_record_send(node);
+    return runs;
+}
+
 static int check_sendable(const rmc_channel_t *channel)
 {
     rmc_node_t *node = channel->node;
 
     if (channel->closed || rmc_node_fatal_error(node) != 0)
         return channel->closed ? RMC_ECLOSED : rmc_node_fatal_error(node);
+    if (!(channel->direction & RMC_XMIT))
+        return RMC_ECLOSED;
     if (rmc_dispatch_is_disabled(rmc_node_dispatcher(node)))
         return RMC_EDISABLED;
     if (!channel->reserved)
@@ -62,7 +78,9 @@ RMC_NOINLINE int rmc_node_wait_for_window(rmc_channel_t *channel, uint64_t size,
     for (bool last_try = wait->deadline_ns == 0;;) {
         int rc = check_sendable(channel);
         if (rc == 0 || rc == RMC_EAGAIN)
-            rc = channel->ops->try_for_window(channel, size, last_try);
+            rc = rmc_queued_sends_go_first(&channel->queued_sends)
+                     ? RMC_EAGAIN
+                     : channel->ops->try_for_window(channel, size, last_try);
         if (rc != RMC_EAGAIN || last_try)
             return rc;
         rc = rmc_node_wait(channel->node, wait);
@@ -114,7 +132,8 @@ void rmc_outgoing_add_completion(rmc_channel_t *channel, const rmc_outgoing_t *o
     bool asked = rmc_completion_queue_is_waiting(&channel->completions);
     uint64_t end_seq = rmc_channel_next_seq(channel);
     rmc_completion_queue_push(
-        channel, (rmc_queued_completion_t){end_seq, outgoing->tag, outgoing->done, outgoing->arg});
+        channel,
+        (rmc_queued_completion_t){end_seq, outgoing->tag, outgoing->done, outgoing->arg, false});
     if (!asked)
         channel->ops->await(channel, end_seq);
 }
@@ -203,7 +222,7 @@ int rmc_plain_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_
     int rc = rmc_node_wait_for_window(
         channel, is_long ? rmc_log_fragment_size(log) : rmc_record_size(length), &wait);
     if (rc == 0 && outgoing->done != NULL)
-        rc = rmc_completion_queue_reserve(&channel->completions);
+        rc = rmc_completion_queue_reserve(&channel->completions, 1);
     if (rc == 0 && is_long)
         return send_long(channel, outgoing, length, &wait);
     if (rc == 0)
@@ -215,6 +234,8 @@ int rmc_plain_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, size_
 RMC_NOINLINE static int send_without_window(rmc_channel_t *channel, rmc_outgoing_t outgoing,
                                             size_t length, int timeout_ms)
 {
+    if (channel->queued_sends.capacity > 0 && !channel->queued_sends.flushing)
+        return rmc_send_queue_send(channel, &outgoing, length, timeout_ms);
     return channel->ops->send(channel, &outgoing, length, timeout_ms);
 }
 
@@ -227,7 +248,8 @@ int rmc_node_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, int ti
         return rc;
     if (RMC_UNLIKELY(!rmc_log_admits(&channel->shared.log, length)))
         return send_without_window(channel, *outgoing, length, timeout_ms);
-    if (outgoing->done != NULL && (rc = rmc_completion_queue_reserve(&channel->completions)) != 0)
+    if (outgoing->done != NULL &&
+        (rc = rmc_completion_queue_reserve(&channel->completions, 1)) != 0)
         return rc;
     send_record(channel, outgoing, length);
     return 0;

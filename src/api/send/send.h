@@ -33,6 +33,11 @@ int rmc_node_send(rmc_channel_t *channel, const rmc_outgoing_t *outgoing, int ti
 /* Raises the log's limit by `size` bytes at least, waiting if need be. */
 int rmc_node_wait_for_window(rmc_channel_t *channel, uint64_t size, rmc_wait_t *wait);
 
+/* For a channel that has no log. The first sets its `reservation`. The second needs the engine's
+ * lock, and returns whether it has run the engine, which in a burst it does only if `urgent`. */
+int rmc_reserve_outside_log(rmc_channel_t *channel, size_t size, void **room, int timeout_ms);
+bool rmc_node_transmit(rmc_node_t *node, bool urgent);
+
 /* Tells the engine of an append, when rmc_log_commit asks for that. */
 void rmc_node_notify_append(rmc_channel_t *channel);
 

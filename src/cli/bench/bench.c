@@ -25,12 +25,12 @@
 static const uint64_t usual_sizes[] = {32, 1024, 65536};
 
 static const column_t columns[] = {
-    {"SIZE", "size", FORM_INTEGER},
-    {"MESSAGES/s", "messages_per_s", FORM_AMOUNT},
-    {"BYTES/s", "bytes_per_s", FORM_AMOUNT},
-    {"REPAIRED", "repaired", FORM_PERCENT},
-    {"ROUND TRIP", "round_trip_median_s", FORM_DURATION},
-    {"99%", "round_trip_p99_s", FORM_DURATION},
+    {"SIZE", "size", FORM_INTEGER, 0},
+    {"MESSAGES/s", "messages_per_s", FORM_AMOUNT, 0},
+    {"BYTES/s", "bytes_per_s", FORM_AMOUNT, 0},
+    {"REPAIRED", "repaired", FORM_PERCENT, 0},
+    {"ROUND TRIP", "round_trip_median_s", FORM_DURATION, 0},
+    {"99%", "round_trip_p99_s", FORM_DURATION, 0},
     {0},
 };
 

@@ -11,6 +11,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 int config_resolve(rmc_node_opts_t opts, char **json)
 {
@@ -72,6 +73,7 @@ int client_create_node(client_t *client, rmc_error_t *error)
     /* The file may be a pipe, so it is not read again. */
     unsetenv("RMCAST_CONFIG");
     opts.config_json = client->config;
+    opts.key = client->key;
     opts.error = error;
     opts.on_event = on_event;
     opts.on_log = client->is_quiet ? NULL : on_log;
@@ -97,6 +99,7 @@ static int open_channel(client_t *client, unsigned direction)
     const char *name =
         client->channel_name != NULL ? client->channel_name : client->options->operands[0];
     rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
+    opts.error = &(rmc_error_t){0};
     opts.replay = client->options->given & OPTION_REPLAY;
     int rc = rmc_channel_open(client->node, name, direction, &opts, &client->channel);
     if (rc == RMC_EINVAL)
@@ -181,11 +184,15 @@ bool client_is_running(const client_t *client)
 bool client_await(client_t *client, bool (*is_done)(void *arg), void *arg, int64_t deadline)
 {
     while (client_is_running(client) && client_progress(client)) {
+        const companion_t *companion = &client->companion;
+        int64_t next = companion->run != NULL ? companion->run(companion->arg) : DEADLINE_NEVER;
         if (is_done != NULL && is_done(arg))
             return true;
         if (deadline_left_ms(deadline) == 0)
             break;
-        client_sleep(client, NULL, deadline);
+        client_sleep(client,
+                     companion->run != NULL ? &(struct pollfd){companion->fd, POLLIN, 0} : NULL,
+                     MIN(deadline, next));
     }
     return false;
 }

@@ -10,15 +10,25 @@
 #define JOB_OPTIONS (OPTION_CONFIG | OPTION_JOB | OPTION_HOSTS)
 #define CLIENT_OPTIONS (OPTION_TAG | OPTION_JSON | OPTION_TIMEOUT | JOB_OPTIONS | OPTION_VERBOSE)
 
+/* Other work that client_await does: `run` is called whenever `fd` may be readable, and returns the
+ * deadline for its next call. */
+typedef struct companion {
+    int fd;
+    int64_t (*run)(void *arg); /* NULL: there is none */
+    void *arg;
+} companion_t;
+
 /* Starts as zeroes but for `options`, and whatever else in the first group is needed. */
 typedef struct client {
     const options_t *options;
     const char *channel_name; /* NULL: the first operand */
     const char *job;          /* NULL: as the options say */
+    const uint8_t *key;       /* or NULL */
     bool is_observer;
     bool is_quiet; /* the node's log is not printed */
     rmc_event_fn on_event;
     void *arg;
+    companion_t companion;
 
     char *overrides; /* the settings that the options give */
     char *config;    /* the settings in effect */

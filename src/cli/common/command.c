@@ -1,5 +1,6 @@
 #include "cli/common/command.h"
 
+#include "cli/common/display.h"
 #include "cli/common/hosts.h"
 #include "cli/common/report.h"
 
@@ -40,6 +41,12 @@ static const option_spec_t specs[] = {
     {OPTION_OBSERVER, 'o', "observer", NULL, "never slow a sender; implies --keep-going"},
     {OPTION_REPLAY, 'r', "replay", NULL, "begin with the history that senders keep"},
     {OPTION_KEEP_GOING, 'k', "keep-going", NULL, "go on after a loss"},
+    {OPTION_TO, 'o', "to", "LIST", "start the receivers on these hosts: node[1-4] or a file"},
+    {OPTION_INTO, 'i', "into", "DIR", "the directory on those hosts"},
+    {OPTION_RSH, 'e', "rsh", "CMD", "reach hosts with CMD, in place of ssh"},
+    {OPTION_EXCLUDE, 'x', "exclude", "GLOB", "leave out what matches; may be repeated"},
+    {OPTION_RATE, 'R', "rate", "BYTES", "send at most so much a second: 500k, 20MB, 1GiB"},
+    {OPTION_NAME, 'N', "name", "NAME", "the name of the copy; needed for -, standard input"},
     {OPTION_TOPIC, 't', "topic", "NAME", "keep apart from transfers on other topics"},
     {OPTION_REPLACE, 'r', "replace", NULL, "replace files that exist"},
     {OPTION_TIMEOUT, 'T', "timeout", "TIME", "give up any wait after TIME: 30, 1.5s, 250ms, 2m"},
@@ -56,9 +63,10 @@ static const char *const operand_names[] = {
     [OPERANDS_NONE] = "",
     [OPERANDS_CHANNEL] = "CHANNEL",
     [OPERANDS_FILE] = "FILE",
+    [OPERANDS_SOURCES] = "SOURCE...",
     [OPERANDS_DIRECTORY] = "DIR",
     [OPERANDS_OPTIONAL_FILE] = "[FILE]",
-    [OPERANDS_COMMAND] = "-n N -- COMMAND [ARGUMENT...]",
+    [OPERANDS_COMMAND] = "-- COMMAND [ARGUMENT...]",
 };
 
 static bool takes(const command_t *command, const option_spec_t *spec)
@@ -128,6 +136,34 @@ static int parse_time(const option_spec_t *spec, const char *text, int *time_ms)
                   text);
 }
 
+static int parse_rate(const char *text, uint64_t *bytes_per_second)
+{
+    static const char prefixes[] = "kmg";
+    char *unit;
+    double amount = strtod(text, &unit);
+
+    unit += strspn(unit, " ");
+    const char *prefix = *unit != '\0' ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+    if (prefix != NULL) {
+        bool is_binary = *++unit == 'i';
+        unit += is_binary;
+        amount *= pow(is_binary ? 1024 : 1000, (double)(prefix - prefixes + 1));
+    }
+    unit += *unit == 'B';
+    if ((*unit != '\0' && strcmp(unit, "/s") != 0) || !(amount >= 1 && amount <= 1e15))
+        return report(STATUS_USAGE, "--rate takes bytes a second, such as 20MB, not '%s'", text);
+    *bytes_per_second = (uint64_t)amount;
+    return STATUS_OK;
+}
+
+static void add_exclude(options_t *options, const char *pattern)
+{
+    options->exclude =
+        reallocate_or_exit(options->exclude, options->exclude_count + 2, sizeof(char *));
+    options->exclude[options->exclude_count++] = pattern;
+    options->exclude[options->exclude_count] = NULL;
+}
+
 static int set_option(const option_spec_t *spec, const char *text, options_t *options)
 {
     options->given |= spec->id;
@@ -142,6 +178,7 @@ static int set_option(const option_spec_t *spec, const char *text, options_t *op
         return spec->value != NULL ? parse_number(spec, text, 1, UINT32_MAX, &options->senders)
                                    : STATUS_OK;
     case OPTION_HOSTS:
+    case OPTION_TO:
         json_decref(options->hosts);
         options->hosts = NULL;
         return options->given & OPTION_HELP ? STATUS_OK : hosts_expand(text, &options->hosts);
@@ -155,6 +192,20 @@ static int set_option(const option_spec_t *spec, const char *text, options_t *op
         return parse_time(spec, text, &options->duration_ms);
     case OPTION_SIZE:
         return parse_number(spec, text, 0, 1 << 30, &options->size);
+    case OPTION_RATE:
+        return parse_rate(text, &options->bytes_per_second);
+    case OPTION_EXCLUDE:
+        add_exclude(options, text);
+        return STATUS_OK;
+    case OPTION_INTO:
+        options->into = text;
+        return STATUS_OK;
+    case OPTION_RSH:
+        options->rsh = text;
+        return STATUS_OK;
+    case OPTION_NAME:
+        options->name = text;
+        return STATUS_OK;
     case OPTION_CONFIG:
         options->config = text;
         return STATUS_OK;
@@ -181,7 +232,8 @@ static int check_operands(const command_t *command, char **operands)
                                    : STATUS_OK;
     if (operands[0] == NULL && command->operands != OPERANDS_OPTIONAL_FILE)
         return refuse(command, "expected", operand_names[command->operands]);
-    if (operands[0] != NULL && operands[1] != NULL && command->operands != OPERANDS_COMMAND)
+    if (operands[0] != NULL && operands[1] != NULL && command->operands != OPERANDS_COMMAND &&
+        command->operands != OPERANDS_SOURCES)
         return refuse(command, "unexpected argument", operands[1]);
     return STATUS_OK;
 }
@@ -239,5 +291,6 @@ int options_parse(const command_t *command, int argc, char **argv, options_t *op
 
 void options_fini(options_t *options)
 {
+    free(options->exclude);
     json_decref(options->hosts);
 }

@@ -22,8 +22,14 @@ typedef enum option_id {
     OPTION_HELP = 1 << 13,
     OPTION_HOSTS = 1 << 14,
     OPTION_PREFIX = 1 << 15,
+    OPTION_TO = 1 << 16,
+    OPTION_INTO = 1 << 17,
+    OPTION_RSH = 1 << 18,
+    OPTION_EXCLUDE = 1 << 19,
     OPTION_TOPIC = 1 << 20,
     OPTION_REPLACE = 1 << 21,
+    OPTION_RATE = 1 << 22,
+    OPTION_NAME = 1 << 23,
     OPTION_RAW = 1 << 24,
     OPTION_INTERVAL = 1 << 25,
     OPTION_PEERS = 1 << 26,
@@ -49,7 +55,13 @@ typedef struct options {
     const char *config;
     const char *job;
     const char *topic;
-    json_t *hosts;   /* a list of names, or NULL */
+    const char *into;
+    const char *rsh;
+    const char *name;
+    uint64_t bytes_per_second;
+    const char **exclude; /* ends with NULL */
+    size_t exclude_count;
+    json_t *hosts;   /* of --hosts or --to: a list of names, or NULL */
     char **operands; /* ends with NULL */
 } options_t;
 
@@ -57,6 +69,7 @@ typedef enum operands {
     OPERANDS_NONE,
     OPERANDS_CHANNEL,
     OPERANDS_FILE,
+    OPERANDS_SOURCES,
     OPERANDS_DIRECTORY,
     OPERANDS_OPTIONAL_FILE,
     OPERANDS_COMMAND, /* whose own options are left alone */
@@ -72,7 +85,7 @@ typedef struct command {
 } command_t;
 
 extern const command_t command_pub, command_sub, command_run, command_keygen, command_check,
-    command_dss, command_cp, command_accept;
+    command_dss, command_cp, command_accept, command_agent;
 
 extern const command_t command_ls, command_top, command_stats, command_doctor, command_bench;
 

@@ -13,6 +13,7 @@
 #include <wchar.h>
 
 #define GAP 2
+#define TEXT_WIDTH_MIN 8U
 
 bool display_is_terminal(void)
 {
@@ -116,6 +117,31 @@ static size_t lay_out(const char *text, size_t room, bool shown)
     return used;
 }
 
+/* Leaves spare columns out, by giving them no width, and then narrows the widest text. */
+static void fit(const table_t *table, size_t *widths)
+{
+    for (;;) {
+        size_t total = 0, spare = COLUMNS_MAX, widest = COLUMNS_MAX;
+        for (size_t i = 0; table->columns[i].key != NULL; i++) {
+            const column_t *column = &table->columns[i];
+            if (widths[i] == 0)
+                continue;
+            total += widths[i] + GAP;
+            if (column->spare > (spare < COLUMNS_MAX ? table->columns[spare].spare : 0))
+                spare = i;
+            if (column->form == FORM_TEXT &&
+                widths[i] > (widest < COLUMNS_MAX ? widths[widest] : TEXT_WIDTH_MIN))
+                widest = i;
+        }
+        if (total <= table->max_width + GAP || MIN(spare, widest) == COLUMNS_MAX)
+            return;
+        if (spare < COLUMNS_MAX)
+            widths[spare] = 0;
+        else
+            widths[widest]--;
+    }
+}
+
 static void print_row(const table_t *table, const size_t *widths, const json_t *row, style_t style)
 {
     size_t room = table->max_width != 0 ? table->max_width : SIZE_MAX;
@@ -124,15 +150,17 @@ static void print_row(const table_t *table, const size_t *widths, const json_t *
     if (style != STYLE_PLAIN)
         display_style(style);
     for (size_t i = 0; table->columns[i].key != NULL; i++) {
+        if (widths[i] == 0)
+            continue;
         const char *text = cell_text(&table->columns[i], row, &(word_t){0});
-        size_t padding = widths[i] - lay_out(text, SIZE_MAX, false);
+        size_t padding = widths[i] - lay_out(text, widths[i], false);
         bool is_right = table->columns[i].form != FORM_TEXT;
         owed += is_right ? padding : 0;
         if (owed >= room)
             break;
         printf("%*s", (int)owed, "");
         room -= owed;
-        room -= lay_out(text, room, true);
+        room -= lay_out(text, MIN(room, widths[i]), true);
         owed = GAP + (is_right ? 0 : padding);
     }
     if (style != STYLE_PLAIN)
@@ -153,6 +181,8 @@ void display_table(const table_t *table)
             widths[i] = MAX(widths[i], lay_out(text, SIZE_MAX, false));
         }
     }
+    if (table->max_width != 0)
+        fit(table, widths);
     print_row(table, widths, NULL, STYLE_HEADING);
     for (size_t k = 0; k < count; k++) {
         const json_t *row = json_array_get(table->rows, k);

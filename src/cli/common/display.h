@@ -31,6 +31,7 @@ typedef struct column {
     const char *heading;
     const char *key; /* NULL ends a list of columns */
     form_t form;
+    unsigned spare; /* if the table is too wide, columns are left out from the highest down to 1 */
 } column_t;
 
 #define COLUMNS_MAX 12

@@ -26,6 +26,15 @@
  * leave of a rank that is itself this command. */
 #define KILL_GRACE_MS 5000
 
+/* Remote hosts. One is given up if it has not answered, or its node has not joined, by this long
+ * after the last one that did. A login takes a few seconds at worst. */
+#define HOST_START_PATIENCE_MS 20000
+/* An agent shows this often that its host is up, since ssh alone takes hours to notice. */
+#define AGENT_PING_MS 2000
+#define AGENT_SILENCE_MS 30000
+/* How long an agent has to end its ranks and exit, once it is told to kill them. */
+#define AGENT_EXIT_MS 2000
+
 /* ls, top and stats. A stopped member never answers, so a poll ends after this long unless
  * --timeout is given. */
 #define POLL_TIMEOUT_MS 2000

@@ -7,20 +7,20 @@
 #include <string.h>
 
 static const column_t member_columns[] = {
-    {"NODE", "node", FORM_TEXT},
-    {"HOST", "host", FORM_TEXT},
-    {"ADDRESS", "address", FORM_TEXT},
-    {"PID", "pid", FORM_INTEGER},
-    {"UP", "uptime_s", FORM_DURATION},
-    {"PROGRAM", "program", FORM_TEXT},
+    {"NODE", "node", FORM_TEXT, 0},
+    {"HOST", "host", FORM_TEXT, 0},
+    {"ADDRESS", "address", FORM_TEXT, 0},
+    {"PID", "pid", FORM_INTEGER, 0},
+    {"UP", "uptime_s", FORM_DURATION, 0},
+    {"PROGRAM", "program", FORM_TEXT, 0},
     {0},
 };
 
 static const column_t channel_columns[] = {
-    {"CHANNEL", "name", FORM_TEXT},
-    {"MESSAGES", "messages_sent", FORM_AMOUNT},
-    {"SENDERS", "senders", FORM_TEXT},
-    {"RECEIVERS", "receivers", FORM_TEXT},
+    {"CHANNEL", "name", FORM_TEXT, 0},
+    {"MESSAGES", "messages_sent", FORM_AMOUNT, 0},
+    {"SENDERS", "senders", FORM_TEXT, 0},
+    {"RECEIVERS", "receivers", FORM_TEXT, 0},
     {0},
 };
 

@@ -41,21 +41,23 @@ static json_t *integer(uint64_t value)
     return json_integer((json_int_t)MIN(value, INT64_MAX));
 }
 
-static json_t *describe(const row_t *row)
+static json_t *describe(rmc_node_t *node, const row_t *row)
 {
     const rmc_channel_stats_t *now = row->now;
     bool is_held = is_held_up(row);
     json_t *object =
-        json_pack("{ss ss}", "channel", now->name, "node", node_word(&row->member->name).text);
+        json_pack("{ss ss ss}", "channel", now->name, "node", node_word(&row->member->name).text,
+                  "host", rmc_node_label(node, &row->member->name).host);
 
     if (now->sends)
         json_object_update_new(
             object,
-            json_pack("{sf sf sf sf so so sb ss? ss?}", "sent_per_s", RATE(row, messages_sent),
+            json_pack("{sf sf sf sf so so sb ss? ss? ss?}", "sent_per_s", RATE(row, messages_sent),
                       "bytes_per_s", RATE(row, bytes_sent), "repairs_per_s",
                       RATE(row, counters.repairs_sent), "waiting", waiting(row), "lag_messages",
                       integer(now->lag_messages), "lag_bytes", integer(now->lag_bytes), "stalled",
                       now->stalled, "laggard", is_held ? node_word(&now->laggard).text : NULL,
+                      "laggard_host", is_held ? rmc_node_label(node, &now->laggard).host : NULL,
                       "cause", is_held ? cause_of(now) : NULL));
     if (now->receives)
         json_object_update_new(object, json_pack("{sf so}", "received_per_s",
@@ -126,7 +128,7 @@ json_t *rates_of(const monitor_t *monitor)
 
     json_t *list = json_array();
     for (const row_t *row = rows; row < end; row++)
-        json_array_append_new(list, describe(row));
+        json_array_append_new(list, describe(monitor->client.node, row));
     free(rows);
     return list;
 }

@@ -19,20 +19,34 @@ static int print_snapshots(const rmc_snapshot_t *const *snapshots, size_t count,
     return display_flush();
 }
 
+/* This series is there even when no member answers, so that a dead job does not look healthy. */
+static void print_member_count(const monitor_t *monitor, size_t count)
+{
+    fputs("# HELP rmcast_job_members_answering Members that answered this poll.\n"
+          "# TYPE rmcast_job_members_answering gauge\n"
+          "rmcast_job_members_answering{rmcast_job=\"",
+          stdout);
+    for (const char *at = rmc_node_name(monitor->client.node).job; *at != '\0'; at++)
+        printf("%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
+    printf("\"} %zu\n", count);
+}
+
 static int print_answers(const monitor_t *monitor)
 {
     if (interrupt_signal() != 0)
         return STATUS_SIGNAL + interrupt_signal();
-    if (monitor->count == 0)
-        return monitor_report_empty(monitor);
 
-    const rmc_snapshot_t **snapshots = reallocate_or_exit(NULL, monitor->count, sizeof(void *));
+    bool is_json = monitor->client.options->given & OPTION_JSON;
+    const rmc_snapshot_t **snapshots = reallocate_or_exit(NULL, monitor->count + 1, sizeof(void *));
     size_t count = 0;
     for (size_t i = 0; i < monitor->count; i++) {
         if (monitor->members[i]->state == POLL_ANSWERED)
             snapshots[count++] = monitor->members[i]->latest;
     }
-    int status = print_snapshots(snapshots, count, monitor->client.options->given & OPTION_JSON);
+    if (!is_json)
+        print_member_count(monitor, count);
+    int status = monitor->count > 0 ? print_snapshots(snapshots, count, is_json)
+                                    : monitor_report_empty(monitor);
     free(snapshots);
     if (monitor_unseen(monitor) > 0)
         report(STATUS_OK, "no answer from %zu of the job's members", monitor_unseen(monitor));

@@ -11,19 +11,21 @@
 
 /* The title, a blank line, the heading, and the cursor's line. */
 #define FRAME_LINES 4
+/* Unless a terminal says otherwise. */
+#define FRAME_WIDTH 80
 
 static const column_t columns[] = {
-    {"CHANNEL", "channel", FORM_TEXT},
-    {"NODE", "node", FORM_TEXT},
-    {"SENT/s", "sent_per_s", FORM_AMOUNT},
-    {"BYTES/s", "bytes_per_s", FORM_AMOUNT},
-    {"RECV/s", "received_per_s", FORM_AMOUNT},
-    {"REPAIR/s", "repairs_per_s", FORM_AMOUNT},
-    {"LOST", "lost", FORM_AMOUNT},
-    {"WAIT", "waiting", FORM_PERCENT},
-    {"LAG", "lag_messages", FORM_AMOUNT},
-    {"LAGGARD", "laggard", FORM_TEXT},
-    {"CAUSE", "cause", FORM_TEXT},
+    {"CHANNEL", "channel", FORM_TEXT, 0},
+    {"NODE", "node", FORM_TEXT, 0},
+    {"SENT/s", "sent_per_s", FORM_AMOUNT, 0},
+    {"BYTES/s", "bytes_per_s", FORM_AMOUNT, 2},
+    {"RECV/s", "received_per_s", FORM_AMOUNT, 0},
+    {"REPAIR/s", "repairs_per_s", FORM_AMOUNT, 3},
+    {"LOST", "lost", FORM_AMOUNT, 0},
+    {"WAIT", "waiting", FORM_PERCENT, 0},
+    {"LAG", "lag_messages", FORM_AMOUNT, 1},
+    {"LAGGARD", "laggard", FORM_TEXT, 0},
+    {"CAUSE", "cause", FORM_TEXT, 0},
     {0},
 };
 
@@ -49,17 +51,33 @@ static style_t style_of(const json_t *row)
     return json_is_string(json_object_get(row, "laggard")) ? STYLE_WARNING : STYLE_PLAIN;
 }
 
+/* Makes a node "3@node7", or "guest@node7". */
+static void add_host(json_t *row, const char *node_key, const char *host_key)
+{
+    const char *node = json_string_value(json_object_get(row, node_key));
+    const char *host = json_string_value(json_object_get(row, host_key));
+
+    if (node != NULL && host != NULL && *host != '\0')
+        json_object_set_new(row, node_key,
+                            json_sprintf("%.*s@%s", (int)strcspn(node, "-"), node, host));
+}
+
 static void print_frame(const monitor_t *monitor, const json_t *rows, bool is_first)
 {
-    table_t table = {.columns = columns, .rows = rows, .style_of = style_of};
-    struct winsize window;
+    table_t table = {
+        .columns = columns, .rows = rows, .style_of = style_of, .max_width = FRAME_WIDTH};
+    struct winsize window = {0};
 
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        add_host(json_array_get(rows, i), "node", "host");
+        add_host(json_array_get(rows, i), "laggard", "laggard_host");
+    }
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0)
+        table.max_width = window.ws_col;
     if (display_is_terminal() && !(monitor->client.options->given & OPTION_COUNT)) {
         fputs("\033[H\033[J", stdout);
-        if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row > FRAME_LINES) {
+        if (window.ws_row > FRAME_LINES)
             table.max_rows = window.ws_row - FRAME_LINES;
-            table.max_width = window.ws_col;
-        }
     } else if (!is_first) {
         putchar('\n');
     }

@@ -40,6 +40,7 @@ const char *rmc_departure_cause(rmc_departure_t how);
 typedef enum rmc_layer {
     RMC_LAYER_MEMBERSHIP,
     RMC_LAYER_STREAMS,
+    RMC_LAYER_LATEST,
     RMC_LAYER_RMA,
     RMC_LAYER_STATS,
     RMC_LAYERS

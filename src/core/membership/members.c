@@ -82,6 +82,14 @@ void rmc_membership_host(const rmc_membership_t *membership, const rmc_name_t *p
         name_host(membership, member, host);
 }
 
+bool rmc_membership_has_failed(const rmc_membership_t *membership, const rmc_name_t *name)
+{
+    const rmc_job_member_t *member = rmc_map_get(&membership->view.by_id, rmc_name_id(name));
+    rmc_departure_t how;
+
+    return member != NULL && rmc_member_has_ended(member, &how) && how != RMC_DEPARTURE_LEFT;
+}
+
 uint64_t rmc_membership_view(const rmc_membership_t *membership)
 {
     return membership->view.admitted ? membership->view.number : 0;

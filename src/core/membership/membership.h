@@ -150,6 +150,8 @@ int rmc_membership_locate(const rmc_membership_t *membership, uint32_t rank, uin
 /* The `host` of an rmc_label_t, for a member or a former one. */
 void rmc_membership_host(const rmc_membership_t *membership, const rmc_name_t *pattern,
                          char host[RMC_HOST_NAME_MAX + 1]);
+/* Whether this node raises, or has raised, RMC_EVENT_FAILED for that incarnation. */
+bool rmc_membership_has_failed(const rmc_membership_t *membership, const rmc_name_t *name);
 
 /* Whether at most half of the listed hosts have been heard from. RMC_ENOMEM if it cannot tell. */
 int rmc_membership_lacks_most_hosts(const rmc_membership_t *membership);

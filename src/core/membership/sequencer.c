@@ -126,7 +126,7 @@ static bool is_news_of_member(const rmc_job_member_t *member, const rmc_frame_t 
         /* A channel that has been opened again waits for the end of its last subscription. */
         return member->subscription_count < SUBSCRIPTIONS_MAX &&
                !rmc_member_has_subscription(member, request->subscription) &&
-               !rmc_member_receives_on(member, request->name);
+               !rmc_member_has_like(member, request);
     case RMC_FRAME_UNSUBSCRIBE:
         return rmc_member_has_subscription(member, request->subscription);
     default:

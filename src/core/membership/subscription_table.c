@@ -262,10 +262,12 @@ bool rmc_member_has_subscription(const rmc_job_member_t *member, uint32_t id)
     return member != NULL && find(member, id) != NULL;
 }
 
-bool rmc_member_receives_on(const rmc_job_member_t *member, const char *name)
+bool rmc_member_has_like(const rmc_job_member_t *member, const rmc_frame_t *request)
 {
     for (uint32_t i = 0; i < member->subscription_count; i++) {
-        if (strcmp(member->subscriptions[i]->topic->name, name) == 0)
+        const entry_t *entry = member->subscriptions[i];
+        if (strcmp(entry->topic->name, request->name) == 0 &&
+            rmc_flags_are_senders(entry->flags) == rmc_flags_are_senders(request->flags))
             return true;
     }
     return false;

@@ -123,6 +123,11 @@ rmc_remote_subscription_t rmc_subscription_describe(const rmc_subscription_t *su
     return subscription->described;
 }
 
+bool rmc_subscription_is_ready(const rmc_subscription_t *subscription)
+{
+    return subscription->ready == NULL;
+}
+
 bool rmc_subscription_is_owed(const rmc_subscription_t *subscription,
                               const rmc_job_member_t *sender, unsigned flags)
 {

@@ -37,6 +37,7 @@ rmc_subscription_t *rmc_subscriptions_find(const rmc_membership_t *membership, u
 rmc_subscription_t *rmc_subscriptions_next(const rmc_membership_t *membership,
                                            const rmc_subscription_t *subscription);
 
+bool rmc_subscription_is_ready(const rmc_subscription_t *subscription);
 rmc_channel_t *rmc_subscription_channel(const rmc_subscription_t *subscription);
 rmc_remote_subscription_t rmc_subscription_describe(const rmc_subscription_t *subscription);
 
@@ -58,9 +59,24 @@ bool rmc_member_subscription_at(const rmc_job_member_t *member, uint32_t index,
 
 /* `member` may be NULL. */
 bool rmc_member_has_subscription(const rmc_job_member_t *member, uint32_t id);
-bool rmc_member_receives_on(const rmc_job_member_t *member, const char *name);
+/* Whether the member has a subscription of the request's name and direction. */
+bool rmc_member_has_like(const rmc_job_member_t *member, const rmc_frame_t *request);
 
 /* Whether the peer, which may be this node, still has the subscription. */
 bool rmc_peer_has_subscription(const rmc_link_t *link, uint32_t id);
+
+/* Subscriptions that a sender cannot serve, in clash.c. */
+
+/* Whether a subscription that has this name or this number differs in the other. A name of digits
+ * agrees with any name. */
+bool rmc_subscription_clashes(const rmc_remote_subscription_t *subscription, const char *name,
+                              uint32_t number);
+
+/* Raises an error on the sender's `channel`, and has the member raise one. With `in_delivery`, only
+ * one of the two channels is a latest channel. */
+void rmc_subscription_report_clash(rmc_membership_t *membership,
+                                   const rmc_remote_subscription_t *subscription,
+                                   rmc_channel_t *channel, bool in_delivery);
+void rmc_subscriptions_on_clash(const rmc_link_t *link, const rmc_frame_t *clash);
 
 #endif

@@ -28,4 +28,13 @@ typedef struct rmc_acked_state {
     uint64_t subscribed_until;
 } rmc_acked_state_t;
 
+typedef struct rmc_send_outcome {
+    const rmc_acked_state_t *acked;
+    rmc_list_t *undelivered; /* of rmc_undelivered_t; the caller takes them all */
+    /* From here on, some receiver missed messages for which there was no memory to make a record.
+     * UINT64_MAX if there is none. Each such place is given once. */
+    uint64_t unrecorded_seq;
+    rmc_name_t unnamed; /* stands for that receiver */
+} rmc_send_outcome_t;
+
 #endif

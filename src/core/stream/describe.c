@@ -126,8 +126,10 @@ static bool describe_channel(rmc_streams_t *streams, const rmc_shared_channel_t 
     add_counters(&row->counters, &channel->counters);
     if (channel->send_stream != NULL)
         add_send_stream(row, channel->send_stream);
+    /* An extension's channel is of interest only once it is used. */
     if (closed == NULL)
-        return true;
+        return !channel->is_private || row->messages_sent > 0 ||
+               row->counters.messages_received > 0 || row->messages_lost > 0;
 
     RMC_LIST_EACH (rmc_send_stream_t, stream, &streams->sending, in_streams) {
         if (stream->number != number)
@@ -164,8 +166,8 @@ void rmc_streams_describe_channels(rmc_streams_t *streams,
         uint32_t number = rmc_subscription_describe(subscription).number;
         const rmc_shared_channel_t *channel = rmc_shared_of(rmc_subscription_channel(subscription));
         /* What the engine itself receives is shown at its sender. */
-        bool is_hidden =
-            number == RMC_CHANNEL_RMA || (channel->watcher != NULL && channel->send_stream == NULL);
+        bool is_hidden = number == RMC_CHANNEL_RMA || channel->latest != NULL ||
+                         (channel->watcher != NULL && channel->send_stream == NULL);
         if (!is_hidden && describe_channel(streams, channel, number, &row))
             visit(&row, arg);
     }

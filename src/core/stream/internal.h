@@ -483,7 +483,6 @@ void rmc_match_peer(rmc_link_t *link);
 void rmc_match_check_target(rmc_send_stream_t *stream);
 void rmc_match_on_left(rmc_streams_t *streams, const rmc_name_t *name);
 /* The peer says that this subscription's name and number belong to different channels there. */
-void rmc_match_on_clash(rmc_link_t *link, uint32_t subscription);
 
 /* describe.c */
 /* Keeps the counts of a direct stream that is about to be destroyed. */

@@ -1,6 +1,5 @@
 /* Pairing this node's send streams with other nodes' subscriptions. A subscription matches a stream
  * by name or by number. */
-#include "core/base/names.h"
 #include "core/stream/internal.h"
 
 static const uint32_t direct_numbers[] = {RMC_CHANNEL_DIRECT, RMC_CHANNEL_LANE,
@@ -12,36 +11,10 @@ static bool matches(const rmc_send_stream_t *stream, const rmc_remote_subscripti
            (subscription->number == stream->number && stream->number != RMC_CHANNEL_UNNUMBERED);
 }
 
-/* Whether a subscription that has the stream's name or its number differs in the other. A name of
- * digits agrees with any name. */
 static bool clashes(const rmc_send_stream_t *stream, const rmc_remote_subscription_t *subscription)
 {
-    if (strcmp(stream->channel->name, subscription->name) != 0)
-        return !rmc_channel_name_is_digits(stream->channel->name) &&
-               !rmc_channel_name_is_digits(subscription->name);
-    return stream->number != subscription->number && stream->number != RMC_CHANNEL_UNNUMBERED &&
-           subscription->number != RMC_CHANNEL_UNNUMBERED;
-}
-
-static void raise_clash(rmc_context_t *ctx, const rmc_name_t *peer, rmc_channel_t *channel)
-{
-    rmc_context_raise(ctx, &(rmc_event_t){
-                               .kind = RMC_EVENT_ERROR,
-                               .status = RMC_EEXIST,
-                               .channel = channel,
-                               .peer = *peer,
-                               .text = "it pairs this channel's name or number with another, so "
-                                       "messages do not pass between the two",
-                           });
-}
-
-void rmc_match_on_clash(rmc_link_t *link, uint32_t subscription)
-{
-    const rmc_streams_t *streams = rmc_peer_streams(link)->streams;
-    const rmc_subscription_t *own = rmc_subscriptions_find(streams->membership, subscription);
-
-    if (own != NULL)
-        raise_clash(streams->ctx, rmc_link_name(link), rmc_subscription_channel(own));
+    return (subscription->flags & RMC_FLAG_LATEST) ||
+           rmc_subscription_clashes(subscription, stream->channel->name, stream->number);
 }
 
 static void admit(rmc_send_stream_t *stream, rmc_link_t *link, uint32_t subscription,
@@ -109,10 +82,10 @@ static void pair_with_member(rmc_send_stream_t *stream,
     if (link != NULL && rmc_peer_member(link) != member)
         link = NULL;
     if (clashes(stream, subscription) || is_second(stream, subscription)) {
-        rmc_name_t name = rmc_record_name(record, stream->streams->ctx);
-        raise_clash(stream->streams->ctx, &name, rmc_shared_handle(stream->channel));
-        rmc_view_send(membership, member,
-                      &(rmc_frame_t){.kind = RMC_FRAME_CLASH, .subscription = subscription->id});
+        if (!rmc_flags_are_senders(subscription->flags))
+            rmc_subscription_report_clash(membership, subscription,
+                                          rmc_shared_handle(stream->channel),
+                                          subscription->flags & RMC_FLAG_LATEST);
         return;
     }
     if (rmc_member_has_ended(member, NULL) || is_served(stream, subscription, link))

@@ -88,7 +88,7 @@ int rmc_streams_on_frame(rmc_link_t *link, const rmc_frame_t *frame)
         stream = find_receiving(link, frame->session);
         return stream != NULL ? rmc_recv_session_on_move(stream, frame) : 0;
     case RMC_FRAME_CLASH:
-        rmc_match_on_clash(link, frame->subscription);
+        rmc_subscriptions_on_clash(link, frame);
         return 0;
     default:
         return rmc_link_is_self(link) ? RMC_EPROTO : on_tree_frame(link, frame);

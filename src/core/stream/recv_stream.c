@@ -20,6 +20,14 @@ void rmc_streams_unsubscribe(rmc_shared_channel_t *channel)
 
     channel->subscription = NULL;
     rmc_subscription_destroy(subscription);
+    if (channel->send_stream != NULL)
+        channel->send_stream->awaits_self = false;
+}
+
+unsigned rmc_streams_count_unready(const rmc_shared_channel_t *channel)
+{
+    return (unsigned)(channel->send_stream != NULL && channel->send_stream->ready != NULL) +
+           (channel->subscription != NULL && !rmc_subscription_is_ready(channel->subscription));
 }
 
 static bool is_size_between(uint64_t size, uint64_t least, uint64_t most)

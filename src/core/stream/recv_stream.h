@@ -14,6 +14,9 @@ int rmc_streams_subscribe(rmc_streams_t *streams, rmc_shared_channel_t *channel,
                           unsigned flags);
 void rmc_streams_unsubscribe(rmc_shared_channel_t *channel);
 
+/* How many of the channel's directions have yet to raise RMC_EVENT_READY. */
+unsigned rmc_streams_count_unready(const rmc_shared_channel_t *channel);
+
 /* Where a stream comes from, and where this node's share of it starts. */
 typedef struct rmc_stream_source {
     rmc_shared_channel_t *channel;

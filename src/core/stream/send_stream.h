@@ -87,15 +87,6 @@ rmc_send_status_t rmc_send_stream_status(const rmc_send_stream_t *stream);
 /* Makes the stream news once the messages before `seq` are settled. 0 asks nothing. */
 void rmc_send_stream_await(rmc_send_stream_t *stream, uint64_t seq);
 
-typedef struct rmc_send_outcome {
-    const rmc_acked_state_t *acked;
-    rmc_list_t *undelivered; /* of rmc_undelivered_t; the caller takes them all */
-    /* From here on, some receiver missed messages for which there was no memory to make a record.
-     * UINT64_MAX if there is none. Each such place is given once. */
-    uint64_t unrecorded_seq;
-    rmc_name_t unnamed; /* stands for that receiver */
-} rmc_send_outcome_t;
-
 rmc_send_outcome_t rmc_send_stream_take_outcome(rmc_send_stream_t *stream);
 
 /* Takes in how far mapped receivers have come, which is otherwise read only when it is needed. */

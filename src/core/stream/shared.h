@@ -15,17 +15,20 @@ typedef struct rmc_recv_stream rmc_recv_stream_t;
 typedef struct rmc_stream_news {
     rmc_list_t sending;
     rmc_list_t receiving;
+    rmc_list_t latest; /* latest channels */
 } rmc_stream_news_t;
 
 static inline void rmc_stream_news_init(rmc_stream_news_t *news)
 {
     rmc_list_init(&news->sending);
     rmc_list_init(&news->receiving);
+    rmc_list_init(&news->latest);
 }
 
 static inline bool rmc_stream_news_is_empty(const rmc_stream_news_t *news)
 {
-    return rmc_list_empty(&news->sending) && rmc_list_empty(&news->receiving);
+    return rmc_list_empty(&news->sending) && rmc_list_empty(&news->receiving) &&
+           rmc_list_empty(&news->latest);
 }
 
 /* For a channel that the engine itself sends on, in place of events. Neither may use the stream. */
@@ -40,11 +43,13 @@ typedef struct rmc_receiver_watcher {
 typedef struct rmc_shared_channel {
     rmc_refcount_t refcount; /* atomic: either thread may free a closed channel */
     const char *name;        /* fixed */
+    bool is_private;         /* fixed; see RMC_PRIVATE */
 
     /* Written by the program under the engine's lock; it may read them without. */
     rmc_stream_news_t *news;
     rmc_send_stream_t *send_stream;        /* NULL unless open to send */
     struct rmc_subscription *subscription; /* NULL unless open to receive */
+    struct rmc_latest *latest;             /* of a latest channel, which has neither */
     bool in_series;                        /* see rmc_channel_set_series */
 
     const rmc_receiver_watcher_t *watcher; /* or NULL */

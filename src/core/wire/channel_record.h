@@ -24,7 +24,8 @@ typedef struct rmc_recorded_voter {
 enum {
     RMC_RECORD_STARTED = 0x01, /* without this, the record is a founder's claim */
     RMC_RECORD_DOUBTED = 0x02, /* a node that is out of touch may know of later voters */
-    /* A voter has accepted other voters for the next epoch, and may never hear if they were chosen. */
+    /* A voter has accepted other voters for the next epoch, and may never hear if they were chosen.
+     */
     RMC_RECORD_CHANGING = 0x04,
 };
 

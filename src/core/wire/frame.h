@@ -117,6 +117,9 @@ enum {
     RMC_FLAG_REPLAY = 0x02,
     RMC_FLAG_NOTE = 0x10, /* it has a note, and so a name that leaves room for one */
     RMC_FLAG_SELF = 0x20, /* the node hears itself */
+    /* SUBSCRIBE and CLASH: of a latest channel. With this, a subscription may be a sender's. */
+    RMC_FLAG_LATEST = 0x08,
+    RMC_FLAG_SENDER = 0x02,
     /* SUBSCRIBE and OFFER: the receiver may have been ready before the sender heard of it. */
     RMC_FLAG_OWED = 0x04,
     RMC_FLAG_OVERRUN = 0x40, /* the receiver may have lost messages since it subscribed */
@@ -139,6 +142,12 @@ enum {
      */
     RMC_FLAG_REFUSED = 0x40,
 };
+
+/* For a SUBSCRIBE's flags. */
+static inline bool rmc_flags_are_senders(unsigned flags)
+{
+    return (flags & RMC_FLAG_LATEST) && (flags & RMC_FLAG_SENDER);
+}
 
 /* A member's name and address. */
 typedef struct rmc_member_record {

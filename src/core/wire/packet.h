@@ -90,12 +90,13 @@ typedef enum rmc_packet_type {
     RMC_PACKET_DETOUR = 5,
     RMC_PACKET_BUNDLE = 6,
     RMC_PACKET_SIZE_PROBE = 7, /* padding, sent to the job's group; its flags are its size class */
+    RMC_PACKET_VALUES = 8,     /* of a latest channel: see values.h */
     RMC_PACKET_SEALED = 0x80,  /* added to any of those */
 } rmc_packet_type_t;
 
 static inline bool rmc_packet_carries_data(unsigned type)
 {
-    return type == RMC_PACKET_DATA || type == RMC_PACKET_BUNDLE;
+    return type == RMC_PACKET_DATA || type == RMC_PACKET_BUNDLE || type == RMC_PACKET_VALUES;
 }
 
 /* Starts every packet, in every version of the protocol, and is never encrypted. */

@@ -255,9 +255,8 @@ static void on_stopped(const rmc_result_t *result, void *arg)
 int rmc_file_accept(rmc_node_t *node, const char *directory, const rmc_file_accept_opts_t *opts,
                     rmc_acceptor_t **out)
 {
-    static const rmc_file_accept_opts_t defaults = RMC_FILE_ACCEPT_OPTS_INIT;
     int cause = 0;
-    rmc_file_accept_args_t arguments = {directory, opts != NULL ? opts : &defaults, out, &cause};
+    rmc_file_accept_args_t arguments = {directory, opts, out, &cause};
 
     int rc =
         run(node, &rmc_file_accept_kind, &arguments, RMC_NOTIFYING(on_stopped, NULL, RMC_FOREVER));

@@ -20,6 +20,7 @@ static const handler_fn handlers[RMC_WIRE_END] = {
     [RMC_WIRE_ASK] = rmc_server_on_ask,
     [RMC_WIRE_REPLY] = rmc_request_on_reply,
     [RMC_WIRE_ACCEPT] = rmc_file_on_accept,
+    [RMC_WIRE_FILE_NEEDS] = rmc_file_on_needs,
     [RMC_WIRE_FILE_RESULT] = rmc_file_on_result,
     [RMC_WIRE_RESTART] = rmc_collective_on_restart,
     [RMC_WIRE_REPLIES] = rmc_merge_on_replies,

@@ -1,6 +1,8 @@
 /* A collective as an operation: its start, its events and its end. */
 #include "services/collective/collective.h"
 
+#include "core/base/sized.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,16 +50,15 @@ static int take_data(rmc_collective_t *collective, const rmc_collective_args_t *
     return rc != 0 ? rc : collective->own_data.status;
 }
 
-static int start(rmc_operation_t *operation, const void *given)
+/* On RMC_EINVAL, `*problem` is the argument that was being checked. */
+static int take_arguments(rmc_collective_t *collective, const rmc_collective_args_t *arguments,
+                          const rmc_collective_opts_t *opts, const char **problem)
 {
-    static const rmc_collective_opts_t defaults = RMC_COLLECTIVE_OPTS_INIT;
-    rmc_collective_t *collective = (rmc_collective_t *)operation;
-    const rmc_collective_args_t *arguments = given;
-    const rmc_collective_opts_t *opts = arguments->opts != NULL ? arguments->opts : &defaults;
+    rmc_operation_t *operation = &collective->operation;
     rmc_ranks_t ranks;
 
-    if (arguments->name == NULL || strnlen(arguments->name, RMC_NAME_MAX + 1) > RMC_NAME_MAX ||
-        opts->version != 1)
+    *problem = "the name is NULL, or longer than 255 bytes";
+    if (arguments->name == NULL || strnlen(arguments->name, RMC_NAME_MAX + 1) > RMC_NAME_MAX)
         return RMC_EINVAL;
     collective->type = arguments->type;
     collective->name_digest = digest_name(arguments->name);
@@ -74,13 +75,39 @@ static int start(rmc_operation_t *operation, const void *given)
             ? RMC_NO_DEADLINE
             : operation->due_ns - operation->timeout_ms * RMC_SERVICES_MS / 2;
 
+    *problem = collective->is_whole_job
+                   ? "the job's size is unknown, so the options need ranks or a group"
+                   : "the options need ranks or a group, not both, with each rank once and below "
+                     "the job's size";
     int rc = rmc_ranks_choose(&ranks, operation->services->node, opts->group, opts->ranks,
                               opts->rank_count);
-    if (rc == 0)
+    if (rc == 0) {
+        *problem = "the data is NULL, or the reduction's op does not go with its type or callback";
         rc = take_data(collective, arguments, opts->group);
-    if (rc == 0)
+    }
+    if (rc == 0) {
+        *problem = "this node's rank, or the root, is not among the ranks";
         rc = rmc_collective_find_tree(collective, &ranks, &collective->tree);
+    }
     rmc_ranks_fini(&ranks);
+    return rc;
+}
+
+void rmc_collective_opts_init(rmc_collective_opts_t *opts, size_t size)
+{
+    rmc_opts_write(opts, size, &(rmc_collective_opts_t)RMC_COLLECTIVE_OPTS_INIT, sizeof *opts);
+}
+
+static int start(rmc_operation_t *operation, const void *given)
+{
+    rmc_collective_t *collective = (rmc_collective_t *)operation;
+    const rmc_collective_args_t *arguments = given;
+    rmc_collective_opts_t opts = RMC_COLLECTIVE_OPTS_INIT;
+
+    const char *problem = rmc_opts_read(&opts, sizeof opts, arguments->opts);
+    int rc = problem != NULL ? RMC_EINVAL : take_arguments(collective, arguments, &opts, &problem);
+    if (rc == RMC_EINVAL)
+        return rmc_services_refuse(operation->services, opts.error, "collective", problem);
     return rc != 0 ? rc : rmc_collective_begin(collective);
 }
 

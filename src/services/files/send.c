@@ -1,174 +1,48 @@
-/* Sending a file. The sender repeats its offer until every receiver on the channel has answered or
- * is known to be silent, streams the walk, and waits for a result from each that accepted or was
+/* The receivers of a transfer. The sender repeats its offer until every receiver on the channel has
+ * answered or is known to be silent, streams, and waits for a result from each that accepted or was
  * silent. */
-#include "services/files/source.h"
-#include "services/files/topic.h"
+#include "core/base/sized.h"
+#include "services/files/sending.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#define CHUNK_BYTES (128 << 10)
+/* The statuses of an answer whose receiver has not sent its result yet. */
+enum {
+    AWAITED = 1, /* a named rank that has yet to accept */
+    COMPARING,
+    PENDING,
+};
 
-/* After this many messages the node's other work gets a turn. */
-#define TURN_MESSAGES 16
-
-/* The status of an answer whose receiver has not sent its result yet. */
-#define PENDING 1
-
-typedef enum stage { OFFERING, STREAMING, STREAMED } stage_t;
-
-typedef struct sending {
-    rmc_operation_t operation;
-    rmc_topic_t *topic;
-    stage_t stage;
-    uint64_t deadline_ns;
-
-    uint32_t wanted;
-    uint64_t round; /* counts offers; a change of receivers causes a new one */
-    uint32_t answered, accepted;
-    size_t pending;
-    uint64_t stream_seq; /* the first message after the last offer, once streaming */
-
-    rmc_file_transfer_t transfer;
-    rmc_file_transfer_fn on_progress;
-    void *arg;
-    uint64_t report_ns;
-
-    bool has_source;
-    rmc_source_t source;
-} sending_t;
-
-static rmc_wire_t *begin(sending_t *sending)
+static void schedule_stream(rmc_sending_t *sending)
 {
-    return rmc_draft_begin(sending->operation.services, sending->operation.id);
+    if (sending->stage == RMC_SENDING_LIST || sending->stage == RMC_SENDING_DATA)
+        rmc_operation_set_due(&sending->operation, 0);
 }
 
-static int send_draft(sending_t *sending, rmc_tag_t tag)
+static size_t *count_of(rmc_sending_t *sending, int status)
 {
-    return rmc_draft_send_on(sending->operation.services, &sending->topic->send_queue, tag, 0);
+    return status == AWAITED ? &sending->awaited : &sending->pending;
 }
 
-/* Replaces control characters with '?', including the C1 controls (0xc2 0x80 to 0x9f). Other bytes
- * above 0x7f are kept if the text is valid UTF-8. */
-static void make_printable(char *text)
+static void set_status(rmc_sending_t *sending, rmc_answer_t *answer, int status)
 {
-    json_t *utf8 = json_string(text);
-
-    for (unsigned char *at = (unsigned char *)text; *at != '\0'; at++) {
-        if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0)
-            at[0] = at[1] = '?';
-        if (*at < ' ' || *at == 0x7f || (*at > 0x7f && utf8 == NULL))
-            *at = '?';
-    }
-    json_decref(utf8);
+    *count_of(sending, answer->status) -= answer->status > 0;
+    sending->comparing -= answer->status == COMPARING;
+    answer->status = status;
+    *count_of(sending, status) += status > 0;
+    sending->comparing += status == COMPARING;
 }
 
-static void fail(sending_t *sending, int status)
+static void start_streaming(rmc_sending_t *sending, const rmc_channel_info_t *info)
 {
-    char *text = sending->operation.results->text;
-
-    snprintf(text, sizeof sending->operation.results->text, "%s", sending->source.walk.cause);
-    make_printable(text);
-    rmc_operation_finish(&sending->operation, status);
-}
-
-static void schedule_stream(sending_t *sending)
-{
-    rmc_operation_set_due(&sending->operation, 0);
-}
-
-/* Streaming */
-
-/* The file is read straight into the log. */
-static int send_data(sending_t *sending)
-{
-    rmc_channel_t *channel = sending->topic->send_queue.channel;
-    uint64_t size =
-        rmc_node_max_message_size(sending->operation.services->node) - RMC_SERVICE_OVERHEAD;
-    const rmc_wire_t *draft = begin(sending);
-    rmc_bytes_t header = rmc_wire_rest(draft);
-    void *data;
-
-    size = size < CHUNK_BYTES ? size : CHUNK_BYTES;
-    size = size < sending->source.left ? size : sending->source.left;
-    int rc =
-        draft->status != 0 ? draft->status : rmc_reserve(channel, header.size + size, &data, 0);
-    if (rc != 0)
-        return rc;
-    memcpy(data, header.data, header.size);
-    rc = rmc_source_read(&sending->source, (char *)data + header.size, size);
-    if (rc != 0) {
-        rmc_unreserve(channel);
-        return rc;
-    }
-    sending->transfer.bytes += size;
-    return rmc_commit(channel, RMC_FILE_DATA, header.size + size);
-}
-
-static int send_sum(sending_t *sending)
-{
-    uint8_t sum[RMC_CHECKSUM_SIZE];
-
-    int rc = rmc_source_end_file(&sending->source, sum);
-    if (rc != 0)
-        return rc;
-    rmc_wire_put_rest(begin(sending), sum, sizeof sum);
-    return send_draft(sending, RMC_FILE_SUM);
-}
-
-static int send_step(sending_t *sending)
-{
-    const rmc_file_entry_t *entry = &sending->source.entry;
-
-    int rc = rmc_source_next(&sending->source);
-    if (rc != 0)
-        return rc;
-    rmc_wire_t *draft = begin(sending);
-    rmc_wire_put(draft, entry->step);
-    rmc_wire_put(draft, entry->mode);
-    rmc_wire_put(draft, entry->size);
-    rmc_wire_put_bytes(draft, entry->name, strlen(entry->name));
-    rmc_wire_put_bytes(draft, entry->target, strlen(entry->target));
-    rc = send_draft(sending, RMC_FILE_STEP);
-    if (rc == 0 && entry->step == RMC_STEP_END)
-        sending->stage = STREAMED;
-    return rc;
-}
-
-static void stream(sending_t *sending)
-{
-    const rmc_source_t *source = &sending->source;
-    int rc = 0;
-
-    for (int i = 0; rc == 0 && i < TURN_MESSAGES && sending->stage == STREAMING; i++) {
-        if (!rmc_send_queue_is_empty(&sending->topic->send_queue))
-            rc = RMC_EAGAIN;
-        else if (source->file < 0)
-            rc = send_step(sending);
-        else
-            rc = source->left > 0 ? send_data(sending) : send_sum(sending);
-    }
-    if (rc == RMC_EDISABLED || (rc == 0 && sending->stage == STREAMING))
-        schedule_stream(sending);
-    else if (rc != 0 && rc != RMC_EAGAIN)
-        fail(sending, rc);
-    if (!sending->operation.finished)
-        rmc_transfer_report(sending->operation.services, &sending->transfer, &sending->report_ns,
-                            sending->on_progress, sending->arg);
-}
-
-/* The receivers */
-
-static void start_streaming(sending_t *sending, const rmc_channel_info_t *info)
-{
-    sending->stage = STREAMING;
+    sending->stage = RMC_SENDING_LIST;
     sending->stream_seq = info->next_seq;
     schedule_stream(sending);
 }
 
-static void schedule_silence_check(sending_t *sending)
+static void schedule_silence_check(rmc_sending_t *sending)
 {
     rmc_operation_t *operation = &sending->operation;
     uint64_t at_ns = rmc_node_clock_ns(operation->services->node) + RMC_FILE_SILENCE_CHECK_NS;
@@ -177,12 +51,13 @@ static void schedule_silence_check(sending_t *sending)
         rmc_operation_set_due(operation, at_ns);
 }
 
-static void start_if_all_have_answered(sending_t *sending)
+static void start_if_all_have_answered(rmc_sending_t *sending)
 {
     rmc_channel_info_t info;
 
     rmc_channel_query(sending->topic->send_queue.channel, &info);
-    if (!info.ready || sending->answered < info.receivers || sending->accepted < sending->wanted)
+    if (!info.ready || sending->answered < info.receivers || sending->accepted < sending->wanted ||
+        sending->awaited > 0)
         return;
     if (sending->pending == 0) {
         bool refused = sending->operation.results->result.count > 0;
@@ -192,51 +67,74 @@ static void start_if_all_have_answered(sending_t *sending)
     start_streaming(sending, &info);
 }
 
-static void offer(sending_t *sending)
+static void offer(rmc_sending_t *sending)
 {
-    rmc_wire_t *draft = begin(sending);
+    rmc_wire_t *draft = rmc_sending_begin_draft(sending);
 
     sending->answered = sending->accepted = 0;
     rmc_wire_put(draft, ++sending->round);
     rmc_wire_put(draft, sending->transfer.total_bytes);
-    rmc_wire_put_bytes(draft, sending->source.name, strlen(sending->source.name));
-    int rc = send_draft(sending, RMC_FILE_OFFER);
+    rmc_wire_put(draft, sending->source.manifest.count);
+    rmc_wire_put_bytes(draft, sending->source.checksum.key, RMC_CHECKSUM_SIZE);
+    rmc_wire_put_bytes(draft, sending->transfer.name, strlen(sending->transfer.name));
+    int rc = rmc_sending_send_draft(sending, RMC_FILE_OFFER);
     if (rc != 0)
-        fail(sending, rc);
+        rmc_sending_fail(sending, rc);
     else
         start_if_all_have_answered(sending);
 }
 
-static rmc_answer_t *answer_of(const sending_t *sending, const rmc_name_t *receiver)
+static rmc_answer_t *answer_of(const rmc_sending_t *sending, const rmc_name_t *receiver)
 {
     rmc_results_t *results = sending->operation.results;
 
     for (size_t i = 0; i < results->result.count; i++) {
-        if (rmc_pattern_matches(receiver, &results->answers[i].peer))
+        if (rmc_pattern_matches(receiver, &results->answers[i].peer) ||
+            rmc_pattern_matches(&results->answers[i].peer, receiver))
             return &results->answers[i];
     }
     return NULL;
 }
 
 /* The receiver may have a result from an earlier offer, when it was full or stopped accepting. */
-static int expect_result(sending_t *sending, const rmc_name_t *receiver)
+static int expect_result(rmc_sending_t *sending, const rmc_name_t *receiver, bool will_compare)
 {
     rmc_answer_t *answer = answer_of(sending, receiver);
 
-    if (answer != NULL && answer->status == PENDING)
+    sending->lists_digests |= will_compare;
+    sending->source.needs_all |= !will_compare;
+    if (answer != NULL && answer->status > AWAITED)
         return 0;
     if (answer == NULL &&
         (answer = rmc_results_add(sending->operation.results, receiver, 0)) == NULL)
         return RMC_ENOMEM;
     rmc_answer_empty(answer);
-    answer->status = PENDING;
-    sending->pending++;
+    answer->peer = *receiver;
+    set_status(sending, answer, will_compare ? COMPARING : PENDING);
+    return 0;
+}
+
+static int await_ranks(rmc_sending_t *sending, const uint32_t *ranks, size_t count)
+{
+    rmc_services_t *services = sending->operation.services;
+
+    for (size_t i = 0; i < count; i++) {
+        rmc_name_t name = {.job = services->self.job, .rank = ranks[i]};
+        int rc = rmc_node_lookup(services->node, &name, &(rmc_name_t){0});
+        if (rc == RMC_EINVAL || ranks[i] == services->self.rank ||
+            answer_of(sending, &name) != NULL)
+            return RMC_EINVAL;
+        rmc_answer_t *answer = rmc_results_add(sending->operation.results, &name, 0);
+        if (answer == NULL)
+            return RMC_ENOMEM;
+        set_status(sending, answer, rc == RMC_EPEER ? rc : AWAITED);
+    }
     return 0;
 }
 
 /* Lists the members that have neither confirmed the offer nor accepted it. The caller frees
  * `*names`. */
-static size_t list_silent(const sending_t *sending, rmc_name_t **names)
+static size_t list_silent(const rmc_sending_t *sending, rmc_name_t **names)
 {
     rmc_channel_t *channel = sending->topic->send_queue.channel;
     int listed =
@@ -256,15 +154,15 @@ static size_t list_silent(const sending_t *sending, rmc_name_t **names)
 }
 
 /* A silent receiver gets the offer and the file from the log when it returns, so the others need
- * not wait for its answer. */
-static void start_without_the_silent(sending_t *sending)
+ * not wait for its answer. It may need everything, and it may have an older copy. */
+static void start_without_the_silent(rmc_sending_t *sending)
 {
     rmc_send_queue_t *send_queue = &sending->topic->send_queue;
     rmc_channel_info_t info;
     rmc_name_t *silent;
     int rc = 0;
 
-    if (sending->pending == 0 || sending->accepted < sending->wanted)
+    if (sending->pending == 0 || sending->accepted < sending->wanted || sending->awaited > 0)
         return;
     size_t count = list_silent(sending, &silent);
     rmc_channel_query(send_queue->channel, &info);
@@ -273,75 +171,100 @@ static void start_without_the_silent(sending_t *sending)
     bool starts =
         info.ready && rmc_send_queue_is_empty(send_queue) && heard + count == info.receivers;
     for (size_t i = 0; starts && rc == 0 && i < count; i++)
-        rc = expect_result(sending, &silent[i]);
+        rc = expect_result(sending, &silent[i], false);
+    sending->lists_digests |= starts && count > 0;
     free(silent);
     if (rc != 0)
-        fail(sending, rc);
+        rmc_sending_fail(sending, rc);
     else if (starts)
         start_streaming(sending, &info);
     else
         schedule_silence_check(sending);
 }
 
-static void count_result(sending_t *sending)
+static void settle(rmc_sending_t *sending)
 {
-    if (--sending->pending == 0 && sending->stage != OFFERING)
+    if (sending->pending == 0 && sending->stage != RMC_SENDING_OFFER)
         rmc_operation_finish(&sending->operation, rmc_results_status(sending->operation.results));
+    else
+        schedule_stream(sending);
 }
 
 /* A receiver that was silent does not accept, and so has no place in the result. */
-static void excuse(sending_t *sending, const rmc_name_t *receiver)
+static void excuse(rmc_sending_t *sending, const rmc_name_t *receiver)
 {
     rmc_results_t *results = sending->operation.results;
     rmc_answer_t *answer = answer_of(sending, receiver);
 
-    if (answer == NULL || answer->status != PENDING)
+    if (answer == NULL || answer->status <= 0)
         return;
+    set_status(sending, answer, 0);
     *answer = results->answers[--results->result.count];
-    count_result(sending);
+    settle(sending);
 }
 
 void rmc_file_on_accept(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                         rmc_wire_t *wire)
 {
-    sending_t *sending = rmc_operation_find(services, RMC_OPERATION_FILE_SEND, key);
+    rmc_sending_t *sending = rmc_operation_find(services, RMC_OPERATION_FILE_SEND, key);
     uint64_t round = rmc_wire_get(wire);
-    bool accepts = rmc_wire_get(wire);
+    uint64_t answer = rmc_wire_get(wire);
+    bool accepts = answer != RMC_FILE_DECLINES;
 
     if (sending == NULL || wire->status != 0)
         return;
     /* A receiver that answers late still got the offer, and so gets every message after the
      * offer. */
-    if (accepts && expect_result(sending, &message->sender) != 0) {
-        fail(sending, RMC_ENOMEM);
+    if (accepts && expect_result(sending, &message->sender, answer == RMC_FILE_WILL_COMPARE) != 0) {
+        rmc_sending_fail(sending, RMC_ENOMEM);
         return;
     }
-    if (sending->stage == OFFERING && round == sending->round) {
+    if (sending->stage == RMC_SENDING_OFFER && round == sending->round) {
         sending->answered++;
         sending->accepted += accepts;
         schedule_silence_check(sending);
         start_if_all_have_answered(sending);
-    } else if (sending->stage != OFFERING && !accepts) {
+    } else if (sending->stage != RMC_SENDING_OFFER && !accepts) {
         excuse(sending, &message->sender);
     }
 }
 
-static void record_result(sending_t *sending, const rmc_name_t *receiver, int status,
+static void record_needs(rmc_sending_t *sending, const rmc_name_t *receiver, rmc_bytes_t bits)
+{
+    rmc_answer_t *answer = answer_of(sending, receiver);
+
+    if (answer == NULL || answer->status != COMPARING || sending->stage == RMC_SENDING_OFFER)
+        return;
+    rmc_source_add_needs(&sending->source, bits);
+    set_status(sending, answer, PENDING);
+    schedule_stream(sending);
+}
+
+void rmc_file_on_needs(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
+                       rmc_wire_t *wire)
+{
+    rmc_sending_t *sending = rmc_operation_find(services, RMC_OPERATION_FILE_SEND, key);
+
+    if (sending != NULL)
+        record_needs(sending, &message->sender, rmc_wire_rest(wire));
+}
+
+static void record_result(rmc_sending_t *sending, const rmc_name_t *receiver, int status,
                           rmc_bytes_t cause)
 {
     rmc_answer_t *answer = answer_of(sending, receiver);
 
-    if (answer == NULL || answer->status != PENDING)
+    if (answer == NULL || answer->status <= 0)
         return;
-    answer->status = status;
+    set_status(sending, answer, status);
     rmc_answer_fill(answer, cause.data, cause.size);
-    count_result(sending);
+    settle(sending);
 }
 
 void rmc_file_on_result(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                         rmc_wire_t *wire)
 {
-    sending_t *sending = rmc_operation_find(services, RMC_OPERATION_FILE_SEND, key);
+    rmc_sending_t *sending = rmc_operation_find(services, RMC_OPERATION_FILE_SEND, key);
     int status = rmc_wire_get_status(wire);
 
     if (sending != NULL && wire->status == 0)
@@ -350,56 +273,89 @@ void rmc_file_on_result(rmc_services_t *services, const rmc_message_t *message, 
 
 /* The operation */
 
-static int start(rmc_operation_t *operation, const void *given)
+void rmc_file_send_opts_init(rmc_file_send_opts_t *opts, size_t size)
 {
-    static const rmc_file_send_opts_t defaults = RMC_FILE_SEND_OPTS_INIT;
-    sending_t *sending = (sending_t *)operation;
-    rmc_services_t *services = operation->services;
-    const rmc_file_send_args_t *arguments = given;
-    const rmc_file_send_opts_t *opts = arguments->opts != NULL ? arguments->opts : &defaults;
-    rmc_channel_opts_t channel_opts = {.version = 1, .log_size = RMC_FILE_LOG_SIZE};
-    rmc_topic_t *topic;
+    rmc_opts_write(opts, size, &(rmc_file_send_opts_t)RMC_FILE_SEND_OPTS_INIT, sizeof *opts);
+}
 
-    if (arguments->path == NULL || opts->version != 1)
+/* On RMC_EINVAL, `*problem` is the argument that was being checked. */
+static int take_arguments(rmc_sending_t *sending, const char *path,
+                          const rmc_file_send_opts_t *opts, rmc_topic_t **topic,
+                          const char **problem)
+{
+    rmc_services_t *services = sending->operation.services;
+
+    *problem = "without a path, the options need a name and an fd";
+    if (path == NULL && (opts->name == NULL || opts->fd < 0))
+        return RMC_EINVAL;
+    *problem = "ranks must have each rank once, below the job's size, and not this node's";
+    if (opts->ranks == NULL && opts->rank_count > 0)
         return RMC_EINVAL;
     int rc = rmc_services_check_data(services, "", 1);
-    if (rc != 0 || (rc = rmc_topic_get(services, opts->topic, &topic)) != 0)
+    if (rc != 0 || (rc = await_ranks(sending, opts->ranks, opts->rank_count)) != 0)
         return rc;
+    *problem = RMC_TOPIC_PROBLEM;
+    return rmc_topic_get(services, opts->topic, topic);
+}
+
+static int start(rmc_operation_t *operation, const void *given)
+{
+    rmc_sending_t *sending = (rmc_sending_t *)operation;
+    rmc_services_t *services = operation->services;
+    const rmc_file_send_args_t *arguments = given;
+    rmc_file_send_opts_t opts = RMC_FILE_SEND_OPTS_INIT;
+    rmc_channel_opts_t channel_opts = RMC_CHANNEL_OPTS_INIT;
+    rmc_topic_t *topic = NULL;
+
+    const char *problem = rmc_opts_read(&opts, sizeof opts, arguments->opts);
+    int rc = problem != NULL ? RMC_EINVAL
+                             : take_arguments(sending, arguments->path, &opts, &topic, &problem);
+    if (rc != 0)
+        return rc == RMC_EINVAL ? rmc_services_refuse(services, opts.error, "file", problem) : rc;
+    channel_opts.log_size = RMC_FILE_LOG_SIZE;
+    channel_opts.error = &(rmc_error_t){0};
     rc = rmc_send_queue_open(services, &topic->send_queue, topic->channel_name, 0, &channel_opts);
     if (rc != 0) {
         rmc_topic_put(topic);
-        return rc;
+        return rc == RMC_EINVAL
+                   ? rmc_services_refuse(services, opts.error, "file", RMC_TOPIC_PROBLEM)
+                   : rc;
     }
 
     sending->topic = topic;
     sending->deadline_ns = operation->due_ns;
-    sending->wanted = opts->receivers;
-    sending->on_progress = opts->on_progress;
-    sending->arg = opts->arg;
+    sending->wanted = opts.receivers;
+    sending->on_progress = opts.on_progress;
+    sending->arg = opts.arg;
     sending->has_source = true;
-    rc = rmc_source_open(&sending->source, arguments->path, opts->name);
-    sending->transfer = (rmc_file_transfer_t){
-        rmc_node_name(services->node), sending->source.name, 0, sending->source.total_bytes, 0, ""};
-    if (rc != 0)
-        fail(sending, rc);
-    else
-        offer(sending);
+    sending->bytes_per_second = opts.bytes_per_second;
+    rc = rmc_source_open(&sending->source, arguments->path, &opts);
+    if (rc != 0) {
+        rmc_sending_fail(sending, rc);
+        return 0;
+    }
+    sending->transfer =
+        (rmc_file_transfer_t){.sender = rmc_node_name(services->node),
+                              .name = rmc_manifest_name(&sending->source.manifest, 0),
+                              .total_bytes = sending->source.total_bytes,
+                              .cause = ""};
+    offer(sending);
     return 0;
 }
 
 static void on_due(rmc_operation_t *operation)
 {
-    sending_t *sending = (sending_t *)operation;
+    rmc_sending_t *sending = (rmc_sending_t *)operation;
 
     operation->due_ns = sending->deadline_ns;
     if (rmc_node_clock_ns(operation->services->node) < sending->deadline_ns) {
-        if (sending->stage == OFFERING)
+        if (sending->stage == RMC_SENDING_OFFER)
             start_without_the_silent(sending);
         else
-            stream(sending);
+            rmc_sending_stream(sending);
         return;
     }
-    if (sending->stage == OFFERING)
+    if (sending->stage == RMC_SENDING_OFFER && sending->awaited == 0)
         snprintf(operation->results->text, sizeof operation->results->text,
                  sending->accepted < sending->wanted
                      ? "timed out with %" PRIu32 " of %" PRIu32 " receivers"
@@ -410,7 +366,7 @@ static void on_due(rmc_operation_t *operation)
 
 static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
 {
-    sending_t *sending = (sending_t *)operation;
+    rmc_sending_t *sending = (rmc_sending_t *)operation;
     bool ours = event->channel == sending->topic->send_queue.channel;
     bool missed_offer =
         ours && event->kind == RMC_EVENT_UNDELIVERED && event->first_seq < sending->stream_seq;
@@ -419,11 +375,14 @@ static void on_event(rmc_operation_t *operation, const rmc_event_t *event)
         record_result(sending, &event->peer, RMC_EPEER, (rmc_bytes_t){0});
     if (operation->finished)
         return;
-    if (sending->stage == STREAMING && ours && event->kind == RMC_EVENT_WRITABLE)
+    /* The others do not wait to hear what an unreachable receiver needs. */
+    if (event->kind == RMC_EVENT_UNREACHABLE)
+        record_needs(sending, &event->peer, (rmc_bytes_t){0});
+    if (ours && event->kind == RMC_EVENT_WRITABLE)
         schedule_stream(sending);
     /* If one receiver joins as another leaves, the count does not change. The departure, or the
      * undelivered messages, then cause the new offer. */
-    if (sending->stage == OFFERING &&
+    if (sending->stage == RMC_SENDING_OFFER &&
         (rmc_is_departure(event) ||
          (ours && (event->kind == RMC_EVENT_RECEIVERS || event->kind == RMC_EVENT_READY ||
                    event->kind == RMC_EVENT_UNDELIVERED))))
@@ -442,30 +401,30 @@ static int compare_answers(const void *a, const void *b)
 
 static void on_finish(rmc_operation_t *operation)
 {
-    sending_t *sending = (sending_t *)operation;
+    rmc_sending_t *sending = (rmc_sending_t *)operation;
     rmc_results_t *results = operation->results;
     int status = results->result.status;
 
     for (size_t i = 0; i < results->result.count; i++) {
-        if (results->answers[i].status == PENDING)
+        if (results->answers[i].status > 0)
             results->answers[i].status = status == RMC_ETIMEDOUT ? status : RMC_ECANCELED;
     }
     if (results->result.count > 0)
         qsort(results->answers, results->result.count, sizeof *results->answers, compare_answers);
-    if (sending->round > 0 && sending->stage != STREAMED) {
-        begin(sending);
-        send_draft(sending, RMC_FILE_ABORT);
+    if (sending->round > 0 && sending->stage != RMC_SENDING_DONE) {
+        rmc_sending_begin_draft(sending);
+        rmc_sending_send_draft(sending, RMC_FILE_ABORT);
     }
 }
 
 static void destroy(rmc_operation_t *operation)
 {
-    sending_t *sending = (sending_t *)operation;
+    rmc_sending_t *sending = (rmc_sending_t *)operation;
 
     if (sending->has_source)
         rmc_source_fini(&sending->source);
 }
 
 const rmc_operation_kind_t rmc_file_send_kind = {
-    RMC_OPERATION_FILE_SEND, sizeof(sending_t), start, on_due, on_event, on_finish, destroy,
+    RMC_OPERATION_FILE_SEND, sizeof(rmc_sending_t), start, on_due, on_event, on_finish, destroy,
 };

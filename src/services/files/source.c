@@ -1,182 +1,168 @@
 #include "services/files/source.h"
 
-#include <errno.h>
+#include "services/files/acl.h"
+#include "services/files/scan.h"
+
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
-/* Opening a named pipe must not wait. */
-#define OPEN_FLAGS (O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+/* A message of the list goes out once this much has been read for its digests, so that the
+ * receivers compare while the sender reads on. */
+#define DIGESTED_MAX (4U << 20)
 
-#define CHANGED "it changed while it was being sent"
-#define SPECIAL "not a file, a directory or a link"
-
-static void close_file(rmc_source_t *source)
+static bool is_stream(const rmc_source_t *source)
 {
-    if (source->file >= 0)
-        close(source->file);
-    source->file = -1;
+    return source->manifest.entries[0].size == RMC_SIZE_UNKNOWN;
 }
 
-static int enter(rmc_source_t *source)
+static bool is_unchanged(int fd, const rmc_file_entry_t *entry, struct stat *status)
 {
-    DIR *directory = fdopendir(source->file);
-    if (directory == NULL)
-        return rmc_walk_fail_errno(&source->walk);
-
-    source->file = -1;
-    rewinddir(directory);
-    source->directories[source->walk.depth] = directory;
-    rmc_walk_enter(&source->walk);
-    return 0;
+    if (fstat(fd, status) != 0)
+        return false;
+    errno = RMC_ERRNO_CHANGED;
+    return S_ISREG(status->st_mode) && (uint64_t)status->st_size == entry->size &&
+           rmc_time_equals(status->st_mtim, entry->modified);
 }
 
-static void leave(rmc_source_t *source)
+static bool open_file(rmc_source_t *source, uint32_t index)
 {
-    rmc_walk_leave(&source->walk);
-    closedir(source->directories[source->walk.depth]);
+    struct stat status = {0};
+    int fd = index == 0 ? fcntl(source->top, F_DUPFD_CLOEXEC, 0)
+                        : rmc_file_place_open(
+                              rmc_directory_cursor_find(&source->cursor, &source->manifest, index),
+                              O_RDONLY);
+    bool is_open = fd >= 0 && (is_stream(source) ||
+                               is_unchanged(fd, &source->manifest.entries[index], &status));
+
+    source->extents = rmc_extents_of(fd, &status);
+    return is_open;
 }
 
-static int fail_at_entry(rmc_source_t *source, const char *why)
+static bool close_file(rmc_source_t *source, uint32_t index)
 {
-    int cause = errno;
-
-    source->entry.step = RMC_STEP_FILE;
-    rmc_walk_visit(&source->walk, &source->entry);
-    errno = cause;
-    return why != NULL ? rmc_walk_fail(&source->walk, RMC_EINVAL, why)
-                       : rmc_walk_fail_errno(&source->walk);
-}
-
-/* Takes `fd`, the result of opening the entry. */
-static int visit(rmc_source_t *source, int fd)
-{
-    rmc_file_entry_t *entry = &source->entry;
-    struct stat *opened = &source->opened;
-
-    source->file = fd;
-    if (fd < 0 || fstat(fd, opened) != 0)
-        return fail_at_entry(source, NULL);
-    if (!S_ISREG(opened->st_mode) && !S_ISDIR(opened->st_mode))
-        return fail_at_entry(source, SPECIAL);
-
-    entry->step = S_ISDIR(opened->st_mode) ? RMC_STEP_ENTER : RMC_STEP_FILE;
-    entry->mode = opened->st_mode & RMC_MODE_KEPT;
-    entry->size = source->left = S_ISDIR(opened->st_mode) ? 0 : (uint64_t)opened->st_size;
-    int rc = rmc_walk_visit(&source->walk, entry);
-    if (rc == 0 && entry->step == RMC_STEP_FILE)
-        rmc_checksum_begin(&source->checksum);
-    return rc == 0 && entry->step == RMC_STEP_ENTER ? enter(source) : rc;
-}
-
-static int visit_in(rmc_source_t *source, int directory)
-{
-    rmc_file_entry_t *entry = &source->entry;
-    struct stat status;
-
-    /* Merely opening a device may do something. */
-    if (fstatat(directory, entry->name, &status, AT_SYMLINK_NOFOLLOW) != 0)
-        return fail_at_entry(source, NULL);
-    if (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))
-        return visit(source, openat(directory, entry->name, OPEN_FLAGS | O_NOFOLLOW));
-    if (!S_ISLNK(status.st_mode))
-        return fail_at_entry(source, SPECIAL);
-
-    ssize_t length = readlinkat(directory, entry->name, entry->target, sizeof entry->target - 1);
-    if (length < 0)
-        return fail_at_entry(source, NULL);
-    entry->target[length] = '\0';
-    entry->step = RMC_STEP_LINK;
-    return rmc_walk_visit(&source->walk, entry);
-}
-
-static int next_entry(rmc_source_t *source)
-{
-    rmc_file_entry_t *entry = &source->entry;
-    const struct dirent *found;
-
-    entry->mode = 0;
-    entry->size = 0;
-    entry->name[0] = entry->target[0] = '\0';
-    entry->step = source->walk.depth > 0 ? RMC_STEP_LEAVE : RMC_STEP_END;
-    if (!source->begun) {
-        source->begun = true;
-        memcpy(entry->name, source->name, sizeof entry->name);
-        return visit(source, fcntl(source->top, F_DUPFD_CLOEXEC, 0));
-    }
-    if (entry->step == RMC_STEP_END)
-        return 0;
-
-    DIR *directory = source->directories[source->walk.depth - 1];
-    do {
-        errno = 0;
-        found = readdir(directory);
-    } while (found != NULL &&
-             (strcmp(found->d_name, ".") == 0 || strcmp(found->d_name, "..") == 0));
-    if (found != NULL) {
-        snprintf(entry->name, sizeof entry->name, "%s", found->d_name);
-        return visit_in(source, dirfd(directory));
-    }
-    if (errno != 0)
-        return rmc_walk_fail_errno(&source->walk);
-    leave(source);
-    return 0;
-}
-
-/* Fails if the tree's size differs from the first walk's, as when a directory is copied into
- * itself. */
-int rmc_source_next(rmc_source_t *source)
-{
-    int rc = next_entry(source);
-    if (rc != 0)
-        return rc;
-
-    source->walked_bytes += source->entry.size;
-    bool changed = source->entry.step == RMC_STEP_END ? source->walked_bytes != source->total_bytes
-                                                      : source->walked_bytes > source->total_bytes;
-    if (!changed)
-        return 0;
-    snprintf(source->walk.path, sizeof source->walk.path, "%s", source->name);
-    return rmc_walk_fail(&source->walk, RMC_ESYSTEM, CHANGED);
-}
-
-int rmc_source_read(rmc_source_t *source, void *data, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pread(source->file, (char *)data + done, size - done,
-                              (off_t)(source->entry.size - source->left));
-        if (count < 0 && errno == EINTR)
-            continue;
-        if (count <= 0)
-            return count < 0 ? rmc_walk_fail_errno(&source->walk)
-                             : rmc_walk_fail(&source->walk, RMC_ESYSTEM, CHANGED);
-        done += (size_t)count;
-        source->left -= (uint64_t)count;
-    }
-    rmc_checksum_add(&source->checksum, data, size);
-    return 0;
-}
-
-int rmc_source_end_file(rmc_source_t *source, uint8_t sum[RMC_CHECKSUM_SIZE])
-{
-    const struct stat *opened = &source->opened;
-    struct stat now;
+    const rmc_file_entry_t *entry = &source->manifest.entries[index];
+    int fd = source->extents.fd;
 
     /* Files in /proc claim to be empty. */
-    ssize_t more = pread(source->file, &(char){0}, 1, opened->st_size);
-    if (more < 0 || fstat(source->file, &now) != 0)
-        return rmc_walk_fail_errno(&source->walk);
-    if (more > 0 || now.st_mtim.tv_sec != opened->st_mtim.tv_sec ||
-        now.st_mtim.tv_nsec != opened->st_mtim.tv_nsec)
-        return rmc_walk_fail(&source->walk, RMC_ESYSTEM, CHANGED);
-    close_file(source);
-    return rmc_checksum_end(&source->checksum, sum);
+    if (!is_stream(source) && (!is_unchanged(fd, entry, &(struct stat){0}) ||
+                               (entry->size == 0 && pread(fd, source->chunk, 1, 0) != 0)))
+        return false;
+    close(fd);
+    source->extents = (rmc_extents_t){.fd = -1};
+    return true;
+}
+
+int rmc_source_put_entries(rmc_source_t *source, rmc_wire_t *wire, size_t room, bool with_digests)
+{
+    rmc_manifest_t *manifest = &source->manifest;
+    uint64_t digested = 0;
+
+    do {
+        uint32_t index = source->listed++;
+        rmc_file_entry_t *entry = &manifest->entries[index];
+        entry->has_digest = with_digests && entry->type == RMC_ENTRY_FILE && !is_stream(source);
+        if (entry->has_digest &&
+            !(open_file(source, index) &&
+              rmc_digest_file(&source->checksum, source->extents, source->chunk, entry->digest) &&
+              close_file(source, index)))
+            return rmc_manifest_fail_errno(manifest, index, NULL);
+        digested += entry->has_digest ? entry->stored_size : 0;
+        rmc_manifest_put_entry(manifest, index, wire);
+    } while (source->listed < manifest->count && digested < DIGESTED_MAX &&
+             rmc_wire_rest(wire).size + RMC_ENTRY_WIRE_MAX <= room);
+    return 0;
+}
+
+void rmc_source_add_needs(rmc_source_t *source, rmc_bytes_t bits)
+{
+    source->needs_all |= bits.size != howmany(source->manifest.count, NBBY);
+    for (size_t i = 0; i < bits.size && !source->needs_all; i++)
+        source->needed[i] |= ((const uint8_t *)bits.data)[i];
+}
+
+/* Returns as rmc_extents_read does, or -1 with EAGAIN. */
+static ssize_t read_stream(rmc_source_t *source, size_t capacity, uint64_t *offset)
+{
+    rmc_extents_t *extents = &source->extents;
+
+    errno = EAGAIN;
+    ssize_t size = poll(&(struct pollfd){.fd = extents->fd, .events = POLLIN}, 1, 0) > 0
+                       ? read(extents->fd, source->chunk, capacity)
+                       : -1;
+    if (size < 0 && errno == EINTR)
+        errno = EAGAIN;
+    *offset = extents->at;
+    extents->size = extents->at += size > 0 ? (uint64_t)size : 0;
+    return size;
+}
+
+static bool put_record(rmc_source_t *source, rmc_wire_t *wire, size_t capacity)
+{
+    uint8_t sum[RMC_CHECKSUM_SIZE];
+    uint64_t offset;
+    ssize_t size = is_stream(source)
+                       ? read_stream(source, capacity, &offset)
+                       : rmc_extents_read(&source->extents, source->chunk, capacity, &offset);
+    if (size < 0)
+        return false;
+
+    rmc_wire_put(wire, size > 0 ? RMC_RECORD_BYTES : RMC_RECORD_CLOSE);
+    rmc_wire_put(wire, source->next);
+    if (size > 0) {
+        rmc_checksum_add(&source->checksum, source->chunk, (size_t)size, offset);
+        rmc_wire_put(wire, offset);
+        rmc_wire_put_bytes(wire, source->chunk, (size_t)size);
+        source->sent_bytes += (uint64_t)size;
+        return true;
+    }
+    uint64_t file_size = source->extents.size;
+    if (!close_file(source, source->next) || !rmc_checksum_end(&source->checksum, sum))
+        return false;
+    rmc_wire_put(wire, file_size);
+    rmc_wire_put_bytes(wire, sum, sizeof sum);
+    source->passed_bytes += file_size;
+    source->next++;
+    return true;
+}
+
+int rmc_source_put_data(rmc_source_t *source, rmc_wire_t *wire, size_t room)
+{
+    rmc_manifest_t *manifest = &source->manifest;
+    size_t end = rmc_wire_rest(wire).size + room;
+
+    while (source->next < manifest->count && rmc_wire_rest(wire).size < end && wire->status == 0) {
+        const rmc_file_entry_t *entry = &manifest->entries[source->next];
+        if (source->extents.fd < 0) {
+            if (entry->type != RMC_ENTRY_FILE ||
+                !(source->needs_all || isset(source->needed, source->next))) {
+                source->passed_bytes += entry->size;
+                source->next++;
+                continue;
+            }
+            if (!open_file(source, source->next))
+                return rmc_manifest_fail_errno(manifest, source->next, NULL);
+            rmc_checksum_begin(&source->checksum);
+        }
+        if (!put_record(source, wire, MIN(end - rmc_wire_rest(wire).size, RMC_CHUNK_SIZE)))
+            return errno == EAGAIN && is_stream(source)
+                       ? 0
+                       : rmc_manifest_fail_errno(manifest, source->next, NULL);
+    }
+    return 0;
+}
+
+uint64_t rmc_source_progress(const rmc_source_t *source)
+{
+    return source->passed_bytes + source->extents.at;
 }
 
 /* The last part of the path or, where that is "." or "..", of the directory's real path. */
-static int name_from_path(rmc_source_t *source, const char *path)
+static int name_from_path(rmc_source_t *source, const char *path, char name[NAME_MAX + 1])
 {
     char real[PATH_MAX];
     size_t end = strlen(path);
@@ -188,45 +174,76 @@ static int name_from_path(rmc_source_t *source, const char *path)
     size_t length = end - (size_t)(last - path);
     if (length <= 2 && strspn(last, ".") == length) {
         if (realpath(path, real) == NULL)
-            return rmc_walk_fail_errno(&source->walk);
+            return rmc_manifest_fail_errno(&source->manifest, 0, path);
         last = strrchr(real, '/') + 1;
         length = strlen(last);
     }
     if (length == 0)
-        return rmc_walk_fail(&source->walk, RMC_EINVAL, "the root has no name to be sent under");
-    snprintf(source->name, sizeof source->name, "%.*s", (int)length, last);
+        return rmc_manifest_fail(&source->manifest, 0, path, RMC_EINVAL,
+                                 "the root has no name to be sent under");
+    snprintf(name, NAME_MAX + 1, "%.*s", (int)length, last);
     return 0;
 }
 
-int rmc_source_open(rmc_source_t *source, const char *path, const char *name)
+static int list_path(rmc_source_t *source, const char *path, const rmc_file_send_opts_t *opts)
 {
+    char name[NAME_MAX + 1];
     struct stat status;
 
-    source->top = source->file = -1;
-    snprintf(source->walk.path, sizeof source->walk.path, "%s", path);
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
-        return rmc_walk_fail(&source->walk, RMC_EINVAL, "not a file or a directory");
-    source->top = open(path, OPEN_FLAGS);
+        return rmc_manifest_fail(&source->manifest, 0, path, RMC_EINVAL,
+                                 "not a file or a directory");
+    source->top = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (source->top < 0)
-        return rmc_walk_fail_errno(&source->walk);
-    if (name != NULL && snprintf(source->name, sizeof source->name, "%s", name) > NAME_MAX)
-        return rmc_walk_fail(&source->walk, RMC_EINVAL, "its new name is over 255 bytes long");
+        return rmc_manifest_fail_errno(&source->manifest, 0, path);
+    source->cursor = (rmc_directory_cursor_t){.base = source->top, .top = "."};
 
-    int rc = name == NULL ? name_from_path(source, path) : 0;
-    while (rc == 0 && (rc = next_entry(source)) == 0 && source->entry.step != RMC_STEP_END) {
-        source->total_bytes += source->entry.size;
-        close_file(source);
-    }
-    source->begun = false;
+    int rc = opts->name == NULL ? name_from_path(source, path, name) : 0;
+    if (rc == 0)
+        rc = rmc_scan(&source->manifest, source->top, opts->name != NULL ? opts->name : name,
+                      opts->exclude);
+    for (uint32_t i = 0; i < source->manifest.count; i++)
+        source->total_bytes += source->manifest.entries[i].size;
     return rc;
+}
+
+/* Nothing says who may read what comes through a pipe, so only its owner may. */
+static int list_descriptor(rmc_source_t *source, const rmc_file_send_opts_t *opts)
+{
+    rmc_file_entry_t entry = {.size = RMC_SIZE_UNKNOWN, .mode = S_IRUSR | S_IWUSR};
+    struct stat status;
+
+    source->top = fcntl(opts->fd, F_DUPFD_CLOEXEC, 0);
+    if (source->top < 0 || fstat(source->top, &status) != 0 ||
+        (S_ISREG(status.st_mode) && !rmc_acl_narrow_mode(source->top, &status.st_mode)))
+        return rmc_manifest_fail_errno(&source->manifest, 0, opts->name);
+    if (S_ISREG(status.st_mode))
+        entry.mode = status.st_mode & ALLPERMS;
+    timespec_get(&entry.modified, TIME_UTC);
+    return rmc_manifest_add(&source->manifest, entry, opts->name, "");
+}
+
+int rmc_source_open(rmc_source_t *source, const char *path, const rmc_file_send_opts_t *opts)
+{
+    source->top = source->extents.fd = -1;
+    int rc = path != NULL ? list_path(source, path, opts) : list_descriptor(source, opts);
+    if (rc != 0)
+        return rc;
+
+    source->needed = calloc(howmany(source->manifest.count, NBBY), 1);
+    if (source->needed == NULL || getentropy(source->checksum.key, RMC_CHECKSUM_SIZE) != 0)
+        return rmc_manifest_fail_errno(&source->manifest, 0, NULL);
+    return 0;
 }
 
 void rmc_source_fini(rmc_source_t *source)
 {
-    close_file(source);
-    while (source->walk.depth > 0)
-        leave(source);
+    if (source->extents.fd >= 0)
+        close(source->extents.fd);
     if (source->top >= 0)
         close(source->top);
+    rmc_directory_cursor_reset(&source->cursor);
     rmc_checksum_fini(&source->checksum);
+    rmc_manifest_fini(&source->manifest);
+    free(source->needed);
 }

@@ -7,11 +7,19 @@
 /* The tags on that channel. */
 enum {
     RMC_FILE_OFFER = RMC_TAG_FIRST,
-    RMC_FILE_STEP,
+    RMC_FILE_LIST,
     RMC_FILE_DATA,
-    RMC_FILE_SUM,
+    RMC_FILE_END,
     RMC_FILE_ABORT,
 };
+
+/* The answers to an offer. */
+typedef enum rmc_file_answer {
+    RMC_FILE_DECLINES,
+    RMC_FILE_NEEDS_ALL,
+    RMC_FILE_WILL_COMPARE, /* it has something under that name, and sends its needs after the list
+                            */
+} rmc_file_answer_t;
 
 #define RMC_FILE_LOG_SIZE (4 << 20)
 
@@ -24,6 +32,8 @@ typedef struct rmc_topic {
     LIST_ENTRY(rmc_topic) in_services;
     char channel_name[RMC_NAME_MAX + 1];
 } rmc_topic_t;
+
+#define RMC_TOPIC_PROBLEM "the topic is not 1 to 242 bytes of UTF-8 without control characters"
 
 /* Finds the topic, or makes it. `name` may be NULL. */
 int rmc_topic_get(rmc_services_t *services, const char *name, rmc_topic_t **out);
@@ -60,6 +70,8 @@ extern const rmc_operation_kind_t rmc_file_send_kind;
 
 void rmc_file_on_accept(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                         rmc_wire_t *wire);
+void rmc_file_on_needs(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
+                       rmc_wire_t *wire);
 void rmc_file_on_result(rmc_services_t *services, const rmc_message_t *message, uint64_t key,
                         rmc_wire_t *wire);
 

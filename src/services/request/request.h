@@ -8,7 +8,8 @@
 
 /* Every node that serves a tag receives on this channel. */
 #define RMC_ASKS "rmcast/asks"
-#define RMC_ASKS_OPTS (&(rmc_channel_opts_t){.version = 1, .self_delivery = true})
+#define RMC_ASKS_OPTS                                                                              \
+    (&(rmc_channel_opts_t){.struct_size = sizeof(rmc_channel_opts_t), .self_delivery = true})
 
 /* What follows a message's fields is aligned to this. */
 #define RMC_REQUEST_ALIGNMENT 8U

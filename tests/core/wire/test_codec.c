@@ -100,6 +100,8 @@ Test(codec, every_frame_fits_with_the_longest_name)
         rmc_frame_t frame = {.kind = kind, .piece_size = RMC_FRAME_PIECE_MAX};
 
         memset(frame.name, 'x', kind == RMC_FRAME_JOIN ? RMC_HOST_NAME_MAX : RMC_NAME_MAX);
+        if (kind == RMC_FRAME_CHANNEL)
+            frame.record = (rmc_channel_record_t){.voter_count = RMC_RECORD_VOTERS_MAX};
         rmc_codec_begin_frame(&codec, RMC_FRAME_TYPE_CONTROL);
         rmc_codec_u32(&codec, &(uint32_t){0});
         rmc_codec_frame(&codec, &frame);

@@ -1,4 +1,4 @@
-#include "cli/progress.h"
+#include "cli/copy/progress.h"
 
 #include "cli/common/deadline.h"
 #include "cli/common/display.h"

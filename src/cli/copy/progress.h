@@ -1,6 +1,6 @@
 /* A progress bar on standard error, if that is a terminal. */
-#ifndef RMC_CLI_PROGRESS_H
-#define RMC_CLI_PROGRESS_H
+#ifndef RMC_CLI_COPY_PROGRESS_H
+#define RMC_CLI_COPY_PROGRESS_H
 
 #include <rmcast/rmcast.h>
 
