@@ -31,18 +31,26 @@ typedef struct pub {
     bool is_drained, has_given_up; /* on the latest drain */
 
     rmc_channel_t *complaints, *ends;
-    uint32_t most_receivers; /* at any one time */
-    name_list_t unwanting;   /* the receivers that want another tag */
-    name_list_t unwriting;   /* those that may not have written what they confirmed */
+    uint32_t receivers, evicted; /* the second have yet to come back */
+    uint32_t most_receivers;     /* at any one time */
+    name_list_t unwanting;       /* the receivers that want another tag */
+    name_list_t unwriting;       /* those that may not have written what they confirmed */
 } pub_t;
 
 static void on_event(const rmc_event_t *event, void *arg)
 {
     pub_t *pub = arg;
-    if (event->kind == RMC_EVENT_RECEIVERS && event->channel == pub->client.channel)
+    if (event->channel != pub->client.channel)
+        return;
+    if (event->kind == RMC_EVENT_RECEIVERS) {
+        pub->evicted -= MIN(pub->evicted, event->receivers - MIN(event->receivers, pub->receivers));
+        pub->receivers = event->receivers;
         pub->most_receivers = MAX(pub->most_receivers, event->receivers);
+    }
+    pub->evicted += event->kind == RMC_EVENT_UNDELIVERED && event->status == RMC_ECANCELED &&
+                    event->last_seq == RMC_SEQ_OPEN;
     /* A receiver that dies after its last confirmation may not have written its last lines. */
-    if (event->kind == RMC_EVENT_UNDELIVERED && event->channel == pub->client.channel)
+    if (event->kind == RMC_EVENT_UNDELIVERED)
         name_list_add(&pub->unwriting, rmc_node_label(pub->client.node, &event->peer).text);
 }
 
@@ -56,7 +64,8 @@ static void on_complaint(const rmc_message_t *message, void *arg)
                       rmc_node_label(pub->client.node, &message->sender).text);
 }
 
-/* Even without --wait, the receivers that are already running must be found first. */
+/* Even without --wait, the receivers that are already running must be found first. Those that were
+ * evicted count, since evict_after asks to go on without them. */
 static bool has_receivers(pub_t *pub, uint64_t wanted, uint32_t *receivers)
 {
     rmc_channel_info_t info;
@@ -66,7 +75,7 @@ static bool has_receivers(pub_t *pub, uint64_t wanted, uint32_t *receivers)
     rmc_channel_query(pub->complaints, &complaints);
     *receivers = info.receivers;
     pub->most_receivers = MAX(pub->most_receivers, info.receivers);
-    return info.ready && complaints.ready && info.receivers >= wanted;
+    return info.ready && complaints.ready && (uint64_t)info.receivers + pub->evicted >= wanted;
 }
 
 /* Returns an exit status. */

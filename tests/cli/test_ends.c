@@ -44,6 +44,18 @@ Test(ends, a_sub_that_joins_late_fails_even_if_no_message_follows)
     succeeds("grep -q 'too late for the first 2 ' late.err; grep -q 'the first 3 ' last.err");
 }
 
+Test(ends, pub_does_not_wait_for_a_receiver_that_it_has_evicted)
+{
+    succeeds("echo '{\"channel_defaults\": {\"evict_after\": \"500ms\"}}' >c.json; seq -f %0999g "
+             "16000 >in");
+    open_fifo();
+    start("exec rmcast sub news >feed");
+    pid_t healthy = start("exec rmcast sub news --count 16000 >out");
+    prints("rmcast pub news --wait 2 -c c.json -T 20 <in 2>/dev/null || echo $?", "4\n");
+    expect_exit(healthy, 0);
+    succeeds("cmp in out");
+}
+
 Test(ends, senders_counts_streams_that_come_one_after_another)
 {
     pid_t sub = start("exec rmcast sub news --senders 3 --tag 100 >out");

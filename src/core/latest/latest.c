@@ -404,7 +404,7 @@ int rmc_latest_evict(rmc_latest_t *latest, const rmc_name_t *receiver)
             continue;
         if (i != latest->roster.self &&
             rmc_map_get(&latest->drain.receipts, participant->key) == NULL)
-            rmc_drain_give_up(latest, &name, RMC_ETIMEDOUT);
+            rmc_drain_give_up(latest, &name, RMC_ECANCELED);
         return 0;
     }
     return RMC_ENOENT;
