@@ -54,7 +54,7 @@ for ((run = 0; run < ${RUNS:-3}; run++)); do
         sync -f "$copies"
         timed $contender again
         diff -r --no-dereference "$source" "$copies/$((2 + run % hosts))/${source##*/}"
-        rm -rf "$copies"/*/*
+        rm -rf "${copies:?}"/*/*
         sync -f "$copies"
     done
 done

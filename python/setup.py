@@ -29,7 +29,7 @@ def link_arguments(build: Path) -> list[str]:
     return [str(build / "librmcast.a") if flag == "-lrmcast" else flag for flag in flags]
 
 
-class BuildNative(build_ext):
+class BuildNative(build_ext):  # type: ignore[misc]
     def build_extension(self, extension: Extension) -> None:
         build = Path(self.build_temp).resolve()
         build.mkdir(parents=True, exist_ok=True)

@@ -31,8 +31,9 @@ P = ParamSpec("P")
 C = TypeVar("C", bound="BaseChannel")
 
 # The module lies in the same file as _native, so that both use one copy of the library.
-_LOADER = ExtensionFileLoader("rmcast._fast_path", _native.__file__)
-_FastPath = _LOADER.create_module(ModuleSpec(_LOADER.name, _LOADER, origin=_LOADER.path)).FastPath
+_NAME, _PATH = "rmcast._fast_path", _native.__file__
+_LOADER = ExtensionFileLoader(_NAME, _PATH)
+_FastPath = _LOADER.create_module(ModuleSpec(_NAME, _LOADER, origin=_PATH)).FastPath
 
 
 class BaseChannel:
@@ -99,7 +100,8 @@ class BaseChannel:
     def _post(self, callback: Callable[[Any], object], tag: int, sender: Name | int | None,
               flags: int) -> Any:
         handle = self.node._callbacks.add(callback, once=flags != 0)
-        code = self._call(lib.rmc_subscribe_from, tag, c_name(sender), flags, lib.on_message, handle)
+        code = self._call(lib.rmc_subscribe_from, tag, c_name(sender), flags, lib.on_message,
+                          handle)
         if code != 0:
             self.node._callbacks.remove(handle)
             raise error_for(code)

@@ -127,7 +127,8 @@ class BaseNode:
         """This node, and then the others in the order of joining."""
         size = ffi.sizeof("rmc_member_t")
         members = ffi.new("rmc_member_t[]", 0)
-        while (count := self._call(lib.rmc_node_members_sized, members, len(members), size)) > len(members):
+        list_members = lib.rmc_node_members_sized
+        while (count := self._call(list_members, members, len(members), size)) > len(members):
             members = ffi.new("rmc_member_t[]", count)
         return [
             Member(name_of(each.name, self.job), text_of(each.host), text_of(each.address),
@@ -193,7 +194,8 @@ class BaseNode:
         with self._lock:
             if self._pointer and self._closing is None:
                 self._closing = self._begin(
-                    lambda *done: self._call(lib.rmc_node_close_notify, *done, milliseconds(timeout)),
+                    lambda *done: self._call(lib.rmc_node_close_notify, *done,
+                                             milliseconds(timeout)),
                     self._forget,
                 )
                 self._closing.set_running_or_notify_cancel()

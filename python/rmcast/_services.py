@@ -1,4 +1,4 @@
-"""The services, each as a call that returns a future. Cancelling the future cancels the operation."""
+"""The services. Each call returns a future, and cancelling that cancels the operation."""
 
 import os
 from array import array
@@ -115,7 +115,8 @@ def gather(node: BaseNode, data: Data, root: int, name: str = "", *, ranks: Rank
 def _reduction(items: "int | float | array[Any]",
                op: Operation) -> tuple[tuple[Any, ...], Callable[[list[Answer]], Any]]:
     if not isinstance(items, array):
-        arguments, array_of = _reduction(array("d" if isinstance(items, float) else "q", [items]), op)
+        code = "d" if isinstance(items, float) else "q"
+        arguments, array_of = _reduction(array(code, [items]), op)
         return arguments, lambda answers: array_of(answers)[0] if answers else None
     code = items.typecode
     if code not in _ITEM_TYPES or op not in ("sum", "min", "max", "and", "or", "xor"):
@@ -127,7 +128,8 @@ def _reduction(items: "int | float | array[Any]",
 
 
 def allreduce(node: BaseNode, items: "int | float | array[Any]", op: Operation = "sum",
-              name: str = "", *, ranks: Ranks = None, timeout: float | None = None) -> "Future[Any]":
+              name: str = "", *, ranks: Ranks = None,
+              timeout: float | None = None) -> "Future[Any]":
     """Combines a number, or an array item by item, over the ranks."""
     arguments, value_of = _reduction(items, op)
     return _collective(node, lib.rmc_allreduce_notify, name, arguments, ranks, timeout, value_of)
@@ -163,7 +165,7 @@ def send_file(node: BaseNode, path: Path, *, receivers: int = 0, topic: str | No
     options.receivers = receivers
     options.error = error = ffi.new("rmc_error_t *")
     future = _start(node, lib.rmc_file_send_notify, (c_text(os.fsencode(path)), options), timeout,
-                    list, error)
+                    lambda answers: answers, error)
     del kept
     return future
 
@@ -179,7 +181,8 @@ def accept_files(node: BaseNode, directory: Path, *, topic: str | None = None,
 
     options = new_options("file_accept")
     options.topic = kept = c_text(topic)
-    options.replace, options.on_end, options.arg = replace, lib.on_transfer, node._callbacks.add(end)
+    options.replace = replace
+    options.on_end, options.arg = lib.on_transfer, node._callbacks.add(end)
     code = node._call(lib.rmc_file_accept, c_text(os.fsencode(directory)), options, ffi.NULL)
     del kept
     if code in (lib.RMC_ENOENT, lib.RMC_ESYSTEM):
@@ -224,6 +227,6 @@ def unserve(node: BaseNode, tag: int) -> None:
 
 
 def pass_on(failure: BaseException) -> None:
-    """A handler's Error is only its way to refuse a request. Other exceptions are raised here too."""
+    """A handler's Error only refuses a request. Other exceptions are raised here too."""
     if not isinstance(failure, Error):
         raise failure

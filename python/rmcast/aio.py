@@ -23,7 +23,7 @@ Owner = TypeVar("Owner", BaseNode, _channel.BaseChannel)
 
 async def _finish(future: "Future[T]", timeout: float | None = None) -> T:
     woken = asyncio.get_running_loop().create_future()
-    future.add_done_callback(lambda _: woken.done() or woken.set_result(None))
+    future.add_done_callback(lambda _: None if woken.done() else woken.set_result(None))
     try:
         await asyncio.wait([woken], timeout=timeout)
         if not future.done():
@@ -36,7 +36,7 @@ async def _finish(future: "Future[T]", timeout: float | None = None) -> T:
 def _waiting(start: "Callable[Concatenate[Owner, P], Future[T]]"
              ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     @functools.wraps(start)
-    async def call(owner: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
         return await _finish(start(owner, *args, **kwargs))
 
     return call
@@ -126,8 +126,11 @@ class Channel(_channel.BaseChannel):
     async def recv(self, tag: int = ANY_TAG, *, sender: Name | int | None = None,
                    timeout: float | None = None) -> Message:
         message: Message | None = self._fast.receive(self, tag) if sender is None else None
-        return message or await self._retry(functools.partial(self._recv_now, tag, sender), timeout,
-                                            functools.partial(self._peek, tag, sender))
+        if message is None:
+            message = await self._retry(functools.partial(self._recv_now, tag, sender), timeout,
+                                        functools.partial(self._peek, tag, sender))
+        assert message is not None
+        return message
 
     async def __aiter__(self) -> AsyncIterator[Message]:
         try:

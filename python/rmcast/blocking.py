@@ -23,11 +23,12 @@ Owner = TypeVar("Owner", BaseNode, _channel.BaseChannel)
 # A wait polls inside the library for this long, and then sleeps in Python. There it holds no lock,
 # and a signal ends the sleep.
 _POLL_MS = 1
-# Another thread may take the wake-up that was meant for this one, so a sleep is no longer than this.
+# Another thread may take the wake-up that was meant for this one, so a sleep ends after this.
 _SLEEP_MS = 50
 
 
-def _waiting(start: "Callable[Concatenate[Owner, P], Future[T]]") -> Callable[Concatenate[Any, P], T]:
+def _waiting(start: "Callable[Concatenate[Owner, P], Future[T]]"
+             ) -> Callable[Concatenate[Any, P], T]:
     @functools.wraps(start)
     def call(owner: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
         node: Node = getattr(owner, "node", owner)
@@ -181,7 +182,7 @@ class Node(BaseNode):
         _services.serve(self, tag, handle)
 
     def close(self, timeout: float | None = None) -> None:
-        """Drains every channel and leaves the job. Raises as a drain does, and closes all the same."""
+        """Drains every channel and leaves the job. Raises as a drain does, but still closes."""
         failures: list[Exception] = []
         while (closing := self._begin_close(timeout)) is not None:
             try:

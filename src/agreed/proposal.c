@@ -285,8 +285,9 @@ static bool fill(proposal_t *proposal, bool keeps_orderer)
     if (present != NULL)
         add_stayers(proposal);
     add_joiners(proposal);
-    next->orderer = keeps_orderer ? rmc_epoch_find_same(next, &present->members[present->orderer])
-                                  : RMC_NO_INDEX;
+    next->orderer = present != NULL && keeps_orderer
+                        ? rmc_epoch_find_same(next, &present->members[present->orderer])
+                        : RMC_NO_INDEX;
     if (next->orderer == RMC_NO_INDEX)
         next->orderer = rmc_epoch_find_id(next, replica->id);
 

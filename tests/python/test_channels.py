@@ -29,7 +29,8 @@ class Channels(JobTest):
         into.subscribe(heard.append, 101)
         out.send(b"callback", 101)
         out.send_objects({"load": 0.5}, [1, 2], tag=102)
-        self.assertEqual(into.recv(102, sender=0, timeout=PATIENCE).objects, [{"load": 0.5}, [1, 2]])
+        self.assertEqual(into.recv(102, sender=0, timeout=PATIENCE).objects,
+                         [{"load": 0.5}, [1, 2]])
         self.assertEqual([(m.data, m.sender.rank) for m in heard], [(b"callback", 0)])
         with self.assertRaises(TimeoutError):
             into.recv(102, timeout=0.01)
@@ -125,7 +126,8 @@ class Channels(JobTest):
         self.assertRaisesRegex(ValueError, "log_size is not a power", node.open, "a", log_size=5)
         self.assertRaisesRegex(ValueError, "NUL", node.open, "a\0b")
         self.assertRaises(TypeError, node.open("a").send, "text")
-        self.assertRaisesRegex(rmcast.ConfigError, "dead_aftr", rmcast.Node, config={"dead_aftr": 1})
+        self.assertRaisesRegex(rmcast.ConfigError, "dead_aftr", rmcast.Node,
+                               config={"dead_aftr": 1})
         self.assertRaisesRegex(rmcast.ConfigError, "rank", rmcast.Node, self.job, rank=0)
 
     def test_direct_messages(self):

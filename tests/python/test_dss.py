@@ -18,7 +18,8 @@ VALUES = [-7, 2**64 - 1, 1.5, "nœud", None, b"\0\xff", array("h", [-1, 2]), arr
 class Dss(JobTest):
     def test_python_unpacks_what_c_packs(self):
         buffer = ffi.gc(ffi.new("rmc_buffer_t *"), lib.rmc_buffer_fini)
-        job, key, load = ffi.new("char[]", b"job"), ffi.new("char[]", b"load"), ffi.new("int16_t *", -2)
+        job, key = ffi.new("char[]", b"job"), ffi.new("char[]", b"load")
+        load = ffi.new("int16_t *", -2)
         results = [
             lib.rmc_pack(ffi.NULL, buffer, lib.RMC_TYPE_INT32, ffi.new("int32_t *", -7)),
             lib.rmc_pack(ffi.NULL, buffer, lib.RMC_TYPE_UINT64, ffi.new("uint64_t *", 2**64 - 1)),
@@ -26,8 +27,10 @@ class Dss(JobTest):
             lib.rmc_pack_string(buffer, "nœud".encode()),
             lib.rmc_pack_string(buffer, ffi.NULL),
             lib.rmc_pack_bytes(buffer, b"\0\xff", 2),
-            lib.rmc_pack_array(ffi.NULL, buffer, lib.RMC_TYPE_INT16, ffi.new("int16_t[]", [-1, 2]), 2),
-            lib.rmc_pack_array(ffi.NULL, buffer, lib.RMC_TYPE_DOUBLE, ffi.new("double[]", [0.1]), 1),
+            lib.rmc_pack_array(ffi.NULL, buffer, lib.RMC_TYPE_INT16,
+                               ffi.new("int16_t[]", [-1, 2]), 2),
+            lib.rmc_pack_array(ffi.NULL, buffer, lib.RMC_TYPE_DOUBLE,
+                               ffi.new("double[]", [0.1]), 1),
             lib.rmc_pack_name(buffer, [[job, lib.RMC_RANK_NONE, [list(range(16))]]]),
             lib.rmc_pack_keyval(ffi.NULL, buffer, [[key, lib.RMC_TYPE_INT16, load]]),
             lib.rmc_pack(ffi.NULL, buffer, lib.RMC_TYPE_TIME,
@@ -40,7 +43,8 @@ class Dss(JobTest):
         packed, buffer = rmcast.pack(*VALUES), ffi.new("rmc_buffer_t *")
         lib.rmc_buffer_view(buffer, packed, len(packed))
         lines = []
-        for kind in ("INT32 UINT64 FLOAT STRING STRING BYTES INT16[] DOUBLE[] NAME KEYVAL TIME").split():
+        kinds = "INT32 UINT64 FLOAT STRING STRING BYTES INT16[] DOUBLE[] NAME KEYVAL TIME"
+        for kind in kinds.split():
             code, value = getattr(lib, f"RMC_TYPE_{kind.strip('[]')}"), ffi.new("uint64_t[8]")
             self.assertEqual(
                 lib.rmc_unpack_array(ffi.NULL, buffer, code, value, ffi.new("size_t *", 2))

@@ -59,9 +59,11 @@ static void check(rmc_job_t *job, const rmc_reduction_t *how, const void *items,
         expect_bytes(&reduced[slot], expected, count * item_size);
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a type cannot stand in parentheses
 #define GIVES(how, type, a, b, c, result)                                                          \
     check(job, how, (type[]){a, b, c}, 1, sizeof(type), &(type){result})
 #define OVERFLOWS(how, type, a, b, c) check(job, how, (type[]){a, b, c}, 1, sizeof(type), NULL)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define CHECK_INTEGER(name, type, least, most)                                                     \
     GIVES(HOW(SUM, name), type, 1, 20, 100, 121);                                                  \

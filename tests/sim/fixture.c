@@ -176,7 +176,7 @@ void fixture_expect_trace(const sim_process_t *process, const char *format, ...)
 
 static void inspect_datagram(rmc_codec_t *codec, unsigned flags, fixture_datagram_t *sum)
 {
-    rmc_data_t data;
+    rmc_data_t data = {0};
 
     rmc_codec_data(codec, &data);
     if (flags & RMC_DATA_TRIM)
@@ -200,8 +200,9 @@ fixture_datagram_t fixture_inspect(const sim_packet_t *packet)
         return sum;
 
     rmc_codec_u64(&codec, &(uint64_t){0});
-    for (uint8_t type = 0, flags = 0; rmc_codec_left(&codec) > RMC_FRAME_HEADER;) {
+    for (uint8_t type = 0; rmc_codec_left(&codec) > RMC_FRAME_HEADER;) {
         rmc_codec_t body = rmc_codec_read_frame(&codec, &type);
+        uint8_t flags = 0;
         rmc_codec_u8(&body, &flags);
         if (type == RMC_FRAME_TYPE_DATA)
             inspect_datagram(&body, flags, &sum);

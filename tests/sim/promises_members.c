@@ -138,6 +138,20 @@ static bool may_not_hear(const sim_process_t *process, const sim_process_t *peer
             sim_route(sim, process->host, peer->host).cut_until_ns + RMC_SECOND > since_ns);
 }
 
+static const char *fault_in_trouble(sim_process_t *process, const sim_process_t *peer,
+                                    const rmc_event_t *event)
+{
+    if (event->kind == RMC_EVENT_ERROR && event->status == RMC_ENOMEM)
+        return process->starved && peer == process ? NULL : "it has not lacked memory";
+    if (event->status == RMC_ETIMEDOUT)
+        return may_not_hear(process, peer) ? NULL : "packets pass both ways";
+    if (event->kind == RMC_EVENT_NETWORK && process->sim->opts.two_networks)
+        return peer != NULL && peer->host != process->host ? NULL : "it has no other address";
+    if (event->status == RMC_ERANK)
+        return lose_rank(process) ? NULL : "it has the better claim";
+    return is_true_of_fabric(process, peer, event) ? NULL : "nothing is wrong";
+}
+
 static const char *fault_in(sim_process_t *process, const rmc_event_t *event)
 {
     const sim_process_t *peer = sim_process_named(process->sim, &event->peer);
@@ -153,15 +167,7 @@ static const char *fault_in(sim_process_t *process, const rmc_event_t *event)
         return sim_was_removable(process, sim_raised_since_ns(process)) ? NULL : "it is healthy";
     case RMC_EVENT_ERROR:
     case RMC_EVENT_NETWORK:
-        if (event->kind == RMC_EVENT_ERROR && event->status == RMC_ENOMEM)
-            return process->starved && peer == process ? NULL : "it has not lacked memory";
-        if (event->status == RMC_ETIMEDOUT)
-            return may_not_hear(process, peer) ? NULL : "packets pass both ways";
-        if (event->kind == RMC_EVENT_NETWORK && process->sim->opts.two_networks)
-            return peer != NULL && peer->host != process->host ? NULL : "it has no other address";
-        if (event->status == RMC_ERANK)
-            return lose_rank(process) ? NULL : "it has the better claim";
-        return is_true_of_fabric(process, peer, event) ? NULL : "nothing is wrong";
+        return fault_in_trouble(process, peer, event);
     default:
         return NULL;
     }

@@ -237,7 +237,8 @@ static void storm(uint64_t seed)
 
 static uint64_t setting(const char *name, uint64_t usual)
 {
-    return getenv(name) != NULL ? strtoull(getenv(name), NULL, 10) : usual;
+    const char *text = getenv(name);
+    return text != NULL ? strtoull(text, NULL, 10) : usual;
 }
 
 Test(latest_seeds, every_receiver_ends_up_with_the_newest_values)

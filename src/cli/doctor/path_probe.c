@@ -67,7 +67,7 @@ const struct ifaddrs *find_own_address(const struct ifaddrs *own, const struct s
 static bool leaves_elsewhere(const path_probe_t *probe, const char *interface,
                              const struct ifaddrs *own)
 {
-    socket_address_t source;
+    socket_address_t source = {0};
     int fd = socket(probe->to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     bool is_routed = connect(fd, &probe->to.any, sizeof(probe->to)) == 0 &&
                      getsockname(fd, &source.any, &(socklen_t){sizeof(source)}) == 0;

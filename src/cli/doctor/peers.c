@@ -95,7 +95,7 @@ static void run_round(batch_t *batch, round_t *rounds)
 {
     client_t *client = &batch->doctor->client;
     rmc_snapshot_t *before = NULL, *after = NULL;
-    bool is_late[PEERS_AT_ONCE];
+    bool is_late[PEERS_AT_ONCE] = {false};
 
     client_await(client, have_all_answered, batch, deadline_after(ANSWER_TIMEOUT_MS));
     for (size_t i = 0; i < batch->count; i++)
@@ -157,7 +157,7 @@ static bool report_networks(doctor_t *doctor, const path_t *path)
 static size_t check_batch(batch_t *batch)
 {
     doctor_t *doctor = batch->doctor;
-    round_t first[PEERS_AT_ONCE], last[PEERS_AT_ONCE];
+    round_t first[PEERS_AT_ONCE] = {0}, last[PEERS_AT_ONCE] = {0};
     size_t sound = 0;
 
     run_round(batch, first);

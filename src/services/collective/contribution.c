@@ -12,7 +12,7 @@ static rmc_contribution_t *with_key(rmc_contribution_t *contribution, uint64_t k
 }
 
 #define FOR_EACH_WITH_KEY(each, services, key)                                                     \
-    for (rmc_contribution_t *each =                                                                \
+    for (rmc_contribution_t * (each) =                                                             \
              with_key(LIST_FIRST(&(services)->contributions[(key) % RMC_OPERATION_BUCKETS]), key); \
          (each) != NULL; (each) = with_key(LIST_NEXT(each, in_bucket), key))
 

@@ -72,7 +72,7 @@ int rmc_sink_compare(rmc_sink_t *sink)
 {
     uint32_t index = sink->manifest.count - 1;
     rmc_file_entry_t *entry = &sink->manifest.entries[index];
-    struct stat old;
+    struct stat old = {0};
 
     if (index == 0 ? sink->had_old
                    : sink->manifest.entries[entry->parent].state != RMC_ENTRY_MISSING) {

@@ -230,7 +230,7 @@ int rmc_source_open(rmc_source_t *source, const char *path, const rmc_file_send_
     if (rc != 0)
         return rc;
 
-    source->needed = calloc(howmany(source->manifest.count, NBBY), 1);
+    source->needed = calloc(source->manifest.count / NBBY + 1, 1);
     if (source->needed == NULL || getentropy(source->checksum.key, RMC_CHECKSUM_SIZE) != 0)
         return rmc_manifest_fail_errno(&source->manifest, 0, NULL);
     return 0;

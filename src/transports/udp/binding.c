@@ -129,7 +129,7 @@ static unsigned score_of(const rmc_binder_t *binder, const evidence_t *evidence,
          (choice == NULL || strcmp(choice, interface->name) == 0)))
         return 0;
     return 64U * is_like_hosts + 16U * kind + 8U * (place_of(address) == V4) +
-           4U * (interface == evidence->listed) + 2U * interface->running;
+           2U * interface->running + 4U * (interface == evidence->listed);
 }
 
 /* `choice` is NULL for any interface. */
