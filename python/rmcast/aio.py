@@ -33,11 +33,15 @@ async def _finish(future: "Future[T]", timeout: float | None = None) -> T:
         future.cancel()
 
 
+async def _run(start: "Callable[[], Future[T]]") -> T:
+    return await _finish(start())
+
+
 def _waiting(start: "Callable[Concatenate[Owner, P], Future[T]]"
              ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     @functools.wraps(start)
-    async def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return await _finish(start(owner, *args, **kwargs))
+    def call(owner: Any, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
+        return _run(lambda: start(owner, *args, **kwargs))
 
     return call
 
