@@ -21,7 +21,7 @@
 
 enum { TAG_LOAD = RMC_TAG_FIRST, TAG_SUBMIT, TAG_START, TAG_DONE, TAG_OUTPUT };
 enum { RANKS = 1024, JOBS = 64, COMMAND_SIZE = 1024, CHUNK_SIZE = 16384 };
-enum { SILENT_BEATS = 3, CLOSE_MS = 10000, LOST = -1 };
+enum { SILENT_BEATS = 3, PATIENT_BEATS = 30, CLOSE_MS = 10000, LOST = -1 };
 
 static struct event_base *base;
 static rmc_node_t *node;
@@ -241,6 +241,18 @@ static void lead(void)
     has_chosen = rmc_send(jobs, TAG_START, &order, sizeof order, 0) == 0;
 }
 
+/* A job that lacks daemons holds up all behind it, so its client withdraws it in the end. */
+static void check_own_job(void)
+{
+    static unsigned waited;
+
+    if (table.count > 0 && table.running_count == 0 && is_from(&table.queue[0], &self) &&
+        ++waited == PATIENT_BEATS) {
+        warnx("fewer than %u daemons are up", table.queue[0].daemons);
+        leave(1);
+    }
+}
+
 static void on_beat(evutil_socket_t fd, short what, void *arg)
 {
     double load_now = 0;
@@ -252,6 +264,7 @@ static void on_beat(evutil_socket_t fd, short what, void *arg)
         daemons[rank].beats_left -= daemons[rank].beats_left > 0;
     has_chosen = false;
     lead();
+    check_own_job();
 }
 
 /* ---- A daemon's program ---- */
@@ -296,23 +309,32 @@ static void close_pipe(void)
     program.readable = NULL;
 }
 
+/* With whatever it has started. */
+static void kill_program(void)
+{
+    kill(-program.pid, SIGKILL);
+    waitpid(program.pid, NULL, 0);
+}
+
 static void stop_program(void)
 {
     if (program.pid == 0)
         return;
     close_pipe();
-    kill(-program.pid, SIGKILL);
-    waitpid(program.pid, NULL, 0);
+    kill_program();
     finish_program(LOST);
 }
 
 static void on_child(evutil_socket_t signal, short what, void *arg)
 {
-    int status;
+    siginfo_t end = {0};
 
     (void)signal, (void)what, (void)arg;
-    if (program.pid != 0 && program.readable == NULL && waitpid(program.pid, &status, WNOHANG) > 0)
-        finish_program(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+    if (program.pid == 0 || program.readable != NULL ||
+        waitid(P_PID, (id_t)program.pid, &end, WEXITED | WNOHANG | WNOWAIT) != 0 || end.si_pid == 0)
+        return;
+    kill_program();
+    finish_program(end.si_code == CLD_EXITED ? end.si_status : 128 + end.si_status);
 }
 
 /* While the client is behind, the pipe is not read, and so the program waits. */
@@ -394,7 +416,8 @@ static void on_output(const rmc_message_t *message, void *arg)
             break;
         end_line();
     }
-    fflush(stdout);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        err(1, "cannot write the output");
 }
 
 static void report_end(uint32_t rank, int status)

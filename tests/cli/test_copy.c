@@ -148,6 +148,15 @@ Test(copy, permissions_never_widen)
            "660\n700\n600\n");
 }
 
+Test(copy, a_directory_with_other_files_is_not_opened_to_those_whom_its_acl_kept_out)
+{
+    prints("mkdir -m 755 t; touch t/f; mkdir -p -m 700 in/t; touch in/t/own;"
+           "python3 -c \"import os, struct; os.setxattr('in/t', 'system.posix_acl_access',"
+           "  struct.pack('<I' + 'HHi' * 5, 2, 1,7,-1, 2,7,os.getuid(), 4,0,-1, 16,7,-1, "
+           "32,0,-1))\";" COPY("t", "") "stat -c %a in/t",
+           "700\n");
+}
+
 Test(copy, exclude_and_standard_input)
 {
     prints("mkdir -p t/.git t/src/build t/build; touch t/src/{a.c,a.o,build/x} t/build/y; mkfifo "

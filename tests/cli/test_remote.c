@@ -46,6 +46,30 @@ Test(remote, large_input_and_output_arrive_whole)
     prints("yes | rmcast run " HOSTS "head -n 1 || test ${PIPESTATUS[1]} = 0", "10.77.0.2: y\n");
 }
 
+Test(remote, a_filter_that_outlives_its_rank_loses_no_output)
+{
+    prints("rmcast run -n 1 " HOSTS "bash -c 'exec > >(sort); seq 200000' | wc -l", "200000\n");
+}
+
+Test(remote, a_signal_ends_a_job_whose_output_nobody_reads)
+{
+    open_fifo();
+    pid_t run = start("exec rmcast run -n 1 " HOSTS "sh -c 'echo $$ >pid; exec yes' >feed");
+    await("test $(grep ^wchar /proc/$(cat pid)/io | cut -c8-) -gt 100000");
+    kill(run, SIGTERM);
+    expect_exit(run, 128 + SIGTERM);
+    await("test ! -e /proc/$(cat pid)");
+}
+
+Test(remote, a_killed_cp_leaves_nothing_on_its_hosts)
+{
+    pid_t cp = start("mkdir t; seq 900000 >t/f; exec rmcast cp t " TO "--into in --rate 100k");
+    await("test $(find */in -name f | wc -l) = 3");
+    kill(cp, SIGKILL);
+    expect_exit(cp, 128 + SIGKILL);
+    await("test -z \"$(find */in -mindepth 1)\"");
+}
+
 Test(remote, words_stay_text)
 {
     prints("rmcast run -n 1 " HOSTS

@@ -32,8 +32,13 @@
 /* An agent shows this often that its host is up, since ssh alone takes hours to notice. */
 #define AGENT_PING_MS 2000
 #define AGENT_SILENCE_MS 30000
-/* How long an agent has to end its ranks and exit, once it is told to kill them. */
-#define AGENT_EXIT_MS 2000
+/* A rank's filter, such as tee, may outlive the rank. Its output counts until it is silent for this
+ * long. */
+#define AGENT_LINGER_MS 2000
+/* When the connection has ended, ranks have this long between SIGTERM and SIGKILL. */
+#define AGENT_GRACE_MS 1000
+/* How long an agent has to end its ranks and exit. */
+#define AGENT_EXIT_MS (AGENT_GRACE_MS + 1000)
 
 /* ls, top and stats. A stopped member never answers, so a poll ends after this long unless
  * --timeout is given. */

@@ -59,8 +59,9 @@ static void on_sent(const rmc_result_t *result, void *arg)
             outcome_add_success(outcome);
         /* The host's agent will say how its receiver ended. */
         else if (outcome != NULL && (answer->status != RMC_EPEER || sending->targets.count == 0))
-            outcome_add_failure(outcome,
-                                answer->size > 0 ? answer->data : rmc_strerror(answer->status));
+            outcome_add_failure(outcome, answer->size > 0      ? answer->data
+                                         : status != STATUS_OK ? result->text
+                                                               : rmc_strerror(answer->status));
     }
 }
 

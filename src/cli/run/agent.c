@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -24,7 +25,8 @@ enum { FROM_COMMAND, SIGNALS, TO_FIRST_RANK, FIRST_PIPE };
 
 typedef struct agent {
     uint32_t first_rank, count, running;
-    pid_t pids[RANKS_MAX]; /* 0 once reaped */
+    pid_t pids[RANKS_MAX];        /* 0 once reaped */
+    int64_t lingering[RANKS_MAX]; /* if not 0, the rank has succeeded, and its output ends then */
     struct pollfd fds[FIRST_PIPE + 2 * RANKS_MAX];
     inflow_t frames;
     inflow_t input; /* that the first rank has yet to take */
@@ -205,6 +207,38 @@ static void pass_output_on(agent_t *agent, uint32_t pipe_index)
                               (uint32_t)size, chunk});
 }
 
+static void end_rank(agent_t *agent, uint32_t index, int wait_status)
+{
+    tell_exit(agent, index, wait_status);
+    agent->is_over |= --agent->running == 0;
+}
+
+/* Returns when to call again. */
+static int64_t end_lingering_ranks(agent_t *agent)
+{
+    static const char notice[] =
+        "rmcast: a process that the rank left behind has kept its output open\n";
+    int64_t next = DEADLINE_NEVER;
+
+    for (uint32_t i = 0; i < agent->count; i++) {
+        const struct pollfd *pipes = &agent->fds[FIRST_PIPE + 2 * i];
+        if (agent->lingering[i] == 0)
+            continue;
+        if (pipes[0].revents != 0 || pipes[1].revents != 0)
+            agent->lingering[i] = deadline_after(AGENT_LINGER_MS);
+        bool is_open = pipes[0].fd >= 0 || pipes[1].fd >= 0;
+        if (is_open && deadline_left_ms(agent->lingering[i]) > 0) {
+            next = MIN(next, agent->lingering[i]);
+            continue;
+        }
+        if (is_open)
+            tell(agent, (frame_t){FRAME_ERRORS, agent->first_rank + i, sizeof(notice) - 1, notice});
+        agent->lingering[i] = 0;
+        end_rank(agent, i, 0);
+    }
+    return next;
+}
+
 static void reap(agent_t *agent)
 {
     int wait_status;
@@ -216,8 +250,10 @@ static void reap(agent_t *agent)
             agent->pids[i] = 0;
             pass_output_on(agent, 2 * i);
             pass_output_on(agent, 2 * i + 1);
-            tell_exit(agent, i, wait_status);
-            agent->is_over |= --agent->running == 0;
+            if (wait_status == 0)
+                agent->lingering[i] = deadline_after(AGENT_LINGER_MS);
+            else
+                end_rank(agent, i, wait_status);
         }
     }
 }
@@ -225,10 +261,11 @@ static void reap(agent_t *agent)
 static void serve(agent_t *agent)
 {
     int64_t ping_deadline = deadline_after(AGENT_PING_MS);
+    int64_t linger_deadline = DEADLINE_NEVER;
 
     while (!agent->is_over) {
         uint32_t pipes = 2 * agent->count;
-        poll(agent->fds, FIRST_PIPE + pipes, deadline_left_ms(ping_deadline));
+        poll(agent->fds, FIRST_PIPE + pipes, deadline_left_ms(MIN(ping_deadline, linger_deadline)));
         for (uint32_t i = 0; i < pipes; i++) {
             if (agent->fds[FIRST_PIPE + i].revents != 0)
                 pass_output_on(agent, i);
@@ -241,9 +278,26 @@ static void serve(agent_t *agent)
             reap(agent);
             agent->is_over |= number == SIGHUP || number == SIGINT || number == SIGTERM;
         }
+        linger_deadline = end_lingering_ranks(agent);
         if (deadline_left_ms(ping_deadline) == 0) {
             tell(agent, (frame_t){.type = FRAME_PING});
             ping_deadline = deadline_after(AGENT_PING_MS);
+        }
+    }
+}
+
+/* A receiver of files then removes its unfinished copy. */
+static void terminate_ranks(agent_t *agent)
+{
+    int64_t deadline = deadline_after(AGENT_GRACE_MS);
+
+    signal_ranks(agent, SIGTERM);
+    signal_ranks(agent, SIGCONT);
+    for (uint32_t i = 0; i < agent->count; i++) {
+        while (agent->pids[i] != 0 &&
+               poll(&agent->fds[SIGNALS], 1, deadline_left_ms(deadline)) > 0) {
+            process_take_signal(agent->fds[SIGNALS].fd);
+            reap(agent);
         }
     }
 }
@@ -288,6 +342,7 @@ static int run_agent(const options_t *options)
     if (agent.fds[SIGNALS].fd < 0 || dprintf(STDOUT_FILENO, "\n" AGENT_GREETING) < 0)
         return report(STATUS_FAILED, "cannot begin: %s", strerror(errno));
     serve(&agent);
+    terminate_ranks(&agent);
     kill_descendants(&agent);
     inflow_fini(&agent.frames);
     inflow_fini(&agent.input);

@@ -2,10 +2,10 @@
  */
 #include "cli/common/client.h"
 #include "cli/common/deadline.h"
-#include "cli/common/display.h"
 #include "cli/common/interrupt.h"
 #include "cli/common/report.h"
 #include "cli/common/timing.h"
+#include "cli/run/outflow.h"
 #include "cli/run/process.h"
 #include "cli/run/remote.h"
 
@@ -17,12 +17,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* With so much unwritten output, the hosts are not read, and so their ranks wait. */
+#define UNWRITTEN_MAX (256U << 10)
+
 typedef struct job {
     fresh_job_t fresh;
     uint32_t size, running;
     pid_t pids[RANKS_MAX]; /* on this host; 0 once reaped */
     remote_t *remote;      /* or NULL */
     bool shares_hosts;     /* some remote host has several ranks */
+    outflow_t streams[2];  /* its output and errors */
     int signals;
     int64_t kill_deadline;
     bool has_killed;
@@ -47,6 +51,17 @@ static void end_ranks(job_t *job, int number)
         job->kill_deadline = deadline_after(KILL_GRACE_MS);
 }
 
+static void write_lines(job_t *job)
+{
+    outflow_write(&job->streams[0]);
+    outflow_write(&job->streams[1]);
+}
+
+static size_t unwritten_size(const job_t *job)
+{
+    return outflow_size(&job->streams[0]) + outflow_size(&job->streams[1]);
+}
+
 static void record_end(uint32_t rank, int wait_status, const char *cause, void *arg)
 {
     job_t *job = arg;
@@ -63,7 +78,7 @@ static void record_end(uint32_t rank, int wait_status, const char *cause, void *
                                              : STATUS_SIGNAL + WTERMSIG(wait_status);
     if (job->interrupt != 0)
         return;
-    fflush(stdout);
+    write_lines(job);
     if (cause != NULL)
         report(job->status, "%s: %s", host, cause);
     else if (WIFEXITED(wait_status))
@@ -77,15 +92,18 @@ static void record_end(uint32_t rank, int wait_status, const char *cause, void *
 
 static void print_line(uint32_t rank, bool is_error, const char *line, size_t size, void *arg)
 {
-    const job_t *job = arg;
-    FILE *stream = is_error ? stderr : stdout;
+    job_t *job = arg;
+    inflow_t *pending = &job->streams[is_error].pending;
+    char label[512];
 
-    fputs(remote_host_of(job->remote, rank), stream);
     if (job->shares_hosts)
-        fprintf(stream, "[%" PRIu32 "]", rank);
-    fputs(": ", stream);
-    fwrite(line, 1, size, stream);
-    putc('\n', stream);
+        snprintf(label, sizeof(label), "%s[%" PRIu32 "]: ", remote_host_of(job->remote, rank),
+                 rank);
+    else
+        snprintf(label, sizeof(label), "%s: ", remote_host_of(job->remote, rank));
+    inflow_append(pending, label, strlen(label));
+    inflow_append(pending, line, size);
+    inflow_append(pending, "\n", 1);
 }
 
 static void reap(job_t *job)
@@ -125,31 +143,51 @@ static void serve_hosts(job_t *job, bool has_input)
 {
     if (has_input)
         remote_pass_input_on(job->remote, STDIN_FILENO);
-    remote_run(job->remote);
-    if (job->status == STATUS_OK && (job->status = display_flush()) != STATUS_OK)
-        end_ranks(job, SIGTERM);
+    if (unwritten_size(job) < UNWRITTEN_MAX)
+        remote_run(job->remote);
+    write_lines(job);
+
+    int error = job->streams[0].error;
+    if (job->status != STATUS_OK || error == 0)
+        return;
+    job->status = error == EPIPE
+                      ? STATUS_SIGNAL + SIGPIPE
+                      : report(STATUS_FAILED, "cannot write the output: %s", strerror(error));
+    end_ranks(job, SIGTERM);
+}
+
+/* Sleeps until something may be done. Returns whether there is input for rank 0. */
+static bool await_work(const job_t *job)
+{
+    const remote_t *remote = job->remote;
+    bool reads = remote != NULL && unwritten_size(job) < UNWRITTEN_MAX;
+    struct pollfd fds[] = {
+        {remote != NULL && remote_wants_input(remote) ? STDIN_FILENO : -1, POLLIN, 0},
+        {job->signals, POLLIN, 0},
+        {reads ? remote_fd(remote) : -1, POLLIN, 0},
+        {outflow_size(&job->streams[0]) > 0 ? STDOUT_FILENO : -1, POLLOUT, 0},
+        {outflow_size(&job->streams[1]) > 0 ? STDERR_FILENO : -1, POLLOUT, 0},
+    };
+    int64_t deadline = reads ? remote_deadline(remote) : DEADLINE_NEVER;
+
+    poll(fds, sizeof(fds) / sizeof(*fds), deadline_left_ms(MIN(deadline, job->kill_deadline)));
+    return fds[0].revents != 0;
 }
 
 static void supervise(job_t *job)
 {
     remote_t *remote = job->remote;
 
-    while (job->running > 0) {
-        struct pollfd fds[] = {
-            {job->signals, POLLIN, 0},
-            {remote != NULL ? remote_fd(remote) : -1, POLLIN, 0},
-            {remote != NULL && remote_wants_input(remote) ? STDIN_FILENO : -1, POLLIN, 0},
-        };
-        int64_t deadline = remote != NULL ? remote_deadline(remote) : DEADLINE_NEVER;
-        poll(fds, sizeof(fds) / sizeof(*fds), deadline_left_ms(MIN(deadline, job->kill_deadline)));
+    while (job->running > 0 || unwritten_size(job) > 0) {
+        bool has_input = await_work(job);
         for (int number; (number = process_take_signal(job->signals)) != 0;)
             handle_signal(job, number);
         if (remote != NULL)
-            serve_hosts(job, fds[2].revents != 0);
+            serve_hosts(job, has_input);
         if (deadline_left_ms(job->kill_deadline) != 0)
             continue;
         if (job->has_killed) {
-            /* A host has not said how its ranks ended. */
+            /* A host has not said how its ranks ended, or nobody reads the output. */
             job->status = job->status != STATUS_OK ? job->status : STATUS_SIGNAL + job->interrupt;
             return;
         }
@@ -214,6 +252,8 @@ static void run_on_hosts(job_t *job, const options_t *options)
         .arg = job,
     };
 
+    job->streams[0].fd = STDOUT_FILENO;
+    job->streams[1].fd = STDERR_FILENO;
     job->shares_hosts = job->size > json_array_size(options->hosts);
     job->status = fresh_job_across_hosts(&job->fresh, options, job->size);
     if (job->status == STATUS_OK && (job->remote = remote_start(&plan)) == NULL)
@@ -221,6 +261,8 @@ static void run_on_hosts(job_t *job, const options_t *options)
     job->running = job->remote != NULL ? job->size : 0;
     supervise(job);
     remote_close(job->remote);
+    inflow_fini(&job->streams[0].pending);
+    inflow_fini(&job->streams[1].pending);
     free(job->fresh.config);
 }
 

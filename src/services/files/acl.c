@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
@@ -52,6 +53,20 @@ bool rmc_acl_narrow_mode(int fd, mode_t *mode)
     }
     free(list);
     return size >= 0;
+}
+
+bool rmc_acl_take_over(int from, int to, mode_t *allowed)
+{
+    struct stat status;
+
+    if (fstat(from, &status) != 0 || !rmc_acl_narrow_mode(from, &status.st_mode))
+        return false;
+    bool has_group =
+        fchown(to, status.st_uid, status.st_gid) == 0 || fchown(to, (uid_t)-1, status.st_gid) == 0;
+    /* Another group gets no more than everyone had. */
+    *allowed =
+        has_group ? status.st_mode : status.st_mode & (~(mode_t)S_IRWXG | status.st_mode << 3);
+    return true;
 }
 
 static bool remove_list(int fd, const char *name)

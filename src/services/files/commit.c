@@ -1,5 +1,6 @@
 /* Putting the new copy in place. It is complete and on disk before one rename shows it, so a crash
  * at any moment leaves the old copy or the new one. */
+#include "services/files/acl.h"
 #include "services/files/directory.h"
 #include "services/files/sink.h"
 #include "services/timing.h"
@@ -83,28 +84,26 @@ static int refuse_carry(rmc_sink_t *sink, uint32_t index, const rmc_carry_t *car
 }
 
 /* What the old directory holds besides the list stays, and stays as closed as it was. */
-static int merge_directory(rmc_sink_t *sink, uint32_t index, const struct stat *old)
+static int merge_directory(rmc_sink_t *sink, uint32_t index, int fd)
 {
     rmc_file_entry_t *entry = &sink->manifest.entries[index];
-    rmc_file_place_t staged = rmc_sink_staged(sink, index);
-    rmc_carry_t carry = {0};
+    rmc_carry_t carry = {.linked = &sink->carried};
+    mode_t allowed = 0;
 
-    if (!rmc_directory_carry(rmc_sink_old(sink, index), staged, &carry))
+    if (!rmc_directory_carry(rmc_sink_old(sink, index), (rmc_file_place_t){fd, "."}, &carry))
         return refuse_carry(sink, index, &carry);
     entry->holds_others |= carry.found;
     sink->manifest.entries[entry->parent].holds_others |= entry->holds_others;
-    bool has_owners =
-        fchownat(staged.directory, staged.name, old->st_uid, old->st_gid, AT_SYMLINK_NOFOLLOW) ==
-            0 ||
-        fchownat(staged.directory, staged.name, (uid_t)-1, old->st_gid, AT_SYMLINK_NOFOLLOW) == 0;
-    if (entry->holds_others) {
-        /* Another group gets no more than everyone had. */
-        mode_t allowed =
-            has_owners ? old->st_mode : old->st_mode & (~(mode_t)S_IRWXG | old->st_mode << 3);
+
+    int old = rmc_file_place_open(rmc_sink_old(sink, index), O_RDONLY | O_DIRECTORY);
+    int rc =
+        old >= 0 && rmc_acl_take_over(old, fd, &allowed) ? 0 : rmc_sink_fail_errno(sink, index);
+    if (old >= 0)
+        close(old);
+    if (entry->holds_others)
         entry->mode =
-            (uint16_t)((entry->mode & (allowed | ~(mode_t)ACCESSPERMS)) | (old->st_mode & S_ISVTX));
-    }
-    return 0;
+            (uint16_t)((entry->mode & (allowed | ~(mode_t)ACCESSPERMS)) | (allowed & S_ISVTX));
+    return rc;
 }
 
 /* Deepest first, so that each directory is finished while those above it are still private. */
@@ -116,14 +115,14 @@ static int complete_directories(rmc_sink_t *sink, bool has_old)
         const rmc_file_entry_t *entry = &sink->manifest.entries[i];
         if (entry->type != RMC_ENTRY_DIRECTORY)
             continue;
-        int rc = has_old && stat_place(rmc_sink_old(sink, i), &old) && S_ISDIR(old.st_mode)
-                     ? merge_directory(sink, i, &old)
-                     : 0;
-        if (rc != 0)
-            return rc;
         rmc_file_place_t place = rmc_sink_staged(sink, i);
         int fd = rmc_file_place_open(place, O_RDONLY | O_DIRECTORY);
-        if (fd < 0 || fchmod(fd, entry->mode) != 0 || !set_time(place, entry->modified))
+        int rc =
+            fd >= 0 && has_old && stat_place(rmc_sink_old(sink, i), &old) && S_ISDIR(old.st_mode)
+                ? merge_directory(sink, i, fd)
+                : 0;
+        if (rc == 0 &&
+            (fd < 0 || fchmod(fd, entry->mode) != 0 || !set_time(place, entry->modified)))
             rc = rmc_sink_fail_errno(sink, i);
         if (fd >= 0)
             close(fd);
@@ -189,11 +188,11 @@ static bool exchange_trees(rmc_sink_t *sink, const char *aside)
     return is_renamed;
 }
 
-/* What a program has added to the old tree since it was merged is carried over afterwards. */
+/* What a program has changed in the old tree since it was merged is carried over afterwards. */
 static int replace_tree(rmc_sink_t *sink, struct timespec merged, bool old_is_tree)
 {
     char aside[RMC_TEMPORARY_SIZE + sizeof ".old"];
-    rmc_carry_t carry = {.since = &merged};
+    rmc_carry_t carry = {.since = &merged, .linked = &sink->carried};
 
     snprintf(aside, sizeof aside, "%s.old", sink->temporary);
     if (!exchange_trees(sink, aside))
@@ -220,6 +219,9 @@ static int publish(rmc_sink_t *sink)
     rmc_directory_cursor_reset(&sink->old);
     bool has_old = stat_place(rmc_sink_old(sink, 0), &old);
     int rc = complete_files(sink, has_old);
+    /* This leaves little for the sync between the merge and the exchange. */
+    if (rc == 0 && has_old && is_tree(sink) && !sync_copy(sink, sink->top))
+        rc = rmc_sink_fail_errno(sink, 0);
     if (rc != 0 || (rc = complete_directories(sink, has_old)) != 0)
         return rc;
     if (!sync_copy(sink, sink->top))

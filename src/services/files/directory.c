@@ -3,6 +3,7 @@
 #include "services/files/acl.h"
 
 #include <fcntl.h>
+#include <search.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -88,6 +89,44 @@ static bool is_before(struct timespec a, struct timespec b)
 static bool carry_directory(rmc_file_place_t from, rmc_file_place_t to, rmc_carry_t *carry,
                             bool is_fresh, unsigned depth);
 
+static int compare_inodes(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static const void *key_of(const struct stat *status)
+{
+    return (const void *)(uintptr_t)status->st_ino; // NOLINT(performance-no-int-to-ptr)
+}
+
+static bool was_carried(const rmc_carry_t *carry, const struct stat *status)
+{
+    return !S_ISDIR(status->st_mode) &&
+           tfind(key_of(status), carry->linked, compare_inodes) != NULL;
+}
+
+static bool carry_file(rmc_file_place_t from, rmc_file_place_t to, rmc_carry_t *carry)
+{
+    struct stat status;
+
+    if (linkat(from.directory, from.name, to.directory, to.name, 0) != 0)
+        return errno == ENOENT;
+    return fstatat(to.directory, to.name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
+           tsearch(key_of(&status), carry->linked, compare_inodes) != NULL;
+}
+
+static void drop_removed(int from, DIR *to, const rmc_carry_t *carry)
+{
+    struct stat status;
+
+    for (const char *name; (name = rmc_listing_next(to)) != NULL;) {
+        if (fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) != 0 && errno == ENOENT &&
+            fstatat(dirfd(to), name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+            was_carried(carry, &status))
+            unlinkat(dirfd(to), name, 0);
+    }
+}
+
 /* An entry that vanishes meanwhile needs no carrying. */
 static bool carry_entry(rmc_file_place_t from, rmc_file_place_t to, rmc_carry_t *carry,
                         bool is_wanted, unsigned depth)
@@ -95,16 +134,20 @@ static bool carry_entry(rmc_file_place_t from, rmc_file_place_t to, rmc_carry_t 
     struct stat old;
     struct stat present;
     bool exists = fstatat(to.directory, to.name, &present, AT_SYMLINK_NOFOLLOW) == 0;
+    bool may_be_stale = exists && is_wanted && carry->since != NULL && was_carried(carry, &present);
 
-    if (exists ? carry->since == NULL || !S_ISDIR(present.st_mode) : !is_wanted)
+    if (!may_be_stale && (exists ? carry->since == NULL || !S_ISDIR(present.st_mode) : !is_wanted))
         return true;
     if (fstatat(from.directory, from.name, &old, AT_SYMLINK_NOFOLLOW) != 0)
         return errno == ENOENT;
+    if (may_be_stale)
+        return old.st_ino == present.st_ino ||
+               renameat(from.directory, from.name, to.directory, to.name) == 0;
     if (exists)
         return !S_ISDIR(old.st_mode) || carry_directory(from, to, carry, false, depth);
     carry->found = true;
     if (!S_ISDIR(old.st_mode))
-        return linkat(from.directory, from.name, to.directory, to.name, 0) == 0 || errno == ENOENT;
+        return carry_file(from, to, carry);
     return mkdirat(to.directory, to.name, S_IRWXU) == 0 &&
            carry_directory(from, to, carry, true, depth);
 }
@@ -122,6 +165,8 @@ static bool carry_directory(rmc_file_place_t from, rmc_file_place_t to, rmc_carr
     bool is_wanted =
         carried && (is_fresh || carry->since == NULL || !is_before(status.st_mtim, *carry->since));
 
+    if (is_wanted && !is_fresh && carry->since != NULL)
+        drop_removed(dirfd(source), target, carry);
     for (const char *name; carried && (name = rmc_listing_next(source)) != NULL;) {
         carried = carry_entry((rmc_file_place_t){dirfd(source), name},
                               (rmc_file_place_t){dirfd(target), name}, carry, is_wanted, depth + 1);

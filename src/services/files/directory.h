@@ -20,10 +20,12 @@ void rmc_listing_close(DIR *directory);
 bool rmc_directory_remove(rmc_file_place_t place);
 
 typedef struct rmc_carry {
-    /* If set, directories that both sides have are entered too, and only the directories that were
-     * modified at this time or later give anything. */
+    /* If set, this is a second pass. It enters the directories that both sides have, and in those
+     * that were modified at this time or later it repeats what was added, replaced or removed. */
     const struct timespec *since;
-    bool found;                /* something has been carried */
+    void *
+        *linked; /* the inodes that were carried: a tree for tsearch, whose keys need no freeing */
+    bool found;  /* something has been carried */
     char failed[NAME_MAX + 1]; /* the name at the top under which it failed */
 } rmc_carry_t;
 

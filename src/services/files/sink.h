@@ -19,7 +19,8 @@ typedef struct rmc_sink {
 
     char temporary[RMC_TEMPORARY_SIZE];
     bool has_temporary;
-    int top; /* the new copy, open and locked; or -1 */
+    void *carried; /* see `linked` in rmc_carry_t */
+    int top;       /* the new copy, open and locked; or -1 */
 
     /* The file being written. */
     int file;

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <search.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -68,8 +69,14 @@ void rmc_sink_init(rmc_sink_t *sink, int directory, uint64_t id)
                     fstatat(directory, sink->name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+static void keep_key(void *key)
+{
+    (void)key;
+}
+
 void rmc_sink_fini(rmc_sink_t *sink)
 {
+    tdestroy(sink->carried, keep_key);
     rmc_directory_cursor_reset(&sink->old);
     rmc_directory_cursor_reset(&sink->staged);
     if (sink->file >= 0)
@@ -299,6 +306,19 @@ static bool copy_contents(rmc_sink_t *sink, int from)
     return extents.size == entry->size && memcmp(digest, entry->digest, sizeof digest) == 0;
 }
 
+/* A copy that takes a file's place for the sake of its mode or time lets no new user in. */
+static bool keep_access(rmc_sink_t *sink, int from)
+{
+    rmc_file_entry_t *entry = &sink->manifest.entries[sink->index];
+    mode_t allowed;
+
+    if (!rmc_acl_take_over(from, sink->file, &allowed))
+        return false;
+    if (!sink->replace)
+        entry->mode &= (uint16_t)(allowed | ~(mode_t)ACCESSPERMS);
+    return true;
+}
+
 /* The old file is part of the old copy, so its mode and time cannot be set in place. */
 static bool copy_old_file(rmc_sink_t *sink, uint32_t index)
 {
@@ -306,7 +326,8 @@ static bool copy_old_file(rmc_sink_t *sink, uint32_t index)
     if (from < 0)
         return false;
 
-    bool is_copied = begin_file(sink, index) && copy_contents(sink, from) && end_file(sink, 0);
+    bool is_copied = begin_file(sink, index) && keep_access(sink, from) &&
+                     copy_contents(sink, from) && end_file(sink, 0);
     int cause = errno;
     close(from);
     errno = cause;
