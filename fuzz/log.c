@@ -99,6 +99,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         put(&ring, start + i - sizeof *plan, data[i]);
     reading.stream_reader = (rmc_stream_reader_t){
         .ring = ring,
+        .log_size = RING_SIZE,
+        .max_length = rmc_record_max_length(RING_SIZE),
         .available = start + rmc_excess(LAPS * RING_SIZE, plan->cut),
         .cursor = &(rmc_cursor_t){0},
         .message.channel = channel,
