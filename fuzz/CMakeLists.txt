@@ -22,7 +22,7 @@ if(TARGET fuzz_packet)
 endif()
 if(RMC_FUZZ)
     file(GLOB simulator CONFIGURE_DEPENDS ../tests/sim/*.c)
-    list(FILTER simulator EXCLUDE REGEX "/(fixture|plain|steady|test_[a-z_]*)\\.c$")
+    list(FILTER simulator EXCLUDE REGEX "/(fixture|plain|service_job|steady|test_[a-z_]*)\\.c$")
     target_sources(fuzz_packet PRIVATE ${simulator})
     target_compile_options(fuzz_packet PRIVATE -Wno-conversion)
     target_link_options(fuzz_packet PRIVATE

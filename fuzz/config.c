@@ -27,6 +27,7 @@ static char *check(const char *text)
     rmc_node_opts_t opts = RMC_NODE_OPTS_INIT;
     opts.config_json = text;
     opts.error = &error;
+    opts.log_level = RMC_LOG_ERROR;
     char *json = NULL;
     int rc = rmc_config_check(&opts, &json);
     if (rc != 0 && (rc != RMC_ECONFIG || error.text[0] == '\0' || !is_printable(error.text)))

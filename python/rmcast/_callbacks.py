@@ -33,7 +33,7 @@ class Callbacks:
                 if once:
                     self.remove(handle)
 
-        handle = ffi.new_handle(call)
+        handle = ffi.new_handle((call, self._on_failure))
         self._kept.add(handle)
         return handle
 
@@ -44,17 +44,37 @@ class Callbacks:
         self._kept.clear()
 
 
-def _call(value: Any, handle: Any) -> None:
-    ffi.from_handle(handle)(value)
+def _call(*arguments: Any) -> None:
+    ffi.from_handle(arguments[-1])[0](*arguments[:-1])
 
 
-def _log(level: int, text: Any, _: Any) -> None:
-    LOGGER.log(LOG_LEVELS[level], "%s", text_of(text))
+def _log(*arguments: Any) -> None:
+    LOGGER.log(LOG_LEVELS[arguments[0]], "%s", text_of(arguments[1]))
+
+
+# These two share their `arg`, so a first argument says whether to save.
+def _save(*arguments: Any) -> Any:
+    return ffi.from_handle(arguments[-1])[0](True, arguments[1])
+
+
+def _load(*arguments: Any) -> Any:
+    return ffi.from_handle(arguments[-1])[0](False, arguments[1])
+
+
+def _define(name: str, function: Callable[..., Any], **options: Any) -> None:
+    """A signal that comes while the library runs raises its exception, such as KeyboardInterrupt,
+    as the next callback is entered. That callback must still run, and the exception go on."""
+
+    def on_error(_: object, failure: BaseException, traceback: Any) -> Any:
+        arguments = traceback.tb_frame.f_locals["arguments"]
+        ffi.from_handle(arguments[-1])[1](failure)
+        return function(*arguments) if traceback.tb_next is None else None
+
+    ffi.def_extern(f"on_{name}", onerror=on_error, **options)(function)
 
 
 for _name in ("done", "event", "message", "completion", "result", "request", "transfer"):
-    ffi.def_extern(f"on_{_name}")(_call)
-ffi.def_extern("on_log")(_log)
-# These two share their `arg`, so a first argument says whether to save.
-ffi.def_extern("on_save")(lambda _, state, handle: ffi.from_handle(handle)(True, state))
-ffi.def_extern("on_load")(lambda _, state, handle: ffi.from_handle(handle)(False, state))
+    _define(_name, _call)
+_define("log", _log)
+_define("save", _save, error=lib.RMC_ECANCELED)
+_define("load", _load, error=lib.RMC_ECANCELED)

@@ -150,6 +150,11 @@ class Channels(JobTest):
             child.stdout.readline()
             node.open("news").wait(1, timeout=PATIENCE)
             child.send_signal(signal.SIGINT)
-            self.assertIn(b"KeyboardInterrupt", child.communicate(timeout=PATIENCE)[1])
+            try:
+                errors = child.communicate(timeout=PATIENCE)[1]
+            finally:
+                child.kill()
+        self.assertIn(b"KeyboardInterrupt", errors)
+        self.assertNotIn(b"ignored", errors)
         while rmcast.EventKind.LEFT not in [event.kind for event in events]:
             self.assertTrue(node.progress(PATIENCE))
