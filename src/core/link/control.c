@@ -223,7 +223,8 @@ void rmc_link_read_control(rmc_packet_t *packet)
     bool is_newest = packet->adapter == link->adapter && take_stamp(link, header.stamp);
     if (is_newest) {
         rmc_route_follow(link, packet->meta);
-        link->multicast_size.own_class = (flags & RMC_LINK_SIZE_CLASS) >> RMC_LINK_SIZE_CLASS_SHIFT;
+        link->multicast_size.own_class =
+            (uint8_t)((flags & RMC_LINK_SIZE_CLASS) >> RMC_LINK_SIZE_CLASS_SHIFT);
     }
     link->multicast_reaches = flags & RMC_LINK_MULTICAST;
     if (flags & RMC_LINK_ECHO)
