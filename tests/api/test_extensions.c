@@ -238,7 +238,7 @@ static uint64_t send_timed(rmc_job_t *job, const char *word, uint64_t after_ns)
     return id;
 }
 
-RMC_JOB_TEST(timed_message, goes_out_while_the_program_computes_and_when_it_closes, 2)
+RMC_JOB_BASIC_TEST(timed_message, goes_out_while_the_program_computes_and_when_it_closes, 2)
 {
     static inbox_t inbox;
 
