@@ -126,6 +126,7 @@ void rmc_link_retry_handshake(rmc_link_t *link)
     }
     rmc_route_try_others(link, try_way);
     send_tokens(link, &link->route.via);
+    rmc_question_open(link);
 }
 
 static void report_unheard(const rmc_link_t *link)

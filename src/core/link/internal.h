@@ -165,7 +165,8 @@ struct rmc_link {
     rmc_shortage_t shortage; /* of memory for the peer's next frame */
     rmc_list_t pending_acks;
     rmc_list_t in_sending;
-    bool refused; /* the transport did not take the last packet */
+    uint64_t asked_ns; /* when the last packet that needs an answer was sent */
+    bool refused;      /* the transport did not take the last packet */
     bool must_ask;
     bool must_echo;
     bool has_put_off; /* that answer */
@@ -257,6 +258,8 @@ void rmc_link_release_fabric(rmc_link_t *link);
 void rmc_question_open(rmc_link_t *link);
 /* Returns whether the question is to be repeated now. */
 bool rmc_question_is_due(rmc_link_t *link);
+/* The earliest time at which an unanswered hello, question or frame may be sent again. */
+uint64_t rmc_question_next_repeat_ns(const rmc_link_t *link);
 /* The peer has answered something that was sent at `sent_ns`. */
 void rmc_question_on_answer(rmc_link_t *link, uint64_t sent_ns);
 

@@ -28,6 +28,7 @@ void rmc_question_open(rmc_link_t *link)
     rmc_question_t *question = &link->question;
     uint64_t silence_ns = rmc_now_ns(link->ctx) - link->heard_ns;
 
+    link->asked_ns = rmc_now_ns(link->ctx);
     if (question->open)
         return;
     question->open = true;
@@ -42,6 +43,14 @@ void rmc_link_ask(rmc_link_t *link)
     link->question.renewed_ns = rmc_now_ns(link->ctx);
     link->must_ask = true;
     rmc_link_schedule_send(link);
+}
+
+uint64_t rmc_question_next_repeat_ns(const rmc_link_t *link)
+{
+    if (!rmc_link_is_local(link) || link->refused)
+        return 0;
+    uint64_t steps = rmc_excess(link->links->by_id.count, RMC_LOCAL_REPEAT_FREE_LINKS);
+    return link->asked_ns + rmc_min(steps * RMC_LOCAL_REPEAT_STEP_NS, RMC_LOCAL_REPEAT_MAX_NS);
 }
 
 bool rmc_question_is_due(rmc_link_t *link)
@@ -61,7 +70,7 @@ bool rmc_question_is_due(rmc_link_t *link)
     plan_repeat(link);
     if (question->waited_ns >= RMC_DETOUR_AFTER_NS)
         link->links->ops->on_change(link, RMC_LINK_UNANSWERED);
-    return true;
+    return now_ns >= rmc_question_next_repeat_ns(link);
 }
 
 void rmc_question_on_answer(rmc_link_t *link, uint64_t sent_ns)

@@ -51,6 +51,13 @@
 #define RMC_ASK_SLOW_AFTER_NS (1500 * RMC_MS)
 #define RMC_ASK_SLOW_NS (100 * RMC_MS)
 
+/* A local transport loses nothing that it has taken, so a late answer there means a busy peer. With
+ * hundreds of nodes on a host, repeats on every link would take all of its CPU time. So each link
+ * beyond the first few lengthens the time between a local link's repeats. */
+#define RMC_LOCAL_REPEAT_FREE_LINKS 16U
+#define RMC_LOCAL_REPEAT_STEP_NS (10 * RMC_MS)
+#define RMC_LOCAL_REPEAT_MAX_NS (2 * RMC_SECOND)
+
 /* On busy hosts every peer is slow. Looking for other routes or relays would only add to the load,
  * so an answer is overdue only after this many times the usual wait, which follows each answer by a
  * step.
