@@ -29,6 +29,7 @@ verify() {
 }
 
 verify view_change 0 N=3 ENTRIES=2 BALLOTS=2
+verify voter_change 0 ENTRIES=2 CHANGES=1
 optimise=-O1 verify membership 0 N=3 FAULTS=2
 optimise=-O1 verify membership 0 N=4 FAULTS=1
 verify membership 0 N=4 FAULTS=2 CRASHES_ONLY
@@ -40,6 +41,10 @@ done
 for broken in NO_WEDGE NO_ADOPT NO_FETCH; do
     verify view_change 1 N=3 "$broken"
 done
+for broken in EARLY_VOTER NO_TRUNCATE; do
+    verify voter_change 1 "$broken"
+done
+verify voter_change 1 ENTRIES=1 CHANGES=2 OLD_VOTERS
 for broken in STALE_WEIGHT SHRUNK_MAJORITY NO_WITNESS IGNORE_LIGHTER_RIVAL REFUSE_OWN_TERM \
     YIELD_PASSES_NOTHING PASS_UP_ONLY_ROOTLESS ATTACH_BELOW; do
     verify membership 1 N=3 FAULTS=2 "$broken"
