@@ -229,7 +229,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         sim_process_t *process = sim->processes[rank];
         if (!process->alive)
             continue;
-        sim_quit(process, 1);
+        /* The nodes of the latest channel run no sim_app_t. */
+        (process->app != NULL ? sim_quit : sim_exit)(process, 1);
         if (process->heap_bytes > 0 || sim_rings_held(process) > 0)
             abort();
     }
