@@ -26,5 +26,6 @@ if(RMC_FUZZ)
     target_sources(fuzz_packet PRIVATE ${simulator})
     target_compile_options(fuzz_packet PRIVATE -Wno-conversion)
     target_link_options(fuzz_packet PRIVATE
-        LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=free)
+        LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=free
+        LINKER:--wrap=rmc_replica_yield)
 endif()

@@ -96,7 +96,8 @@ set_tests_properties(exit_handler PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
 
 # The simulator accounts for the library's allocations, and makes some of them fail.
 target_link_options(test_sim PRIVATE
-    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=free)
+    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=free
+    LINKER:--wrap=rmc_replica_yield)
 
 target_link_options(test_services PRIVATE LINKER:--wrap=openat,--wrap=renameat2)
 

@@ -58,7 +58,7 @@ local CONTROL_FRAMES = {
     [18] = view_frame("SUBSCRIBE",
                       { "incarnation", "subscription", "channel_number", counted("channel"),
                         optional("note", { "note_version", "note" }) },
-                      { observer = 0x01, replay = 0x02, owed = 0x04, latest = 0x08, note = 0x10, self = 0x20,
+                      { observer = 0x01, replay = 0x02, latest = 0x08, note = 0x10, self = 0x20,
                         overrun = 0x40 }),
     [19] = view_frame("UNSUBSCRIBE", { "incarnation", "subscription" }),
     [20] = view_frame("UNREACHABLE", { "incarnation", "silence_us" }, { down = 0x01 }),
@@ -82,7 +82,7 @@ local CONTROL_FRAMES = {
     [52] = { "MOVE", { "session", "handle", "ring_size" } },
     [53] = { "CLASH", { "subscription" }, { latest = 0x08 } },
     [54] = { "RELAY", RELAY, OFFER_FLAGS },
-    [55] = { "GRAFT", { RECEIVER, MARK, "live_seq" }, { owed = 0x04, overrun = 0x40 } },
+    [55] = { "GRAFT", { RECEIVER, MARK, "live_seq" }, { overrun = 0x40 } },
     [56] = { "PRUNE", RECEIVER, { rejoin = 0x10, no_ring = 0x20, refused = 0x40, failed = 0x80 } },
     [57] = { "TRIM", { "session", "position" } },
     [58] = { "MISSED", { RELAY, "end_seq" }, OFFER_FLAGS },
@@ -105,7 +105,7 @@ local ACK = {
 local STATUS_FLAGS = {
     child = 0x0001, ahead = 0x0002, waiting = 0x0004, placed = 0x0008, parent = 0x0010,
     crowded = 0x0020, majority = 0x0040, partial = 0x0080, roll_call = 0x0100, doubt = 0x0200,
-    contested = 0x0400, searching = 0x0800,
+    contested = 0x0400, searching = 0x0800, disputed = 0x1000,
 }
 local STATUS = {
     function(reader) reader:read_flags("status.flags", STATUS_FLAGS) end,

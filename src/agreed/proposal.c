@@ -292,9 +292,9 @@ static bool fill(proposal_t *proposal, bool keeps_orderer)
         next->orderer = rmc_epoch_find_id(next, replica->id);
 
     uint32_t voters = choose_voters(proposal);
-    /* An absent member may have been admitted in a view of the job that this node has yet to get.
-     */
-    if (present != NULL && proposal->has_absent)
+    /* An absent member, or this one, may have been admitted in a view of the job that this node has
+     * yet to get. */
+    if (present != NULL && (proposal->has_absent || !replica->job.has_own_note))
         next->job_view = rmc_max(next->job_view, present->job_view);
     if (voters >= named_majority)
         next->least_quorum = named_majority;

@@ -139,7 +139,11 @@ bool rmc_endpoint_publish(rmc_endpoint_t *endpoint, const rmc_channel_record_t *
 void rmc_endpoint_tell_job(rmc_endpoint_t *endpoint)
 {
     const rmc_channel_record_t *record = rmc_endpoint_own_record(endpoint);
-    rmc_replica_job_t job = {.view = rmc_membership_view(endpoint->replicas->membership)};
+    const rmc_channel_t *feed = endpoint->wiring.feed_in;
+    rmc_replica_job_t job = {
+        .view = rmc_membership_view(endpoint->replicas->membership),
+        .has_own_note = feed != NULL && rmc_subscription_is_listed(feed->shared.subscription),
+    };
 
     if (record != NULL)
         job.record = *record;

@@ -71,7 +71,8 @@ typedef struct rmc_replica_settings {
 
 /* What the job's view says of the replica's group. The replica's owner supplies it. */
 typedef struct rmc_replica_job {
-    uint64_t view;               /* its number */
+    uint64_t view; /* its number */
+    bool has_own_note;
     rmc_channel_record_t record; /* all zero if there is none */
 } rmc_replica_job_t;
 

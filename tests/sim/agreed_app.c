@@ -376,8 +376,6 @@ agreed_app_t *agreed_open(agreed_record_t *record, sim_process_t *process, unsig
     }
     sim_leave(process);
     app->lost_rank = rc == RMC_ERANK;
-    if (app->channel != NULL)
-        app->member_join_id = rmc_replica_join_id(agreed_replica(app)) - 1;
     REQUIRE(app, rc == 0 || process->starved || rc == RMC_ERANK, "cannot open the channel");
     return app;
 }

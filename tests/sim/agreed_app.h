@@ -37,8 +37,11 @@ typedef struct agreed_view {
 typedef struct agreed_group {
     struct agreed_group *earlier;
     uint64_t epoch;
+    const sim_process_t *known_to[SIM_PROCESSES_MAX]; /* those that have had that epoch */
+    const struct agreed_group *last_epoch;            /* the group as it was before */
     const agreed_app_t *voters[RMC_VOTERS_MAX];
     uint32_t join_ids[RMC_VOTERS_MAX];
+    bool has_yielded[RMC_VOTERS_MAX];
     unsigned voter_count;
     bool has_started; /* without this, it is a founder's claim */
     bool is_ignorant; /* its founder had no record of the group before it, which had died */
@@ -80,7 +83,6 @@ struct agreed_app {
     bool loaded;
     bool blocked;
     bool lost_rank;
-    uint32_t member_join_id; /* the latest under which it has been a member */
     uint64_t term, group_id; /* of the last leader that it has seen */
     unsigned views, losses, stops, stalls, delivered;
     uint64_t delivered_ns;

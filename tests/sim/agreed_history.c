@@ -4,15 +4,28 @@
 
 #include "runtime/node.h"
 
+static bool is_known(const agreed_group_t *group)
+{
+    for (unsigned i = 0; i < SIM_PROCESSES_MAX; i++) {
+        if (group->known_to[i] != NULL && group->known_to[i]->alive)
+            return true;
+    }
+    return false;
+}
+
 bool agreed_group_is_alive(const agreed_group_t *group, const sim_process_t *lost)
 {
+    const agreed_group_t *known = group;
     unsigned alive = 0;
 
-    for (unsigned i = 0; i < group->voter_count; i++) {
-        const agreed_app_t *voter = group->voters[i];
-        alive += voter != NULL && agreed_is_open(voter) && voter->process != lost;
+    /* An epoch that only the dead have had can begin only if the one before decides it again. */
+    while (known->last_epoch != NULL && !is_known(known))
+        known = known->last_epoch;
+    for (unsigned i = 0; i < known->voter_count; i++) {
+        const agreed_app_t *voter = known->voters[i];
+        alive += agreed_is_open(voter) && !voter->lost_rank && voter->process != lost;
     }
-    return !group->has_ended && 2 * alive > group->voter_count;
+    return !group->has_ended && 2 * alive > known->voter_count;
 }
 
 static bool holds_place(const agreed_group_t *group, unsigned slot)
@@ -58,29 +71,50 @@ static agreed_group_t *find_group(agreed_record_t *record, uint32_t id)
     return record->latest_group = group;
 }
 
-/* NULL if the voter has given its place up already. */
-static const agreed_app_t *find_voter(const agreed_record_t *record,
-                                      const rmc_epoch_member_t *voter)
+/* The slot is empty if the voter has given its place up already. */
+static void add_voter(const agreed_record_t *record, agreed_group_t *group, uint64_t id,
+                      uint32_t join_id)
 {
+    unsigned slot = group->voter_count++;
+
+    group->voters[slot] = NULL;
+    group->join_ids[slot] = join_id;
+    group->has_yielded[slot] = false;
     for (unsigned i = 0; i < record->app_count; i++) {
         const agreed_app_t *app = record->apps[i];
-        if (agreed_is_open(app) && app->process->id == rmc_member_id(voter) &&
-            rmc_replica_join_id(agreed_replica(app)) == voter->join_id)
-            return app;
+        if (agreed_is_open(app) && app->process->id == id &&
+            rmc_replica_join_id(agreed_replica(app)) == join_id)
+            group->voters[slot] = app;
     }
-    return NULL;
 }
 
-static void take_voters(const agreed_record_t *record, agreed_group_t *group,
-                        const rmc_epoch_t *epoch)
+/* The process has had that epoch. Returns whether the epoch is new, and needs its voters. */
+static bool note_epoch(const sim_process_t *process, agreed_group_t *group, uint64_t epoch)
 {
-    if (epoch->id <= group->epoch)
+    bool is_new = epoch > group->epoch;
+
+    if (is_new) {
+        if (group->has_started)
+            group->last_epoch =
+                memcpy(sim_allocate(process->sim, sizeof *group), group, sizeof *group);
+        memset(group->known_to, 0, sizeof group->known_to);
+        group->epoch = epoch;
+        group->voter_count = 0;
+    }
+    if (epoch == group->epoch)
+        group->known_to[process->index] = process;
+    return is_new;
+}
+
+static void take_voters(const agreed_app_t *app, agreed_group_t *group, const rmc_epoch_t *epoch)
+{
+    const agreed_record_t *record = app->record;
+
+    if (!note_epoch(app->process, group, epoch->id))
         return;
-    group->epoch = epoch->id;
-    group->voter_count = epoch->voter_count;
     for (uint32_t slot = 0; slot < epoch->voter_count; slot++) {
-        group->voters[slot] = find_voter(record, &epoch->members[epoch->voters[slot]]);
-        group->join_ids[slot] = epoch->members[epoch->voters[slot]].join_id;
+        const rmc_epoch_member_t *voter = &epoch->members[epoch->voters[slot]];
+        add_voter(record, group, rmc_member_id(voter), voter->join_id);
     }
 }
 
@@ -108,24 +142,46 @@ static bool lacks_last_group(const agreed_record_t *record, const sim_process_t 
     return false;
 }
 
-/* A voter that finds that it cannot catch up leaves the group by itself. */
-static void drop_voter(agreed_record_t *record, const agreed_app_t *app)
+/* A group may pass through an epoch within one step, which then only its record shows. */
+static void take_recorded_voters(agreed_record_t *record, const sim_process_t *process)
 {
-    for (agreed_group_t *group = record->latest_group; group != NULL; group = group->earlier) {
-        for (unsigned i = 0; i < group->voter_count; i++)
-            group->voters[i] = group->voters[i] == app ? NULL : group->voters[i];
+    const rmc_channel_record_t *at = NULL;
+
+    while ((at = rmc_channel_records_next(rmc_node_membership(process->node), at)) != NULL) {
+        agreed_group_t *group = find_group(record, rmc_epoch_group(at->epoch));
+        if (!(at->flags & RMC_RECORD_STARTED) || !note_epoch(process, group, at->epoch))
+            continue;
+        for (unsigned slot = 0; slot < at->voter_count; slot++)
+            add_voter(record, group, at->voters[slot].id, at->voters[slot].join_id);
     }
 }
 
-/* So does one that takes a new join id before it has heard that it is a member. */
-static void drop_unaware_voter(agreed_record_t *record, const agreed_app_t *app)
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
+void __real_rmc_replica_yield(rmc_replica_t *replica, const char *why);
+void __wrap_rmc_replica_yield(rmc_replica_t *replica, const char *why);
+void __wrap_rmc_replica_yield(rmc_replica_t *replica, const char *why)
 {
-    for (agreed_group_t *group = record->latest_group; group != NULL; group = group->earlier) {
-        for (unsigned i = 0; i < group->voter_count && group->has_started; i++) {
-            if (group->voters[i] == app && !holds_place(group, i) &&
-                (int32_t)(group->join_ids[i] - app->member_join_id) > 0)
-                group->voters[i] = NULL;
-        }
+    sim_process_t *process = sim_heap_switch(NULL);
+
+    process->yielded_join_id = rmc_replica_join_id(replica);
+    sim_heap_switch(process);
+    __real_rmc_replica_yield(replica, why);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+/* A voter that was removed, or never heard of its admission, has left its group. One that has
+ * merely taken the group to be dead still counts, since it may be wrong. */
+static void drop_voters(agreed_group_t *group)
+{
+    for (unsigned slot = 0; slot < group->voter_count && group->has_started; slot++) {
+        const agreed_app_t *voter = group->voters[slot];
+        if (!agreed_is_open(voter) || group->has_yielded[slot])
+            continue;
+        group->has_yielded[slot] = voter->process->yielded_join_id == group->join_ids[slot];
+        if (!group->has_yielded[slot] &&
+            (!holds_place(group, slot) ||
+             rmc_replica_state(agreed_replica(voter)) == RMC_REPLICA_REMOVED))
+            group->voters[slot] = NULL;
     }
 }
 
@@ -134,10 +190,7 @@ static void watch(agreed_record_t *record, agreed_app_t *app)
     const rmc_endpoint_t *endpoint = &rmc_agreed_of(app->channel)->endpoint;
     const rmc_replica_t *replica = &endpoint->replica;
 
-    if (rmc_replica_is_member(replica))
-        app->member_join_id = rmc_replica_join_id(replica);
-    else
-        drop_unaware_voter(record, app);
+    take_recorded_voters(record, app->process);
     if (endpoint->founding.claim != 0) {
         agreed_group_t *group = find_group(record, endpoint->founding.claim);
         group->has_ended = false;
@@ -145,21 +198,21 @@ static void watch(agreed_record_t *record, agreed_app_t *app)
         if (group->voter_count == 0)
             group->voters[group->voter_count++] = app;
         if (endpoint->founding.first != NULL)
-            take_voters(record, group, endpoint->founding.first);
+            take_voters(app, group, endpoint->founding.first);
     } else if (rmc_replica_is_member(replica)) {
         agreed_group_t *group = find_group(record, rmc_replica_group(replica));
-        take_voters(record, group, rmc_replica_epoch(replica));
+        take_voters(app, group, rmc_replica_epoch(replica));
         if (!group->has_started)
             on_start(record, app, group);
-    } else if (rmc_replica_state(replica) == RMC_REPLICA_REMOVED) {
-        drop_voter(record, app);
     }
 }
 
 void agreed_watch_groups(agreed_record_t *record)
 {
-    for (agreed_group_t *group = record->latest_group; group != NULL; group = group->earlier)
+    for (agreed_group_t *group = record->latest_group; group != NULL; group = group->earlier) {
         group->has_ended |= !group->has_started;
+        drop_voters(group);
+    }
     for (unsigned i = 0; i < record->app_count; i++) {
         if (agreed_is_open(record->apps[i]))
             watch(record, record->apps[i]);

@@ -308,14 +308,20 @@ static bool is_at(const run_t *run, const rmc_replica_t *replica, step_t step)
     }
 }
 
+static void watch_groups(void *arg)
+{
+    run_t *run = arg;
+    unsigned foundings = run->record->foundings;
+
+    agreed_watch_groups(run->record);
+    if (run->record->foundings != foundings)
+        excuse_doubled_majority(run);
+}
+
 static void fire_trigger(run_t *run)
 {
     sim_t *sim = run->sim;
 
-    unsigned foundings = run->record->foundings;
-    agreed_watch_groups(run->record);
-    if (run->record->foundings != foundings)
-        excuse_doubled_majority(run);
     end_losers(run);
     for (unsigned rank = 0; rank < run->ranks && run->trigger != NEVER; rank++) {
         const agreed_app_t *app = app_of(run, rank);
@@ -521,6 +527,8 @@ sim_t *agreed_random_run(uint64_t seed, bool tree)
     run_t *run = memcpy(sim_allocate(sim, sizeof *run), &plan, sizeof plan);
     agreed_record_t *record = run->record = agreed_record_create(sim);
 
+    sim->after_step = watch_groups;
+    sim->after_step_arg = run;
     record->majority_survives = run->severity == MINORITY_CRASHES;
     record->may_found_twice &= run->voters == 0;
     run->actions_left = 20 + sim_random(sim, 70);

@@ -206,6 +206,7 @@ void sim_open(sim_process_t *process, unsigned channel, unsigned direction,
     sim_enter(process);
     int rc = rmc_channel_open(process->node, channel_names[channel], direction, opts, &handle);
     sim_leave(process);
+    process->app->may_have_offered[channel] |= rc == RMC_ENOMEM && (direction & RMC_XMIT);
     if (!sim_judge_call(process, "open", rc))
         return;
 

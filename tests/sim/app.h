@@ -116,6 +116,7 @@ typedef struct sim_app {
     sim_subscriber_t *subscribers[SIM_CHANNELS + 1];
     sim_known_peer_t known_peers[SIM_PROCESSES_MAX];
     unsigned events[RMC_EVENT_RESIZED + 1];
+    bool may_have_offered[SIM_CHANNELS]; /* a stream, in an open that then ran out of memory */
     uint32_t last_peer[RMC_EVENT_RESIZED + 1]; /* its rank */
     sim_views_seen_t views;
     unsigned requests; /* puts, gets and snapshot requests that have yet to end */

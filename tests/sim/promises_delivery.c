@@ -263,7 +263,11 @@ void sim_judge_loss(sim_subscriber_t *subscriber, const rmc_event_t *event)
 {
     sim_t *sim = subscriber->process->sim;
     const sim_process_t *sender = sim_process_named(sim, &event->peer);
-    bool explained = false;
+    bool explained = sender != NULL && subscriber->channel < SIM_CHANNELS &&
+                     sender->app->may_have_offered[subscriber->channel] &&
+                     event->status == RMC_EPEER && event->first_seq == 0 &&
+                     event->last_seq == RMC_SEQ_OPEN &&
+                     sim_was_removable(sender, sim_raised_since_ns(subscriber->process));
 
     RMC_LIST_EACH (sim_stream_t, stream, &sim->streams, in_sim)
         explained |= stream->process == sender && stream->channel == subscriber->channel &&

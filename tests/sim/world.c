@@ -134,6 +134,8 @@ bool sim_step(sim_t *sim, uint64_t limit_ns)
     rmc_timer_t *timer = sim->timers.root;
     rmc_timer_cancel(&sim->timers, timer);
     timer->fire(timer);
+    if (sim->after_step != NULL)
+        sim->after_step(sim->after_step_arg);
     return true;
 }
 

@@ -254,6 +254,7 @@ struct sim_process {
     size_t ring_bytes; /* the whole size of those that it has made and not destroyed */
     rmc_list_t rings, mappings;
     uint64_t starved_until_ns; /* until then, some allocations fail */
+    uint32_t yielded_join_id;  /* see agreed_history.c */
     unsigned fail_countdown;   /* so does the one that brings this to 0 */
     bool stays_starved;        /* and all after that one, until `fail_countdown` is set to 0 */
     size_t largest_block;      /* if not 0, larger blocks, rings and mappings fail */
@@ -296,6 +297,8 @@ struct sim {
      * RMC_NEVER to lose it. */
     uint64_t (*script)(const sim_packet_t *packet, void *arg);
     void *script_arg;
+    void (*after_step)(void *arg); /* also while some process waits inside a call */
+    void *after_step_arg;
 
     rmc_list_t flying;
     uint64_t overflows; /* packets that found a receive buffer full */

@@ -142,8 +142,9 @@ struct rmc_link {
     rmc_address_t address; /* on the network, the peer's first */
     rmc_address_t seen;    /* of RMC_PATH_SEEN; its port is 0 if there is none */
     rmc_route_t route;
-    uint8_t surveyed;   /* a bit for each path that has answered a survey */
-    uint64_t survey_ns; /* when the last was sent */
+    uint8_t surveyed;           /* a bit for each path that has answered a survey */
+    uint64_t trial_answered_ns; /* the peer was in touch then, by some route */
+    uint64_t survey_ns;         /* when the last was sent */
     rmc_multicast_size_t multicast_size;
     rmc_adapter_t *data_adapter;
     rmc_fabric_path_t fabric;

@@ -112,7 +112,8 @@ uint64_t rmc_link_unanswered_ns(const rmc_link_t *link)
 
 uint64_t rmc_link_silent_ns(const rmc_link_t *link)
 {
-    return link->question.waited_ns + link->question.credit_ns;
+    return rmc_min(link->question.waited_ns + link->question.credit_ns,
+                   rmc_now_ns(link->ctx) - link->trial_answered_ns);
 }
 
 uint64_t rmc_link_answered_ns(const rmc_link_t *link)

@@ -153,7 +153,10 @@ void rmc_route_on_trial(rmc_link_t *link, const rmc_packet_t *packet,
     rmc_path_note_source(link, packet->meta);
     if (packet->prefix.flags & RMC_LINK_ASK) {
         answer_trial(link, packet->meta, header->stamp);
-    } else if (header->echo & RMC_TRIAL_SURVEY) {
+        return;
+    }
+    link->trial_answered_ns = rmc_now_ns(link->ctx);
+    if (header->echo & RMC_TRIAL_SURVEY) {
         link->surveyed |= bit;
     } else if (is_route(link, &way) || (is_direct(&way) && way.path >= RMC_PATHS)) {
         return;

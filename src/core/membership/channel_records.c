@@ -134,6 +134,7 @@ void rmc_channel_records_on_departure(rmc_membership_t *membership, rmc_departur
 /* A node that forgets the job has been out of touch with the rest of it. */
 void rmc_channel_records_unlist(rmc_membership_t *membership, bool is_forgetting)
 {
+    membership->channel_records.complete_view = 0;
     RMC_LIST_EACH (known_t, known, &membership->channel_records.all, in_membership) {
         known->view = known->numbered_ns = 0;
         if (is_forgetting)
@@ -241,6 +242,7 @@ static void contest_claim(rmc_membership_t *membership, const rmc_channel_record
 static int learn(rmc_membership_t *membership, const rmc_channel_record_t *record, uint64_t view)
 {
     known_t *known = find(membership, record);
+    bool is_news = known == NULL;
 
     if (known == NULL && (uint32_t)record->epoch == 0 && !rmc_channel_record_is_dead(record))
         contest_claim(membership, record);
@@ -252,6 +254,7 @@ static int learn(rmc_membership_t *membership, const rmc_channel_record_t *recor
         merge(&known->record, record);
         known->changed_ns = rmc_now_ns(membership->ctx);
         known->view = 0;
+        is_news = true;
     }
     if (view != 0 && known->view == 0 && covers(record, &known->record)) {
         known->view = view;
@@ -259,7 +262,7 @@ static int learn(rmc_membership_t *membership, const rmc_channel_record_t *recor
     }
     if (view != 0)
         known->numbered_ns = rmc_now_ns(membership->ctx);
-    else if (known->view == 0)
+    else if (is_news)
         rmc_requests_plan(membership, 0);
     RMC_LIST_EACH (known_t, other, &membership->channel_records.all, in_membership) {
         if (replaces(&known->record, &other->record))

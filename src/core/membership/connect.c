@@ -148,8 +148,7 @@ void rmc_peer_check_usable(rmc_peer_t *peer)
     rmc_connect_flush(peer->membership, peer->member, peer->link);
     if (peer->member != NULL && peer->member->severed) {
         peer->member->severed = false;
-        rmc_subscription_table_introduce(peer->membership, peer->member,
-                                         RMC_FLAG_OWED | RMC_FLAG_OVERRUN);
+        rmc_subscription_table_introduce(peer->membership, peer->member, RMC_FLAG_OVERRUN);
     }
     peer->membership->ops->on_peer(peer->link, RMC_PEER_USABLE);
 }

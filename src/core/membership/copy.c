@@ -15,6 +15,12 @@ static void send_entry(rmc_link_t *link, rmc_frame_t *entry)
     rmc_link_queue_frame(link, entry);
 }
 
+static void send_begin(const rmc_peer_t *child)
+{
+    send_entry(child->link, &(rmc_frame_t){.kind = RMC_FRAME_COPY_BEGIN,
+                                           .attachment = child->status.attachment});
+}
+
 /* The former member after `member`, or else the next whose departure is still to be raised. */
 static const rmc_job_member_t *next_departed(const rmc_view_state_t *view,
                                              const rmc_job_member_t *member)
@@ -32,7 +38,9 @@ static const rmc_job_member_t *send_departures(const rmc_membership_t *membershi
     const rmc_view_state_t *view = &membership->view;
 
     for (; member != NULL && member->departed < end; member = next_departed(view, member)) {
-        if (member == rmc_map_get(&view->by_id, rmc_record_id(&member->record)) &&
+        const rmc_job_member_t *latest = rmc_map_get(&view->by_id, rmc_record_id(&member->record));
+        if ((member == latest || rmc_member_is_later(latest, &member->record)) &&
+            member->departed != 0 &&
             rmc_now_ns(membership->ctx) - member->since_ns < rmc_recent_ns(membership))
             send_entry(link,
                        &(rmc_frame_t){.kind = RMC_FRAME_GONE,
@@ -72,8 +80,7 @@ void rmc_copy_send(const rmc_peer_t *child)
     const rmc_job_member_t *departed = next_departed(view, NULL);
     uint64_t root = htole64(view->root);
 
-    send_entry(child->link, &(rmc_frame_t){.kind = RMC_FRAME_COPY_BEGIN,
-                                           .attachment = child->status.attachment});
+    send_begin(child);
     for (uint32_t left = view->former_count; left > DEPARTURES_MAX; left--)
         departed = next_departed(view, departed);
     RMC_EACH_LISTED (member, membership) {
@@ -113,7 +120,7 @@ static void apply_member(rmc_membership_t *membership, const rmc_frame_t *entry)
 
 static void apply_subscription(rmc_membership_t *membership, const rmc_frame_t *entry)
 {
-    unsigned flags = RMC_FLAG_OWED | (membership->view.has_overrun ? RMC_FLAG_OVERRUN : 0U);
+    unsigned flags = membership->view.has_overrun ? RMC_FLAG_OVERRUN : 0U;
 
     if ((entry->kind == RMC_FRAME_SUBSCRIBE || entry->kind == RMC_FRAME_RETIRE ||
          entry->kind == RMC_FRAME_CHANNEL) &&
@@ -141,27 +148,53 @@ static uint64_t sum_of_ranks(const rmc_job_ranks_t *ranks)
     return sum;
 }
 
+/* A view that has removed this node has most likely removed its whole side. Without the copy, the
+ * rest would find that out one new root at a time. */
+static void pass_on(rmc_membership_t *membership, const rmc_frame_t *end)
+{
+    RMC_EACH_CHILD (child, membership) {
+        send_begin(child);
+        for (uint32_t i = 0; i < membership->copy.count; i++)
+            rmc_link_queue_encoded(child->link, membership->copy.frames[i]);
+        rmc_link_queue_frame(child->link, end);
+    }
+    membership->passed_on_ns = rmc_now_ns(membership->ctx);
+}
+
+bool rmc_copy_is_passing_on(rmc_membership_t *membership)
+{
+    RMC_EACH_CHILD (child, membership) {
+        if (!rmc_frame_queue_is_settled(rmc_link_frames(child->link)))
+            return !rmc_has_lasted(membership, membership->passed_on_ns, RMC_SPAN_STEP);
+    }
+    return false;
+}
+
 static void install(rmc_membership_t *membership, const rmc_frame_t *end)
 {
     rmc_view_state_t *view = &membership->view;
     uint64_t ranks_before = sum_of_ranks(&view->ranks);
 
     for_each_entry(membership, check_entry);
-    if (membership->must_rejoin)
+    if (membership->must_rejoin) {
+        pass_on(membership, end);
         return;
+    }
     RMC_TRACE(membership->ctx, "taking a copy of view %" PRIu64 " in place of view %" PRIu64,
               end->view, view->number);
     /* Another side's subscribers may have been ready for long. If this node has been sending as
      * though it knew every subscriber, it has not kept what they are owed. */
     view->has_overrun = view->admitted && view->term != end->term && membership->side.was_current;
+    RMC_LIST_EACH (rmc_job_member_t, member, &view->departed, in_view)
+        member->departed = view->term == end->term ? member->departed : 0;
     rmc_change_log_trim(membership, UINT64_MAX);
     view->number = view->members_changed = end->view;
     view->term = end->term;
     view->root = rmc_record_id(&end->member);
     view->ranks.size = end->size;
     view->ranks.retired_count = 0;
-    view->contested_until_ns = membership->side.stable = membership->side.lease_end_ns = 0;
-    membership->current_until_ns = 0;
+    view->contested_until_ns = view->disputed_until_ns = 0;
+    membership->side.stable = membership->side.lease_end_ns = membership->current_until_ns = 0;
     membership->overlay.yielded = false;
 
     rmc_channel_records_unlist(membership, false);

@@ -19,11 +19,6 @@ bool rmc_peer_seems_dead(const rmc_peer_t *peer)
                rmc_span_ns(peer->membership, RMC_SPAN_REFUSED_UNHEARD);
 }
 
-bool rmc_peer_is_refusing(const rmc_peer_t *peer)
-{
-    return rmc_link_refused_ns(peer->link) >= rmc_span_ns(peer->membership, RMC_SPAN_STEP);
-}
-
 bool rmc_peer_is_crawling(const rmc_peer_t *peer)
 {
     uint64_t rtt_ns = rmc_peer_rtt_ns(peer);
@@ -52,25 +47,26 @@ static rmc_job_member_t *next_in_ring(const rmc_membership_t *membership,
 
 bool rmc_membership_find_witness(const rmc_link_t *link, rmc_address_t *address)
 {
-    rmc_membership_t *membership = rmc_peer_of(link)->membership;
+    rmc_peer_t *peer = rmc_peer_of(link);
+    rmc_membership_t *membership = peer->membership;
     const rmc_address_t *own = rmc_adapter_address(rmc_link_adapter(link));
-    rmc_job_member_t **witness = &membership->view.last_witness;
+    const rmc_job_member_t *witness = rmc_map_get(&membership->view.by_id, peer->witness);
 
-    /* Several links share the rotation, and must not each get the same members every time. */
-    if (rmc_context_random(membership->ctx) % 4 == 0)
-        *witness = next_in_ring(membership, *witness);
-    for (unsigned i = 0; i < WITNESS_TRIES && (*witness = next_in_ring(membership, *witness));
-         i++) {
-        const rmc_member_record_t *record = &(*witness)->record;
+    /* Each link goes round all the members, and each node starts after itself. */
+    if (!rmc_is_listed(witness))
+        witness = rmc_is_listed(membership->view.self) ? membership->view.self : NULL;
+    for (unsigned i = 0; i < WITNESS_TRIES && (witness = next_in_ring(membership, witness)); i++) {
+        const rmc_member_record_t *record = &witness->record;
+        peer->witness = rmc_record_id(record);
         const rmc_link_t *own_link = rmc_links_by_id(membership->links, rmc_record_id(record));
         if (own_link != NULL &&
             rmc_link_unanswered_ns(own_link) >= rmc_span_ns(membership, RMC_SPAN_STEP))
             continue;
-        if (rmc_record_role(record) == RMC_ROLE_NETWORKED && !(*witness)->ended &&
+        if (rmc_record_role(record) == RMC_ROLE_NETWORKED && !witness->ended &&
             !rmc_address_same_host(&record->address, own) &&
             !rmc_address_same_host(&record->address, rmc_link_address(link))) {
             /* Any of its networks may be down. */
-            rmc_alternates_t others = rmc_member_alternates(*witness);
+            rmc_alternates_t others = rmc_member_alternates(witness);
             uint64_t index = others.count > 0 ? rmc_context_random(membership->ctx) : 0;
             *address =
                 rmc_address_at(&record->address, &others, (unsigned)(index % (others.count + 1U)));

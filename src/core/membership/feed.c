@@ -91,10 +91,6 @@ int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
     if (membership->must_rejoin || rmc_context_is_leaving(membership->ctx))
         return 0;
     if (frame->view == 0) {
-        /* The request may have waited out a partition, and the subscription be ready by now. */
-        if (frame->kind == RMC_FRAME_SUBSCRIBE && peer->silent_ns != 0 &&
-            rmc_is_within(membership, peer->silent_ns, RMC_SPAN_STEP))
-            frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
         on_request(membership, frame);
         return 0;
     }
@@ -110,7 +106,7 @@ int rmc_feed_on_frame(rmc_peer_t *peer, rmc_frame_t *frame)
     if (frame->kind == RMC_FRAME_SUBSCRIBE && (membership->overlay.yielded || from_child) &&
         frame->term != membership->side.alone_term &&
         rmc_now_ns(membership->ctx) < membership->side.alone_until_ns)
-        frame->flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
+        frame->flags |= RMC_FLAG_OVERRUN;
     /* The parent takes changes only from a child that it has yet to feed. */
     if (fits && from_child && is_fed(membership))
         membership->overlay.attachment++;

@@ -63,6 +63,12 @@ static inline bool rmc_is_contested(const rmc_membership_t *membership)
     return rmc_now_ns(membership->ctx) < membership->view.contested_until_ns;
 }
 
+/* Whether such a change has removed a member for silence. */
+static inline bool rmc_is_disputed(const rmc_membership_t *membership)
+{
+    return rmc_now_ns(membership->ctx) < membership->view.disputed_until_ns;
+}
+
 static inline bool rmc_is_listed(const rmc_job_member_t *member)
 {
     return member != NULL && member->state == RMC_MEMBER_LISTED;
@@ -92,6 +98,12 @@ static inline bool rmc_peer_is_silent(const rmc_peer_t *peer)
 {
     return rmc_link_unanswered_ns(peer->link) >=
            rmc_span_ns(peer->membership, RMC_SPAN_SILENT) + rmc_link_allowance_ns(peer->link);
+}
+
+/* Whether the peer's host has refused packets for long enough to suspect the peer. */
+static inline bool rmc_peer_is_refusing(const rmc_peer_t *peer)
+{
+    return rmc_link_refused_ns(peer->link) >= rmc_span_ns(peer->membership, RMC_SPAN_STEP);
 }
 
 static inline uint64_t rmc_peer_rtt_ns(const rmc_peer_t *peer)
@@ -314,6 +326,8 @@ void rmc_view_clear(rmc_membership_t *membership);
 
 /* copy.c */
 void rmc_copy_send(const rmc_peer_t *child);
+/* For a node that must rejoin: whether its children are still being told why. */
+bool rmc_copy_is_passing_on(rmc_membership_t *membership);
 int rmc_copy_on_frame(rmc_membership_t *membership, const rmc_frame_t *frame);
 
 /* feed.c */
@@ -341,8 +355,6 @@ bool rmc_status_outranks(const rmc_peer_t *peer);
 /* failure.c */
 /* Whether the member's host refuses packets, and the member has been silent for long enough. */
 bool rmc_peer_seems_dead(const rmc_peer_t *peer);
-/* Whether its host has refused packets for long enough to suspect it. */
-bool rmc_peer_is_refusing(const rmc_peer_t *peer);
 /* Whether the peer answers, but far more slowly than another host. The view must not wait for it.
  */
 bool rmc_peer_is_crawling(const rmc_peer_t *peer);

@@ -67,8 +67,12 @@ static rmc_job_member_t *find_in(const rmc_map_t *map, const rmc_incarnation_t *
 rmc_job_member_t *rmc_member_find(const rmc_membership_t *membership,
                                   const rmc_incarnation_t *incarnation)
 {
-    rmc_job_member_t *member = find_in(&membership->view.by_id, incarnation);
-    return member != NULL ? member : find_in(&membership->view.strangers, incarnation);
+    const rmc_view_state_t *view = &membership->view;
+    rmc_job_member_t *member = find_in(&view->by_id, incarnation);
+
+    if (member == NULL)
+        member = find_in(&view->strangers, incarnation);
+    return member != NULL ? member : find_in(&view->superseded, incarnation);
 }
 
 static rmc_job_member_t *if_present(rmc_job_member_t *member)

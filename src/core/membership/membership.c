@@ -81,12 +81,10 @@ void rmc_membership_drop_links(rmc_membership_t *membership)
 void rmc_membership_fini(rmc_membership_t *membership)
 {
     rmc_view_state_t *view = &membership->view;
-    rmc_map_t *maps[] = {&view->strangers,
-                         &view->topics_by_name,
-                         &view->topics_by_number,
-                         &view->openers,
-                         &membership->subscriptions.by_id,
-                         &membership->pending_frames};
+    rmc_map_t *maps[] = {
+        &view->strangers,           &view->superseded, &view->topics_by_name,
+        &view->topics_by_number,    &view->openers,    &membership->subscriptions.by_id,
+        &membership->pending_frames};
 
     rmc_member_events_raise(membership);
     rmc_view_clear(membership);
@@ -197,6 +195,8 @@ static void check_lease(rmc_membership_t *membership)
 
 static void run_round(rmc_membership_t *membership)
 {
+    if (membership->must_rejoin && rmc_copy_is_passing_on(membership))
+        return;
     if (membership->must_rejoin && membership->withdrawn_ns == 0)
         rejoin(membership);
     if (membership->owes_evicted)

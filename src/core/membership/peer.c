@@ -14,7 +14,9 @@ static bool is_in_overlay(const rmc_peer_t *peer)
 
 static bool has_duties(const rmc_peer_t *peer)
 {
+    /* Nodes that wait for a founder must find each other again if it fails. */
     return is_in_overlay(peer) || uses(peer, RMC_USE_REQUEST) ||
+           peer->membership->view.number == 0 ||
            (peer->member != NULL && rmc_connect_is_wanted(peer->membership, peer->member));
 }
 
@@ -202,8 +204,6 @@ void rmc_membership_on_link_change(rmc_link_t *link, rmc_link_change_t change)
     rmc_membership_t *membership = peer->membership;
 
     membership->recheck = true;
-    if (rmc_peer_is_silent(peer))
-        peer->silent_ns = rmc_now_ns(membership->ctx);
     if (change == RMC_LINK_RESETTING && !rmc_link_is_self(link))
         rmc_view_rejoin(membership, "it has had to reset a link");
     else if (change == RMC_LINK_REJECTING && peer->member != NULL)

@@ -73,8 +73,7 @@ static void wake(rmc_membership_t *membership)
     membership->recheck = true;
 }
 
-/* Members that have stayed missing for a period are no longer waited for. */
-static void count_missing(rmc_membership_t *membership)
+static void count_followers(rmc_membership_t *membership)
 {
     rmc_root_t *root = &membership->root;
     uint32_t expected = count_expected(&membership->view);
@@ -100,6 +99,13 @@ static void count_missing(rmc_membership_t *membership)
     if (had_majority && !root->has_majority)
         root->minority_ns = rmc_now_ns(membership->ctx);
     root->incumbent &= root->has_majority || root->state == RMC_ROOT_GATHERING;
+}
+
+/* Members that have stayed missing for a period are no longer waited for. */
+static void excuse_missing(rmc_membership_t *membership)
+{
+    rmc_root_t *root = &membership->root;
+
     if (root->missing <= root->excused) {
         /* After a take-over many members move, and each may be counted twice for a moment. */
         if (rmc_is_due(membership, root->stable_from_ns))
@@ -112,9 +118,18 @@ static void count_missing(rmc_membership_t *membership)
         root->least_missing = root->missing;
     }
     root->least_missing = (uint32_t)rmc_min(root->least_missing, root->missing);
+    if (root->missing == root->least_missing) {
+        root->more_ns = 0;
+    } else if (root->more_ns == 0) {
+        root->more_ns = rmc_now_ns(membership->ctx);
+        root->least_more = root->missing;
+    }
+    root->least_more = (uint32_t)rmc_min(root->least_more, root->missing);
     if (rmc_has_lasted(membership, root->missing_ns, RMC_SPAN_MISSING)) {
         root->excused = root->least_missing;
-        root->missing_ns = 0;
+        root->missing_ns = root->more_ns;
+        root->least_missing = root->least_more;
+        root->more_ns = 0;
         root->calls_roll = membership->recheck = true;
     }
 }
@@ -163,14 +178,17 @@ static bool must_yield_to(const rmc_peer_t *rival)
     const rmc_membership_t *membership = rival->membership;
     const rmc_root_t *root = &membership->root;
     uint32_t expected = count_expected(&membership->view);
+    const rmc_job_member_t *its_root = rmc_map_get(&membership->view.by_id, rival->status.root);
     /* Otherwise its followers are not the members that this node expects. */
-    bool is_member = rmc_is_listed(rmc_map_get(&membership->view.by_id, rival->status.root));
+    bool is_member = rmc_is_listed(its_root);
 
     if (rival->status.root_role < membership->side.root_role || rival->status.weight > expected ||
         (is_member && 2 * (uint64_t)rival->status.weight > expected))
         return true;
-    /* The rival may have given this side up, and a third side may be about to join this one. */
-    if ((rival->status.flags & RMC_STATUS_CONTESTED) &&
+    /* If either side has given the other up, the loser must rejoin. A third side may be about to
+     * join this one, and spare it that. */
+    if (((rival->status.flags & RMC_STATUS_DISPUTED) ||
+         (its_root != NULL && its_root->state == RMC_MEMBER_GONE)) &&
         !rmc_has_lasted(rival->membership, root->rival_ns, RMC_SPAN_MISSING))
         return false;
     return root->missing <= root->excused ||
@@ -205,11 +223,28 @@ static bool may_know_other_founder(const rmc_peer_t *peer)
            !rmc_has_lasted(peer->membership, membership->root.since_ns, RMC_SPAN_STEP);
 }
 
+/* The members that this node has found silent, or the view has as unreachable. */
+static uint32_t count_silent(const rmc_membership_t *membership)
+{
+    rmc_role_t role = rmc_counted_role(&membership->view);
+    uint32_t count = 0;
+
+    RMC_EACH_LISTED (member, membership) {
+        const rmc_link_t *link = rmc_links_by_id(membership->links, rmc_record_id(&member->record));
+        bool is_silent = link != NULL && rmc_peer_is_silent(rmc_peer_of(link));
+        bool answers = link != NULL && rmc_link_is_up(link) && !is_silent;
+        count += !member->ended && rmc_record_role(&member->record) == role &&
+                 (is_silent || (member->unreachable && !answers));
+    }
+    return count;
+}
+
 static void gather(rmc_membership_t *membership)
 {
     rmc_root_t *root = &membership->root;
     const rmc_view_state_t *view = &membership->view;
-    bool complete = root->missing <= root->excused && membership->overlay.acked == view->number;
+    bool complete = membership->overlay.acked == view->number &&
+                    (root->missing <= root->excused || root->missing <= count_silent(membership));
 
     if (!root->has_term) {
         complete &= view->number == 0 || view->is_confirmed || rmc_search_run(membership);
@@ -251,7 +286,8 @@ rmc_peer_t *rmc_root_run(rmc_membership_t *membership)
     }
     if (membership->overlay.needs_lease && rmc_is_due(membership, membership->renew_ns))
         renew_lease(membership);
-    count_missing(membership);
+    count_followers(membership);
+    excuse_missing(membership);
     bool is_settled = root->state == RMC_ROOT_NUMBERING && root->has_majority;
     side->flags = (is_settled ? RMC_STATUS_MAJORITY : 0U) |
                   (root->excused > 0 || (root->missing > 0 && root->missing >= side->weight)

@@ -102,6 +102,8 @@ bool rmc_search_is_open(rmc_membership_t *membership, const rmc_link_t *asker, u
 
     if (membership->view.number != 0 || membership->side.root != 0)
         return false;
+    /* The founder that this node waits for may never hear of the asker's lesser key. */
+    is_open |= membership->overlay.parent != NULL && rmc_peer_of(asker)->status.term < key;
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         const rmc_peer_t *peer = rmc_peer_of(link);
         if (link != asker && !(skips_local && rmc_link_is_local(link)))
@@ -124,6 +126,9 @@ bool rmc_search_run(rmc_membership_t *membership)
     /* A peer's list may name a host that this node's does not. */
     RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
         awaits_links |= is_awaited(membership, link);
+        /* A refusal alone may be a firewall's, with the job or its founder behind it. */
+        awaits_peers |= rmc_link_is_up(link) && rmc_peer_is_refusing(rmc_peer_of(link)) &&
+                        !rmc_peer_is_silent(rmc_peer_of(link));
         awaits_peers |= (rmc_peer_of(link)->status.flags & RMC_STATUS_SEARCHING) &&
                         !rmc_has_lasted(membership, membership->search.began_ns, RMC_SPAN_SILENT);
     }

@@ -7,6 +7,15 @@
 /* No node may open more channels than this. */
 #define SUBSCRIPTIONS_MAX 16384U
 
+/* Whether the request is for a departure that no other side of the job could deny. */
+static bool is_proven(const rmc_membership_t *membership, const rmc_frame_t *request)
+{
+    const rmc_job_member_t *member = rmc_member_find(membership, &request->member.incarnation);
+
+    return request->kind == RMC_FRAME_GONE && member != NULL && member->ended &&
+           !member->disputed && !rmc_departure_may_return((rmc_departure_t)request->how);
+}
+
 /* Without memory the change is not made, and whatever has led to it will do so again. */
 static int number(rmc_membership_t *membership, const rmc_frame_t *request)
 {
@@ -17,7 +26,7 @@ static int number(rmc_membership_t *membership, const rmc_frame_t *request)
     change.flags &=
         request->kind == RMC_FRAME_SUBSCRIBE ? (uint8_t)~RMC_FLAG_CONTESTED : RMC_FLAG_REJOIN;
     /* A minority becomes a majority of what is left, half way through removing the others. */
-    if (!membership->root.has_majority ||
+    if ((!membership->root.has_majority && !is_proven(membership, request)) ||
         (request->kind == RMC_FRAME_GONE && request->how == RMC_DEPARTURE_SILENT &&
          rmc_is_contested(membership)))
         change.flags |= RMC_FLAG_CONTESTED;
@@ -82,7 +91,12 @@ static void on_join(rmc_membership_t *membership, const rmc_frame_t *join)
     uint32_t generation = rmc_incarnation_generation(&record->incarnation);
     bool is_same =
         known != NULL && rmc_incarnation_generation(&known->record.incarnation) == generation;
+    const rmc_job_member_t *stale =
+        rmc_map_get(&membership->view.superseded, rmc_record_id(record));
 
+    if (rmc_is_listed(stale) &&
+        number_departure(membership, &stale->record, RMC_DEPARTURE_RESET) != 0)
+        return;
     /* Whoever asks for a generation that has gone has missed that, and is told once more. */
     if (rmc_member_is_later(known, record)) {
         number_departure(membership, record, RMC_DEPARTURE_RESET);

@@ -69,6 +69,7 @@ typedef struct rmc_view_state {
     uint64_t number; /* 0: this node has no view */
     uint64_t root;   /* the id of the member that began the term */
     uint64_t contested_until_ns;
+    uint64_t disputed_until_ns;
     rmc_job_ranks_t ranks;
 
     rmc_list_t members;  /* the listed, in the order of joining */
@@ -78,6 +79,7 @@ typedef struct rmc_view_state {
     uint32_t former_count;
     rmc_map_t by_id, by_rank; /* the latest that was listed */
     rmc_map_t strangers;      /* by id */
+    rmc_map_t superseded;     /* by id: listed, though this node has had a later generation */
     rmc_map_t topics_by_name, topics_by_number;
     rmc_map_t openers; /* for the multicast of members without a link */
 
@@ -88,7 +90,6 @@ typedef struct rmc_view_state {
     uint32_t remote_observers; /* and the observers among them */
     uint64_t members_changed;  /* the latest view that was a join or a departure */
     rmc_job_member_t *self;
-    rmc_job_member_t *last_witness;
 
     /* What the program has been told. */
     bool admitted; /* this generation has been listed, and the others introduced */
@@ -133,7 +134,6 @@ typedef struct rmc_peer {
 
     rmc_status_t status; /* the peer's latest, */
     uint64_t status_ns;  /* and when it came; 0: never */
-    uint64_t silent_ns;  /* when it was last found silent; 0: never */
     rmc_status_t sent;
     uint64_t granted_ns;      /* the end of the lease in `sent` */
     uint64_t leased_until_ns; /* the end of the last lease that it was sent as a child */
@@ -145,6 +145,7 @@ typedef struct rmc_peer {
     uint64_t attached_ns;
     bool fed; /* the child is sent each change */
 
+    uint64_t witness;     /* the id of the last member that was considered for a detour */
     uint64_t reported_ns; /* when this node last told the root of it */
     bool reported_dead;
     uint64_t accused_ns; /* at the root: when another node last reported it as dead, */
@@ -213,6 +214,8 @@ typedef struct rmc_root {
     uint32_t excused;       /* so many have been missing for too long to wait for */
     uint32_t least_missing; /* since `missing_ns`, when more went missing */
     uint64_t missing_ns;
+    uint32_t least_more; /* likewise since `more_ns`, when yet more did; 0: none have */
+    uint64_t more_ns;
     uint64_t minority_ns; /* when it last lost its majority, */
     uint64_t regained_ns; /* and when it last came back from a minority */
     uint32_t joins;       /* that it has numbered since `joins_ns` */
@@ -264,6 +267,7 @@ struct rmc_membership {
     rmc_list_t change_log;
     rmc_frame_list_t copy; /* of the parent's view, as far as it has come */
     bool is_copying;
+    uint64_t passed_on_ns; /* when it sent its children a copy that has removed this node */
 
     rmc_overlay_t overlay;
     rmc_side_state_t side;
@@ -310,7 +314,8 @@ struct rmc_membership {
     struct {
         rmc_list_t all; /* oldest first */
         uint32_t count;
-        uint64_t awaited_view; /* see rmc_membership_await_stable */
+        uint64_t complete_view; /* the last that had all that this node knew */
+        uint64_t awaited_view;  /* see rmc_membership_await_stable */
     } channel_records;
 
     rmc_map_t pending_frames; /* by member */

@@ -56,7 +56,8 @@ static rmc_status_t status_for(const rmc_peer_t *peer)
     const rmc_side_state_t *side = &membership->side;
     uint64_t now_ns = rmc_now_ns(membership->ctx);
     unsigned flags = side->flags | (is_in_doubt(membership) ? RMC_STATUS_DOUBT : 0U) |
-                     (rmc_is_contested(membership) ? RMC_STATUS_CONTESTED : 0U);
+                     (rmc_is_contested(membership) ? RMC_STATUS_CONTESTED : 0U) |
+                     (rmc_is_disputed(membership) ? RMC_STATUS_DISPUTED : 0U);
     rmc_status_t status = {
         .root_role = (uint8_t)side->root_role,
         .depth = side->depth,
@@ -236,7 +237,9 @@ void rmc_status_gather(rmc_membership_t *membership)
     overlay->below =
         rmc_is_listed(view->self) && rmc_own_role(membership) == rmc_counted_role(view);
     /* A founder takes a stable view to have every record that any node knows. */
-    overlay->acked = rmc_channel_records_are_ahead(membership) ? 0 : view->number;
+    if (!rmc_channel_records_are_ahead(membership))
+        membership->channel_records.complete_view = view->number;
+    overlay->acked = membership->channel_records.complete_view;
     overlay->remote_children = 0;
     overlay->needs_lease = needs_lease(membership);
     overlay->waiting = !rmc_list_empty(&membership->subscriptions.waiting) ||
@@ -280,6 +283,8 @@ bool rmc_status_outranks(const rmc_peer_t *peer)
         return rival->root_role < side->root_role;
     if (rival->weight != side->weight)
         return rival->weight > side->weight;
+    if (!(rival->flags & RMC_STATUS_DISPUTED) == rmc_is_disputed(membership))
+        return rmc_is_disputed(membership);
     if ((rival->flags ^ side->flags) & RMC_STATUS_MAJORITY)
         return rival->flags & RMC_STATUS_MAJORITY;
     if (rival->view != membership->view.number)

@@ -19,9 +19,6 @@ static void request(const rmc_subscription_t *subscription)
     rmc_frame_t frame = rmc_subscription_frame(&rmc_own_name(membership->ctx)->incarnation,
                                                &subscription->described);
 
-    /* One that is ready already was so in another generation, or on another side of the job. */
-    if (subscription->ready == NULL)
-        frame.flags |= RMC_FLAG_OWED;
     rmc_ask_root(membership, &frame);
 }
 
@@ -121,6 +118,12 @@ rmc_channel_t *rmc_subscription_channel(const rmc_subscription_t *subscription)
 rmc_remote_subscription_t rmc_subscription_describe(const rmc_subscription_t *subscription)
 {
     return subscription->described;
+}
+
+bool rmc_subscription_is_listed(const rmc_subscription_t *subscription)
+{
+    return rmc_member_has_subscription(subscription->membership->view.self,
+                                       subscription->described.id);
 }
 
 bool rmc_subscription_is_ready(const rmc_subscription_t *subscription)

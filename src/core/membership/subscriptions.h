@@ -37,6 +37,8 @@ rmc_subscription_t *rmc_subscriptions_find(const rmc_membership_t *membership, u
 rmc_subscription_t *rmc_subscriptions_next(const rmc_membership_t *membership,
                                            const rmc_subscription_t *subscription);
 
+/* Whether this node's view has the subscription yet. */
+bool rmc_subscription_is_listed(const rmc_subscription_t *subscription);
 bool rmc_subscription_is_ready(const rmc_subscription_t *subscription);
 rmc_channel_t *rmc_subscription_channel(const rmc_subscription_t *subscription);
 rmc_remote_subscription_t rmc_subscription_describe(const rmc_subscription_t *subscription);

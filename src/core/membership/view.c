@@ -72,7 +72,7 @@ static void introduce(rmc_membership_t *membership, rmc_job_member_t *member)
     if (member->unreachable)
         raise_reachability(membership, member);
 
-    rmc_subscription_table_introduce(membership, member, RMC_FLAG_OWED);
+    rmc_subscription_table_introduce(membership, member, 0);
     rmc_link_t *link = rmc_connect_is_wanted(membership, member)
                            ? rmc_view_connect(membership, member)
                            : rmc_links_by_id(membership->links, rmc_record_id(&member->record));
@@ -103,8 +103,6 @@ void rmc_view_unlist(rmc_membership_t *membership, rmc_job_member_t *member)
     if (!rmc_is_listed(member))
         return;
     count(membership, member, -1);
-    if (view->last_witness == member)
-        view->last_witness = NULL;
     if (member == view->self) {
         RMC_LIST_EACH (rmc_subscription_t, own, &membership->subscriptions.waiting, in_waiting)
             rmc_list_remove(&own->in_waiting);
@@ -133,6 +131,7 @@ void rmc_view_remove(rmc_membership_t *membership, rmc_job_member_t *member, rmc
     rmc_list_remove(&member->in_view);
     rmc_list_append(&view->departed, &member->in_view);
     rmc_map_remove(&view->strangers, rmc_name_id(&name), member);
+    rmc_map_remove(&view->superseded, rmc_name_id(&name), member);
     if (!member->introduced)
         rmc_map_remove(&view->by_rank, name.rank, member);
     if (view->self == member)
@@ -149,14 +148,20 @@ void rmc_view_remove(rmc_membership_t *membership, rmc_job_member_t *member, rmc
 
 /* Makes `member`, a stranger, the one that its id and its rank lead to. An unconfirmed member that
  * had either has lost it. */
-static int enter(rmc_membership_t *membership, rmc_job_member_t *member, uint64_t number)
+static int enter(rmc_membership_t *membership, rmc_job_member_t *member)
 {
     rmc_view_state_t *view = &membership->view;
     uint64_t id = rmc_record_id(&member->record);
     rmc_job_member_t *earlier = rmc_map_get(&view->by_id, id);
 
+    /* Another side's view may list a generation that has since rejoined on this side. */
+    if (rmc_member_is_later(earlier, &member->record) && earlier->state != RMC_MEMBER_GONE) {
+        rmc_map_remove(&view->strangers, id, member);
+        member->state = RMC_MEMBER_UNCONFIRMED;
+        return rmc_map_put(&view->superseded, id, member);
+    }
     if (earlier != NULL && earlier->state != RMC_MEMBER_GONE) {
-        rmc_view_remove(membership, earlier, RMC_DEPARTURE_RESET, number);
+        rmc_view_remove(membership, earlier, RMC_DEPARTURE_RESET, 0);
         earlier = rmc_map_get(&view->by_id, id);
     }
     if (rmc_map_put(&view->by_id, id, member) != 0)
@@ -182,7 +187,23 @@ static void check_return(rmc_membership_t *membership, rmc_job_member_t *member,
         rmc_member_end(membership, member, how == RMC_DEPARTURE_SILENT ? RMC_DEPARTURE_RESET : how);
 }
 
-static int take_rank(rmc_membership_t *membership, rmc_job_member_t *member, uint64_t number)
+/* The program may have yet to hear of a departure that only a lost view has numbered. */
+static void renumber(rmc_membership_t *membership, const rmc_frame_t *change)
+{
+    RMC_LIST_EACH (rmc_job_member_t, member, &membership->view.departed, in_view) {
+        if (memcmp(&member->record.incarnation, &change->member.incarnation,
+                   sizeof change->member.incarnation) != 0)
+            continue;
+        if (change->kind == RMC_FRAME_JOIN) {
+            member->joined = change->view;
+        } else if (member->departed == 0) {
+            member->departed = change->view;
+            member->how = change->how;
+        }
+    }
+}
+
+static int take_rank(rmc_membership_t *membership, rmc_job_member_t *member)
 {
     rmc_view_state_t *view = &membership->view;
     rmc_job_member_t *holder = rmc_map_get(&view->by_rank, member->record.rank);
@@ -195,7 +216,7 @@ static int take_rank(rmc_membership_t *membership, rmc_job_member_t *member, uin
         if (member->ended && !holder->ended)
             return 0;
         holder->disputed = !holder->ended;
-        rmc_view_remove(membership, holder, RMC_DEPARTURE_SILENT, number);
+        rmc_view_remove(membership, holder, RMC_DEPARTURE_SILENT, 0);
     }
     return rmc_map_put(&view->by_rank, member->record.rank, member);
 }
@@ -232,6 +253,7 @@ static int apply_join(rmc_membership_t *membership, const rmc_frame_t *join)
         member = rmc_member_create(membership, &join->member);
         if (member != NULL && gone != NULL) {
             check_return(membership, member, gone, join->flags & RMC_FLAG_DOWN);
+            renumber(membership, join);
         } else if (member != NULL && rmc_member_is_later(known, &join->member)) {
             member->hidden = true;
             rmc_member_end(membership, member, RMC_DEPARTURE_RESET);
@@ -239,8 +261,8 @@ static int apply_join(rmc_membership_t *membership, const rmc_frame_t *join)
     }
     if (member == NULL || set_host(member, join->name) != 0 ||
         rmc_member_set_addresses(membership, member, join) != 0 ||
-        (member->state == RMC_MEMBER_STRANGER && enter(membership, member, join->view) != 0) ||
-        take_rank(membership, member, join->view) != 0)
+        (member->state == RMC_MEMBER_STRANGER && enter(membership, member) != 0) ||
+        take_rank(membership, member) != 0)
         return RMC_ENOMEM;
 
     if (is_own(membership, &join->member.incarnation))
@@ -277,16 +299,21 @@ static int apply_gone(rmc_membership_t *membership, const rmc_frame_t *gone)
     /* A departure is worth remembering even if this node never listed the member. */
     if (rmc_map_get(&membership->view.by_id, rmc_record_id(&gone->member)) == NULL) {
         if ((member == NULL && (member = rmc_member_create(membership, &gone->member)) == NULL) ||
-            enter(membership, member, gone->view) != 0)
+            enter(membership, member) != 0)
             return RMC_ENOMEM;
         member->joined = gone->view;
     }
+    if (member != NULL && (member->hidden || member->state == RMC_MEMBER_GONE))
+        renumber(membership, gone);
     if (member == NULL || member->state == RMC_MEMBER_GONE)
         return 0;
     RMC_TRACE(membership->ctx, "view %" PRIu64 " removes %s: %s", gone->view,
               rmc_member_text(membership, member).text,
               how == RMC_DEPARTURE_LEFT ? "it has left" : rmc_departure_cause(how));
     member->disputed = (gone->flags & RMC_FLAG_CONTESTED) && !member->ended;
+    if (member->disputed && how == RMC_DEPARTURE_SILENT)
+        membership->view.disputed_until_ns =
+            rmc_now_ns(membership->ctx) + rmc_recent_ns(membership);
     rmc_view_remove(membership, member, how, gone->view);
     rmc_channel_records_on_departure(membership, how);
     return 0;
@@ -370,7 +397,7 @@ void rmc_view_clear(rmc_membership_t *membership)
     rmc_change_log_trim(membership, UINT64_MAX);
     rmc_channel_records_unlist(membership, true);
     view->former_count = 0;
-    view->term = view->number = view->root = view->contested_until_ns = 0;
+    view->term = view->number = view->root = view->contested_until_ns = view->disputed_until_ns = 0;
     view->has_forgotten |= view->admitted;
     view->admitted = view->is_confirmed = false;
 }

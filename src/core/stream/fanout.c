@@ -126,6 +126,7 @@ static void destroy(rmc_send_stream_t *stream, const rmc_frame_t *end, int statu
     }
     assert(fanout->receivers.count == 0);
     rmc_list_remove(&fanout->in_streams);
+    rmc_disarm(stream->streams->ctx, &fanout->check_timer);
     rmc_map_fini(&fanout->receivers, NULL);
     rmc_map_fini(&fanout->subtrees_by_host, NULL);
     free(fanout);

@@ -35,7 +35,7 @@ static int add(rmc_send_stream_t *stream, const rmc_fanout_receiver_t *model)
     if (fanout == NULL) {
         if ((fanout = malloc(sizeof *fanout)) == NULL)
             return RMC_ENOMEM;
-        *fanout = (rmc_fanout_t){.stream = stream};
+        *fanout = (rmc_fanout_t){.stream = stream, .check_timer.fire = rmc_fanout_on_check_timer};
         rmc_list_init(&fanout->unassigned);
         rmc_list_init(&fanout->subtrees);
         stream->fanout = fanout;
@@ -92,14 +92,13 @@ int rmc_fanout_graft(rmc_send_stream_t *stream, const rmc_frame_t *graft)
                                rmc_membership_max_peers(stream->streams->membership)))
         return RMC_EPROTO;
 
-    int rc = add(
-        stream, &(rmc_fanout_receiver_t){.member = graft->member,
-                                         .subscription = graft->subscription,
-                                         .flags = graft->flags & (RMC_FLAG_OWED | RMC_FLAG_OVERRUN),
-                                         .was_assigned = true,
-                                         .start = graft->mark,
-                                         .live_seq = graft->live_seq,
-                                         .known = graft->progress});
+    int rc = add(stream, &(rmc_fanout_receiver_t){.member = graft->member,
+                                                  .subscription = graft->subscription,
+                                                  .flags = graft->flags & RMC_FLAG_OVERRUN,
+                                                  .was_assigned = true,
+                                                  .start = graft->mark,
+                                                  .live_seq = graft->live_seq,
+                                                  .known = graft->progress});
     rmc_fanout_plan(stream->fanout);
     return rc;
 }
@@ -170,7 +169,7 @@ void rmc_fanout_prune(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver,
                       flags & RMC_FLAG_FAILED);
     /* A member that has lost its place, but still receives on the channel, starts anew. */
     if ((flags & RMC_FLAG_REJOIN) && rmc_member_has_subscription(member, pruned.subscription))
-        rmc_fanout_admit(stream, member, pruned.subscription, RMC_FLAG_OWED | RMC_FLAG_OVERRUN,
+        rmc_fanout_admit(stream, member, pruned.subscription, RMC_FLAG_OVERRUN,
                          pruned.plain || (flags & RMC_FLAG_NO_RING));
     else if (rmc_member_has_subscription(member, pruned.subscription))
         rmc_rearm_in(stream->streams->ctx, &stream->rematch_timer, RMC_REMATCH_NS);

@@ -21,6 +21,18 @@ void rmc_flow_ask_for_room(rmc_flow_t *flow)
     }
 }
 
+void rmc_flow_end_backoff(rmc_receiver_state_t *receiver)
+{
+    rmc_context_t *ctx = receiver->flow->stream->streams->ctx;
+    rmc_path_t *path = &receiver->path;
+
+    if (path->unanswered == 0)
+        return;
+    path->probes = 0;
+    path->probe_due_ns = rmc_now_ns(ctx);
+    rmc_arm_at(ctx, &receiver->flow->timer, path->probe_due_ns);
+}
+
 static bool owes_answer(const rmc_flow_t *flow, const rmc_receiver_state_t *receiver)
 {
     const rmc_path_t *path = &receiver->path;
@@ -93,7 +105,7 @@ static void on_timer(rmc_timer_t *timer)
             if (path->unanswered > 1 && now_ns - path->unanswered_ns >= RMC_ASK_LINK_AFTER_NS &&
                 !rmc_link_is_asking(rmc_path_receiver(path)->link))
                 rmc_link_ask(rmc_path_receiver(path)->link);
-            rmc_flow_update_trim(flow);
+            rmc_flow_update_trim_for(rmc_path_receiver(path));
             rmc_bundle_add(flow, &probe, rmc_path_receiver(path)->link);
             rmc_context_stats(ctx)->probes_sent++;
         }

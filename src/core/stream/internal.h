@@ -130,12 +130,12 @@ static inline void rmc_fanout_suspect(rmc_fanout_receiver_t *receiver)
         rmc_fanout_plan_now(subtree->fanout);
 }
 
-/* Until there is something to tell a receiver, it costs no session and no link. */
+/* Until the stream has had a message, a receiver costs no session and no link. Earlier messages
+ * count too, since only the receiver knows whether it has lost them. */
 static inline bool rmc_fanout_receiver_is_due(const rmc_fanout_receiver_t *receiver, uint64_t tail)
 {
     return receiver->was_assigned || receiver->plain || receiver->start.position < tail ||
-           (receiver->flags & RMC_FLAG_OBSERVER) ||
-           ((receiver->flags & RMC_FLAG_OWED) && receiver->start.seq > 0);
+           (receiver->flags & RMC_FLAG_OBSERVER) || receiver->start.seq > 0;
 }
 
 /* The same for members that meet through shared memory, and for no others. */
@@ -328,6 +328,9 @@ bool rmc_send_stream_still_has(const rmc_send_stream_t *stream, uint64_t positio
 void rmc_flow_release_old_rings(rmc_receiver_state_t *receiver);
 /* Works out which bytes the flow's children may drop, for its next datagrams to say. */
 void rmc_flow_update_trim(rmc_flow_t *flow);
+/* The same for a probe of one receiver. A child that is short of memory keeps only what its own
+ * subtree needs, or it would wait for the slowest receiver of the whole tree. */
+void rmc_flow_update_trim_for(rmc_receiver_state_t *receiver);
 
 /* flow.c */
 int rmc_flow_join(rmc_receiver_state_t *receiver, uint64_t position);
@@ -338,6 +341,8 @@ int rmc_flow_rejoin(rmc_receiver_state_t *receiver);
 uint8_t rmc_flow_group_for(const rmc_receiver_state_t *receiver, const rmc_adapter_t *adapter);
 /* The receiver's path and progress have taken in an acknowledgement. */
 void rmc_flow_on_acked(rmc_receiver_state_t *receiver, bool has_progressed);
+/* The receiver's link answers again, so a probe that has gone unanswered is repeated at once. */
+void rmc_flow_end_backoff(rmc_receiver_state_t *receiver);
 /* Plans a probe for each receiver whose last acknowledgement left no room for the new bytes. */
 void rmc_flow_ask_for_room(rmc_flow_t *flow);
 
@@ -403,13 +408,19 @@ rmc_undelivered_t *rmc_fanout_settle(rmc_send_stream_t *stream,
                                      const rmc_fanout_receiver_t *receiver, int status,
                                      bool unwilling);
 
+/* bypass.c */
+/* The link's peer does not answer, or the link is down. */
+void rmc_subtrees_on_silence(const rmc_link_t *link);
+/* For a subtree whose child is bypassed. The same fault may have struck those below the child, so
+ * they are all asked at once. Otherwise each would first be tried as a relay, one after another. */
+void rmc_subtree_check_receivers(rmc_subtree_t *subtree);
+void rmc_fanout_on_check_timer(rmc_timer_t *timer);
+
 /* subtree.c */
 /* Gives the receivers that are due a place in a subtree. */
 void rmc_fanout_assign(rmc_fanout_t *fanout);
 /* Offers the streams that have waited for a link to this peer. */
 void rmc_subtrees_on_usable(rmc_link_t *link);
-/* The link's peer does not answer, or the link is down. */
-void rmc_subtrees_on_silence(const rmc_link_t *link);
 void rmc_subtrees_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member);
 /* Sends the child `end`, unassigns every receiver and frees the subtree. */
 void rmc_subtree_dissolve(rmc_subtree_t *subtree, const rmc_frame_t *end);

@@ -149,7 +149,7 @@ static void pair_again(const rmc_remote_subscription_t *subscription, void *stre
 {
     rmc_remote_subscription_t owed = *subscription;
 
-    owed.flags |= RMC_FLAG_OWED | RMC_FLAG_OVERRUN;
+    owed.flags |= RMC_FLAG_OVERRUN;
     if (!clashes(stream, subscription) && !is_second(stream, subscription))
         pair_with_member(stream, &owed);
 }

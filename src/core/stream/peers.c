@@ -126,6 +126,11 @@ void rmc_streams_on_link_change(rmc_link_t *link, rmc_link_change_t change)
     if (change == RMC_LINK_UNANSWERED &&
         rmc_link_unanswered_ns(link) >= RMC_BYPASS_AFTER_NS + rmc_link_allowance_ns(link)) {
         rmc_subtrees_on_silence(link);
+    } else if (change == RMC_LINK_ANSWERED) {
+        RMC_LIST_EACH (rmc_receiver_state_t, receiver, &peer->receivers, in_peer) {
+            if (receiver->flow != NULL)
+                rmc_flow_end_backoff(receiver);
+        }
     } else if (change == RMC_LINK_DATA_LEAVING) {
         drop_bundles(peer);
         RMC_LIST_EACH (rmc_recv_stream_t, stream, &peer->receiving, in_peer)

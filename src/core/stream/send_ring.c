@@ -75,6 +75,19 @@ void rmc_flow_update_trim(rmc_flow_t *flow)
         subtree->start = rmc_max(subtree->start, flow->trim_position);
 }
 
+void rmc_flow_update_trim_for(rmc_receiver_state_t *receiver)
+{
+    rmc_flow_t *flow = receiver->flow;
+    rmc_subtree_t *subtree = receiver->subtree;
+
+    rmc_flow_update_trim(flow);
+    /* Only the sender's figures survive when a subtree is assigned again. */
+    if (subtree == NULL || !subtree->limited || flow->stream->relay != NULL)
+        return;
+    flow->trim_position = rmc_max(flow->trim_position, receiver->progress.released);
+    subtree->start = rmc_max(subtree->start, flow->trim_position);
+}
+
 void rmc_flow_release_old_rings(rmc_receiver_state_t *receiver)
 {
     rmc_backing_span_t *rings = &receiver->rings;

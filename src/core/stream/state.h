@@ -304,6 +304,7 @@ typedef struct rmc_fanout_receiver {
     uint8_t flags;
     bool plain; /* it only waits here for a link, and then gets a session of its own */
     bool was_assigned;
+    bool is_checked;               /* see rmc_subtree_check_receivers */
     bool evicted;                  /* it no longer counts, and has yet to be told */
     rmc_undelivered_t *open_range; /* what it misses until it is told */
     uint64_t suspected_ns;         /* when it last was silent, or held the sender up; 0: never */
@@ -353,6 +354,7 @@ struct rmc_fanout {
     rmc_list_t subtrees;
     rmc_map_t subtrees_by_host;
     rmc_list_t in_streams; /* while there are receivers to assign */
+    rmc_timer_t check_timer;
 };
 
 typedef enum rmc_relay_status {

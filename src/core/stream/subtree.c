@@ -17,7 +17,7 @@ static rmc_frame_t describe(const rmc_fanout_receiver_t *receiver, rmc_frame_kin
 {
     return (rmc_frame_t){
         .kind = (uint8_t)kind,
-        .flags = receiver->flags & (RMC_FLAG_OWED | RMC_FLAG_OVERRUN),
+        .flags = receiver->flags & RMC_FLAG_OVERRUN,
         .session = session,
         .member = receiver->member,
         .subscription = receiver->subscription,
@@ -162,25 +162,6 @@ void rmc_subtrees_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member
         rmc_subtree_on_departure(subtree, how);
 }
 
-void rmc_streams_bypass(rmc_links_t *links, const rmc_job_member_t *member)
-{
-    for (const rmc_subtree_t *subtree =
-             rmc_map_get(&rmc_streams_of(links)->waiting_subtrees, (uintptr_t)member);
-         subtree != NULL; subtree = subtree->next_waiting)
-        rmc_fanout_suspect(rmc_subtree_child(subtree));
-}
-
-void rmc_subtrees_on_silence(const rmc_link_t *link)
-{
-    const rmc_peer_streams_t *peer = rmc_peer_streams(link);
-
-    RMC_LIST_EACH (rmc_receiver_state_t, receiver, &peer->receivers, in_peer) {
-        if (receiver->subtree != NULL)
-            rmc_fanout_suspect(rmc_subtree_child(receiver->subtree));
-    }
-    rmc_streams_bypass(rmc_link_links(link), rmc_peer_member(link));
-}
-
 /* Gives the subtree's only receiver an ordinary session, and takes it out of the fan-out. */
 static void offer_plain_session(rmc_subtree_t *subtree, rmc_link_t *link)
 {
@@ -191,12 +172,11 @@ static void offer_plain_session(rmc_subtree_t *subtree, rmc_link_t *link)
         .flags = child->flags, .start = child->start, .live_seq = child->live_seq};
 
     if (child->evicted) {
-        admission = (rmc_admission_t){
-            .flags = child->flags & RMC_FLAG_OWED, .start = child->start, .is_overwritten = true};
+        admission = (rmc_admission_t){.start = child->start, .is_overwritten = true};
     } else if ((child->flags & RMC_FLAG_OBSERVER) &&
                !rmc_send_stream_still_has(stream, child->start.position)) {
         /* The log was not kept for an observer. */
-        admission = (rmc_admission_t){.flags = child->flags | RMC_FLAG_OWED | RMC_FLAG_OVERRUN,
+        admission = (rmc_admission_t){.flags = child->flags | RMC_FLAG_OVERRUN,
                                       .start = rmc_log_end(stream->log)};
     }
     rmc_receiver_state_t *receiver =
@@ -354,7 +334,11 @@ static void assign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
     const rmc_membership_t *membership = stream->streams->membership;
     const rmc_job_member_t *member = rmc_view_get(membership, &receiver->member.incarnation);
     bool plain = is_plain(receiver);
-    if (member == NULL || rmc_member_is_unreachable(member) || rmc_member_has_ended(member, NULL))
+    rmc_departure_t how;
+
+    /* A graft may arrive before the receiver's join. */
+    if (member != NULL ? rmc_member_is_unreachable(member) || rmc_member_has_ended(member, NULL)
+                       : rmc_view_has_departed(membership, &receiver->member.incarnation, &how))
         receiver->suspected_ns = rmc_now_ns(ctx);
     else if (!rmc_fanout_receiver_is_suspect(receiver, ctx))
         receiver->suspected_ns = 0;
@@ -428,6 +412,8 @@ static void review(rmc_subtree_t *subtree)
             if (rmc_record_host(&receiver->member) == rmc_record_host(&child->member))
                 receiver->suspected_ns = rmc_max(receiver->suspected_ns, child->suspected_ns);
         }
+        if (subtree->has_suspect && child->suspected_ns != 0)
+            rmc_subtree_check_receivers(subtree);
         rmc_subtree_dissolve(subtree, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
     }
 }

@@ -119,6 +119,8 @@
 #define RMC_BYPASS_AFTER_NS (110 * RMC_MS)
 /* So is one that has lacked a byte for as long, plus this many of its siblings' round trips. */
 #define RMC_BYPASS_ROUND_TRIPS 16U
+/* A receiver below a bypassed relay is no relay itself if it does not answer within this. */
+#define RMC_CHECK_AFTER_NS (45 * RMC_MS)
 /* The sender serves a receiver itself once that has held the program up for this long. */
 #define RMC_ISOLATE_AFTER_NS (200 * RMC_MS)
 /* Either kind of suspect relays to nobody for this long, so that a busy host changes a tree rarely.

@@ -120,10 +120,10 @@ enum {
     /* SUBSCRIBE and CLASH: of a latest channel. With this, a subscription may be a sender's. */
     RMC_FLAG_LATEST = 0x08,
     RMC_FLAG_SENDER = 0x02,
-    /* SUBSCRIBE and OFFER: the receiver may have been ready before the sender heard of it. */
-    RMC_FLAG_OWED = 0x04,
-    RMC_FLAG_OVERRUN = 0x40, /* the receiver may have lost messages since it subscribed */
+    /* SUBSCRIBE and OFFER: the receiver may have lost messages since it subscribed. */
+    RMC_FLAG_OVERRUN = 0x40,
     /* OFFER */
+    RMC_FLAG_OWED = 0x04, /* of direct messages, or to the sender itself: earlier ones are lost */
     RMC_FLAG_MAPPED = 0x08,
     /* END and RELEASE: the stream goes on, and a new offer follows the release.
      * JOIN: the node has been a member before. */

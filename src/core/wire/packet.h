@@ -265,6 +265,7 @@ enum {
     RMC_STATUS_DOUBT = 0x0200,     /* its parent does not answer, or it has none */
     RMC_STATUS_CONTESTED = 0x0400, /* its view has recent changes that a minority made */
     RMC_STATUS_SEARCHING = 0x0800, /* it has no view, and may yet find a running job */
+    RMC_STATUS_DISPUTED = 0x1000,  /* a contested change has removed a member for silence */
 };
 
 /* Where a node stands in the view and in the overlay. The latest replaces all earlier ones. */
