@@ -29,7 +29,7 @@ local ALTERNATES = repeated("alternate_count", "Alternate", { "host" })
 local MARK = { "position", "seq" }
 local PROGRESS = { "released", "consumed_seq", "refused_seq" }
 local VIEW = { "view", "term" }
-local OFFER = { "session", "subscription", "stream", MARK, "live_seq", "log_size", "group", "handle",
+local OFFER = { "session", "subscription", "stream", MARK, "live_seq", "term", "log_size", "group", "handle",
                 optional("mapped", { "ring_size" }) }
 local RELAY = { OFFER, MEMBER, "origin_stream", PROGRESS }
 local RECEIVER = { "session", MEMBER, "subscription", PROGRESS }
@@ -82,7 +82,7 @@ local CONTROL_FRAMES = {
     [52] = { "MOVE", { "session", "handle", "ring_size" } },
     [53] = { "CLASH", { "subscription" }, { latest = 0x08 } },
     [54] = { "RELAY", RELAY, OFFER_FLAGS },
-    [55] = { "GRAFT", { RECEIVER, MARK, "live_seq" }, { overrun = 0x40 } },
+    [55] = { "GRAFT", { RECEIVER, MARK, "live_seq", "term" }, { overrun = 0x40 } },
     [56] = { "PRUNE", RECEIVER, { rejoin = 0x10, no_ring = 0x20, refused = 0x40, failed = 0x80 } },
     [57] = { "TRIM", { "session", "position" } },
     [58] = { "MISSED", { RELAY, "end_seq" }, OFFER_FLAGS },
@@ -105,7 +105,7 @@ local ACK = {
 local STATUS_FLAGS = {
     child = 0x0001, ahead = 0x0002, waiting = 0x0004, placed = 0x0008, parent = 0x0010,
     crowded = 0x0020, majority = 0x0040, partial = 0x0080, roll_call = 0x0100, doubt = 0x0200,
-    contested = 0x0400, searching = 0x0800, disputed = 0x1000,
+    contested = 0x0400, searching = 0x0800, disputed = 0x1000, yielded = 0x2000,
 }
 local STATUS = {
     function(reader) reader:read_flags("status.flags", STATUS_FLAGS) end,

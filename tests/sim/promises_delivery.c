@@ -249,11 +249,13 @@ static bool explains(const sim_stream_t *stream, const sim_subscriber_t *subscri
         return loss->first_seq == loss->last_seq &&
                stream->messages[loss->first_seq].size > subscriber->process->max_message_size;
     case RMC_ELOST:
-        /* The log may overtake an observer before the stream has reached it. */
+        /* The log, or the ring that a small budget allows, may overtake an observer before the
+         * stream has reached it. */
         return sim_was_disturbed(receiver, since_ns) || sim_was_disturbed(sender, since_ns) ||
                sim_was_founded_apart(sender->sim, since_ns) ||
                (stream->evicts && subscriber->end_tick != SIM_NOT_YET) ||
-               (subscriber->opts.observer && stream->bytes > sim_log_size(stream) / 2);
+               (subscriber->opts.observer &&
+                (stream->bytes > sim_log_size(stream) / 2 || sender->sim->opts.small_budget));
     default:
         return false;
     }

@@ -191,6 +191,7 @@ static sim_t *create_world(sim_t *dice, sim_opts_t opts, const run_t *run)
     /* A budget that a few small rings use up slows streams, so a storm has none. */
     if (!storm && opts.seed % 4 == 3) {
         opts.config = opts.seed % 8 == 3 ? "\"stream_memory\": 16384" : "\"stream_memory\": 200000";
+        opts.small_budget = true;
         opts.bound_delay = false;
     }
     /* The bounds on time hold only on a good network. */

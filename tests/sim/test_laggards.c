@@ -158,6 +158,11 @@ Test(laggards, a_drain_that_times_out_before_a_stall_names_only_the_receiver_tha
     check_drain(500);
 }
 
+Test(laggards, a_short_drain_names_only_the_receiver_that_is_short)
+{
+    check_drain(50);
+}
+
 Test(laggards, a_neighbour_that_is_evicted_before_it_has_a_link_reads_no_overwritten_bytes)
 {
     sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 1}, 3);

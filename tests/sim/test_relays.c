@@ -84,3 +84,69 @@ Test(relays, a_snapshot_shows_the_lag_of_the_receivers_below)
     fixture_settle(sim, 30 * RMC_SECOND);
     fixture_end(sim);
 }
+
+static uint64_t count_senders_bytes(const sim_packet_t *packet, void *bytes)
+{
+    if (packet->from->rank == 0)
+        *(uint64_t *)bytes += fixture_inspect(packet).size;
+    return 0;
+}
+
+/* Rank 0 sends on channel 1, where all others observe. */
+static sim_t *start_observers(void)
+{
+    sim_t *sim =
+        fixture_start(&(sim_opts_t){.hosts = HOSTS, .tree = true, .unicast_only = true}, HOSTS);
+    rmc_channel_opts_t opts = RMC_CHANNEL_OPTS_INIT;
+
+    opts.observer = true;
+    fixture_open(sim->processes[0], 1, RMC_XMIT);
+    for (unsigned rank = 1; rank < HOSTS; rank++) {
+        sim_open(sim->processes[rank], 1, RMC_RECV, &opts);
+        sim_receive(sim->processes[rank]->app->subscribers[1]);
+    }
+    fixture_settle(sim, 5 * RMC_SECOND);
+    return sim;
+}
+
+static void send_slowly(sim_t *sim, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        sim_send(sim->processes[0]->app->streams[1], 1, 1000, 1000);
+        sim_run_for(sim, 5 * RMC_MS);
+    }
+}
+
+Test(relays, observers_relay_to_each_other)
+{
+    sim_t *sim = start_observers();
+    uint64_t bytes = 0;
+
+    sim->script = count_senders_bytes;
+    sim->script_arg = &bytes;
+    send_slowly(sim, 200);
+    sim->script = NULL;
+    cr_assert_leq(bytes, UINT64_C(4) * 200 * 1008);
+    for (unsigned rank = 1; rank < HOSTS; rank++)
+        cr_assert_eq(fixture_received(sim->processes[rank], sim->processes[0]->app->streams[1]),
+                     200);
+    fixture_end(sim);
+}
+
+Test(relays, a_stopped_observer_costs_the_others_nothing)
+{
+    for (unsigned victim = 1; victim < HOSTS; victim += 6) {
+        sim_t *sim = start_observers();
+        const sim_stream_t *stream = sim->processes[0]->app->streams[1];
+
+        send_slowly(sim, 10);
+        sim_stop(sim->processes[victim], 1500 * RMC_MS);
+        send_slowly(sim, 200);
+        cr_assert_eq(stream->count, 210, "the sender has waited");
+        fixture_settle(sim, 5 * RMC_SECOND);
+        for (unsigned rank = 1; rank < HOSTS; rank++)
+            cr_assert_eq(fixture_received(sim->processes[rank], stream) == 210, rank != victim,
+                         "rank %u, with rank %u stopped", rank, victim);
+        fixture_end(sim);
+    }
+}

@@ -62,6 +62,7 @@ typedef struct sim_opts {
     bool bound_readiness; /* and a healthy node's channel is ready within 2.5 s */
     sim_fabric_use_t fabric;
     sim_faults_t faults;
+    bool small_budget; /* `config` sets a stream_memory that a few logs use up */
     rmc_log_fn on_log; /* for every node; its `arg` is the process */
     rmc_log_level_t log_level;
 

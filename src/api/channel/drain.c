@@ -158,6 +158,12 @@ int rmc_node_drain(rmc_channel_t *channel, int timeout_ms)
     uint64_t end_seq = rmc_channel_end_seq(channel);
     int rc = 0;
 
+    if (timeout_ms > 0 && rmc_channel_has_send_stream(channel) &&
+        !rmc_channel_is_settled(channel, end_seq)) {
+        rmc_node_lock(channel->node);
+        rmc_send_stream_limit_wait(rmc_channel_send_stream(channel), (uint64_t)timeout_ms * RMC_MS);
+        rmc_node_unlock(channel->node);
+    }
     while (rc == 0 && !rmc_channel_is_settled(channel, end_seq))
         rc = wait_on(channel, &wait);
     if (rc != 0 && rc != RMC_ETIMEDOUT)

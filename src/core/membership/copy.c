@@ -148,11 +148,13 @@ static uint64_t sum_of_ranks(const rmc_job_ranks_t *ranks)
     return sum;
 }
 
-/* A view that has removed this node has most likely removed its whole side. Without the copy, the
- * rest would find that out one new root at a time. */
+/* The children have followed the view that this node is giving up. If the new one has removed this
+ * node, it has most likely removed them too, which they would find out one new root at a time. */
 static void pass_on(rmc_membership_t *membership, const rmc_frame_t *end)
 {
     RMC_EACH_CHILD (child, membership) {
+        if (!child->fed)
+            continue;
         send_begin(child);
         for (uint32_t i = 0; i < membership->copy.count; i++)
             rmc_link_queue_encoded(child->link, membership->copy.frames[i]);
@@ -176,10 +178,9 @@ static void install(rmc_membership_t *membership, const rmc_frame_t *end)
     uint64_t ranks_before = sum_of_ranks(&view->ranks);
 
     for_each_entry(membership, check_entry);
-    if (membership->must_rejoin) {
-        pass_on(membership, end);
+    pass_on(membership, end);
+    if (membership->must_rejoin)
         return;
-    }
     RMC_TRACE(membership->ctx, "taking a copy of view %" PRIu64 " in place of view %" PRIu64,
               end->view, view->number);
     /* Another side's subscribers may have been ready for long. If this node has been sending as
@@ -223,8 +224,6 @@ static void install(rmc_membership_t *membership, const rmc_frame_t *end)
         rmc_size_raise_event(membership);
     if (!membership->must_rejoin)
         rmc_view_check_admitted(membership);
-    RMC_EACH_CHILD (child, membership)
-        child->fed = false;
     /* A new node's requests are on their way already. */
     if (view->admitted)
         rmc_requests_plan(membership, 0);

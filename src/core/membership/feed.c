@@ -136,9 +136,10 @@ static void start_feeding(rmc_peer_t *child)
     /* A child with a higher number may have the last changes of a root that has since failed. */
     uint64_t granted_ns =
         rmc_excess(membership->side.lease_end_ns, rmc_span_ns(membership, RMC_SPAN_LEASE));
-    bool may_replace = rmc_has_lease(membership) &&
-                       (status->view < membership->view.number ||
-                        membership->overlay.parent == NULL || granted_ns > child->attached_ns);
+    bool may_replace =
+        rmc_has_lease(membership) &&
+        (status->view < membership->view.number || (status->flags & RMC_STATUS_YIELDED) ||
+         membership->overlay.parent == NULL || granted_ns > child->attached_ns);
 
     if (rmc_change_log_has(membership, status->term, status->view))
         rmc_change_log_send(membership, child->link, status->view);

@@ -326,7 +326,7 @@ void rmc_view_clear(rmc_membership_t *membership);
 
 /* copy.c */
 void rmc_copy_send(const rmc_peer_t *child);
-/* For a node that must rejoin: whether its children are still being told why. */
+/* For a node that must rejoin: whether a copy is still on its way to its children. */
 bool rmc_copy_is_passing_on(rmc_membership_t *membership);
 int rmc_copy_on_frame(rmc_membership_t *membership, const rmc_frame_t *frame);
 

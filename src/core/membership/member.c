@@ -3,6 +3,11 @@
 
 #include <stdlib.h>
 
+uint64_t rmc_view_term(const rmc_membership_t *membership)
+{
+    return membership->view.term;
+}
+
 rmc_member_record_t rmc_view_own_record(const rmc_membership_t *membership)
 {
     const rmc_name_t *name = rmc_own_name(membership->ctx);

@@ -184,7 +184,9 @@ static void try_member(rmc_membership_t *membership, rmc_job_member_t *member, a
 
     rmc_peer_t *peer = rmc_peer_of(rmc_view_connect(membership, member));
     bool answered = peer != NULL && rmc_link_is_up(peer->link) && has_answered(peer);
-    if (peer != NULL ? rmc_peer_is_silent(peer) || (answered && rmc_peer_is_crawling(peer))
+    bool is_slow = peer != NULL && rmc_peer_is_crawling(peer) &&
+                   (answered || rmc_is_within(membership, peer->shunned_ns, RMC_SPAN_ROOTLESS));
+    if (peer != NULL ? rmc_peer_is_silent(peer) || is_slow
                      : rmc_has_lasted(membership, membership->overlay.moving_ns, RMC_SPAN_SILENT)) {
         attempt->silent += counts;
     } else if (!answered) {
@@ -321,8 +323,10 @@ static const char *why_to_leave(rmc_peer_t *parent)
     /* Its own parent may know of its death at once, and waits only so long for its subtree. */
     if (rmc_link_id(parent->link) != membership->side.root && rmc_peer_is_refusing(parent))
         return "its host refuses packets";
-    if (rmc_peer_is_crawling(parent))
+    if (rmc_peer_is_crawling(parent)) {
+        parent->shunned_ns = rmc_now_ns(membership->ctx);
         return "it answers far more slowly than other hosts";
+    }
     if (parent->member != NULL && parent->member->ended && !overlay->yielded)
         return "it has gone";
     if (parent->status.flags & RMC_STATUS_CHILD)

@@ -202,7 +202,7 @@ static bool may_know_more(const rmc_peer_t *peer)
     const rmc_membership_t *membership = peer->membership;
 
     if (!rmc_link_is_up(peer->link) || rmc_peer_is_silent(peer) || peer->fed ||
-        (peer->member != NULL && peer->member->ended) ||
+        rmc_peer_is_crawling(peer) || (peer->member != NULL && peer->member->ended) ||
         (peer->status.flags & RMC_STATUS_CONTESTED))
         return false;
     return peer->status.term == membership->view.term
@@ -223,7 +223,7 @@ static bool may_know_other_founder(const rmc_peer_t *peer)
            !rmc_has_lasted(peer->membership, membership->root.since_ns, RMC_SPAN_STEP);
 }
 
-/* The members that this node has found silent, or the view has as unreachable. */
+/* The members that this node has found silent or crawling, or the view has as unreachable. */
 static uint32_t count_silent(const rmc_membership_t *membership)
 {
     rmc_role_t role = rmc_counted_role(&membership->view);
@@ -231,7 +231,8 @@ static uint32_t count_silent(const rmc_membership_t *membership)
 
     RMC_EACH_LISTED (member, membership) {
         const rmc_link_t *link = rmc_links_by_id(membership->links, rmc_record_id(&member->record));
-        bool is_silent = link != NULL && rmc_peer_is_silent(rmc_peer_of(link));
+        bool is_silent = link != NULL && (rmc_peer_is_silent(rmc_peer_of(link)) ||
+                                          rmc_peer_is_crawling(rmc_peer_of(link)));
         bool answers = link != NULL && rmc_link_is_up(link) && !is_silent;
         count += !member->ended && rmc_record_role(&member->record) == role &&
                  (is_silent || (member->unreachable && !answers));

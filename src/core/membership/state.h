@@ -139,7 +139,7 @@ typedef struct rmc_peer {
     uint64_t leased_until_ns; /* the end of the last lease that it was sent as a child */
     uint64_t polled_ns;
     uint64_t awaited_ns; /* since when this node has waited for another status; 0: it does not */
-    uint64_t shunned_ns; /* when this node left it as a parent that led to no root */
+    uint64_t shunned_ns; /* when this node left it as a parent that was slow, or led to no root */
 
     rmc_list_t in_children;
     uint64_t attached_ns;
@@ -234,6 +234,7 @@ struct rmc_subscription {
     uint32_t serial_at_ready;  /* the view's */
     uint64_t listed;           /* while it is waiting: a view that has it, */
     uint64_t listed_ns;        /* and when this node got that */
+    uint64_t term;             /* of that view */
     rmc_list_t in_membership;
     rmc_list_t in_waiting;
 };
@@ -267,7 +268,7 @@ struct rmc_membership {
     rmc_list_t change_log;
     rmc_frame_list_t copy; /* of the parent's view, as far as it has come */
     bool is_copying;
-    uint64_t passed_on_ns; /* when it sent its children a copy that has removed this node */
+    uint64_t passed_on_ns; /* when it last passed one on to its children */
 
     rmc_overlay_t overlay;
     rmc_side_state_t side;

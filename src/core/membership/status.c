@@ -25,6 +25,7 @@ static unsigned flags_for_parent(const rmc_peer_t *parent)
     const rmc_overlay_t *overlay = &membership->overlay;
 
     return RMC_STATUS_CHILD | (rmc_feed_is_ahead(membership) ? RMC_STATUS_AHEAD : 0U) |
+           (overlay->yielded ? RMC_STATUS_YIELDED : 0U) |
            (overlay->waiting ? RMC_STATUS_WAITING : 0U) |
            (overlay->place == rmc_link_id(parent->link) ? RMC_STATUS_PLACED : 0U);
 }
@@ -330,7 +331,9 @@ static void publish_to_parent(rmc_peer_t *parent, const rmc_status_t *status)
     else if (status->view - status->stable - 1 < FEW_CHANGES)
         rmc_link_put_off_answer(parent->link);
 
-    /* A parent without a view says by itself when it has one. */
+    /* A parent without a view says by itself when it has one, unless it has fallen silent. */
+    if (parent->status.root == 0 && rmc_has_lasted(membership, parent->status_ns, RMC_SPAN_RETRY))
+        rmc_peer_poll(parent);
     if (parent->status.root == 0 ||
         (!membership->overlay.waiting && (parent->status.flags & RMC_STATUS_PARENT)))
         parent->awaited_ns = 0;

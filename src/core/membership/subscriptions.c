@@ -132,10 +132,11 @@ bool rmc_subscription_is_ready(const rmc_subscription_t *subscription)
 }
 
 bool rmc_subscription_is_owed(const rmc_subscription_t *subscription,
-                              const rmc_job_member_t *sender, unsigned flags)
+                              const rmc_job_member_t *sender, const rmc_frame_t *offer)
 {
     return subscription->ready == NULL &&
-           ((flags & RMC_FLAG_OVERRUN) ||
+           ((offer->flags & RMC_FLAG_OVERRUN) ||
+            (offer->term != 0 && offer->term != subscription->term) ||
             rmc_member_serial(sender) > subscription->serial_at_ready);
 }
 
@@ -182,6 +183,7 @@ void rmc_subscriptions_on_view(rmc_membership_t *membership, uint32_t id, bool l
     if (subscription == NULL || subscription->ready == NULL)
         return;
     subscription->listed = membership->view.number;
+    subscription->term = membership->view.term;
     subscription->listed_ns = rmc_now_ns(membership->ctx);
     rmc_list_remove(&subscription->in_waiting);
     if (listed)

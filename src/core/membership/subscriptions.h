@@ -43,10 +43,11 @@ bool rmc_subscription_is_ready(const rmc_subscription_t *subscription);
 rmc_channel_t *rmc_subscription_channel(const rmc_subscription_t *subscription);
 rmc_remote_subscription_t rmc_subscription_describe(const rmc_subscription_t *subscription);
 
-/* Whether the messages before the start of an offer with these flags count as lost. A subscription
- * becomes ready only once the senders that it knows have heard of it, or are keeping their logs. */
+/* Whether the messages before the start of the offer count as lost. A subscription becomes ready
+ * only once the senders that it knows have heard of it, or are keeping their logs. That does not
+ * hold for a sender that has heard of it from another root. */
 bool rmc_subscription_is_owed(const rmc_subscription_t *subscription,
-                              const rmc_job_member_t *sender, unsigned flags);
+                              const rmc_job_member_t *sender, const rmc_frame_t *offer);
 
 /* Other members', in subscription_table.c. */
 

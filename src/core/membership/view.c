@@ -180,9 +180,10 @@ static void check_return(rmc_membership_t *membership, rmc_job_member_t *member,
                          const rmc_job_member_t *gone, bool is_down)
 {
     rmc_departure_t how = (rmc_departure_t)gone->how;
-    bool stands = !gone->disputed && (how != RMC_DEPARTURE_SILENT || (gone->introduced && is_down));
+    bool was_raised = gone->introduced || gone->hidden;
+    bool stands = !gone->disputed && (how != RMC_DEPARTURE_SILENT || (was_raised && is_down));
 
-    member->hidden = stands || gone->introduced;
+    member->hidden = stands || was_raised;
     if (stands)
         rmc_member_end(membership, member, how == RMC_DEPARTURE_SILENT ? RMC_DEPARTURE_RESET : how);
 }

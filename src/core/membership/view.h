@@ -15,6 +15,7 @@ static inline rmc_name_t rmc_record_name(const rmc_member_record_t *record,
     return (rmc_name_t){rmc_own_name(ctx)->job, record->rank, record->incarnation};
 }
 
+uint64_t rmc_view_term(const rmc_membership_t *membership);
 rmc_member_record_t rmc_view_own_record(const rmc_membership_t *membership);
 
 /* These give another node that has joined and not gone, or NULL. The first takes a rank, or an

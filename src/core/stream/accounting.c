@@ -63,6 +63,7 @@ rmc_admission_t rmc_send_stream_admission(rmc_send_stream_t *stream, uint32_t ra
                  (is_awaited ? RMC_FLAG_OWED : 0U),
         .start = is_awaited || replay ? rmc_send_stream_oldest(stream) : live,
         .live_seq = replay ? live.seq : 0,
+        .term = flags & RMC_FLAG_READMITTED ? 0 : rmc_view_term(stream->streams->membership),
     };
 }
 

@@ -14,7 +14,7 @@ void rmc_fanout_evict_receiver(rmc_fanout_t *fanout, rmc_fanout_receiver_t *rece
     if (receiver->open_range != NULL)
         receiver->open_range->end_seq = UINT64_MAX;
     receiver->flags |= RMC_FLAG_OBSERVER;
-    receiver->evicted = true;
+    receiver->evicted = receiver->plain = true;
     receiver->known.consumed_seq = rmc_log_end(stream->log).seq;
     rmc_fanout_plan(fanout);
 }

@@ -69,6 +69,22 @@ rmc_name_t rmc_receiver_state_laggard(const rmc_receiver_state_t *receiver)
                                  rmc_link_context(receiver->link));
 }
 
+/* Observers are evicted a subtree at a time, so one that falls behind is first served apart. */
+static void check_observers(rmc_subtree_t *subtree, const rmc_ack_t *ack)
+{
+    const rmc_send_stream_t *stream = subtree->fanout->stream;
+    uint64_t now_ns = rmc_now_ns(stream->streams->ctx);
+    uint64_t lag = rmc_excess(ack->received, ack->progress.released);
+
+    if (lag == 0 || ack->progress.released != subtree->stall.progress ||
+        subtree->stall.since_ns == 0)
+        subtree->stall = (rmc_stall_clock_t){.progress = ack->progress.released,
+                                             .since_ns = lag > 0 ? now_ns : 0};
+    if (lag > stream->log->size / 2 ||
+        (lag > 0 && now_ns - subtree->stall.since_ns >= RMC_ISOLATE_AFTER_NS))
+        rmc_fanout_suspect(rmc_subtree_laggard(subtree));
+}
+
 void rmc_subtree_on_ack(rmc_subtree_t *subtree, rmc_ack_t *ack)
 {
     rmc_receiver_state_t *child = subtree->session;
@@ -84,10 +100,13 @@ void rmc_subtree_on_ack(rmc_subtree_t *subtree, rmc_ack_t *ack)
     }
     /* Progress counts only if both ends agree on who is in the subtree. */
     if ((ack->flags & RMC_ACK_MERGED) && ack->edits.grafts == subtree->edits.grafts &&
-        ack->edits.prunes == subtree->edits.prunes)
+        ack->edits.prunes == subtree->edits.prunes) {
         subtree->laggard = ack->laggard;
-    else
+        if (child->observer && subtree->size > 1)
+            check_observers(subtree, ack);
+    } else {
         ack->progress = child->progress;
+    }
     ack->progress.refused_seq = 0;
     subtree->reported_released = ack->progress.released;
     if (rmc_subtree_is_cleared(subtree))

@@ -63,10 +63,12 @@ void rmc_fanout_admit(rmc_send_stream_t *stream, const rmc_job_member_t *member,
         .subscription = subscription,
         .flags = (uint8_t)admission.flags,
         .plain = plain,
+        .was_observer = flags & RMC_FLAG_OBSERVER,
         /* A member that returns may have to be told where it left off. */
         .was_assigned = returned && admission.start.seq > 0,
         .start = admission.start,
         .live_seq = admission.live_seq,
+        .term = admission.term,
         .known = {admission.start.position, rmc_max(admission.start.seq, admission.live_seq), 0},
     };
 
@@ -98,6 +100,7 @@ int rmc_fanout_graft(rmc_send_stream_t *stream, const rmc_frame_t *graft)
                                                   .was_assigned = true,
                                                   .start = graft->mark,
                                                   .live_seq = graft->live_seq,
+                                                  .term = graft->term,
                                                   .known = graft->progress});
     rmc_fanout_plan(stream->fanout);
     return rc;
@@ -169,7 +172,8 @@ void rmc_fanout_prune(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver,
                       flags & RMC_FLAG_FAILED);
     /* A member that has lost its place, but still receives on the channel, starts anew. */
     if ((flags & RMC_FLAG_REJOIN) && rmc_member_has_subscription(member, pruned.subscription))
-        rmc_fanout_admit(stream, member, pruned.subscription, RMC_FLAG_OVERRUN,
+        rmc_fanout_admit(stream, member, pruned.subscription,
+                         RMC_FLAG_OVERRUN | (pruned.was_observer ? RMC_FLAG_OBSERVER : 0U),
                          pruned.plain || (flags & RMC_FLAG_NO_RING));
     else if (rmc_member_has_subscription(member, pruned.subscription))
         rmc_rearm_in(stream->streams->ctx, &stream->rematch_timer, RMC_REMATCH_NS);

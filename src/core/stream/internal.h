@@ -43,6 +43,8 @@ static inline bool rmc_send_stream_is_behind(const rmc_send_stream_t *stream)
 
 /* Among a subscription's flags: it is this node's own, and the log has been kept for it. */
 #define RMC_FLAG_SELF_AWAITED 0x100U
+/* Likewise: the receiver has been evicted, and knows what it has missed. */
+#define RMC_FLAG_READMITTED 0x200U
 
 /* Where the slowest receiver must have got to for half of the ring to be free. */
 static inline uint64_t rmc_send_stream_half_free_at(const rmc_send_stream_t *stream)
@@ -88,6 +90,11 @@ static inline rmc_progress_t *rmc_subtree_progress(rmc_subtree_t *subtree)
     return subtree->session != NULL ? &subtree->session->progress : &subtree->progress;
 }
 
+static inline bool rmc_fanout_receiver_observes(const rmc_fanout_receiver_t *receiver)
+{
+    return receiver->flags & RMC_FLAG_OBSERVER;
+}
+
 static inline bool rmc_fanout_receiver_is_suspect(const rmc_fanout_receiver_t *receiver,
                                                   const rmc_context_t *ctx)
 {
@@ -130,12 +137,18 @@ static inline void rmc_fanout_suspect(rmc_fanout_receiver_t *receiver)
         rmc_fanout_plan_now(subtree->fanout);
 }
 
+/* The first byte that an observer, or a subtree of observers, may yet have to be sent. */
+static inline uint64_t rmc_observer_position(const rmc_receiver_state_t *observer)
+{
+    return observer->subtree != NULL ? observer->progress.released : observer->path.received;
+}
+
 /* Until the stream has had a message, a receiver costs no session and no link. Earlier messages
  * count too, since only the receiver knows whether it has lost them. */
 static inline bool rmc_fanout_receiver_is_due(const rmc_fanout_receiver_t *receiver, uint64_t tail)
 {
     return receiver->was_assigned || receiver->plain || receiver->start.position < tail ||
-           (receiver->flags & RMC_FLAG_OBSERVER) || receiver->start.seq > 0;
+           receiver->start.seq > 0 || rmc_fanout_receiver_observes(receiver);
 }
 
 /* The same for members that meet through shared memory, and for no others. */
@@ -422,6 +435,8 @@ void rmc_fanout_assign(rmc_fanout_t *fanout);
 /* Offers the streams that have waited for a link to this peer. */
 void rmc_subtrees_on_usable(rmc_link_t *link);
 void rmc_subtrees_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member);
+/* The log is about to overtake the subtree, which is of observers. */
+void rmc_subtree_evict_observers(rmc_subtree_t *subtree);
 /* Sends the child `end`, unassigns every receiver and frees the subtree. */
 void rmc_subtree_dissolve(rmc_subtree_t *subtree, const rmc_frame_t *end);
 void rmc_subtree_on_release(rmc_subtree_t *subtree, const rmc_frame_t *release);

@@ -93,7 +93,8 @@ static void pair_with_member(rmc_send_stream_t *stream,
 
     /* A neighbour maps the log. */
     bool is_neighbour = rmc_record_is_neighbour(record, membership);
-    bool plain = is_neighbour || stream->unrelayed || !rmc_membership_is_large(membership);
+    bool plain = is_neighbour || stream->unrelayed || record->observer ||
+                 !rmc_membership_is_large(membership);
     if (!is_neighbour && stream->multicast == RMC_MULTICAST_UNDECIDED)
         stream->multicast = plain ? RMC_MULTICAST_TO_PLAIN : RMC_MULTICAST_TO_CHILDREN;
     if (plain && link != NULL && rmc_peer_is_usable(link))

@@ -96,8 +96,10 @@ static rmc_receiver_state_t *create(rmc_send_stream_t *stream, rmc_link_t *link,
 rmc_receiver_state_t *rmc_receiver_state_for_child(rmc_subtree_t *subtree, rmc_link_t *link,
                                                    uint64_t position)
 {
-    return create(subtree->fanout->stream, link, &(rmc_admission_t){.start.position = position},
-                  subtree);
+    rmc_admission_t admission = {.flags = rmc_subtree_child(subtree)->flags & RMC_FLAG_OBSERVER,
+                                 .start.position = position};
+
+    return create(subtree->fanout->stream, link, &admission, subtree);
 }
 
 rmc_receiver_state_t *rmc_receiver_state_offer(rmc_send_stream_t *stream, rmc_link_t *link,
@@ -126,6 +128,7 @@ rmc_receiver_state_t *rmc_receiver_state_offer(rmc_send_stream_t *stream, rmc_li
         .stream = stream->id,
         .mark = admission->start,
         .live_seq = admission->live_seq,
+        .term = admission->term,
         .log_size = stream->log->size,
         /* The link's own transport may come to carry the stream, if a fabric does now. */
         .group = rmc_flow_group_for(receiver, rmc_link_adapter(link)),
@@ -274,9 +277,9 @@ static void on_release(rmc_receiver_state_t *receiver, const rmc_frame_t *releas
         stop_reading(receiver, RMC_SESSION_ENDED, RMC_EPEER, false);
     } else if ((release->flags & RMC_FLAG_REJOIN) &&
                rmc_peer_has_subscription(receiver->link, receiver->subscription)) {
-        rejoin_seq =
-            rmc_receiver_state_admit(receiver->stream, receiver->link, receiver->subscription,
-                                     receiver->observer ? RMC_FLAG_OBSERVER : 0U);
+        rejoin_seq = rmc_receiver_state_admit(
+            receiver->stream, receiver->link, receiver->subscription,
+            RMC_FLAG_READMITTED | (receiver->observer ? RMC_FLAG_OBSERVER : 0U));
     }
     detach(receiver, rejoin_seq);
 }

@@ -24,7 +24,7 @@ int rmc_recv_session_on_offer(rmc_link_t *link, const rmc_frame_t *offer)
     if (stream == NULL)
         return RMC_ENOMEM;
     if (member != NULL && !stream->direct)
-        stream->source.owed = rmc_subscription_is_owed(subscription, member, offer->flags);
+        stream->source.owed = rmc_subscription_is_owed(subscription, member, offer);
     int rc = rmc_recv_stream_bind(stream, link, offer);
     if (rc != 0)
         rmc_recv_stream_destroy(stream);

@@ -146,7 +146,7 @@ static rmc_relay_t *create(rmc_streams_t *streams, rmc_job_member_t *sender,
     rmc_list_append(&streams->relays, &relay->in_streams);
     in->relay = relay;
     in->source.number = offer->origin_stream;
-    in->source.owed = rmc_subscription_is_owed(subscription, sender, offer->flags);
+    in->source.owed = rmc_subscription_is_owed(subscription, sender, offer);
     if (rmc_map_put(&streams->relays_by_session, own_session_key(relay), relay) != 0 ||
         rmc_map_put(&streams->relays_by_stream, own_stream_key(relay), relay) != 0) {
         rmc_relay_destroy(relay);

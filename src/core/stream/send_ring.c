@@ -67,10 +67,13 @@ void rmc_flow_update_trim(rmc_flow_t *flow)
 
     if (!flow->to_children)
         return;
-    flow->trim_position = stream->relay != NULL ? stream->relay->trim_position
-                          : rmc_fanout_is_limited(stream->fanout)
-                              ? least_released(stream)
-                              : rmc_send_stream_low_water(stream);
+    if (stream->relay != NULL) {
+        flow->trim_position = stream->relay->trim_position;
+    } else {
+        uint64_t needed = rmc_fanout_is_limited(stream->fanout) ? least_released(stream)
+                                                                : rmc_send_stream_low_water(stream);
+        flow->trim_position = rmc_send_stream_kept(stream, needed, 0);
+    }
     RMC_LIST_EACH (rmc_subtree_t, subtree, &stream->fanout->subtrees, in_fanout)
         subtree->start = rmc_max(subtree->start, flow->trim_position);
 }
@@ -185,17 +188,17 @@ uint64_t rmc_send_stream_kept(const rmc_send_stream_t *stream, uint64_t low_wate
 
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
         if (receiver->observer && receiver->status == RMC_SESSION_READING)
-            kept = rmc_min(kept, receiver->path.received);
+            kept = rmc_min(kept, rmc_observer_position(receiver));
     }
     if (stream->fanout == NULL)
         return kept;
     /* These observers wait for their links. */
     RMC_LIST_EACH (rmc_subtree_t, subtree, &stream->fanout->subtrees, in_fanout) {
         const rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
-        if ((child->flags & RMC_FLAG_OBSERVER) && !child->evicted &&
-            child->start.position >= oldest &&
-            rmc_send_stream_still_has(stream, child->start.position))
-            kept = rmc_min(kept, child->start.position);
+        uint64_t position = subtree->progress.released;
+        if (subtree->session == NULL && rmc_fanout_receiver_observes(child) && !child->evicted &&
+            position >= oldest && rmc_send_stream_still_has(stream, position))
+            kept = rmc_min(kept, position);
     }
     return kept;
 }

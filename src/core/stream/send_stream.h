@@ -86,6 +86,8 @@ rmc_send_status_t rmc_send_stream_status(const rmc_send_stream_t *stream);
 
 /* Makes the stream news once the messages before `seq` are settled. 0 asks nothing. */
 void rmc_send_stream_await(rmc_send_stream_t *stream, uint64_t seq);
+/* The program will give its present wait up after this long, and ask who is behind. */
+void rmc_send_stream_limit_wait(rmc_send_stream_t *stream, uint64_t timeout_ns);
 
 rmc_send_outcome_t rmc_send_stream_take_outcome(rmc_send_stream_t *stream);
 

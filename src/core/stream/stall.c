@@ -104,14 +104,17 @@ static void check_subtrees(rmc_send_stream_t *stream)
     RMC_LIST_EACH (rmc_subtree_t, subtree, &stream->fanout->subtrees, in_fanout)
         isolated += rmc_subtree_child(subtree)->suspected_ns != 0;
     RMC_LIST_EACH (rmc_subtree_t, subtree, &stream->fanout->subtrees, in_fanout) {
+        if (rmc_fanout_receiver_observes(rmc_subtree_child(subtree)))
+            continue;
         uint64_t stalled_ns =
             read_clock(stream, &subtree->stall, rmc_subtree_progress(subtree), subtree->session);
-        if (stalled_ns == 0 || (rmc_subtree_child(subtree)->flags & RMC_FLAG_OBSERVER))
+        if (stalled_ns == 0)
             continue;
 
         rmc_fanout_receiver_t *laggard = rmc_subtree_laggard(subtree);
         if (is_to_be_evicted(stream, stalled_ns) || stalled_ns >= stream->stall.after_ns ||
-            (stalled_ns >= RMC_ISOLATE_AFTER_NS && (subtree->leaf || isolated++ < ISOLATED_MAX)))
+            (stalled_ns >= stream->stall.isolate_after_ns &&
+             (subtree->leaf || isolated++ < ISOLATED_MAX)))
             rmc_fanout_suspect(laggard);
         if (subtree->size == 1 &&
             judge(stream, &subtree->stall, stalled_ns, rmc_record_name(&laggard->member, ctx)))

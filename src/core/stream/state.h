@@ -153,6 +153,7 @@ struct rmc_send_stream {
     struct {
         uint64_t after_ns;
         uint64_t evict_after_ns;
+        uint64_t isolate_after_ns; /* in the present wait */
         uint64_t waiting_since_ns; /* 0: the program is not waiting */
         uint64_t waited_ns;        /* in all the waits that have ended */
         bool expected_reported;
@@ -230,6 +231,7 @@ typedef struct rmc_admission {
     unsigned flags; /* RMC_FLAG_OBSERVER, and an OFFER's */
     rmc_mark_t start;
     uint64_t live_seq;   /* earlier messages are history */
+    uint64_t term;       /* of the view that has brought the subscription; 0: it is not new */
     bool is_overwritten; /* the log may no longer have the bytes at `start` */
 } rmc_admission_t;
 
@@ -304,12 +306,15 @@ typedef struct rmc_fanout_receiver {
     uint8_t flags;
     bool plain; /* it only waits here for a link, and then gets a session of its own */
     bool was_assigned;
+    bool was_offered;
+    bool was_observer;             /* by its subscription. An eviction makes any receiver one */
     bool is_checked;               /* see rmc_subtree_check_receivers */
     bool evicted;                  /* it no longer counts, and has yet to be told */
     rmc_undelivered_t *open_range; /* what it misses until it is told */
     uint64_t suspected_ns;         /* when it last was silent, or held the sender up; 0: never */
     rmc_mark_t start;
     uint64_t live_seq;
+    uint64_t term;
     rmc_progress_t known; /* it had come this far at least when it was last assigned */
 } rmc_fanout_receiver_t;
 

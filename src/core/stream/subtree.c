@@ -6,12 +6,6 @@
 /* Without multicast, a node sends this many copies of a stream. */
 #define CHILDREN_MAX 4U
 
-/* Such a receiver gets a session of its own with the sender. So does one that has been evicted. */
-static bool is_plain(const rmc_fanout_receiver_t *receiver)
-{
-    return receiver->plain || (receiver->flags & RMC_FLAG_OBSERVER);
-}
-
 static rmc_frame_t describe(const rmc_fanout_receiver_t *receiver, rmc_frame_kind_t kind,
                             uint32_t session)
 {
@@ -23,6 +17,7 @@ static rmc_frame_t describe(const rmc_fanout_receiver_t *receiver, rmc_frame_kin
         .subscription = receiver->subscription,
         .mark = receiver->start,
         .live_seq = receiver->live_seq,
+        .term = receiver->term,
         .progress = receiver->known,
     };
 }
@@ -56,10 +51,11 @@ void rmc_fanout_send_missed(const rmc_send_stream_t *stream, const rmc_fanout_re
         rmc_view_send(membership, member, &missed);
 }
 
-static void send_graft(rmc_subtree_t *subtree, const rmc_fanout_receiver_t *receiver)
+static void send_graft(rmc_subtree_t *subtree, rmc_fanout_receiver_t *receiver)
 {
     rmc_frame_t graft = describe(receiver, RMC_FRAME_GRAFT, subtree->session->session);
 
+    receiver->was_offered = true;
     subtree->edits.grafts++;
     rmc_link_queue_frame(subtree->session->link, &graft);
 }
@@ -94,6 +90,21 @@ static void forget_hosts(const rmc_subtree_t *subtree)
     }
 }
 
+/* The observer gets a session of its own, and a loss event. */
+static void give_up_observer(const rmc_fanout_t *fanout, rmc_fanout_receiver_t *observer)
+{
+    observer->evicted |= !observer->plain && observer->was_offered;
+    observer->plain = true;
+    observer->known.released = rmc_log_tail(fanout->stream->log);
+}
+
+void rmc_subtree_evict_observers(rmc_subtree_t *subtree)
+{
+    RMC_LIST_EACH (rmc_fanout_receiver_t, observer, &subtree->receivers, in_list)
+        give_up_observer(subtree->fanout, observer);
+    rmc_subtree_dissolve(subtree, &(rmc_frame_t){.flags = RMC_FLAG_REPARENT});
+}
+
 void rmc_subtree_dissolve(rmc_subtree_t *subtree, const rmc_frame_t *end)
 {
     rmc_fanout_t *fanout = subtree->fanout;
@@ -101,6 +112,10 @@ void rmc_subtree_dissolve(rmc_subtree_t *subtree, const rmc_frame_t *end)
 
     while ((receiver = RMC_LIST_POP(&subtree->receivers, rmc_fanout_receiver_t, in_list)) != NULL) {
         rmc_progress_raise(&receiver->known, rmc_subtree_progress(subtree));
+        /* The log may have overtaken an observer that was waiting for its link. */
+        if (rmc_fanout_receiver_observes(receiver) &&
+            !rmc_send_stream_still_has(fanout->stream, receiver->known.released))
+            give_up_observer(fanout, receiver);
         rmc_fanout_unassign(fanout, receiver);
     }
     if (!subtree->leaf)
@@ -168,11 +183,15 @@ static void offer_plain_session(rmc_subtree_t *subtree, rmc_link_t *link)
     rmc_fanout_t *fanout = subtree->fanout;
     rmc_send_stream_t *stream = fanout->stream;
     rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
-    rmc_admission_t admission = {
-        .flags = child->flags, .start = child->start, .live_seq = child->live_seq};
+    rmc_admission_t admission = {.flags = child->flags,
+                                 .start = child->start,
+                                 .live_seq = child->live_seq,
+                                 .term = child->term};
 
     if (child->evicted) {
-        admission = (rmc_admission_t){.start = child->start, .is_overwritten = true};
+        admission = (rmc_admission_t){.flags = child->was_observer ? RMC_FLAG_OBSERVER : 0U,
+                                      .start = child->start,
+                                      .is_overwritten = true};
     } else if ((child->flags & RMC_FLAG_OBSERVER) &&
                !rmc_send_stream_still_has(stream, child->start.position)) {
         /* The log was not kept for an observer. */
@@ -188,7 +207,8 @@ static void offer_plain_session(rmc_subtree_t *subtree, rmc_link_t *link)
     /* The session ends before it gets a byte, and the receiver rejoins as any evicted one does. */
     if (child->evicted) {
         receiver->progress.consumed_seq = child->known.consumed_seq;
-        rmc_send_stream_count(stream, child->member.rank, child->known.consumed_seq, true);
+        if (!receiver->observer)
+            rmc_send_stream_count(stream, child->member.rank, child->known.consumed_seq, true);
         rmc_receiver_state_evict(receiver);
     }
     rmc_subtree_dissolve(subtree, &(rmc_frame_t){0});
@@ -202,7 +222,12 @@ static void offer(rmc_subtree_t *subtree, rmc_link_t *link)
     rmc_fanout_receiver_t *child = rmc_subtree_child(subtree);
 
     stop_waiting(subtree);
-    if (is_plain(child)) {
+    if (!child->plain && rmc_fanout_receiver_observes(child) &&
+        !rmc_send_stream_still_has(stream, subtree->progress.released)) {
+        rmc_subtree_dissolve(subtree, &(rmc_frame_t){0});
+        return;
+    }
+    if (child->plain) {
         offer_plain_session(subtree, link);
         return;
     }
@@ -214,6 +239,7 @@ static void offer(rmc_subtree_t *subtree, rmc_link_t *link)
         return;
     }
     subtree->session->progress = subtree->progress;
+    child->was_offered = true;
 
     rmc_frame_t frame = describe_offer(stream, child, subtree->session->session);
     rmc_link_queue_frame(link, &frame);
@@ -290,10 +316,18 @@ static void add_child(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver, boo
         rmc_subtrees_on_usable(link);
 }
 
+/* Observers have subtrees of their own, for which the sender does not wait. Only the sender knows
+ * that, so within such a subtree they are receivers like any other. */
+static bool is_alike(const rmc_subtree_t *subtree, const rmc_fanout_receiver_t *receiver)
+{
+    return rmc_fanout_receiver_observes(rmc_subtree_child(subtree)) ==
+           rmc_fanout_receiver_observes(receiver);
+}
+
 /* A child has no bytes from before its subtree's start, and never relays to itself. */
 static bool can_serve(const rmc_subtree_t *subtree, const rmc_fanout_receiver_t *receiver)
 {
-    return subtree->start <= receiver->known.released &&
+    return is_alike(subtree, receiver) && subtree->start <= receiver->known.released &&
            rmc_record_id(&rmc_subtree_child(subtree)->member) != rmc_record_id(&receiver->member);
 }
 
@@ -310,7 +344,7 @@ static rmc_subtree_t *choose(const rmc_fanout_t *fanout, const rmc_fanout_receiv
         return best;
     best = NULL;
     RMC_LIST_EACH (rmc_subtree_t, subtree, &fanout->subtrees, in_fanout) {
-        children += !subtree->leaf;
+        children += !subtree->leaf && is_alike(subtree, receiver);
         if (!subtree->leaf && can_serve(subtree, receiver) &&
             (best == NULL || subtree->size < best->size))
             best = subtree;
@@ -333,7 +367,7 @@ static void assign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
     rmc_context_t *ctx = stream->streams->ctx;
     const rmc_membership_t *membership = stream->streams->membership;
     const rmc_job_member_t *member = rmc_view_get(membership, &receiver->member.incarnation);
-    bool plain = is_plain(receiver);
+    bool plain = receiver->plain;
     rmc_departure_t how;
 
     /* A graft may arrive before the receiver's join. */

@@ -123,6 +123,10 @@
 #define RMC_CHECK_AFTER_NS (45 * RMC_MS)
 /* The sender serves a receiver itself once that has held the program up for this long. */
 #define RMC_ISOLATE_AFTER_NS (200 * RMC_MS)
+/* A wait with a timeout does so sooner, in time to name a few such receivers and no others. Below
+ * the least time, a busy host would pass for a slow one. */
+#define RMC_ISOLATIONS_PER_WAIT 5U
+#define RMC_ISOLATE_AFTER_MIN_NS (4 * RMC_MS)
 /* Either kind of suspect relays to nobody for this long, so that a busy host changes a tree rarely.
  */
 #define RMC_SUSPECT_NS (10 * RMC_SECOND)

@@ -23,7 +23,11 @@ static bool is_observing(const rmc_receiver_state_t *receiver)
 static uint64_t evict_observers(rmc_send_stream_t *stream, uint64_t position, uint64_t low_water)
 {
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
-        if (is_observing(receiver) && receiver->path.received < position)
+        if (!is_observing(receiver) || rmc_observer_position(receiver) >= position)
+            continue;
+        if (receiver->subtree != NULL)
+            rmc_subtree_evict_observers(receiver->subtree);
+        else
             rmc_receiver_state_evict(receiver);
     }
     return rmc_send_stream_kept(stream, low_water, position);
@@ -190,7 +194,21 @@ void rmc_stall_arm(rmc_send_stream_t *stream)
 
     if (stream->stall.evict_after_ns != 0)
         patience_ns = rmc_min(patience_ns, stream->stall.evict_after_ns);
-    rmc_arm_in(stream->streams->ctx, &stream->stall.timer, patience_ns / RMC_STALL_CHECKS + 1);
+    uint64_t interval_ns = patience_ns / RMC_STALL_CHECKS + 1;
+    if (stream->stall.isolate_after_ns < RMC_ISOLATE_AFTER_NS)
+        interval_ns = rmc_min(interval_ns, stream->stall.isolate_after_ns / 2);
+    rmc_arm_in(stream->streams->ctx, &stream->stall.timer, interval_ns);
+}
+
+void rmc_send_stream_limit_wait(rmc_send_stream_t *stream, uint64_t timeout_ns)
+{
+    uint64_t after_ns = timeout_ns / RMC_ISOLATIONS_PER_WAIT;
+
+    if (stream->fanout == NULL || stream->stall.waiting_since_ns == 0 ||
+        after_ns < RMC_ISOLATE_AFTER_MIN_NS)
+        return;
+    stream->stall.isolate_after_ns = rmc_min(stream->stall.isolate_after_ns, after_ns);
+    rmc_stall_arm(stream);
 }
 
 /* Starts or stops timing the program's wait. */
@@ -204,6 +222,7 @@ static void time_wait(rmc_send_stream_t *stream, bool waiting)
         stream->stall.waiting_since_ns = 0;
     } else if (stream->stall.waiting_since_ns == 0) {
         stream->stall.waiting_since_ns = now_ns;
+        stream->stall.isolate_after_ns = RMC_ISOLATE_AFTER_NS;
         rmc_stall_arm(stream);
     }
 }
@@ -233,7 +252,10 @@ void rmc_send_stream_await(rmc_send_stream_t *stream, uint64_t seq)
 bool rmc_send_stream_has_observer_behind(const rmc_send_stream_t *stream)
 {
     RMC_LIST_EACH (rmc_receiver_state_t, receiver, &stream->receiver_states, in_stream) {
-        if (is_observing(receiver) && receiver->path.received < rmc_log_tail(stream->log))
+        bool relays = receiver->subtree != NULL && receiver->subtree->size > 1;
+        if (is_observing(receiver) &&
+            (relays ? receiver->progress.released : receiver->path.received) <
+                rmc_log_tail(stream->log))
             return true;
     }
     return false;

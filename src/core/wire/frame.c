@@ -16,6 +16,7 @@ static void code_offer(rmc_codec_t *codec, rmc_frame_t *frame)
     rmc_codec_u32(codec, &frame->stream);
     code_mark(codec, &frame->mark);
     rmc_codec_u64(codec, &frame->live_seq);
+    rmc_codec_u64(codec, &frame->term);
     rmc_codec_u64(codec, &frame->log_size);
     rmc_codec_u8(codec, &frame->group);
     rmc_codec_u64(codec, &frame->handle);
@@ -177,6 +178,7 @@ static void code_stream_frame(rmc_codec_t *codec, rmc_frame_t *frame)
         code_receiver(codec, frame);
         code_mark(codec, &frame->mark);
         rmc_codec_u64(codec, &frame->live_seq);
+        rmc_codec_u64(codec, &frame->term);
         break;
     case RMC_FRAME_PRUNE:
         code_receiver(codec, frame);

@@ -88,7 +88,8 @@ typedef enum rmc_frame_kind {
     RMC_FRAME_CLASH, /* subscription: its name and number belong to different channels here */
     /* About a stream's tree. */
     RMC_FRAME_RELAY, /* as OFFER, with the sender's member and stream, and progress */
-    /* session, flags, member, subscription, mark, live_seq, progress: serve this member too */
+    /* session, flags, member, subscription, mark, live_seq, term, progress: serve this member too
+     */
     RMC_FRAME_GRAFT,
     RMC_FRAME_PRUNE,  /* session, flags, member, subscription, progress: the member has stopped */
     RMC_FRAME_TRIM,   /* session, position: nobody will need the bytes before it */

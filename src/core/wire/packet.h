@@ -253,6 +253,7 @@ enum {
     RMC_STATUS_AHEAD = 0x0002,   /* the sender has changes that the addressee lacks */
     RMC_STATUS_WAITING = 0x0004, /* it, or a node below it, waits for `stable` or for a lease */
     RMC_STATUS_PLACED = 0x0008,  /* it has no better parent to move to */
+    RMC_STATUS_YIELDED = 0x2000, /* its view has lost, and it wants a copy of the addressee's */
     /* To a child. */
     RMC_STATUS_PARENT = 0x0010,  /* the sender passes changes on to this attachment */
     RMC_STATUS_CROWDED = 0x0020, /* it has too many children */
