@@ -256,7 +256,9 @@ void rmc_status_gather(rmc_membership_t *membership)
         overlay->waiting |= child->status.flags & RMC_STATUS_WAITING;
         overlay->needs_lease |= !child->fed;
         if (is_present(child) && is_awaited(child)) {
-            overlay->below += child->status.below;
+            /* A child that is leaving still counts itself, and the root no longer expects it. */
+            bool has_ended = child->member != NULL && child->member->ended;
+            overlay->below += (uint32_t)rmc_excess(child->status.below, has_ended);
             overlay->acked = rmc_min(overlay->acked, acked_by(child));
         }
     }
