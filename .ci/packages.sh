@@ -3,6 +3,7 @@
 
 build_packages=(gcc libc6-dev binutils cmake ninja-build pkg-config
     libevent-dev libjansson-dev libssl-dev libmsgpack-dev libfabric-dev libpmix-dev)
+[[ $(uname -m) != x86_64 ]] || build_packages+=(libipsec-mb-dev)
 package_packages=(python3 python3-dev python3-cffi python3-cbor2 lowdown dpkg-dev file)
 test_packages=("${package_packages[@]}" g++ clang git mandoc bsdutils
     libcriterion-dev python3-pip python3-setuptools python3-wheel abigail-tools

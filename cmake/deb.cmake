@@ -36,6 +36,9 @@ set(CPACK_DEBIAN_DEVELOPMENT_DESCRIPTION "${promise} These are the headers and t
 # pkg-config refuses rmcast.pc without the files of its private requirements.
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS
     "${needs_library}, libevent-dev, libjansson-dev, libssl-dev")
+if(RMC_PC_IPSEC_MB)
+    set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_RECOMMENDS libipsec-mb-dev) # to link statically
+endif()
 
 set(CPACK_DEBIAN_COMMAND_PACKAGE_NAME rmcast)
 set(CPACK_DEBIAN_COMMAND_PACKAGE_SECTION net)

@@ -1,5 +1,6 @@
 -- Shows rmcast's UDP packets in Wireshark and tshark: tshark -X lua_script:rmcast.lua -r FILE
--- docs/protocol.md gives the layouts. Of a sealed packet only the prefix and the counter can be read.
+-- docs/protocol.md gives the layouts. Of a sealed packet only the prefix, a DATA header and the
+-- counter can be read.
 
 local rmcast = Proto("rmcast", "rmcast reliable multicast")
 
@@ -135,8 +136,9 @@ end
 
 local DATA_FLAGS = { ack_now = 0x01, bulk = 0x02, repair = 0x04, acks = 0x08, sample = 0x20,
                      trim = 0x40, quiet = 0x80 }
+local DATA_HEADER = { "stream", "position", "number", "stamp", optional("trim", { "trim_position" }) }
 local DATA = {
-    "stream", "position", "number", "stamp", optional("trim", { "trim_position" }),
+    DATA_HEADER,
     optional("acks", { repeated("ack_count", "Acknowledgement", { "token", ACK }) }), read_log_bytes,
 }
 
@@ -383,6 +385,7 @@ function Reader:read_packet()
     if version ~= VERSION then
         self:note("of version " .. version)
     elseif type_byte:uint() >= SEALED then
+        self:walk(packet[1] == "DATA" and DATA_HEADER or {})
         self:note("sealed")
         self:field("encrypted", self:left() - SEAL_SIZE)
         self:walk({ "counter", "tag" })

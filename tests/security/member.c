@@ -9,6 +9,9 @@ static void on_message(const rmc_message_t *message, void *arg)
     member_t *member = arg;
 
     member->received++;
+    member->last_sum = 0;
+    for (size_t i = 0; i < message->size; i++)
+        member->last_sum += ((const uint8_t *)message->data)[i];
     snprintf(member->last, sizeof member->last, "%.*s", (int)message->size,
              (const char *)message->data);
 }

@@ -10,7 +10,8 @@ typedef struct member {
     rmc_node_t *node;
     rmc_channel_t *news;
     unsigned received;
-    char last[64]; /* the start of the latest message */
+    char last[64];     /* the start of the latest message */
+    uint64_t last_sum; /* of all its bytes */
     unsigned joins;
     unsigned troubles; /* losses, departures and other events that no healthy job has */
     rmc_event_t trouble;

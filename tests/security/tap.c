@@ -72,12 +72,21 @@ int tap_socket(const rmc_lab_t *lab, int host)
     return fd;
 }
 
-void tap_send(int fd, const datagram_t *datagram, int to)
+void tap_send_batch(int fd, const datagram_t *datagrams, size_t count, int to)
 {
     struct sockaddr_in address = {.sin_family = AF_INET,
-                                  .sin_port = htons(datagram->port),
+                                  .sin_port = htons(datagrams->port),
                                   .sin_addr.s_addr = htonl(LAB_SUBNET + (uint32_t)to)};
-    cr_assert_eq(
-        sendto(fd, datagram->bytes, datagram->size, 0, (struct sockaddr *)&address, sizeof address),
-        (ssize_t)datagram->size);
+    int segment = count > 1 ? (int)datagrams->size : 0;
+
+    cr_assert_eq(setsockopt(fd, SOL_UDP, UDP_SEGMENT, &segment, sizeof segment), 0);
+    for (size_t i = 0; i < count; i++)
+        cr_assert_eq(sendto(fd, datagrams[i].bytes, datagrams[i].size, i + 1 < count ? MSG_MORE : 0,
+                            (struct sockaddr *)&address, sizeof address),
+                     (ssize_t)datagrams[i].size);
+}
+
+void tap_send(int fd, const datagram_t *datagram, int to)
+{
+    tap_send_batch(fd, datagram, 1, to);
 }

@@ -33,4 +33,7 @@ int tap_socket(const rmc_lab_t *lab, int host);
 /* Sends the datagram to its port on the test host `to`. */
 void tap_send(int fd, const datagram_t *datagram, int to);
 
+/* The same for datagrams of one size, in a batch that a socket with offload reads whole. */
+void tap_send_batch(int fd, const datagram_t *datagrams, size_t count, int to);
+
 #endif

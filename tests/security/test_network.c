@@ -170,6 +170,42 @@ Test(network, a_packet_with_any_bit_changed_does_nothing)
     assert_undisturbed();
 }
 
+/* Most of a batch is decrypted straight into the ring, before its tag has been checked. */
+Test(network, a_changed_packet_within_a_batch_does_nothing)
+{
+    enum { BATCH = 6, CHANGED = 3 };
+    static char text[200000];
+    datagram_t batch[BATCH];
+    size_t count = 0;
+
+    memset(text, 'x', sizeof text - 1);
+    member_start(&alice, job, 0, SETTINGS);
+    member_start(&bob, job, 1, "\"hosts\": \"10.77.0.[1-2]\"");
+    member_meet(job, &alice, &bob);
+    member_pass(job, &alice, &bob, text); /* Bob's ring is now a large one */
+
+    rmc_lab_cut_one_way(job->lab, 1, 2);
+    job->driven[0] = false;
+    tap_read(recording);
+    recording->count = 0;
+    cr_assert_eq(rmc_send(alice.news, RMC_TAG_FIRST, text, 20000, 0), 0);
+    for (size_t i = 0; count < BATCH; i++) {
+        for (; recording->count == i; tap_read(recording))
+            rmc_progress(alice.node, 0);
+        if (recording->datagrams[i].from == 1 && recording->datagrams[i].size > 1000)
+            batch[count++] = recording->datagrams[i];
+    }
+    batch[CHANGED].bytes[500] ^= 1;
+    tap_send_batch(outsider, batch, BATCH, 2);
+    RMC_JOB_UNTIL(job, member_stats(&bob).packets_unauthentic > 0);
+
+    rmc_lab_heal(job->lab, 1);
+    job->driven[0] = true;
+    RMC_JOB_UNTIL(job, bob.received == 2);
+    cr_assert_eq(bob.last_sum, 20000 * (uint64_t)'x');
+    assert_undisturbed();
+}
+
 Test(network, another_job_with_the_same_key_does_nothing)
 {
     record_run(SETTINGS ", \"job\": \"another\"");

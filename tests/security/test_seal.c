@@ -44,7 +44,7 @@ TestSuite(seal, .init = start, .fini = stop);
 static packet_t seal_with(rmc_sealer_t *sealer, unsigned track)
 {
     packet_t packet = {TEXT};
-    rmc_seal(sealer, track, packet.bytes, CLEAR, SIZE);
+    rmc_seal(sealer, track, packet.bytes, CLEAR, packet.bytes + CLEAR, SIZE);
     return packet;
 }
 

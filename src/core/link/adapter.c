@@ -126,11 +126,25 @@ static size_t seal(rmc_adapter_t *adapter, rmc_traffic_class_t traffic_class, ui
                    size_t size)
 {
     rmc_codec_t codec = rmc_codec_reader(packet, size);
+    rmc_prefix_t prefix = {0};
 
-    rmc_codec_prefix(&codec, &(rmc_prefix_t){0});
-    rmc_seal(adapter->links->sealer, seal_track(adapter, traffic_class), packet,
-             (size_t)(codec.at - packet), size);
+    rmc_codec_prefix(&codec, &prefix);
+    size_t clear = rmc_readable_size(&prefix);
+    rmc_seal(adapter->links->sealer, seal_track(adapter, traffic_class), packet, clear,
+             packet + clear, size);
     return size + RMC_SEAL_OVERHEAD;
+}
+
+size_t rmc_adapter_finish_datagram(rmc_adapter_t *adapter, uint8_t *packet, size_t header_size,
+                                   const uint8_t *bytes, size_t size)
+{
+    if (!adapter->sealed) {
+        memcpy(packet + header_size, bytes, size);
+        return header_size + size;
+    }
+    rmc_seal(adapter->links->sealer, seal_track(adapter, RMC_CLASS_DATA), packet, header_size,
+             bytes, header_size + size);
+    return header_size + size + RMC_SEAL_OVERHEAD;
 }
 
 size_t rmc_adapter_seal_data(rmc_adapter_t *adapter, uint8_t *packet, size_t size)

@@ -49,6 +49,9 @@ uint8_t *rmc_adapter_batch_buffer(const rmc_adapter_t *adapter);
 
 /* Seals one packet of the batch in place, if the job has a key. Returns the packet's new size. */
 size_t rmc_adapter_seal_data(rmc_adapter_t *adapter, uint8_t *packet, size_t size);
+/* The same for a datagram that has only its header in place, and is to carry `bytes`. */
+size_t rmc_adapter_finish_datagram(rmc_adapter_t *adapter, uint8_t *packet, size_t header_size,
+                                   const uint8_t *bytes, size_t size);
 
 /* Seals a range of a log into `out`, for peers to read by RDMA. */
 void rmc_adapter_seal_range(rmc_adapter_t *adapter, const uint8_t *bytes, size_t size, uint8_t *out,

@@ -47,25 +47,42 @@ static rmc_opener_t *opener_for(const rmc_packet_t *packet)
     return packet->adapter->links->ops->find_opener(packet, &(bool){false});
 }
 
-static bool unseal(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
+static bool unseal(rmc_packet_t *packet)
 {
+    const uint8_t *bytes = packet->bytes;
+    size_t size = packet->size;
     rmc_adapter_t *adapter = packet->adapter;
     rmc_stats_t *stats = rmc_context_stats(adapter->links->ctx);
-    size_t clear = (size_t)(packet->codec.at - bytes);
+    size_t clear = rmc_readable_size(&packet->prefix);
+    size_t header_size = clear - (size_t)(packet->codec.at - bytes);
 
     int rc = size > adapter->mtu_limit
                  ? RMC_EAUTH
                  : rmc_unseal(adapter->links->sealer, opener_for(packet), packet->prefix.source,
-                              bytes, clear, size, adapter->plain);
+                              bytes, clear, size, adapter->plain + header_size);
     stats->packets_unauthentic += rc == RMC_EAUTH;
     stats->packets_replayed += rc == RMC_EEXIST;
     if (rc == RMC_EAUTH)
         complain(packet, RMC_EAUTH, "has another key");
     if (rc != 0)
         return false;
-    packet->codec = rmc_codec_reader(adapter->plain, size - clear - RMC_SEAL_OVERHEAD);
+    memcpy(adapter->plain, packet->codec.at, header_size);
+    packet->codec =
+        rmc_codec_reader(adapter->plain, header_size + size - clear - RMC_SEAL_OVERHEAD);
     packet->prefix.type &= (uint8_t)~RMC_PACKET_SEALED;
     return true;
+}
+
+bool rmc_packet_read_follower(const rmc_packet_t *packet, const uint8_t *follower, uint8_t *out)
+{
+    const rmc_adapter_t *adapter = packet->adapter;
+    size_t clear = rmc_readable_size(&packet->prefix);
+
+    if (!adapter->sealed)
+        memcpy(out, follower + clear, packet->size - clear);
+    return !adapter->sealed ||
+           rmc_unseal(adapter->links->sealer, opener_for(packet), packet->prefix.source, follower,
+                      clear, packet->size, out) == 0;
 }
 
 /* A peer speaks only on the transports that its link uses. */
@@ -76,7 +93,7 @@ static bool is_on_wrong_transport(const rmc_packet_t *packet)
            link->data_adapter != packet->adapter;
 }
 
-static bool admit(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
+static bool admit(rmc_packet_t *packet)
 {
     const rmc_adapter_t *adapter = packet->adapter;
     const rmc_links_t *links = adapter->links;
@@ -99,7 +116,8 @@ static bool admit(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
         return false;
     if (type != RMC_PACKET_HELLO && is_on_wrong_transport(packet))
         packet->link = NULL;
-    if (type == RMC_PACKET_SIZE_PROBE && (packet->link == NULL || size > adapter->mtu_limit))
+    if (type == RMC_PACKET_SIZE_PROBE &&
+        (packet->link == NULL || packet->size > adapter->mtu_limit))
         return false;
     if (rmc_packet_carries_data(type) && packet->link == NULL) {
         bool known = false;
@@ -112,7 +130,7 @@ static bool admit(rmc_packet_t *packet, const uint8_t *bytes, size_t size)
         complain(packet, RMC_EAUTH, sealed ? "has a key while this node has none" : "has no key");
         return false;
     }
-    return !sealed || unseal(packet, bytes, size);
+    return !sealed || unseal(packet);
 }
 
 /* Of several networks, the source has chosen the one that the packet has come by. A link that this
@@ -209,15 +227,16 @@ void rmc_adapter_on_batch(rmc_adapter_t *adapter, const rmc_packet_meta_t *meta,
     rmc_links_t *links = adapter->links;
 
     for (size_t at = 0; at < size;) {
-        rmc_packet_t packet = {.adapter = adapter, .meta = meta};
         size_t length = rmc_min(segment, size - at);
+        rmc_packet_t packet = {
+            .adapter = adapter, .meta = meta, .bytes = bytes + at, .size = length};
 
-        if (!adapter->sealed && at + length < size)
+        if (at + length < size)
             packet.followers = (size - at) / length - 1;
         packet.codec = rmc_codec_reader(bytes + at, length);
         rmc_codec_prefix(&packet.codec, &packet.prefix);
         packet.link = rmc_links_by_id(links, packet.prefix.source);
-        if (!packet.codec.failed && admit(&packet, bytes + at, length))
+        if (!packet.codec.failed && admit(&packet))
             route(&packet);
         assert(packet.followers_taken <= packet.followers);
         rmc_context_stats(links->ctx)->packets_invalid += packet.codec.failed;

@@ -53,10 +53,16 @@ typedef struct rmc_packet {
     rmc_prefix_t prefix;
     rmc_link_t *link; /* with its source, if there is one */
     rmc_codec_t codec;
-    /* Unless sealed: how many more packets of its size follow it directly, and how many of those
-     * its reader has taken along with it. */
+    const uint8_t *bytes; /* as they arrived */
+    size_t size;
+    /* How many more packets of its size follow it directly, and how many of those its reader has
+     * taken along with it. */
     size_t followers, followers_taken;
 } rmc_packet_t;
+
+/* Writes what comes after the header of a `follower` with the same prefix to `out`. Returns false,
+ * with rubbish in `out`, if the follower is forged or replayed. */
+bool rmc_packet_read_follower(const rmc_packet_t *packet, const uint8_t *follower, uint8_t *out);
 
 /* Life cycle. */
 

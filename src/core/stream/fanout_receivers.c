@@ -19,15 +19,6 @@ rmc_fanout_receiver_t *rmc_fanout_find(const rmc_fanout_t *fanout,
                           : NULL;
 }
 
-void rmc_fanout_unassign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver)
-{
-    if (rmc_list_empty(&fanout->unassigned))
-        fanout->unassigned_least = receiver->known;
-    rmc_progress_lower(&fanout->unassigned_least, &receiver->known);
-    receiver->subtree = NULL;
-    rmc_list_append(&fanout->unassigned, &receiver->in_list);
-}
-
 static int add(rmc_send_stream_t *stream, const rmc_fanout_receiver_t *model)
 {
     rmc_fanout_t *fanout = stream->fanout;

@@ -409,8 +409,6 @@ void rmc_fanout_withdraw(rmc_send_stream_t *stream, const rmc_job_member_t *memb
                          uint32_t subscription);
 /* At a relay: takes on the receiver in a GRAFT. */
 int rmc_fanout_graft(rmc_send_stream_t *stream, const rmc_frame_t *graft);
-/* Puts a receiver that is on no list with the unassigned. */
-void rmc_fanout_unassign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver);
 /* Frees a receiver, and passes word of it to the sender. `flags` are a PRUNE's. */
 void rmc_fanout_prune(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver,
                       const rmc_progress_t *progress, unsigned flags);
@@ -429,16 +427,24 @@ void rmc_subtrees_on_silence(const rmc_link_t *link);
 void rmc_subtree_check_receivers(rmc_subtree_t *subtree);
 void rmc_fanout_on_check_timer(rmc_timer_t *timer);
 
+/* subtree_end.c */
+/* Puts a receiver that is on no list with the unassigned. */
+void rmc_fanout_unassign(rmc_fanout_t *fanout, rmc_fanout_receiver_t *receiver);
+/* The subtree no longer waits for a link to its child. */
+void rmc_subtree_stop_waiting(rmc_subtree_t *subtree);
+/* No further receiver joins the subtree for being on one of its hosts. */
+void rmc_subtree_forget_hosts(const rmc_subtree_t *subtree);
+/* The log is about to overtake the subtree, which is of observers. */
+void rmc_subtree_evict_observers(rmc_subtree_t *subtree);
+/* Sends the child `end`, unassigns every receiver and frees the subtree. */
+void rmc_subtree_dissolve(rmc_subtree_t *subtree, const rmc_frame_t *end);
+
 /* subtree.c */
 /* Gives the receivers that are due a place in a subtree. */
 void rmc_fanout_assign(rmc_fanout_t *fanout);
 /* Offers the streams that have waited for a link to this peer. */
 void rmc_subtrees_on_usable(rmc_link_t *link);
 void rmc_subtrees_on_gone(rmc_streams_t *streams, const rmc_job_member_t *member);
-/* The log is about to overtake the subtree, which is of observers. */
-void rmc_subtree_evict_observers(rmc_subtree_t *subtree);
-/* Sends the child `end`, unassigns every receiver and frees the subtree. */
-void rmc_subtree_dissolve(rmc_subtree_t *subtree, const rmc_frame_t *end);
 void rmc_subtree_on_release(rmc_subtree_t *subtree, const rmc_frame_t *release);
 void rmc_subtree_on_departure(rmc_subtree_t *subtree, rmc_departure_t how);
 /* Tells a receiver that no END will reach where the stream ended. */

@@ -79,30 +79,33 @@ static rmc_recv_stream_t *find_by_sender(const rmc_streams_t *streams, const rmc
 }
 
 /* Most of a batch only continues its first datagram, which has been taken: the same header, but for
- * the next position and number. Those go straight into the ring, and count as one arrival. */
+ * the next position and number. Those go straight into the ring, and count as one arrival. What a
+ * forged one leaves there lies beyond the bytes that have been received. */
 RMC_FLATTEN static size_t copy_followers(rmc_recv_stream_t *stream, const rmc_packet_t *packet,
                                          rmc_arrival_t *arrival)
 {
-    size_t header_size = rmc_data_header_size(arrival->flags);
-    const uint8_t *first = arrival->bytes - header_size;
+    const uint8_t *first = packet->bytes;
     size_t size = arrival->size;
     uint64_t start = stream->reassembly.highest;
     uint64_t room_end = rmc_recv_ring_make_room(stream, start + packet->followers * size,
                                                 rmc_recv_stream_low_water(stream));
-    size_t most = rmc_min(packet->followers, rmc_excess(room_end, start) / size);
+    /* A small ring needs each byte written twice, and gets few batches. */
+    size_t most = rmc_ring_is_small(stream->ring.size)
+                      ? 0
+                      : rmc_min(packet->followers, rmc_excess(room_end, start) / size);
     rmc_data_t last = arrival->header;
     size_t count = 0;
 
     for (; count < most; count++) {
-        const uint8_t *next = first + (count + 1) * (header_size + size);
+        const uint8_t *next = first + (count + 1) * packet->size;
         rmc_codec_t codec =
             rmc_codec_reader(next + RMC_PREFIX_SIZE, RMC_DATA_HEADER - RMC_PREFIX_SIZE);
         rmc_data_t header;
         rmc_codec_data(&codec, &header);
         if (memcmp(next, first, RMC_PREFIX_SIZE) != 0 || header.stream != last.stream ||
-            header.position != last.position + size || header.number != last.number + 1)
+            header.position != last.position + size || header.number != last.number + 1 ||
+            !rmc_packet_read_follower(packet, next, rmc_ring_at(&stream->ring, header.position)))
             break;
-        rmc_ring_write(&stream->ring, header.position, next + header_size, size);
         last = header;
     }
     last.position = start;

@@ -1,3 +1,4 @@
+/* Choosing the library, and AES-128-GCM by libcrypto's EVP. A key is an EVP_CIPHER_CTX. */
 #include "core/wire/gcm.h"
 
 #include <openssl/core_names.h>
@@ -5,97 +6,66 @@
 #include <openssl/provider.h>
 #include <string.h>
 
-#define NAME "AES-128-GCM"
-
-static void take_functions(rmc_gcm_t *gcm, const OSSL_DISPATCH *entry)
+static EVP_CIPHER_CTX *context_of(rmc_gcm_key_t *key)
 {
-    for (; entry->function_id != 0; entry++) {
-        if (entry->function_id == OSSL_FUNC_CIPHER_NEWCTX)
-            gcm->create = OSSL_FUNC_cipher_newctx(entry);
-        else if (entry->function_id == OSSL_FUNC_CIPHER_FREECTX)
-            gcm->destroy = OSSL_FUNC_cipher_freectx(entry);
-        else if (entry->function_id == OSSL_FUNC_CIPHER_ENCRYPT_INIT)
-            gcm->begin_sealing = OSSL_FUNC_cipher_encrypt_init(entry);
-        else if (entry->function_id == OSSL_FUNC_CIPHER_DECRYPT_INIT)
-            gcm->begin_opening = OSSL_FUNC_cipher_decrypt_init(entry);
-        else if (entry->function_id == OSSL_FUNC_CIPHER_UPDATE)
-            gcm->update = OSSL_FUNC_cipher_update(entry);
-        else if (entry->function_id == OSSL_FUNC_CIPHER_FINAL)
-            gcm->end = OSSL_FUNC_cipher_final(entry);
-        else if (entry->function_id == OSSL_FUNC_CIPHER_GET_CTX_PARAMS)
-            gcm->get = OSSL_FUNC_cipher_get_ctx_params(entry);
-    }
+    return (EVP_CIPHER_CTX *)key;
 }
 
-/* An algorithm's names are a list with colons between. */
-static bool is_ours(const char *names)
+static bool set_key(const rmc_gcm_t *gcm, rmc_gcm_key_t **key, const uint8_t *bytes)
 {
-    const char *at = strcasestr(names, NAME);
-    return at != NULL && (at == names || at[-1] == ':') && strcspn(at, ":") == strlen(NAME);
+    if (*key == NULL)
+        *key = (rmc_gcm_key_t *)EVP_CIPHER_CTX_new();
+    return *key != NULL && EVP_EncryptInit_ex2(context_of(*key), gcm->cipher, bytes, NULL, NULL);
 }
 
-static bool start(rmc_gcm_t *gcm)
+static void wipe(rmc_gcm_key_t *key)
 {
-    int uncached;
-
-    if (gcm->cipher == NULL && (gcm->cipher = EVP_CIPHER_fetch(NULL, NAME, NULL)) == NULL)
-        return false;
-    const OSSL_PROVIDER *provider = EVP_CIPHER_get0_provider(gcm->cipher);
-    const OSSL_ALGORITHM *all = OSSL_PROVIDER_query_operation(provider, OSSL_OP_CIPHER, &uncached);
-    for (const OSSL_ALGORITHM *each = all; each != NULL && each->algorithm_names != NULL; each++) {
-        if (is_ours(each->algorithm_names)) {
-            take_functions(gcm, each->implementation);
-            break;
-        }
-    }
-    OSSL_PROVIDER_unquery_operation(provider, OSSL_OP_CIPHER, all);
-    return gcm->create != NULL && gcm->destroy != NULL && gcm->begin_sealing != NULL &&
-           gcm->begin_opening != NULL && gcm->update != NULL && gcm->end != NULL &&
-           gcm->get != NULL &&
-           (gcm->context = gcm->create(OSSL_PROVIDER_get0_provider_ctx(provider))) != NULL;
+    EVP_CIPHER_CTX_free(context_of(key));
 }
 
-bool rmc_gcm_set_key(rmc_gcm_t *gcm, const uint8_t key[RMC_GCM_KEY_SIZE])
+static bool run(EVP_CIPHER_CTX *context, const rmc_gcm_text_t *text)
 {
-    return (gcm->context != NULL || start(gcm)) &&
-           gcm->begin_sealing(gcm->context, key, RMC_GCM_KEY_SIZE, NULL, 0, NULL);
+    int written;
+
+    return EVP_CipherUpdate(context, NULL, &written, text->clear, (int)text->clear_size) &&
+           EVP_CipherUpdate(context, text->out, &written, text->in, (int)text->size) &&
+           EVP_CipherFinal_ex(context, text->out + text->size, &written);
 }
 
-void rmc_gcm_fini(rmc_gcm_t *gcm)
+static bool seal(rmc_gcm_key_t *key, const rmc_gcm_text_t *text, uint8_t *tag)
 {
-    if (gcm->context != NULL)
-        gcm->destroy(gcm->context);
-    EVP_CIPHER_free(gcm->cipher);
-    *gcm = (rmc_gcm_t){0};
-}
-
-static bool run(const rmc_gcm_t *gcm, const rmc_gcm_text_t *text, uint8_t *out)
-{
-    size_t size = text->size - text->clear;
-    size_t written;
-
-    return gcm->update(gcm->context, NULL, &written, text->clear, text->bytes, text->clear) &&
-           gcm->update(gcm->context, out, &written, size, text->bytes + text->clear, size) &&
-           gcm->end(gcm->context, out + size, &written, 0);
-}
-
-bool rmc_gcm_seal(const rmc_gcm_t *gcm, const rmc_gcm_text_t *text, uint8_t *out,
-                  uint8_t tag[RMC_GCM_TAG_SIZE])
-{
+    EVP_CIPHER_CTX *context = context_of(key);
     OSSL_PARAM wanted[] = {
         OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG, tag, RMC_GCM_TAG_SIZE), OSSL_PARAM_END};
 
-    return gcm->begin_sealing(gcm->context, NULL, 0, text->nonce, sizeof text->nonce, NULL) &&
-           run(gcm, text, out) && gcm->get(gcm->context, wanted);
+    return EVP_EncryptInit_ex2(context, NULL, NULL, text->nonce, NULL) && run(context, text) &&
+           EVP_CIPHER_CTX_get_params(context, wanted);
 }
 
-bool rmc_gcm_open(const rmc_gcm_t *gcm, const rmc_gcm_text_t *text, uint8_t *out,
-                  const uint8_t tag[RMC_GCM_TAG_SIZE])
+static bool open_text(rmc_gcm_key_t *key, const rmc_gcm_text_t *text, const uint8_t *tag)
 {
+    EVP_CIPHER_CTX *context = context_of(key);
     OSSL_PARAM given[] = {OSSL_PARAM_octet_string(OSSL_CIPHER_PARAM_AEAD_TAG,
                                                   (void *)(uintptr_t)tag, RMC_GCM_TAG_SIZE),
                           OSSL_PARAM_END};
 
-    return gcm->begin_opening(gcm->context, NULL, 0, text->nonce, sizeof text->nonce, given) &&
-           run(gcm, text, out);
+    return EVP_DecryptInit_ex2(context, NULL, NULL, text->nonce, given) && run(context, text);
+}
+
+const rmc_gcm_ops_t rmc_gcm_evp_ops = {set_key, wipe, seal, open_text};
+
+bool rmc_gcm_init(rmc_gcm_t *gcm)
+{
+    *gcm =
+        (rmc_gcm_t){.ops = &rmc_gcm_evp_ops, .cipher = EVP_CIPHER_fetch(NULL, "AES-128-GCM", NULL)};
+    if (gcm->cipher == NULL)
+        return false;
+    if (strcmp(OSSL_PROVIDER_get0_name(EVP_CIPHER_get0_provider(gcm->cipher)), "default") == 0)
+        rmc_gcm_use_ipsec_mb(gcm);
+    return true;
+}
+
+void rmc_gcm_fini(rmc_gcm_t *gcm)
+{
+    EVP_CIPHER_free(gcm->cipher);
 }

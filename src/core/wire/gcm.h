@@ -1,48 +1,58 @@
-/* AES-128-GCM on one packet at a time, from libcrypto.
+/* AES-128-GCM on one packet at a time.
  *
- * EVP looks up several parameters by name for each packet, which costs a fifth as much again as
- * encrypting it. So this calls the provider that EVP would pick: see provider-cipher(7). */
+ * libcrypto's EVP spends longer on preparing for a small packet than on encrypting it, and before
+ * version 3.1 it does not use VAES. So intel-ipsec-mb does the work if the build has that library,
+ * and libcrypto would have used its default provider. Any other provider, such as FIPS, is a
+ * choice that the host's administrator has made. */
 #ifndef RMC_CORE_WIRE_GCM_H
 #define RMC_CORE_WIRE_GCM_H
 
-#include <openssl/core_dispatch.h>
+#include <openssl/types.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define RMC_GCM_KEY_SIZE 16U
 #define RMC_GCM_NONCE_SIZE 12U
 #define RMC_GCM_TAG_SIZE 16U
 
-/* Starts all zero. */
-typedef struct rmc_gcm {
-    EVP_CIPHER *cipher; /* keeps the provider loaded */
-    void *context;
-    OSSL_FUNC_cipher_newctx_fn *create;
-    OSSL_FUNC_cipher_freectx_fn *destroy;
-    OSSL_FUNC_cipher_encrypt_init_fn *begin_sealing;
-    OSSL_FUNC_cipher_decrypt_init_fn *begin_opening;
-    OSSL_FUNC_cipher_update_fn *update;
-    OSSL_FUNC_cipher_final_fn *end;
-    OSSL_FUNC_cipher_get_ctx_params_fn *get;
-} rmc_gcm_t;
-
-/* The first `clear` of `size` bytes are only authenticated. */
+/* `clear` is only authenticated. `out` gets `size` bytes, and may be `in`. */
 typedef struct rmc_gcm_text {
     uint8_t nonce[RMC_GCM_NONCE_SIZE];
-    const uint8_t *bytes;
-    size_t clear;
+    const uint8_t *clear;
+    size_t clear_size;
+    const uint8_t *in;
+    uint8_t *out;
     size_t size;
 } rmc_gcm_text_t;
 
-bool rmc_gcm_set_key(rmc_gcm_t *gcm, const uint8_t key[RMC_GCM_KEY_SIZE]);
+/* A key in the form that one library needs. */
+typedef struct rmc_gcm_key rmc_gcm_key_t;
 
-/* Wipes the key. */
+typedef struct rmc_gcm rmc_gcm_t;
+
+typedef struct rmc_gcm_ops {
+    /* Allocates `*key` if that is NULL. */
+    bool (*set_key)(const rmc_gcm_t *gcm, rmc_gcm_key_t **key, const uint8_t *bytes);
+    void (*wipe)(rmc_gcm_key_t *key); /* and frees it */
+    bool (*seal)(rmc_gcm_key_t *key, const rmc_gcm_text_t *text, uint8_t *tag);
+    bool (*open)(rmc_gcm_key_t *key, const rmc_gcm_text_t *text, const uint8_t *tag);
+} rmc_gcm_ops_t;
+
+/* The library that a node uses. */
+struct rmc_gcm {
+    const rmc_gcm_ops_t *ops;
+    EVP_CIPHER *cipher;
+    void (*routines[3])(void); /* intel-ipsec-mb's for this processor */
+};
+
+/* False if libcrypto has no such cipher. */
+bool rmc_gcm_init(rmc_gcm_t *gcm);
 void rmc_gcm_fini(rmc_gcm_t *gcm);
 
-/* These write the bytes past `clear` to `out`, which may be where they are. */
-bool rmc_gcm_seal(const rmc_gcm_t *gcm, const rmc_gcm_text_t *text, uint8_t *out,
-                  uint8_t tag[RMC_GCM_TAG_SIZE]);
-bool rmc_gcm_open(const rmc_gcm_t *gcm, const rmc_gcm_text_t *text, uint8_t *out,
-                  const uint8_t tag[RMC_GCM_TAG_SIZE]);
+extern const rmc_gcm_ops_t rmc_gcm_evp_ops;
+
+/* Switches `gcm` to intel-ipsec-mb, if the build and the processor have what that needs. */
+void rmc_gcm_use_ipsec_mb(rmc_gcm_t *gcm);
 
 #endif

@@ -154,6 +154,17 @@ static inline uint32_t rmc_data_header_size(unsigned flags)
     return RMC_DATA_HEADER + (flags & RMC_DATA_TRIM ? RMC_DATA_TRIM_SIZE : 0);
 }
 
+/* How much of a packet sealing leaves readable. With a readable header, a datagram's bytes can be
+ * encrypted straight from the sender's log, and decrypted straight into the receiver's. */
+static inline uint32_t rmc_readable_size(const rmc_prefix_t *prefix)
+{
+    unsigned type = prefix->type & ~(unsigned)RMC_PACKET_SEALED;
+
+    if (type == RMC_PACKET_DATA)
+        return rmc_data_header_size(prefix->flags);
+    return RMC_PREFIX_SIZE + (type == RMC_PACKET_HELLO ? sizeof prefix->job_tag : 0);
+}
+
 /* Where the receiver can read a range of the sender's log. With a key it reads the range sealed,
  * and the range's counter and tag follow this in the packet. */
 typedef struct rmc_pull {

@@ -27,9 +27,10 @@ typedef struct secret {
     uint8_t bytes[SECRET_SIZE];
 } secret_t;
 
-/* A cipher with the key of one node's epoch. */
+/* The key of one node's epoch. */
 typedef struct epoch_key {
-    rmc_gcm_t cipher;
+    rmc_gcm_key_t *expanded; /* or NULL */
+    const rmc_gcm_ops_t *ops;
     uint64_t serial; /* of its secret; 0: it has no key */
     unsigned slot;
     uint64_t source;
@@ -44,6 +45,7 @@ typedef struct rmc_track {
 /* It has a page to itself, which core dumps leave out and a forked child sees as zeros: the child
  * cannot seal, and so cannot repeat a nonce. */
 struct rmc_sealer {
+    rmc_gcm_t gcm;
     uint8_t salt[SHA256_DIGEST_LENGTH];
     secret_t secrets[RMC_KEYS_MAX];
     uint64_t last_serial;
@@ -124,8 +126,7 @@ int rmc_sealer_create(const rmc_keys_t *keys, const char *job, uint64_t id, uint
         sealer->counters[track] = track << TRACK_SHIFT | random >> 3;
     /* The salt comes from the job's name, since two jobs may share a key file. The name itself may
      * be shorter than FIPS 140-3 allows for an HMAC key. */
-    if (madvise(sealer, sizeof *sealer, MADV_WIPEONFORK) != 0 ||
-        !rmc_gcm_set_key(&sealer->trial.cipher, (const uint8_t[RMC_GCM_KEY_SIZE]){0}) ||
+    if (madvise(sealer, sizeof *sealer, MADV_WIPEONFORK) != 0 || !rmc_gcm_init(&sealer->gcm) ||
         SHA256((const uint8_t *)job, strlen(job), sealer->salt) == NULL ||
         rmc_sealer_set_keys(sealer, keys) != 0) {
         rmc_sealer_destroy(sealer);
@@ -135,13 +136,20 @@ int rmc_sealer_create(const rmc_keys_t *keys, const char *job, uint64_t id, uint
     return 0;
 }
 
+static void wipe(epoch_key_t *key)
+{
+    if (key->expanded != NULL)
+        key->ops->wipe(key->expanded);
+}
+
 void rmc_sealer_destroy(rmc_sealer_t *sealer)
 {
     if (sealer == NULL)
         return;
     for (size_t i = 0; i < RMC_SEAL_TRACKS; i++)
-        rmc_gcm_fini(&sealer->own[i].cipher);
-    rmc_gcm_fini(&sealer->trial.cipher);
+        wipe(&sealer->own[i]);
+    wipe(&sealer->trial);
+    rmc_gcm_fini(&sealer->gcm);
     OPENSSL_cleanse(sealer, sizeof *sealer);
     munmap(sealer, sizeof *sealer);
 }
@@ -150,7 +158,7 @@ void rmc_opener_fini(rmc_opener_t *opener)
 {
     for (size_t i = 0; i < RMC_SEAL_TRACKS; i++) {
         if (opener->tracks[i] != NULL)
-            rmc_gcm_fini(&opener->tracks[i]->key.cipher);
+            wipe(&opener->tracks[i]->key);
         free(opener->tracks[i]);
         opener->tracks[i] = NULL;
     }
@@ -184,17 +192,17 @@ static bool derive(const rmc_sealer_t *sealer, epoch_key_t *key, unsigned slot, 
     key->source = source;
     key->epoch = epoch;
     key->slot = slot;
+    key->ops = sealer->gcm.ops;
     bool works = secret->serial != 0 &&
                  hmac(secret->bytes, sizeof secret->bytes, info, sizeof info, bytes) &&
-                 rmc_gcm_set_key(&key->cipher, bytes);
+                 key->ops->set_key(&sealer->gcm, &key->expanded, bytes);
     key->serial = works ? secret->serial : 0;
     OPENSSL_cleanse(bytes, sizeof bytes);
     return works;
 }
 
 /* Writes the counter and the tag to `trailer`. */
-static bool seal_text(rmc_sealer_t *sealer, unsigned track, rmc_gcm_text_t *text, uint8_t *out,
-                      uint8_t *trailer)
+static bool seal_text(rmc_sealer_t *sealer, unsigned track, rmc_gcm_text_t *text, uint8_t *trailer)
 {
     epoch_key_t *key = &sealer->own[track];
     uint64_t counter = sealer->counters[track]++;
@@ -204,20 +212,27 @@ static bool seal_text(rmc_sealer_t *sealer, unsigned track, rmc_gcm_text_t *text
     memcpy(text->nonce, &wire, sizeof wire);
     return (fits(sealer, key, sealer->id, counter) ||
             derive(sealer, key, sealer->sealing_slot, sealer->id, counter)) &&
-           rmc_gcm_seal(&key->cipher, text, out, trailer + COUNTER_SIZE);
+           key->ops->seal(key->expanded, text, trailer + COUNTER_SIZE);
 }
 
-void rmc_seal(rmc_sealer_t *sealer, unsigned track, uint8_t *packet, size_t clear, size_t size)
+void rmc_seal(rmc_sealer_t *sealer, unsigned track, uint8_t *packet, size_t clear,
+              const uint8_t *rest, size_t size)
 {
-    if (!seal_text(sealer, track, &(rmc_gcm_text_t){.bytes = packet, .clear = clear, .size = size},
-                   packet + clear, packet + size))
+    rmc_gcm_text_t text = {.clear = packet,
+                           .clear_size = clear,
+                           .in = rest,
+                           .out = packet + clear,
+                           .size = size - clear};
+
+    if (!seal_text(sealer, track, &text, packet + size))
         memset(packet, 0, size + RMC_SEAL_OVERHEAD);
 }
 
 void rmc_seal_range(rmc_sealer_t *sealer, unsigned track, const uint8_t *bytes, size_t size,
                     uint8_t *out, uint8_t trailer[RMC_SEAL_OVERHEAD])
 {
-    if (!seal_text(sealer, track, &(rmc_gcm_text_t){.bytes = bytes, .size = size}, out, trailer))
+    if (!seal_text(sealer, track, &(rmc_gcm_text_t){.in = bytes, .out = out, .size = size},
+                   trailer))
         memset(trailer, 0, RMC_SEAL_OVERHEAD);
     sealer->counters[track] += size / BYTES_PER_COUNTER;
 }
@@ -232,7 +247,7 @@ static uint64_t counter_in(const uint8_t *trailer)
 
 /* `track` may be NULL. `*key` becomes the key that opened the text: the track's, or the trial. */
 static int open_text(rmc_sealer_t *sealer, track_t *track, uint64_t source, rmc_gcm_text_t *text,
-                     const uint8_t *trailer, uint8_t *plain, epoch_key_t **key)
+                     const uint8_t *trailer, epoch_key_t **key)
 {
     uint64_t counter = counter_in(trailer);
     const uint8_t *tag = trailer + COUNTER_SIZE;
@@ -240,7 +255,7 @@ static int open_text(rmc_sealer_t *sealer, track_t *track, uint64_t source, rmc_
     memcpy(text->nonce, trailer, COUNTER_SIZE);
     if (RMC_LIKELY(track != NULL && fits(sealer, &track->key, source, counter))) {
         *key = &track->key;
-        return rmc_gcm_open(&track->key.cipher, text, plain, tag) ? 0 : RMC_EAUTH;
+        return track->key.ops->open(track->key.expanded, text, tag) ? 0 : RMC_EAUTH;
     }
 
     epoch_key_t *trial = *key = &sealer->trial;
@@ -252,11 +267,11 @@ static int open_text(rmc_sealer_t *sealer, track_t *track, uint64_t source, rmc_
         if ((trial->slot != slot || !fits(sealer, trial, source, counter)) &&
             !derive(sealer, trial, slot, source, counter))
             return RMC_ENOMEM;
-        if (rmc_gcm_open(&trial->cipher, text, plain, tag))
+        if (trial->ops->open(trial->expanded, text, tag))
             return 0;
         /* A try in place has destroyed the text. It used the key of the packet that announced it.
          */
-        if (plain == text->bytes)
+        if (text->out == text->in)
             break;
     }
     return RMC_EAUTH;
@@ -268,7 +283,7 @@ int rmc_unseal_range(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source
     epoch_key_t *key;
 
     return open_text(sealer, opener->tracks[counter_in(trailer) >> TRACK_SHIFT], source,
-                     &(rmc_gcm_text_t){.bytes = bytes, .size = size}, trailer, bytes, &key);
+                     &(rmc_gcm_text_t){.in = bytes, .out = bytes, .size = size}, trailer, &key);
 }
 
 int rmc_unseal(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, const uint8_t *packet,
@@ -276,13 +291,17 @@ int rmc_unseal(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, cons
 {
     if (size < clear + RMC_SEAL_OVERHEAD)
         return RMC_EAUTH;
-    rmc_gcm_text_t text = {.bytes = packet, .clear = clear, .size = size - RMC_SEAL_OVERHEAD};
-    const uint8_t *trailer = packet + text.size;
+    rmc_gcm_text_t text = {.clear = packet,
+                           .clear_size = clear,
+                           .in = packet + clear,
+                           .out = plain,
+                           .size = size - clear - RMC_SEAL_OVERHEAD};
+    const uint8_t *trailer = text.in + text.size;
     uint64_t counter = counter_in(trailer);
     track_t **track = opener != NULL ? &opener->tracks[counter >> TRACK_SHIFT] : NULL;
     epoch_key_t *key;
 
-    int rc = open_text(sealer, track != NULL ? *track : NULL, source, &text, trailer, plain, &key);
+    int rc = open_text(sealer, track != NULL ? *track : NULL, source, &text, trailer, &key);
     if (rc != 0)
         return rc;
 

@@ -1,5 +1,5 @@
-/* Sealing packets with AES-128-GCM. A sealed packet is its prefix, the rest encrypted, a counter
- * and a tag.
+/* Sealing packets with AES-128-GCM. A sealed packet is its readable part, the rest encrypted, a
+ * counter and a tag.
  *
  * The counter is the nonce. It counts transmissions, not log positions, so a repair never reuses
  * one. Its upper bits are an epoch, and each node has its own key for each epoch, derived from the
@@ -48,9 +48,11 @@ int rmc_sealer_set_keys(rmc_sealer_t *sealer, const rmc_keys_t *keys);
 void rmc_sealer_destroy(rmc_sealer_t *sealer);
 void rmc_opener_fini(rmc_opener_t *opener);
 
-/* Seals `size` bytes in place, leaving the first `clear` readable; RMC_SEAL_OVERHEAD more are
- * written. On failure, as in a forked child, the packet is blanked instead. */
-void rmc_seal(rmc_sealer_t *sealer, unsigned track, uint8_t *packet, size_t clear, size_t size);
+/* Seals a packet of `size` bytes, whose first `clear` are in place and stay readable. The others
+ * are read from `rest`, which may be their place too. RMC_SEAL_OVERHEAD more are written. On
+ * failure, as in a forked child, the packet is blanked instead. */
+void rmc_seal(rmc_sealer_t *sealer, unsigned track, uint8_t *packet, size_t clear,
+              const uint8_t *rest, size_t size);
 
 /* Writes the `size - clear - RMC_SEAL_OVERHEAD` bytes that were encrypted to `plain`. Without an
  * `opener` nothing is remembered, so replays pass.

@@ -1,0 +1,15 @@
+# intel-ipsec-mb seals packets faster than libcrypto. It is for x86-64, and has no pkg-config file.
+
+if(RMC_IPSEC_MB AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    find_path(RMC_IPSEC_MB_INCLUDE intel-ipsec-mb.h)
+    find_library(RMC_IPSEC_MB_LIBRARY IPSec_MB)
+    if(RMC_IPSEC_MB_INCLUDE AND RMC_IPSEC_MB_LIBRARY)
+        target_include_directories(PkgConfig::RMC_DEPS INTERFACE ${RMC_IPSEC_MB_INCLUDE})
+        target_compile_definitions(PkgConfig::RMC_DEPS INTERFACE RMC_HAVE_IPSEC_MB)
+        target_link_libraries(PkgConfig::RMC_DEPS INTERFACE ${RMC_IPSEC_MB_LIBRARY})
+        list(APPEND RMC_DEPS_LDFLAGS ${RMC_IPSEC_MB_LIBRARY})
+        set(RMC_PC_IPSEC_MB " -lIPSec_MB")
+    else()
+        message(STATUS "intel-ipsec-mb was not found, so libcrypto will seal packets")
+    endif()
+endif()
