@@ -15,9 +15,11 @@ RACES = [
     *itertools.product(["host"], [2, 4], ["rate"], SIZES),
     *itertools.product(["net"], [4, 8], ["rate"], SIZES),
     *itertools.product(["wire"], [4], ["rate"], [32, 1024]),
+    *itertools.product(["net"], [16], ["all"], [32, 1024]),
     ("host", 2, "ping", 32),
     ("net", 4, "ping", 32),
 ]
+SUFFIXES = {"rate": "", "ping": ", round trip", "all": ", all to all"}
 
 AERON = {
     "AERON_CLIENT_PRE_TOUCH_MAPPED_MEMORY": "true",
@@ -34,12 +36,24 @@ AERON = {
     "AERON_NETWORK_PUBLICATION_MAX_MESSAGES_PER_SEND": "16",
 }
 
+# Each rank has three terms for each of the others. With the default timers the ranks stall.
+AERON_ALL_TO_ALL = {
+    **AERON,
+    "AERON_CLIENT_PRE_TOUCH_MAPPED_MEMORY": "false",
+    "AERON_TERM_BUFFER_SPARSE_FILE": "true",
+    "AERON_TERM_BUFFER_LENGTH": "4m",
+    "AERON_NAK_MULTICAST_MAX_BACKOFF": "100us",
+    "AERON_RCV_STATUS_MESSAGE_TIMEOUT": "20ms",
+}
 
-def tunings(name: str, place: str, size: int) -> list[dict[str, str]]:
+
+def tunings(name: str, place: str, work: str, size: int) -> list[dict[str, str]]:
     if name in ("zenoh", "zeromq"):
         return [{"YIELD": "1"}]  # their own threads need the processors
     if name != "aeron":
         return [{}]
+    if work == "all":
+        return [{**AERON_ALL_TO_ALL, "AERON_MTU_LENGTH": mtu} for mtu in ("1472", "65504")]
     if place != "host":
         return [AERON, {**AERON, "AERON_MTU_LENGTH": "65504"}]
     # A message may fill an eighth of a term at most.
@@ -49,13 +63,19 @@ def tunings(name: str, place: str, size: int) -> list[dict[str, str]]:
 def cases(folder: Path, seconds: float) -> Iterator[harness.Case]:
     installed = {name: title for name, title in LIBRARIES.items() if (folder / name).exists()}
     for place, ranks, work, size in RACES:
-        row = f"{place}, {ranks} ranks, {SIZES[size]}" + ", round trip" * (work == "ping")
-        limit = "bare_ring" if place == "host" else "bare_udp"
-        for name, title in {"rmcast": "rmcast", limit: "limit", **installed}.items():
-            for tuning in tunings(name, place, size):
+        row = f"{place}, {ranks} ranks, {SIZES[size]}{SUFFIXES[work]}"
+        columns: list[tuple[str, str, dict[str, str]]] = []
+        if place == "host":
+            columns += [("rmcast", "rmcast", {}), ("bare_ring", "limit", {})]
+        else:
+            columns += [("rmcast", "rmcast", {"SEALED": "1"}), ("rmcast", "unsealed", {})]
+            columns += [("bare_udp", "limit", {})] * (work != "all")
+        columns += [(name, title, {}) for name, title in installed.items()]
+        for name, title, settings in columns:
+            for tuning in tunings(name, place, work, size):
                 yield harness.Case(row, title, folder / name, [work, str(size), str(seconds)],
                                    "p50_us" if work == "ping" else "messages_per_s", ranks,
-                                   {**PLACES[place], **tuning})
+                                   {**PLACES[place], **settings, **tuning})
 
 
 def python_cases(build: Path, seconds: float) -> Iterator[harness.Case]:

@@ -21,7 +21,7 @@ def number(value: float | None) -> str:
 
 def best_library(row: dict[str, Any]) -> tuple[str, float] | None:
     others: list[tuple[str, float]] = [(name, value) for name, value in row["values"].items()
-                                       if name not in ("rmcast", "limit") and value]
+                                       if name not in ("rmcast", "unsealed", "limit") and value]
     others.sort(key=lambda other: other[1], reverse=not row["figure"].endswith("_us"))
     return others[0] if others else None
 

@@ -17,6 +17,7 @@ race_t race_parse(int argc, char **argv)
         .ranks = (unsigned)strtoul(argv[2], NULL, 10),
         .one_host = getenv("ONE_HOST") != NULL,
         .is_ping = strcmp(argv[3], "ping") == 0,
+        .is_all_to_all = strcmp(argv[3], "all") == 0,
         .size = strtoul(argv[4], NULL, 10),
         .seconds = strtod(argv[5], NULL),
     };

@@ -46,7 +46,9 @@ void race_receive(const void *data, size_t size)
 
     memcpy(&header, data, sizeof header);
     race_touch(data, size);
-    if (header.kind == LOAD) {
+    if (race.is_all_to_all) {
+        race_receive_from_any(data, size);
+    } else if (header.kind == LOAD) {
         if (header.serial != loads++ || size != race.size)
             errx(1, "a message was lost");
     } else if (race.rank != 0) {
@@ -144,7 +146,9 @@ int main(int argc, char **argv)
     if (!yields)
         pin();
 
-    if (race.rank != 0) {
+    if (race.is_all_to_all) {
+        race_all_to_all(&race, poll_once);
+    } else if (race.rank != 0) {
         follow();
     } else {
         synchronise(0.02);

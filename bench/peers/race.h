@@ -1,5 +1,6 @@
 /* One workload for every library. Rank 0 leads: what it sends reaches all the others, and what they
- * send reaches it. Each contender supplies the four calls below; hosts.sh starts the ranks. */
+ * send reaches it or, all to all, everyone. Each contender supplies the four calls below; hosts.sh
+ * starts the ranks. */
 #ifndef RMC_BENCH_RACE_H
 #define RMC_BENCH_RACE_H
 
@@ -10,7 +11,7 @@
 typedef struct race {
     unsigned rank, ranks;
     bool one_host;
-    bool is_ping;
+    bool is_ping, is_all_to_all;
     size_t size;
     double seconds;
 } race_t;
@@ -25,11 +26,15 @@ void contender_close(void);
 
 void race_receive(const void *data, size_t size);
 
+/* all_to_all.c */
+void race_all_to_all(const race_t *race, void (*poll_once)(void));
+void race_receive_from_any(const void *data, size_t size);
+
 /* common.c: what MPI, which cannot be polled, shares with the rest. */
 
 #define RACE_TRIPS_MAX (1U << 22)
 
-/* Reads "--ranks N rate|ping BYTES SECONDS" and the environment. */
+/* Reads "--ranks N rate|ping|all BYTES SECONDS" and the environment. */
 race_t race_parse(int argc, char **argv);
 
 /* The address of a rank's host. The text lasts until the next call. */

@@ -26,10 +26,15 @@ void contender_open(const race_t *race)
     rmc_channel_t *in;
 
     check(rmc_node_create(NULL, &node));
-    check(rmc_channel_open(node, names[leads], RMC_RECV, NULL, &in));
-    check(rmc_channel_open(node, names[!leads], RMC_XMIT, NULL, &out));
+    if (race->is_all_to_all) {
+        check(rmc_channel_open(node, "all", RMC_BIDIR, NULL, &out));
+        in = out;
+    } else {
+        check(rmc_channel_open(node, names[leads], RMC_RECV, NULL, &in));
+        check(rmc_channel_open(node, names[!leads], RMC_XMIT, NULL, &out));
+    }
     check(rmc_subscribe(in, RMC_TAG_FIRST, 0, on_message, NULL));
-    check(rmc_channel_wait(out, leads ? race->ranks - 1 : 1, RMC_FOREVER));
+    check(rmc_channel_wait(out, leads || race->is_all_to_all ? race->ranks - 1 : 1, RMC_FOREVER));
 }
 
 bool contender_send(const void *data, size_t size)

@@ -14,7 +14,8 @@
 
 static aeron_driver_t *driver;
 static aeron_exclusive_publication_t *out;
-static aeron_subscription_t *in;
+static aeron_subscription_t *in[32];
+static unsigned in_count;
 static aeron_fragment_assembler_t *assembler;
 static bool one_host;
 static unsigned polls_left;
@@ -61,7 +62,8 @@ static aeron_t *start_client(const race_t *race)
     return client;
 }
 
-/* Stream 1 comes from the leader and stream 2 goes to it. Aeron wants odd group addresses. */
+/* Stream 1 comes from the leader and stream 2 goes to it. All to all, each rank has its own. Aeron
+ * wants odd group addresses. */
 static const char *uri_of(const race_t *race, int stream)
 {
     static char uri[128];
@@ -78,22 +80,33 @@ static void on_message(void *arg, const uint8_t *data, size_t size, aeron_header
     race_receive(data, size);
 }
 
+static void subscribe(aeron_t *client, const race_t *race, int stream)
+{
+    aeron_async_add_subscription_t *subscribing;
+
+    check(aeron_async_add_subscription(&subscribing, client, uri_of(race, stream), stream, NULL,
+                                       NULL, NULL, NULL));
+    while (check(aeron_async_add_subscription_poll(&in[in_count], subscribing)) == 0)
+        run_driver();
+    in_count++;
+}
+
 void contender_open(const race_t *race)
 {
     aeron_t *client = start_client(race);
-    int stream = race->rank == 0 ? 1 : 2;
+    int streams = race->is_all_to_all ? (int)race->ranks : 2;
+    int own = (int)race->rank < streams ? (int)race->rank + 1 : streams;
     aeron_async_add_exclusive_publication_t *publishing;
-    aeron_async_add_subscription_t *subscribing;
 
     one_host = race->one_host;
     check(aeron_fragment_assembler_create(&assembler, on_message, NULL));
-    check(aeron_async_add_exclusive_publication(&publishing, client, uri_of(race, stream), stream));
+    check(aeron_async_add_exclusive_publication(&publishing, client, uri_of(race, own), own));
     while (check(aeron_async_add_exclusive_publication_poll(&out, publishing)) == 0)
         run_driver();
-    check(aeron_async_add_subscription(&subscribing, client, uri_of(race, 3 - stream), 3 - stream,
-                                       NULL, NULL, NULL, NULL));
-    while (check(aeron_async_add_subscription_poll(&in, subscribing)) == 0)
-        run_driver();
+    for (int stream = 1; stream <= streams; stream++) {
+        if (stream != own)
+            subscribe(client, race, stream);
+    }
 }
 
 bool contender_send(const void *data, size_t size)
@@ -107,8 +120,10 @@ bool contender_send(const void *data, size_t size)
 bool contender_poll(void)
 {
     int work = polls_left-- == 0 ? run_driver() : 0;
-    return work + aeron_subscription_poll(in, aeron_fragment_assembler_handler, assembler, 1000) >
-           0;
+
+    for (unsigned i = 0; i < in_count; i++)
+        work += aeron_subscription_poll(in[i], aeron_fragment_assembler_handler, assembler, 1000);
+    return work > 0;
 }
 
 void contender_close(void)

@@ -1,5 +1,5 @@
-/* MPI_Bcast. Every rank must know how many are coming, so they go in batches, which double until
- * one lasts long enough. That one is reported. */
+/* MPI_Bcast, or MPI_Allgather for all to all. Every rank must know how many are coming, so they go
+ * in batches, which double until one lasts long enough. That one is reported. */
 #include "../race.h"
 
 #include <mpi.h>
@@ -8,6 +8,11 @@ static void exchange(const race_t *race, void *data)
 {
     int size = (int)race->size;
 
+    if (race->is_all_to_all) {
+        MPI_Allgather(MPI_IN_PLACE, size, MPI_BYTE, data, size, MPI_BYTE, MPI_COMM_WORLD);
+        race_touch(data, race->size * race->ranks);
+        return;
+    }
     MPI_Bcast(data, size, MPI_BYTE, 0, MPI_COMM_WORLD);
     if (race->rank != 0)
         race_touch(data, race->size);
@@ -40,7 +45,7 @@ int main(int argc, char **argv)
 {
     race_t race = race_parse(argc, argv);
     double *trips = race.is_ping ? race_allocate(RACE_TRIPS_MAX * sizeof *trips) : NULL;
-    void *data = race_allocate(race.size);
+    void *data = race_allocate(race.size * race.ranks);
     size_t count = 4;
     double took;
     int rank;
@@ -56,7 +61,7 @@ int main(int argc, char **argv)
     if (rank == 0 && race.is_ping)
         race_print_trips(trips, count);
     else if (rank == 0)
-        race_print_rate(count, took);
+        race_print_rate(race.is_all_to_all ? count * race.ranks : count, took);
     MPI_Finalize();
     return 0;
 }

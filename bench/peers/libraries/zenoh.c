@@ -1,5 +1,5 @@
-/* Zenoh: peers that connect to the leader by TCP, and block instead of dropping. Its shared memory
- * is allowed on one host only, since test hosts share /dev/shm. */
+/* Zenoh: peers that connect by TCP to the leader, or all to all, and block instead of dropping. Its
+ * shared memory is allowed on one host only, since test hosts share /dev/shm. */
 #include "../race.h"
 
 #include <err.h>
@@ -7,24 +7,38 @@
 #include <unistd.h>
 #include <zenoh.h>
 
+enum { LIST_SIZE = 1024 };
+
 static z_owned_session_t session;
 static z_owned_publisher_t out;
 static z_owned_subscriber_t in;
 static z_owned_fifo_handler_sample_t samples;
 
+/* Lists the ranks from `first` to before `end`. */
+static void list_endpoints(const race_t *race, unsigned first, unsigned end, char list[LIST_SIZE])
+{
+    int length = 0;
+
+    list[0] = '\0';
+    for (unsigned rank = first; rank < end; rank++)
+        length += snprintf(list + length, (size_t)(LIST_SIZE - length), "'tcp/%s:7404',",
+                           race_address(race, rank));
+}
+
 static void open_session(const race_t *race)
 {
-    char endpoint[64];
-    char text[512];
+    unsigned listeners = race->is_all_to_all ? race->ranks : 1;
+    char own[LIST_SIZE], lower[LIST_SIZE];
+    char text[3 * LIST_SIZE];
     z_owned_config_t config;
 
-    snprintf(endpoint, sizeof endpoint, "'tcp/%s:7404'", race_address(race, 0));
+    list_endpoints(race, race->rank, race->rank < listeners ? race->rank + 1 : 0, own);
+    list_endpoints(race, 0, race->rank < listeners ? race->rank : listeners, lower);
     snprintf(text, sizeof text,
              "{scouting: {multicast: {enabled: false}, gossip: {enabled: false}},"
              " transport: {shared_memory: {enabled: %s}},"
              " listen: {endpoints: [%s]}, connect: {endpoints: [%s]}}",
-             race->one_host ? "true" : "false", race->rank == 0 ? endpoint : "",
-             race->rank == 0 ? "" : endpoint);
+             race->one_host ? "true" : "false", own, lower);
     /* A refused connection is tried again only after a second. */
     if (race->rank != 0)
         usleep(150000);
@@ -41,10 +55,11 @@ void contender_open(const race_t *race)
 
     open_session(race);
     z_view_keyexpr_from_str(&keys[0], "from-leader");
-    z_view_keyexpr_from_str(&keys[1], "to-leader");
+    z_view_keyexpr_from_str(&keys[1], race->is_all_to_all ? "from-leader" : "to-leader");
     z_publisher_options_default(&options);
     options.congestion_control = Z_CONGESTION_CONTROL_BLOCK;
-    z_fifo_channel_sample_new(&closure, &samples, 4096);
+    options.allowed_destination = Z_LOCALITY_REMOTE;
+    z_fifo_channel_sample_new(&closure, &samples, race->is_all_to_all ? 65536 : 4096);
     if (z_declare_publisher(z_loan(session), &out, z_loan(keys[!leads]), &options) != Z_OK ||
         z_declare_subscriber(z_loan(session), &in, z_loan(keys[leads]), z_move(closure), NULL))
         errx(1, "cannot declare the keys");

@@ -30,7 +30,7 @@ void contender_open(const race_t *race)
     zmq_setsockopt(in, ZMQ_SUBSCRIBE, "", 0);
     attach(zmq_bind, out, race, race->rank);
     for (unsigned rank = 0; rank < race->ranks; rank++) {
-        if ((rank == 0) != (race->rank == 0))
+        if (race->is_all_to_all ? rank != race->rank : (rank == 0) != (race->rank == 0))
             attach(zmq_connect, in, race, rank);
     }
 }
