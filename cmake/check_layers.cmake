@@ -25,7 +25,7 @@ set(rows
     "dss")
 set(public_api_only "^(cli|services)/")
 # Those folders may also include these headers. The check of symbols still applies.
-set(shared_headers core/base/sized.h core/base/window_queue.h)
+set(shared_headers core/base/array.h core/base/sized.h core/base/window_queue.h)
 # The code that the simulator runs has no socket, clock or thread.
 set(without_io "^((agreed|rma|stats|channels|core|dss)/|runtime/engine\\.[ch]$)")
 set(most_files_in_cycle 3)

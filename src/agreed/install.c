@@ -174,7 +174,6 @@ bool rmc_install_epoch(rmc_replica_t *replica, rmc_epoch_t *decided)
 
     /* Only a peer that broke the protocol can cause this. */
     if (!joining && decided->position < ordering->committed) {
-        replica->invalid_msgs++;
         rmc_replica_lose_membership(replica, "the decided view would drop committed entries");
         return true;
     }

@@ -116,7 +116,8 @@ void rmc_replica_on_msg(rmc_replica_t *replica, const rmc_name_t *from, const ui
                      rmc_epoch_group(msg.header.epoch) == replica->admission.group;
     if (!msg.body.failed && is_wanted && (msg.from = rmc_replica_get_peer(replica, from)) != NULL)
         route_msg(replica, &msg);
-    replica->invalid_msgs += msg.body.failed;
+    if (msg.body.failed)
+        RMC_TRACE_PEER(replica, from, "has sent a malformed message, which is dropped");
     assert_invariants(replica);
 }
 

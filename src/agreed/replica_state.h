@@ -305,7 +305,6 @@ struct rmc_replica {
     rmc_replica_settings_t settings;
     uint64_t id;
     uint64_t now_ns, deadline_ns;
-    uint64_t invalid_msgs;
 
     rmc_replica_job_t job;
     rmc_replica_admission_t admission;

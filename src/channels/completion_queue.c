@@ -1,6 +1,7 @@
 #include "channels/completion_queue.h"
 
 #include "channels/dispatch.h"
+#include "core/base/array.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -11,14 +12,11 @@
 
 int rmc_names_add(rmc_names_t *names, const rmc_name_t *name)
 {
-    if (names->count == names->capacity) {
-        size_t capacity = 2 * names->capacity + 4;
-        rmc_name_t *items = realloc(names->items, capacity * sizeof *items);
-        if (items == NULL)
-            return RMC_ENOMEM;
-        names->items = items;
-        names->capacity = capacity;
-    }
+    rmc_name_t *items =
+        rmc_array_reserve(names->items, &names->capacity, names->count + 1, sizeof *items);
+    if (items == NULL)
+        return RMC_ENOMEM;
+    names->items = items;
     names->items[names->count++] = *name;
     return 0;
 }

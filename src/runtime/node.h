@@ -184,12 +184,6 @@ void rmc_node_service_access(rmc_node_t *node);
 /* Under the engine's lock: whether the program has just sent, so that more is likely to follow. */
 bool rmc_node_is_in_burst(const rmc_node_t *node);
 
-/* Makes a send that follows `now_ns` closely count as part of a burst. */
-static inline void rmc_node_begin_burst(rmc_node_t *node, uint64_t now_ns)
-{
-    node->program.sent_ns = now_ns;
-}
-
 /* Under the engine's lock: an append has been transmitted. */
 void rmc_node_record_send(rmc_node_t *node);
 /* Under the engine's lock: the program has appended `bytes`. */

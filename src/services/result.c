@@ -1,5 +1,7 @@
 #include "services/result.h"
 
+#include "core/base/array.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,14 +18,11 @@ rmc_results_t *rmc_results_create(void)
 
 rmc_answer_t *rmc_results_add(rmc_results_t *results, const rmc_name_t *peer, int status)
 {
-    if (results->result.count == results->capacity) {
-        size_t capacity = results->capacity == 0 ? 8 : 2 * results->capacity;
-        rmc_answer_t *answers = realloc(results->answers, capacity * sizeof *answers);
-        if (answers == NULL)
-            return NULL;
-        results->result.answers = results->answers = answers;
-        results->capacity = capacity;
-    }
+    rmc_answer_t *answers = rmc_array_reserve(results->answers, &results->capacity,
+                                              results->result.count + 1, sizeof *answers);
+    if (answers == NULL)
+        return NULL;
+    results->result.answers = results->answers = answers;
     rmc_answer_t *answer = &results->answers[results->result.count++];
     *answer = (rmc_answer_t){.peer = *peer, .status = status, .data = &no_data};
     return answer;

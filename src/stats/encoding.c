@@ -1,6 +1,7 @@
 #include "stats/encoding.h"
 
 #include "channels/names.h"
+#include "core/base/array.h"
 #include "core/wire/codec.h"
 
 #include <assert.h>
@@ -15,16 +16,13 @@ void rmc_encoded_snapshot_add(rmc_encoded_snapshot_t *encoded, const void *bytes
         encoded->status = RMC_ELIMIT;
     if (encoded->status != 0 || size == 0)
         return;
-    if (size > encoded->capacity - encoded->size) {
-        size_t capacity = 2 * encoded->capacity + size;
-        uint8_t *grown = realloc(encoded->bytes, capacity);
-        if (grown == NULL) {
-            encoded->status = RMC_ENOMEM;
-            return;
-        }
-        encoded->bytes = grown;
-        encoded->capacity = capacity;
+    uint8_t *grown =
+        rmc_array_reserve(encoded->bytes, &encoded->capacity, encoded->size + size, sizeof *grown);
+    if (grown == NULL) {
+        encoded->status = RMC_ENOMEM;
+        return;
     }
+    encoded->bytes = grown;
     memcpy(encoded->bytes + encoded->size, bytes, size);
     encoded->size += size;
 }

@@ -1,5 +1,7 @@
 #include "core/latest/edge.h"
 
+#include "core/base/array.h"
+
 #include <assert.h>
 #include <rmcast/error.h>
 #include <stdlib.h>
@@ -34,12 +36,11 @@ static int make_room(rmc_outbox_t *outbox)
         outbox->first = 0;
         return 0;
     }
-    size_t capacity = 2 * outbox->capacity + 8;
-    rmc_outbox_entry_t *entries = realloc(outbox->entries, capacity * sizeof *entries);
+    rmc_outbox_entry_t *entries =
+        rmc_array_reserve(outbox->entries, &outbox->capacity, outbox->count + 1, sizeof *entries);
     if (entries == NULL)
         return RMC_ENOMEM;
     outbox->entries = entries;
-    outbox->capacity = capacity;
     return 0;
 }
 

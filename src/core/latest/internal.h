@@ -28,7 +28,8 @@ typedef struct rmc_source {
     size_t checked; /* how many of its bytes list values that are here; SIZE_MAX once answered */
     bool refused;   /* one of those is too large for the program */
     uint64_t *receipts; /* that have yet to go toward the sender */
-    uint32_t receipt_count, receipt_capacity;
+    uint32_t receipt_count;
+    size_t receipt_capacity;
     uint64_t receipts_seq; /* the end of the drain that they confirm */
     rmc_list_t in_peer;
 } rmc_source_t;

@@ -3,6 +3,8 @@
  * receipt. Receipts go back the way that the query came, and are merged at each node. */
 #include "core/latest/internal.h"
 
+#include "core/base/array.h"
+
 #include <stdlib.h>
 
 static rmc_value_t *query_of(const rmc_source_t *source)
@@ -36,14 +38,11 @@ static void add_receipt(rmc_latest_t *latest, rmc_source_t *source, uint64_t end
     rmc_list_append(&peer->receipts, &source->in_peer);
     if (source->receipt_count >= 2 * latest->roster.count)
         return;
-    if (source->receipt_count == source->receipt_capacity) {
-        uint32_t capacity = 2 * source->receipt_capacity + 1;
-        uint64_t *receipts = realloc(source->receipts, capacity * sizeof *receipts);
-        if (receipts == NULL)
-            return;
-        source->receipts = receipts;
-        source->receipt_capacity = capacity;
-    }
+    uint64_t *receipts = rmc_array_reserve(source->receipts, &source->receipt_capacity,
+                                           source->receipt_count + 1U, sizeof *receipts);
+    if (receipts == NULL)
+        return;
+    source->receipts = receipts;
     source->receipts[source->receipt_count++] = receipt;
 }
 
@@ -106,7 +105,8 @@ int rmc_receipts_queue(rmc_latest_peer_t *peer)
             return rc;
         free(source->receipts);
         source->receipts = NULL;
-        source->receipt_count = source->receipt_capacity = 0;
+        source->receipt_count = 0;
+        source->receipt_capacity = 0;
         rmc_list_remove(&source->in_peer);
     }
     return 0;

@@ -2,6 +2,7 @@
  * The first node of a host stands for it there, and the others hang below that node. */
 #include "core/latest/roster.h"
 
+#include "core/base/array.h"
 #include "core/base/identity.h"
 
 #include <stdlib.h>
@@ -31,14 +32,11 @@ uint64_t rmc_source_key(const rmc_incarnation_t *incarnation, uint32_t subscript
 int rmc_roster_add(rmc_roster_t *roster, const rmc_member_record_t *record, uint64_t host,
                    uint32_t subscription, unsigned parts)
 {
-    if (roster->count == roster->capacity) {
-        uint32_t capacity = 2 * roster->capacity + 4;
-        rmc_participant_t *all = realloc(roster->all, capacity * sizeof *all);
-        if (all == NULL)
-            return RMC_ENOMEM;
-        roster->all = all;
-        roster->capacity = capacity;
-    }
+    rmc_participant_t *all =
+        rmc_array_reserve(roster->all, &roster->capacity, roster->count + 1U, sizeof *all);
+    if (all == NULL)
+        return RMC_ENOMEM;
+    roster->all = all;
     roster->all[roster->count++] = (rmc_participant_t){
         .incarnation = record->incarnation,
         .rank = record->rank,

@@ -30,7 +30,8 @@ typedef struct rmc_participant {
 /* An all-zero roster is empty. */
 typedef struct rmc_roster {
     rmc_participant_t *all;
-    uint32_t count, capacity;
+    uint32_t count;
+    size_t capacity;
     uint32_t self;
     uint32_t senders, receivers, readers; /* with this node */
 } rmc_roster_t;

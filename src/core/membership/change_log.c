@@ -2,6 +2,8 @@
  * that have no way to the root yet. */
 #include "core/membership/internal.h"
 
+#include "core/base/array.h"
+
 #include <stdlib.h>
 
 /* A node that is further behind than this gets a copy of the view. */
@@ -13,15 +15,11 @@ int rmc_frame_list_add(rmc_frame_list_t *list, const rmc_frame_t *frame)
 {
     if (list->count >= RMC_FRAME_BACKLOG_MAX)
         return RMC_ELIMIT;
-    if (list->count == list->capacity) {
-        uint32_t capacity = 2 * list->capacity + 8;
-        rmc_encoded_frame_t **frames =
-            realloc(list->frames, capacity * sizeof(rmc_encoded_frame_t *));
-        if (frames == NULL)
-            return RMC_ENOMEM;
-        list->frames = frames;
-        list->capacity = capacity;
-    }
+    rmc_encoded_frame_t **frames = rmc_array_reserve(
+        list->frames, &list->capacity, list->count + 1U, sizeof(rmc_encoded_frame_t *));
+    if (frames == NULL)
+        return RMC_ENOMEM;
+    list->frames = frames;
     if ((list->frames[list->count] = rmc_encoded_frame_create(frame)) == NULL)
         return RMC_ENOMEM;
     list->count++;

@@ -105,7 +105,8 @@ typedef struct rmc_view_state {
 
 typedef struct rmc_frame_list {
     rmc_encoded_frame_t **frames;
-    uint32_t count, capacity;
+    uint32_t count;
+    size_t capacity;
 } rmc_frame_list_t;
 
 typedef struct rmc_logged_change {

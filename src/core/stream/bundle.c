@@ -2,6 +2,8 @@
  * shared packets. They are collected during one turn of the flows, so none waits for another. */
 #include "core/stream/internal.h"
 
+#include "core/base/array.h"
+
 #include <stdlib.h>
 
 /* A datagram is split between two packets only if this many of its bytes fit in the first. */
@@ -81,13 +83,10 @@ static entry_t *add_entry(rmc_bundle_t *bundle, size_t size)
 {
     size_t end = bundle->size + sizeof(entry_t) + size;
 
-    if (end > bundle->capacity) {
-        uint8_t *entries = realloc(bundle->entries, 2 * end);
-        if (entries == NULL)
-            return NULL;
-        bundle->entries = entries;
-        bundle->capacity = 2 * end;
-    }
+    uint8_t *entries = rmc_array_reserve(bundle->entries, &bundle->capacity, end, sizeof *entries);
+    if (entries == NULL)
+        return NULL;
+    bundle->entries = entries;
     entry_t *entry = (entry_t *)(void *)(bundle->entries + bundle->size);
     bundle->size = end;
     bundle->count++;

@@ -1,5 +1,7 @@
 #include "services/files/manifest.h"
 
+#include "core/base/array.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -87,22 +89,17 @@ static bool fits(const rmc_manifest_t *manifest, const rmc_file_entry_t *entry)
 
 static bool make_room(rmc_manifest_t *manifest, size_t text_size)
 {
-    if (manifest->count == manifest->capacity) {
-        uint32_t capacity = 2 * manifest->capacity + 1;
-        rmc_file_entry_t *entries = reallocarray(manifest->entries, capacity, sizeof *entries);
-        if (entries == NULL)
-            return false;
-        manifest->entries = entries;
-        manifest->capacity = capacity;
-    }
-    if (manifest->text_size + text_size > manifest->text_capacity) {
-        size_t capacity = 2 * manifest->text_capacity + text_size;
-        char *text = realloc(manifest->text, capacity);
-        if (text == NULL)
-            return false;
-        manifest->text = text;
-        manifest->text_capacity = capacity;
-    }
+    rmc_file_entry_t *entries = rmc_array_reserve(manifest->entries, &manifest->capacity,
+                                                  manifest->count + 1U, sizeof *entries);
+    if (entries == NULL)
+        return false;
+    manifest->entries = entries;
+
+    char *text = rmc_array_reserve(manifest->text, &manifest->text_capacity,
+                                   manifest->text_size + text_size, sizeof *text);
+    if (text == NULL)
+        return false;
+    manifest->text = text;
     return true;
 }
 

@@ -53,7 +53,8 @@ typedef struct rmc_file_entry {
 /* Starts as zeroes. */
 typedef struct rmc_manifest {
     rmc_file_entry_t *entries; /* a directory comes before what it holds */
-    uint32_t count, capacity;
+    uint32_t count;
+    size_t capacity;
     char *text;
     size_t text_size, text_capacity;
     char cause[448]; /* of the transfer's failure */
