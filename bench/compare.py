@@ -7,7 +7,14 @@ from pathlib import Path
 import harness
 import report
 
-PLACES: dict[str, dict[str, str]] = {"host": {"ONE_HOST": "1"}, "net": {}, "wire": {"SPLIT": "1"}}
+PLACES: dict[str, dict[str, str]] = {
+    "host": {"ONE_HOST": "1"},
+    "net": {},
+    "wire": {"SPLIT": "1"},
+    "1% loss": {"SPLIT": "1", "LOSS": "10"},
+    "5% loss": {"SPLIT": "1", "LOSS": "50"},
+    "no multicast": {"NO_MULTICAST": "1"},
+}
 SIZES = {32: "32 B", 1024: "1 KiB", 65536: "64 KiB", 1000000: "1 MB"}
 LIBRARIES = {"aeron": "Aeron", "zenoh": "Zenoh", "zeromq": "ZeroMQ", "mpi": "Open MPI"}
 
@@ -15,6 +22,8 @@ RACES = [
     *itertools.product(["host"], [2, 4], ["rate"], SIZES),
     *itertools.product(["net"], [4, 8], ["rate"], SIZES),
     *itertools.product(["wire"], [4], ["rate"], [32, 1024]),
+    *itertools.product(["1% loss", "5% loss"], [4], ["rate"], [1024]),
+    *itertools.product(["no multicast"], [8], ["rate"], [32, 1024, 1000000]),
     *itertools.product(["net"], [16], ["all"], [32, 1024]),
     ("host", 2, "ping", 32),
     ("net", 4, "ping", 32),
@@ -36,6 +45,12 @@ AERON = {
     "AERON_NETWORK_PUBLICATION_MAX_MESSAGES_PER_SEND": "16",
 }
 
+AERON_LOSSY = {
+    **AERON,
+    "AERON_NAK_MULTICAST_MAX_BACKOFF": "100us",
+    "AERON_RETRANSMIT_UNICAST_LINGER": "1ms",
+}
+
 # Each rank has three terms for each of the others. With the default timers the ranks stall.
 AERON_ALL_TO_ALL = {
     **AERON,
@@ -48,6 +63,11 @@ AERON_ALL_TO_ALL = {
 
 
 def tunings(name: str, place: str, work: str, size: int) -> list[dict[str, str]]:
+    """The settings to try. The list is empty for a contender that cannot take part."""
+    if "LOSS" in PLACES[place] and name != "rmcast":  # only UDP is dropped
+        return [AERON, AERON_LOSSY] if name == "aeron" else []
+    if "NO_MULTICAST" in PLACES[place] and name in ("aeron", "bare_udp"):
+        return []
     if name in ("zenoh", "zeromq"):
         return [{"YIELD": "1"}]  # their own threads need the processors
     if name != "aeron":

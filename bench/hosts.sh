@@ -7,6 +7,7 @@
 #   ONE_HOST=1       put all ranks on the first host, where they use shared memory
 #   SEALED=1         give the job a key
 #   SPLIT=1          cut GSO batches into single packets, as a real link does
+#   NO_MULTICAST=1   the switch drops multicast
 #   LOSS=PERMILLE    each host drops this share of its UDP packets
 #   MBIT=200         a bottleneck towards the host of rank 1, with a queue of QUEUE bytes (250000)
 #   TCP=cubic        beside it, one iperf3 flow with this congestion control, for TCP_SECONDS (10)
@@ -40,6 +41,9 @@ for ((i = 1; i <= hosts; i++)); do
         add chain ip bench in { type filter hook prerouting priority -450; };
         add rule ip bench in ip protocol udp numgen random mod 1000 < $LOSS drop"
 done
+[ -z "${NO_MULTICAST:-}" ] || nft "add table bridge bench;
+    add chain bridge bench switch { type filter hook prerouting priority 0; };
+    add rule bridge bench switch ip daddr 224.0.0.0/4 drop"
 [ -z "${MBIT:-}" ] || tc qdisc add dev p2 root tbf rate "${MBIT}mbit" burst 32k limit "${QUEUE:-250000}"
 
 if [ -n "${TCP:-}" ]; then

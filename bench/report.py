@@ -8,6 +8,7 @@ from typing import Any
 
 UNITS = {"messages_per_s": ("k/s", 1000), "mb_per_s": ("MB/s", 1), "p50_us": ("µs, median", 1),
          "p99_us": ("µs, p99", 1), "cpu_us": ("µs of CPU", 1)}
+NOT_OTHERS = ("rmcast", "rmcast.aio", "unsealed", "limit")
 OURS, THEIRS, INK = "#1f6feb", "#d29922", "#24292f"
 
 
@@ -21,7 +22,7 @@ def number(value: float | None) -> str:
 
 def best_library(row: dict[str, Any]) -> tuple[str, float] | None:
     others: list[tuple[str, float]] = [(name, value) for name, value in row["values"].items()
-                                       if name not in ("rmcast", "unsealed", "limit") and value]
+                                       if name not in NOT_OTHERS and value]
     others.sort(key=lambda other: other[1], reverse=not row["figure"].endswith("_us"))
     return others[0] if others else None
 
@@ -35,6 +36,7 @@ def ratios(row: dict[str, Any]) -> list[str]:
 def table(results: dict[str, Any]) -> str:
     rows = results["rows"]
     columns = list(dict.fromkeys(name for row in rows.values() for name in row["values"]))
+    columns.sort(key=lambda name: name not in NOT_OTHERS)
     is_race = "rmcast" in columns
     titles = ["case", "unit", *columns] + ["÷ best other", "÷ limit"] * is_race
     lines = [titles, ["---"] * 2 + ["--:"] * (len(titles) - 2)]

@@ -1,6 +1,7 @@
 /* Each program in examples/, with a process for each rank. */
 #include "support/job.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -32,7 +33,26 @@ static void write_config(const rmc_job_t *job)
     free(config);
 }
 
-/* Runs `command` as each rank, with its output in the file out-RANK, and then `check`. */
+/* The rank's output goes to the file out-RANK. */
+static pid_t start_rank(int host, int rank, const char *command)
+{
+    char line[256];
+
+    snprintf(line, sizeof line, "export RMCAST_CONFIG=job.json RMCAST_RANK=%d; exec %s >out-%d",
+             rank, command, rank);
+    return rmc_lab_spawn(lab, host,
+                         &(rmc_lab_command_t){.argv = (const char *[]){"sh", "-c", line, NULL}});
+}
+
+/* Waits for the ranks to succeed, and then runs `check`. */
+static void finish(const pid_t *pids, int count, const char *check)
+{
+    for (int rank = 0; rank < count; rank++)
+        cr_assert_eq(rmc_lab_wait(lab, pids[rank]), 0, "rank %d failed", rank);
+    succeeds(check);
+    cr_assert_eq(rmc_lab_shell(lab, 1, "rm -r %s", scratch), 0);
+}
+
 static void run_ranks(const rmc_job_t *job, const char *command, const char *check)
 {
     pid_t pids[RMC_JOB_MAX_RANKS];
@@ -41,18 +61,9 @@ static void run_ranks(const rmc_job_t *job, const char *command, const char *che
     enter_scratch();
     write_config(job);
     succeeds("seq 1000000 >in"); /* more than a log holds */
-    for (int rank = 0; rank < job->slots; rank++) {
-        char line[256];
-        snprintf(line, sizeof line, "export RMCAST_CONFIG=job.json RMCAST_RANK=%d; exec %s >out-%d",
-                 rank, command, rank);
-        pids[rank] =
-            rmc_lab_spawn(lab, job->lab != NULL ? rank + 1 : 1,
-                          &(rmc_lab_command_t){.argv = (const char *[]){"sh", "-c", line, NULL}});
-    }
     for (int rank = 0; rank < job->slots; rank++)
-        cr_assert_eq(rmc_lab_wait(lab, pids[rank]), 0, "rank %d failed", rank);
-    succeeds(check);
-    cr_assert_eq(rmc_lab_shell(lab, 1, "rm -r %s", scratch), 0);
+        pids[rank] = start_rank(job->lab != NULL ? rank + 1 : 1, rank, command);
+    finish(pids, job->slots, check);
     if (job->lab == NULL)
         rmc_lab_destroy(lab);
 }
@@ -93,6 +104,30 @@ RMC_JOB_BASIC_TEST(examples, replicated_table, 3)
               "sh -c '(seq 3000 | sed \"s/.*\\(.\\)$/set key\\1 $RMCAST_RANK-&/\";"
               "echo dump end; echo stop) | replicated_table 2>/dev/null'",
               "sed -i '12,$d' out-?; grep -q '^# end' out-0; cmp out-0 out-1; cmp out-0 out-2");
+}
+
+/* The second publisher has only the new key. It runs on a third host, where it needs that key. */
+Test(examples, node_daemon_takes_orders_and_changes_its_key, .timeout = 120)
+{
+    pid_t pids[2];
+
+    lab = rmc_lab_create(3);
+    enter_scratch();
+    succeeds("rmcast keygen job.key && rmcast keygen new.key &&"
+             "echo '{\"hosts\": \"10.77.0.[2-3]\", \"key_file\": \"job.key\"}' >job.json");
+    for (int rank = 0; rank < 2; rank++)
+        pids[rank] = start_rank(rank + 2, rank, "node_daemon");
+    succeeds("echo one | rmcast pub orders --config job.json --wait 2 && mv new.key job.key");
+    for (int rank = 0; rank < 2; rank++)
+        kill(pids[rank], SIGHUP);
+    succeeds("echo two | rmcast pub orders --config job.json --wait 2");
+    for (int rank = 0; rank < 2; rank++)
+        kill(pids[rank], SIGTERM);
+    finish(pids, 2,
+           "printf 'order: one\\nkeys reloaded\\norder: two\\n' >expected;"
+           "grep -E '^(order|keys)' out-0 | cmp - expected &&"
+           "grep -E '^(order|keys)' out-1 | cmp - expected");
+    rmc_lab_destroy(lab);
 }
 
 Test(examples, run_as_their_comments_say, .timeout = 120)

@@ -47,7 +47,7 @@ Test(addresses, a_node_waits_for_an_address_in_its_subnet)
 Test(addresses, each_node_in_turn_changes_its_address_and_nothing_is_lost)
 {
     rmc_lab_t *lab = fixture_open(3, "\"topology\": \"tree\"");
-    traffic_t traffic = traffic_start(3, NULL);
+    traffic_t traffic = traffic_start(3, 50, NULL);
 
     for (int host = 1; host <= 3; host++) {
         SHELL(host,
@@ -103,7 +103,7 @@ Test(addresses, nodes_behind_nat_join_and_reach_each_other)
     hide_behind(lab, 1, 4);
     hide_behind(lab, 2, 5);
     fixture_configure("{\"hosts\": \"10.77.0.[3-4]\", \"security\": \"none\"}");
-    traffic_t traffic = traffic_start(3, NULL);
+    traffic_t traffic = traffic_start(3, 50, NULL);
 
     /* Without the third host, there is no detour. */
     CHECK_EQ(actor_quit(traffic.actors[--traffic.hosts]), 0);

@@ -40,7 +40,7 @@ static void fail_and_mend(int hosts, int where, const char *fault, const char *r
     rmc_lab_t *lab = fixture_open(hosts, TWO_NETWORKS);
 
     rmc_lab_add_network(lab);
-    traffic_t traffic = traffic_start(hosts, NULL);
+    traffic_t traffic = traffic_start(hosts, 50, NULL);
     AWAIT(flows_by(lab, &traffic, "eth0", "eth1"));
     traffic_worst_delay_ms(&traffic);
 
@@ -79,7 +79,7 @@ Test(redundancy, a_job_starts_on_the_second_network_and_takes_the_first_when_it_
     rmc_lab_add_network(lab);
     SHELL(RMC_LAB_SWITCH, "ip link set br0 down");
     SHELL(2, "ip -4 address flush dev eth0");
-    traffic_t traffic = traffic_start(3, NULL);
+    traffic_t traffic = traffic_start(3, 50, NULL);
 
     SHELL(2, "ip address add 10.77.0.2/16 dev eth0");
     SHELL(RMC_LAB_SWITCH, "ip link set br0 up");
@@ -129,7 +129,7 @@ Test(redundancy, the_key_is_changed_under_20_hosts)
     CHECK(mkdtemp(folder) != NULL && chdir(folder) == 0);
     SHELL(1, "for key in old new; do '" RMC_CLI "' keygen $key; done");
     list_keys("\"old\"");
-    traffic_t traffic = traffic_start(HOSTS, reload_on_cue);
+    traffic_t traffic = traffic_start(HOSTS, 50, reload_on_cue);
     traffic_worst_delay_ms(&traffic);
 
     reload_all(&traffic, "[\"new\", \"missing\"]", REFUSED);

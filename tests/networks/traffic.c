@@ -5,14 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-traffic_t traffic_start(int hosts, hook_fn *each_turn)
+traffic_t traffic_start(int hosts, uint32_t rate, hook_fn *each_turn)
 {
     traffic_t traffic = {.hosts = hosts};
 
     for (int rank = 1; rank < hosts; rank++)
         traffic.actors[rank] = RECEIVER(rank + 1, rank, .each_turn = each_turn, .nap_ms = 50);
     traffic.actors[0] =
-        SENDER(1, 0, .receivers = hosts - 1, .quota = ENDLESS, .rate = 50, .size_min = 2048,
+        SENDER(1, 0, .receivers = hosts - 1, .quota = ENDLESS, .rate = rate, .size_min = 2048,
                .size_max = 4096, .each_turn = each_turn, .nap_ms = 20);
     traffic_await_flow(&traffic);
     return traffic;

@@ -9,8 +9,9 @@ typedef struct traffic {
     actor_t *actors[RANKS]; /* by rank */
 } traffic_t;
 
-/* Returns once the stream flows. Every actor has the hook, which may be NULL. */
-traffic_t traffic_start(int hosts, hook_fn *each_turn);
+/* Returns once the stream flows, with `rate` messages a second. Every actor has the hook, which may
+ * be NULL. */
+traffic_t traffic_start(int hosts, uint32_t rate, hook_fn *each_turn);
 
 /* Waits until every receiver has had some more. */
 void traffic_await_flow(const traffic_t *traffic);

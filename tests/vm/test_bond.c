@@ -47,7 +47,8 @@ Test(bond, nothing_is_lost_when_every_bond_fails_over, .timeout = 1200)
     for (int host = 1; host <= hosts; host++)
         bond_links(lab, host);
     fixture_seal(hosts);
-    traffic_t traffic = traffic_start(hosts, NULL);
+    /* All hosts share one emulated core, which can receive only so many messages. */
+    traffic_t traffic = traffic_start(hosts, (uint32_t)(150 / hosts), NULL);
     fail_over(lab, &traffic, "down", "eth1");
     fail_over(lab, &traffic, "up", "eth0");
     cr_log_info("%ju messages", (uintmax_t)traffic.actors[0]->sent);
