@@ -160,8 +160,8 @@ static bool fits(rmc_endpoint_t *endpoint, const rmc_channel_record_t *record)
     return why == NULL;
 }
 
-/* Whether most of the group's voters have long been here, and yet none has admitted this node. They
- * are then joiners themselves, and those that had their first view are dead or cut off. */
+/* Whether most of the group's voters have long been here, and yet none has given this node the
+ * record's epoch. They then lack it themselves, and those that had it are dead or cut off. */
 static bool is_stranded(rmc_endpoint_t *endpoint, const rmc_channel_record_t *own)
 {
     rmc_founding_t *founding = &endpoint->founding;
@@ -223,10 +223,17 @@ static void check_group(rmc_endpoint_t *endpoint)
 {
     rmc_replica_t *replica = &endpoint->replica;
     const rmc_channel_record_t *own = rmc_endpoint_own_record(endpoint);
+    /* The voter that decided the record's epoch may have died before it told any other member. */
+    bool is_behind = own != NULL && !rmc_replica_has_quorum(replica) &&
+                     own->epoch > rmc_replica_epoch(replica)->id;
 
     endpoint->founding.forced &= !rmc_replica_has_quorum(replica);
+    if (!is_behind)
+        endpoint->founding.stranded_epoch = 0;
     if (own == NULL) {
         rmc_replica_yield(replica, "a later founding has replaced its group");
+    } else if (is_behind && must_give_up(endpoint, own)) {
+        rmc_replica_yield(replica, "no member that has the latest view is left");
     } else if (!rmc_replica_has_quorum(replica) && !rmc_endpoint_record_is_live(endpoint, own)) {
         const char *why_not = rmc_endpoint_best_other_record(endpoint) == NULL
                                   ? rmc_founding_obstacle(endpoint)
@@ -251,7 +258,7 @@ bool rmc_founding_run(rmc_endpoint_t *endpoint)
     if (endpoint->founding.claim != 0 &&
         (state != RMC_REPLICA_JOINING || group != endpoint->founding.claim))
         withdraw(endpoint);
-    if (state != RMC_REPLICA_JOINING)
+    if (state > RMC_REPLICA_MEMBER)
         endpoint->founding.stranded_epoch = 0;
     rmc_endpoint_keep_record(endpoint);
     if (state == RMC_REPLICA_MEMBER)

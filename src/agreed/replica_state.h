@@ -243,7 +243,8 @@ typedef struct rmc_view_change {
     rmc_epoch_t *proposal;
     bool replaces_orderer; /* even if that answers */
 
-    bool probes_orderer; /* it has polled the orderer, and had no answer yet */
+    bool follows_decision; /* the ballot began when the record showed a later epoch */
+    bool probes_orderer;   /* it has polled the orderer, and had no answer yet */
     uint64_t orderer_acks;
 } rmc_view_change_t;
 

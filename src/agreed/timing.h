@@ -74,8 +74,8 @@
  * voter that has not heard for as long how far the followers are. */
 #define RMC_AGREED_SUSPECT_NS (80 * RMC_MS)
 /* An orderer that orders only other members' messages gets this many times as long, since it may
- * merely have a backlog. */
-#define RMC_AGREED_ORDERER_STARVATION_FACTOR 20U
+ * merely have a backlog. It may also be deaf, so the wait must stay well under 500 ms. */
+#define RMC_AGREED_ORDERER_STARVATION_FACTOR 6U
 /* Each replacement doubles both delays, in case round trips are that slow. They return to normal
  * once there has been no replacement for this long, which is three times the longest silence. */
 #define RMC_AGREED_TAKEOVER_MEMORY_NS (10 * RMC_SECOND)

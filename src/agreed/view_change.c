@@ -54,6 +54,7 @@ static void start_ballot(rmc_replica_t *replica, const char *why)
     change->phase = RMC_BALLOT_PREPARING;
     change->answers = rmc_bit(replica->view.own_slot);
     change->longest_log = 0;
+    change->follows_decision = replica->job.record.epoch > replica->view.id;
     change->adopted_ballot = change->accepted_ballot;
     rmc_epoch_hold(&change->proposal, change->accepted);
     owe_all_voters(replica, RMC_MSG_PREPARE);
@@ -224,6 +225,16 @@ static void act_as_acceptor(rmc_replica_t *replica)
     }
 }
 
+/* The channel's record may show that the epoch's end was decided, by a voter that died before it
+ * told anyone. Half of the voters have one in common with the majority that accepted that end, so
+ * it is the end that was accepted under the highest ballot among them. Their promises must be from
+ * after the decision. */
+static bool can_recover_decision(const rmc_replica_t *replica, unsigned voters)
+{
+    return replica->job.record.epoch > replica->view.id &&
+           2 * (uint32_t)__builtin_popcount(voters) >= replica->view.epoch->voter_count;
+}
+
 /* If memory runs out here, the ballot times out and the next one goes on from the same place. */
 static void act_as_proposer(rmc_replica_t *replica)
 {
@@ -240,7 +251,14 @@ static void act_as_proposer(rmc_replica_t *replica)
             return;
         change->phase = RMC_BALLOT_FETCHING;
     }
+    if (change->phase == RMC_BALLOT_PREPARING && change->proposal != NULL &&
+        change->follows_decision && can_recover_decision(replica, change->answers))
+        change->phase = RMC_BALLOT_FETCHING;
     if (change->phase == RMC_BALLOT_FETCHING && change->proposal->position <= log_end) {
+        if (!rmc_is_majority(replica, change->answers)) {
+            rmc_install_epoch(replica, change->proposal);
+            return;
+        }
         change->accepted_ballot = change->promised;
         rmc_epoch_hold(&change->accepted, change->proposal);
         change->phase = RMC_BALLOT_ACCEPTING;
@@ -358,8 +376,10 @@ void rmc_view_change_run(rmc_replica_t *replica)
     act_as_acceptor(replica);
 
     /* A leaving voter proposes only to hand the channel over, if no other voter stays. */
-    bool may_propose = replica->view.can_decide && !rmc_repair_can_catch_up(replica) &&
-                       (!replica->admission.leaving || replica->view.staying == 0);
+    bool may_propose =
+        (replica->view.can_decide || can_recover_decision(replica, replica->view.present)) &&
+        !rmc_repair_can_catch_up(replica) &&
+        (!replica->admission.leaving || replica->view.staying == 0);
     const char *ballot = check_ballot(replica, may_propose && rmc_is_wedged(replica));
     const char *orderer = check_orderer(replica, may_propose && !rmc_is_wedged(replica));
     const char *view = check_view(replica, may_propose && !rmc_is_wedged(replica));

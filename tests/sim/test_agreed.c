@@ -411,6 +411,54 @@ Test(agreed, a_member_that_is_cut_off_pauses_the_rest_for_under_500_ms)
     }
 }
 
+/* Its own messages keep coming, so the orderer is never silent. */
+Test(agreed, a_deaf_orderer_that_keeps_sending_pauses_the_rest_for_under_500_ms)
+{
+    begin(5);
+    /* These open its congestion window. */
+    for (unsigned i = 0; i < 40; i++) {
+        say(0, 30000);
+        settle();
+    }
+    for (unsigned host = 1; host < 5; host++)
+        sim_cut(sim, host, 0, 20 * RMC_SECOND);
+    uint64_t ordered_seq = agreed_replica(apps[1])->outbox.ordered_seq;
+    say(1, 32);
+    for (unsigned ms = 0; ms < 450; ms += 25) {
+        say(0, 32);
+        sim_run_for(sim, 25 * RMC_MS);
+    }
+    cr_assert_eq(agreed_replica(apps[1])->outbox.ordered_seq, ordered_seq + 1);
+    settle();
+}
+
+static uint64_t drop_later_data_of_rank_0(const sim_packet_t *packet, void *epoch)
+{
+    return packet->from == apps[0]->process &&
+                   agreed_replica(apps[0])->view.id > *(uint64_t *)epoch &&
+                   rmc_packet_carries_data(packet->bytes[2] & ~(unsigned)RMC_PACKET_SEALED)
+               ? RMC_NEVER
+               : 0;
+}
+
+/* Of four voters one dies, and then the orderer, which alone has learnt of the view without it. */
+Test(agreed, half_of_the_voters_recover_a_view_whose_proposer_has_died)
+{
+    begin(4);
+    uint64_t epoch = agreed_replica(apps[0])->view.id;
+    sim->script = drop_later_data_of_rank_0;
+    sim->script_arg = &epoch;
+    sim_kill(apps[3]->process);
+    while (agreed_replica(apps[1])->job.record.epoch <= epoch)
+        cr_assert(sim_step(sim, sim->now_ns + 20 * RMC_SECOND));
+    cr_assert_eq(agreed_replica(apps[1])->view.id, epoch);
+    sim_kill(apps[0]->process);
+    sim->script = NULL;
+    say(1, 32);
+    settle();
+    cr_assert(apps[2]->delivered == 1 && record->losses == 0);
+}
+
 Test(agreed, of_64_members_the_leader_is_replaced_within_2_s_of_its_death)
 {
     begin(RMC_VIEW_MAX);
