@@ -1,12 +1,14 @@
 /* The frame of a daemon that runs on every host: see docs/node-daemon.md. It prints each message
  * of the channel "orders" and each change of the members, and publishes its host's load.
- * SIGHUP makes it read its keys again, and SIGTERM makes it leave the job. */
+ * SIGHUP makes it read its keys again, and SIGTERM makes it leave the job. With --trace it
+ * writes the protocol trace to standard error. */
 #include "check.h"
 
 #include <event2/event.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { CLOSE_MS = 5000 };
 
@@ -56,6 +58,12 @@ static void on_event(const rmc_event_t *event, void *arg)
         leave(1);
 }
 
+static void on_log(rmc_log_level_t level, const char *text, void *arg)
+{
+    (void)level, (void)arg;
+    warnx("%s", text);
+}
+
 static void on_timer(evutil_socket_t fd, short what, void *arg)
 {
     double load;
@@ -91,7 +99,7 @@ static void open_channels(void)
     CHECK(rmc_channel_open(node, "load", RMC_XMIT, &latest, &loads));
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     static rmc_error_t error;
     struct event_base *base = event_base_new();
@@ -112,6 +120,10 @@ int main(void)
     opts.event_base = base;
     opts.on_event = on_event;
     opts.error = &error;
+    if (argc > 1 && strcmp(argv[1], "--trace") == 0) {
+        opts.on_log = on_log;
+        opts.log_level = RMC_LOG_DEBUG;
+    }
     if (rmc_node_create(&opts, &node) != 0)
         errx(1, "%s", error.text);
     open_channels();

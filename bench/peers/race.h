@@ -27,7 +27,7 @@ void contender_close(void);
 void race_receive(const void *data, size_t size);
 
 /* all_to_all.c */
-void race_all_to_all(const race_t *race, void (*poll_once)(void));
+void race_all_to_all(const race_t *chosen, void (*poll_once)(void));
 void race_receive_from_any(const void *data, size_t size);
 
 /* common.c: what MPI, which cannot be polled, shares with the rest. */

@@ -225,7 +225,8 @@ static void check_group(rmc_endpoint_t *endpoint)
     const rmc_channel_record_t *own = rmc_endpoint_own_record(endpoint);
     /* The voter that decided the record's epoch may have died before it told any other member. */
     bool is_behind = own != NULL && !rmc_replica_has_quorum(replica) &&
-                     own->epoch > rmc_replica_epoch(replica)->id;
+                     own->epoch > rmc_replica_epoch(replica)->id &&
+                     !rmc_repair_can_catch_up(replica);
 
     endpoint->founding.forced &= !rmc_replica_has_quorum(replica);
     if (!is_behind)

@@ -118,6 +118,9 @@ static inline bool rmc_replica_is_leaving(const rmc_replica_t *replica)
     return replica->admission.leaving;
 }
 
+/* Whether a peer in a later epoch may hold all that this replica lacks. */
+bool rmc_repair_can_catch_up(const rmc_replica_t *replica);
+
 /* The error that makes the replica leave, or 0. */
 static inline int rmc_replica_failure(const rmc_replica_t *replica)
 {

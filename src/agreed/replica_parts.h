@@ -207,9 +207,7 @@ void rmc_delivery_reset(rmc_replica_t *replica);
 
 /* repair.c: polls, and fetching missing entries from peers. */
 
-/* Whether a peer is in a later epoch; and whether one such may hold all that this replica lacks. */
 bool rmc_repair_sees_later_epoch(const rmc_replica_t *replica);
-bool rmc_repair_can_catch_up(const rmc_replica_t *replica);
 /* The member has written to this node as to another member, which a joiner then may be. */
 void rmc_repair_seek_admission(rmc_replica_t *replica, rmc_replica_peer_t *member);
 void rmc_repair_on_poll(rmc_replica_t *replica, rmc_msg_t *msg);

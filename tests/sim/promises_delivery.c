@@ -272,8 +272,8 @@ void sim_judge_loss(sim_subscriber_t *subscriber, const rmc_event_t *event)
                      sim_was_removable(sender, sim_raised_since_ns(subscriber->process));
 
     RMC_LIST_EACH (sim_stream_t, stream, &sim->streams, in_sim)
-        explained |= stream->process == sender && stream->channel == subscriber->channel &&
-                     explains(stream, subscriber, event);
+        explained |= sender != NULL && stream->process == sender &&
+                     stream->channel == subscriber->channel && explains(stream, subscriber, event);
     if (!explained)
         sim_fail(sim, "p%u gets the event \"%s\" without cause", subscriber->process->index,
                  event->text);

@@ -278,9 +278,12 @@ bool rmc_status_outranks(const rmc_peer_t *peer)
     const rmc_membership_t *membership = peer->membership;
     const rmc_side_state_t *side = &membership->side;
     const rmc_status_t *rival = &peer->status;
+    /* A founder grants no lease before it has a view, and by then two would have views. */
+    bool are_founding = rival->view == 0 && membership->view.number == 0;
 
-    if (!is_rival(peer) || (rival->flags & RMC_STATUS_DOUBT) || rival->lease_us == 0 ||
-        !rmc_peer_is_fresh(peer) || !rmc_is_within(membership, peer->status_ns, RMC_SPAN_RETRY))
+    if (!is_rival(peer) || (rival->flags & RMC_STATUS_DOUBT) ||
+        (rival->lease_us == 0 && !are_founding) || !rmc_peer_is_fresh(peer) ||
+        !rmc_is_within(membership, peer->status_ns, RMC_SPAN_RETRY))
         return false;
     if (rival->root_role != side->root_role)
         return rival->root_role < side->root_role;

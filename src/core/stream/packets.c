@@ -87,8 +87,9 @@ RMC_FLATTEN static size_t copy_followers(rmc_recv_stream_t *stream, const rmc_pa
     const uint8_t *first = packet->bytes;
     size_t size = arrival->size;
     uint64_t start = stream->reassembly.highest;
-    uint64_t room_end = rmc_recv_ring_make_room(stream, start + packet->followers * size,
-                                                rmc_recv_stream_low_water(stream));
+    /* To make room a relay gives up old bytes, which only an authentic packet may cause. */
+    uint64_t end = stream->relay != NULL ? start : start + packet->followers * size;
+    uint64_t room_end = rmc_recv_ring_make_room(stream, end, rmc_recv_stream_low_water(stream));
     /* A small ring needs each byte written twice, and gets few batches. */
     size_t most = rmc_ring_is_small(stream->ring.size)
                       ? 0

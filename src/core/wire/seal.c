@@ -294,8 +294,8 @@ int rmc_unseal(rmc_sealer_t *sealer, rmc_opener_t *opener, uint64_t source, cons
     rmc_gcm_text_t text = {.clear = packet,
                            .clear_size = clear,
                            .in = packet + clear,
-                           .out = plain,
                            .size = size - clear - RMC_SEAL_OVERHEAD};
+    text.out = plain;
     const uint8_t *trailer = text.in + text.size;
     uint64_t counter = counter_in(trailer);
     track_t **track = opener != NULL ? &opener->tracks[counter >> TRACK_SHIFT] : NULL;
