@@ -105,8 +105,14 @@ Test(addresses, nodes_behind_nat_join_and_reach_each_other)
     fixture_configure("{\"hosts\": \"10.77.0.[3-4]\", \"security\": \"none\"}");
     traffic_t traffic = traffic_start(3, 50, NULL);
 
-    /* Without the third host, there is no detour. */
-    CHECK_EQ(actor_quit(traffic.actors[--traffic.hosts]), 0);
+    /* Without the third host, there is no detour. That host leaves while nothing is on its way,
+     * or the sender's close would report the messages that it missed. */
+    actor_t *sender = traffic.actors[0], *leaver = traffic.actors[--traffic.hosts];
+    actor_stop_sending(sender);
+    actor_await_all(leaver, sender);
+    CHECK_EQ(actor_quit(leaver), 0);
+    AWAIT(actor_count(sender, RMC_EVENT_LEFT) == 1);
+    sender->quota = ENDLESS;
     traffic_await_flow(&traffic);
     traffic_end(&traffic);
 }
