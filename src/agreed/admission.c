@@ -80,7 +80,7 @@ static void start_anew(rmc_replica_t *replica)
     admission->state = RMC_REPLICA_JOINING;
     admission->join_id++;
     admission->first_epoch = admission->group = 0;
-    admission->missed_admission = false;
+    admission->missed_admission = admission->was_cut_off = false;
     rmc_replica_run_feed(replica);
     rmc_entry_log_reset(&replica->ordering.log, replica->ordering.consumed);
     replica->ordering.committed = replica->ordering.consumed;

@@ -40,8 +40,11 @@ static void find_missed(rmc_replica_t *replica)
             feed->limit = rmc_min(feed->limit, peer->missed_from);
     }
     for (uint32_t i = 0; i < epoch->count; i++) {
+        bool may_lack_session =
+            feed->has_dropped_joiner && epoch->members[i].joined_at == epoch->position;
         if (is_follower(epoch, i) &&
-            rmc_replica_standing(replica, &epoch->members[i], &opener) != RMC_STANDING_PRESENT)
+            (may_lack_session ||
+             rmc_replica_standing(replica, &epoch->members[i], &opener) != RMC_STANDING_PRESENT))
             mark_missed(replica, &epoch->members[i], feed->confirmed);
     }
 }
@@ -50,7 +53,12 @@ void rmc_replica_on_feed_ended(rmc_replica_t *replica, uint64_t id, uint64_t con
 {
     const rmc_epoch_t *epoch = replica->view.epoch;
     uint32_t index = replica->feed.is_open ? rmc_epoch_find_id(epoch, id) : RMC_NO_INDEX;
+    rmc_opener_info_t opener;
 
+    if (replica->feed.is_open && index == RMC_NO_INDEX &&
+        replica->settings.ops->find_opener(replica, id, &opener) == RMC_PRESENCE_NOTED &&
+        !(opener.note.flags & RMC_ROLE_LEAVING))
+        replica->feed.has_dropped_joiner = true;
     if (!is_follower(epoch, index))
         return;
     /* A session that starts within the stream counts as having consumed all before its start. Its
@@ -135,7 +143,7 @@ void rmc_feed_on_epoch(rmc_replica_t *replica)
 
 static void close_stream(rmc_replica_t *replica)
 {
-    replica->feed.is_open = replica->feed.lacks_memory = false;
+    replica->feed.is_open = replica->feed.lacks_memory = replica->feed.has_dropped_joiner = false;
     replica->settings.ops->close_feed(replica);
     RMC_LIST_EACH (rmc_replica_peer_t, peer, &replica->peers.all, in_peers)
         peer->missed = false;

@@ -104,11 +104,21 @@ static void confirm_claim(rmc_endpoint_t *endpoint, const rmc_channel_record_t *
         rmc_epoch_hold(&founding->first, NULL);
 }
 
+/* The leader's terms follow from the generation, and a merge may bring back an earlier founding. */
+static bool is_outnumbered(const rmc_endpoint_t *endpoint, const rmc_channel_record_t *own)
+{
+    for (const rmc_channel_record_t *at = NULL; (at = rmc_endpoint_next_record(endpoint, at));) {
+        if (at != own && (at->flags & RMC_RECORD_STARTED) && at->generation >= own->generation)
+            return true;
+    }
+    return false;
+}
+
 /* Of two mere claims, the one with the higher id gives way. */
 static bool must_withdraw(const rmc_endpoint_t *endpoint, const rmc_channel_record_t *own,
                           const rmc_channel_record_t *rival)
 {
-    if (own == NULL || !rmc_endpoint_record_is_live(endpoint, own))
+    if (own == NULL || !rmc_endpoint_record_is_live(endpoint, own) || is_outnumbered(endpoint, own))
         return true;
     if (rival != NULL)
         return rmc_epoch_ordinal(rival->epoch) > 0 || rival->epoch < own->epoch;
@@ -124,6 +134,13 @@ static void pursue_claim(rmc_endpoint_t *endpoint)
     const rmc_channel_record_t *rival = rmc_endpoint_best_other_record(endpoint);
 
     founding->watches_side = true;
+    /* The claim may bring back a record that this node had dropped as replaced. */
+    if (founding->forced && rival != NULL && (rival->flags & RMC_RECORD_STARTED) &&
+        !rmc_endpoint_record_can_run(endpoint, rival)) {
+        mark_closed(endpoint, rival);
+        endpoint->must_retry = true;
+        return;
+    }
     if (must_withdraw(endpoint, own, rival)) {
         withdraw(endpoint);
         set_group(endpoint, 0);

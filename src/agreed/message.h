@@ -65,7 +65,7 @@ typedef struct rmc_poll_body {
     uint64_t state_epoch; /* whose state the sender is waiting for, or 0 */
 } rmc_poll_body_t;
 
-/* A member's flags. The first three are its own choice, and the last is only in its note. */
+/* A member's flags. The first three are its own choice, and the last two are only in its note. */
 enum {
     RMC_ROLE_RECEIVES = 0x01,
     RMC_ROLE_SENDS = 0x02,
@@ -73,6 +73,7 @@ enum {
     RMC_ROLE_NEEDS_STATE = 0x08, /* it keeps state, and has yet to get a copy */
     RMC_ROLE_VOTES = 0x10,
     RMC_ROLE_LEAVING = 0x20,
+    RMC_ROLE_WAS_CUT_OFF = 0x40, /* as a member, so it may have been removed without knowing */
 };
 
 #define RMC_OWN_ROLES (RMC_ROLE_RECEIVES | RMC_ROLE_SENDS | RMC_ROLE_KEEPS_STATE)

@@ -11,7 +11,8 @@ rmc_member_note_t rmc_replica_note(const rmc_replica_t *replica)
     return (rmc_member_note_t){
         .join_id = admission->join_id,
         .group = admission->group,
-        .flags = replica->settings.flags | (admission->leaving ? RMC_ROLE_LEAVING : 0U),
+        .flags = replica->settings.flags | (admission->leaving ? RMC_ROLE_LEAVING : 0U) |
+                 (admission->was_cut_off ? RMC_ROLE_WAS_CUT_OFF : 0U),
         .state_epoch = rmc_epoch_ordinal(replica->delivery.state_epoch),
         .stuck_epoch = rmc_epoch_ordinal(replica->delivery.stuck_epoch),
         .view_number = admission->noted_view_number,
@@ -171,6 +172,7 @@ void rmc_replica_update_view(rmc_replica_t *replica)
     /* A voter that comes back may have missed anything, and so may this node. */
     replica->ordering.owes_ack |= (view->present & ~before) != 0;
     replica->repair.is_in_doubt |= !view->has_quorum;
+    replica->admission.was_cut_off |= had_quorum && !view->has_quorum;
     trace_presence(replica, before);
     if (view->has_quorum != had_quorum)
         RMC_TRACE_SELF(replica, "%s quorum: the job has %d of %u voters",

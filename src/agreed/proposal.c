@@ -85,7 +85,7 @@ static bool is_joiner(const proposal_t *proposal, const rmc_opener_info_t *opene
     const rmc_replica_peer_t *peer = rmc_replica_find_peer(replica, id);
 
     return opener->note.group == replica->admission.group && !opener->is_unreachable &&
-           !(opener->note.flags & RMC_ROLE_LEAVING) &&
+           !(opener->note.flags & (RMC_ROLE_LEAVING | RMC_ROLE_WAS_CUT_OFF)) &&
            (proposal->present == NULL ||
             rmc_epoch_find(proposal->present, id, opener->note.join_id) == RMC_NO_INDEX) &&
            (peer == NULL || !peer->removed || peer->join_id != opener->note.join_id);

@@ -95,6 +95,7 @@ typedef struct rmc_replica_admission {
     uint64_t noted_consumed;
     rmc_epoch_t *successor;  /* an epoch that has removed it, until the owner takes that */
     bool missed_admission;   /* a joiner has seen itself in a view that did not admit it */
+    bool was_cut_off;        /* as a member, under this join id */
     bool leaving;            /* a member stays one until a view has removed it */
     bool quorum_lost;        /* as the program is to be told */
     int failure;             /* the error that made it leave */
@@ -213,12 +214,13 @@ typedef struct rmc_replica_outbox {
 /* feed.c: the orderer's stream of committed entries. */
 typedef struct rmc_replica_feed {
     bool is_open;
-    uint64_t first, next;  /* the positions of the stream's first entry, and of its next */
-    uint64_t end;          /* just past the last entry that a former follower needs */
-    uint64_t acknowledged; /* by all that the stream serves */
-    uint64_t confirmed;    /* every follower has consumed this far */
-    uint64_t limit;        /* the least `missed_from`, or UINT64_MAX */
-    bool lacks_memory;     /* to mark some follower as missed, so `limit` stays */
+    uint64_t first, next;    /* the positions of the stream's first entry, and of its next */
+    uint64_t end;            /* just past the last entry that a former follower needs */
+    uint64_t acknowledged;   /* by all that the stream serves */
+    uint64_t confirmed;      /* every follower has consumed this far */
+    uint64_t limit;          /* the least `missed_from`, or UINT64_MAX */
+    bool lacks_memory;       /* to mark some follower as missed, so `limit` stays */
+    bool has_dropped_joiner; /* the session of a node that was no member yet has ended */
 } rmc_replica_feed_t;
 
 typedef enum rmc_ballot_phase {

@@ -204,6 +204,12 @@ static bool may_remove(const run_t *run, const sim_process_t *process)
            !would_forget(run, process->rank, process);
 }
 
+/* A member that closes may hand its vote over, so that the group lives on. */
+static bool may_close(const run_t *run, const sim_process_t *process)
+{
+    return !run->sim->nested && may_remove(run, process) && !would_forget(run, process->rank, NULL);
+}
+
 static bool is_changing_view(const run_t *run)
 {
     bool changing = false;
@@ -377,11 +383,11 @@ static void inject_fault(run_t *run, agreed_app_t *app)
             sim_cut(sim, process->host, sim_random(sim, sim->opts.hosts), draw_outage_ns(run));
         break;
     case 6:
-        if (!sim->nested && may_remove(run, process))
+        if (may_close(run, process))
             agreed_close(app, ONE_OF(sim, 0, 1, 300));
         break;
     case 7:
-        if (!sim->nested && may_remove(run, process))
+        if (may_close(run, process))
             sim_exit(process, ONE_OF(sim, 0, 1, 300));
         break;
     case 8:
@@ -477,6 +483,8 @@ static void heal(run_t *run)
         if (is_alive(run, rank + run->ranks))
             sim_kill(run->processes[rank + run->ranks]);
     }
+    /* A claim that is still on its way can end the first holder too. */
+    run_for(run, 50 * RMC_MS, false);
     end_losers(run);
     for (unsigned rank = 0; rank < run->ranks && !sim_failed(sim); rank++) {
         start(run, rank);

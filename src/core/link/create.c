@@ -21,7 +21,11 @@ static void on_timer(rmc_timer_t *timer)
     } else {
         if (link->has_put_off)
             rmc_link_schedule_send(link);
-        link->frames.resend_ns = rmc_max(link->frames.resend_ns, rmc_question_next_repeat_ns(link));
+        /* A neighbour that has answered has read the frames, and refused those without a receipt.
+         */
+        if (link->question.open)
+            link->frames.resend_ns =
+                rmc_max(link->frames.resend_ns, rmc_question_next_repeat_ns(link));
         if (link->frames.resend_ns <= rmc_now_ns(link->ctx)) {
             rmc_frame_queue_on_timeout(&link->frames);
             rmc_link_schedule_send(link);

@@ -232,8 +232,7 @@ static known_t *add(rmc_membership_t *membership, const rmc_channel_record_t *re
 static void contest_claim(rmc_membership_t *membership, const rmc_channel_record_t *claim)
 {
     RMC_LIST_EACH (known_t, known, &membership->channel_records.all, in_membership) {
-        if (known->record.channel == claim->channel && (uint32_t)known->record.epoch != 0 &&
-            !rmc_channel_record_is_dead(&known->record))
+        if (known->record.channel == claim->channel && !rmc_channel_record_is_dead(&known->record))
             unlist(membership, known);
     }
 }

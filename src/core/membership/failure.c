@@ -45,35 +45,53 @@ static rmc_job_member_t *next_in_ring(const rmc_membership_t *membership,
     return next != NULL ? next : RMC_LIST_FIRST(members, rmc_job_member_t, in_view);
 }
 
+static bool can_witness(const rmc_link_t *link, const rmc_job_member_t *witness)
+{
+    const rmc_membership_t *membership = rmc_peer_of(link)->membership;
+    const rmc_member_record_t *record = &witness->record;
+    const rmc_link_t *own_link = rmc_links_by_id(membership->links, rmc_record_id(record));
+
+    return (own_link == NULL ||
+            rmc_link_unanswered_ns(own_link) < rmc_span_ns(membership, RMC_SPAN_STEP)) &&
+           rmc_record_role(record) == RMC_ROLE_NETWORKED && !witness->ended &&
+           !rmc_address_same_host(&record->address, rmc_adapter_address(rmc_link_adapter(link))) &&
+           !rmc_address_same_host(&record->address, rmc_link_address(link));
+}
+
+/* Each link goes round all the members, and each node starts after itself. */
+static const rmc_job_member_t *next_witness(rmc_peer_t *peer)
+{
+    const rmc_view_state_t *view = &peer->membership->view;
+    const rmc_job_member_t *witness = rmc_map_get(&view->by_id, peer->witness);
+
+    if (!rmc_is_listed(witness))
+        witness = rmc_is_listed(view->self) ? view->self : NULL;
+    for (unsigned i = 0; i < WITNESS_TRIES && (witness = next_in_ring(peer->membership, witness));
+         i++) {
+        peer->witness = rmc_record_id(&witness->record);
+        if (can_witness(peer->link, witness))
+            return witness;
+    }
+    /* A node's join may be waiting for this very link. */
+    RMC_LIST_EACH (rmc_job_member_t, newcomer, &view->unlisted, in_view) {
+        if (can_witness(peer->link, newcomer))
+            return newcomer;
+    }
+    return NULL;
+}
+
 bool rmc_membership_find_witness(const rmc_link_t *link, rmc_address_t *address)
 {
-    rmc_peer_t *peer = rmc_peer_of(link);
-    rmc_membership_t *membership = peer->membership;
-    const rmc_address_t *own = rmc_adapter_address(rmc_link_adapter(link));
-    const rmc_job_member_t *witness = rmc_map_get(&membership->view.by_id, peer->witness);
+    const rmc_job_member_t *witness = next_witness(rmc_peer_of(link));
+    if (witness == NULL)
+        return false;
 
-    /* Each link goes round all the members, and each node starts after itself. */
-    if (!rmc_is_listed(witness))
-        witness = rmc_is_listed(membership->view.self) ? membership->view.self : NULL;
-    for (unsigned i = 0; i < WITNESS_TRIES && (witness = next_in_ring(membership, witness)); i++) {
-        const rmc_member_record_t *record = &witness->record;
-        peer->witness = rmc_record_id(record);
-        const rmc_link_t *own_link = rmc_links_by_id(membership->links, rmc_record_id(record));
-        if (own_link != NULL &&
-            rmc_link_unanswered_ns(own_link) >= rmc_span_ns(membership, RMC_SPAN_STEP))
-            continue;
-        if (rmc_record_role(record) == RMC_ROLE_NETWORKED && !witness->ended &&
-            !rmc_address_same_host(&record->address, own) &&
-            !rmc_address_same_host(&record->address, rmc_link_address(link))) {
-            /* Any of its networks may be down. */
-            rmc_alternates_t others = rmc_member_alternates(witness);
-            uint64_t index = others.count > 0 ? rmc_context_random(membership->ctx) : 0;
-            *address =
-                rmc_address_at(&record->address, &others, (unsigned)(index % (others.count + 1U)));
-            return true;
-        }
-    }
-    return false;
+    /* Any of its networks may be down. */
+    rmc_alternates_t others = rmc_member_alternates(witness);
+    uint64_t index = others.count > 0 ? rmc_context_random(rmc_link_context(link)) : 0;
+    *address =
+        rmc_address_at(&witness->record.address, &others, (unsigned)(index % (others.count + 1U)));
+    return true;
 }
 
 rmc_peer_t *rmc_failure_check(rmc_membership_t *membership, rmc_job_member_t *member)

@@ -124,6 +124,17 @@ static bool is_senior(const rmc_membership_t *membership, const rmc_job_member_t
                                      : rmc_record_role(&member->record) <= rmc_own_role(membership);
 }
 
+/* A root that was stopped, and replaced, may lack more changes than this node could pass up. */
+static bool is_outdated_root(const rmc_peer_t *peer)
+{
+    const rmc_membership_t *membership = peer->membership;
+    const rmc_status_t *status = &peer->status;
+
+    return status->root == rmc_link_id(peer->link) && status->term != membership->view.term &&
+           status->view < membership->view.number && !rmc_is_contested(membership) &&
+           !rmc_change_log_has(membership, status->term, status->view);
+}
+
 /* A minority that has gone on by itself must not draw this node into its view. */
 static bool is_acceptable(const rmc_peer_t *peer)
 {
@@ -131,7 +142,7 @@ static bool is_acceptable(const rmc_peer_t *peer)
     const rmc_view_state_t *view = &membership->view;
     const rmc_status_t *status = &peer->status;
 
-    return can_be_parent(peer) && status->view != 0 &&
+    return can_be_parent(peer) && status->view != 0 && !is_outdated_root(peer) &&
            (!(status->flags & RMC_STATUS_CONTESTED) ||
             (status->term == view->term && rmc_is_contested(membership)) ||
             2 * (uint64_t)status->weight > view->listed[rmc_counted_role(view)]);
@@ -366,6 +377,7 @@ void rmc_overlay_run(rmc_membership_t *membership)
         RMC_TRACE(membership->ctx, "giving way as the root, with %u members, to a side with %u",
                   membership->side.weight, rival->status.weight);
         rmc_overlay_set_parent(membership, rival);
+        membership->root.regained_ns = rmc_now_ns(membership->ctx);
         overlay->yielded = true;
     } else if (membership->view.number == 0) {
         choose_first_parent(membership);

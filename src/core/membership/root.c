@@ -33,6 +33,7 @@ void rmc_root_take_over(rmc_membership_t *membership, uint32_t silent)
         .stable_from_ns = silent > 0 ? now_ns + overlap_ns : 0,
         .incumbent = membership->view.number == 0,
         .excused = silent,
+        .regained_ns = membership->root.regained_ns,
     };
     membership->side.root = rmc_own_id(membership->ctx);
     membership->side.root_role = rmc_own_role(membership);

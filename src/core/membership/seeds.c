@@ -172,6 +172,10 @@ static void on_timer(rmc_timer_t *timer)
         rmc_arm_at(ctx, timer, seed->membership->resting_until_ns);
         return;
     }
+    /* A node that has not been running has not been searching. */
+    if (seed->awaited && seed->membership->search.began_ns != 0 &&
+        !rmc_is_within(seed->membership, timer->due_ns, RMC_SPAN_SILENT))
+        seed->membership->search.began_ns = rmc_now_ns(ctx);
     if (is_host(seed->kind) && !check_link_to_host(seed))
         return;
     if (seed->left_ns == 0) {

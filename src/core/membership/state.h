@@ -233,6 +233,7 @@ struct rmc_subscription {
     rmc_note_t note;
     rmc_queued_event_t *ready; /* NULL once raised */
     uint32_t serial_at_ready;  /* the view's */
+    bool was_minority;         /* when it became ready */
     uint64_t listed;           /* while it is waiting: a view that has it, */
     uint64_t listed_ns;        /* and when this node got that */
     uint64_t term;             /* of that view */

@@ -306,8 +306,9 @@ static void watch_rival(rmc_peer_t *peer)
     if (rmc_peer_is_silent(peer))
         return;
     membership->overlay.checked_ns = rmc_now_ns(membership->ctx);
+    /* A founder must not begin a view of its own for want of news. */
     if (rmc_has_lasted(membership, rmc_min(peer->status_ns, rmc_link_answered_ns(peer->link)),
-                       RMC_SPAN_STEP))
+                       membership->view.number == 0 ? RMC_SPAN_POLL : RMC_SPAN_STEP))
         rmc_peer_poll(peer);
     if (membership->overlay.parent != NULL && rmc_has_lease(membership) &&
         rmc_status_outranks(peer) &&

@@ -136,7 +136,7 @@ bool rmc_subscription_is_owed(const rmc_subscription_t *subscription,
 {
     return subscription->ready == NULL &&
            ((offer->flags & RMC_FLAG_OVERRUN) ||
-            (offer->term != 0 && offer->term != subscription->term) ||
+            (offer->term != 0 ? offer->term != subscription->term : subscription->was_minority) ||
             rmc_member_serial(sender) > subscription->serial_at_ready);
 }
 
@@ -203,9 +203,10 @@ void rmc_subscriptions_check(rmc_membership_t *membership)
             return;
         rmc_list_remove(&subscription->in_waiting);
         /* The members on the other side of a partition have yet to hear of the subscription. */
-        bool is_minority = (membership->side.flags & (RMC_STATUS_PARTIAL | RMC_STATUS_MAJORITY)) ==
-                           RMC_STATUS_PARTIAL;
-        subscription->serial_at_ready = is_minority ? 0 : membership->view.serial;
+        subscription->was_minority =
+            (membership->side.flags & (RMC_STATUS_PARTIAL | RMC_STATUS_MAJORITY)) ==
+            RMC_STATUS_PARTIAL;
+        subscription->serial_at_ready = membership->view.serial;
         subscription->ready->event.view = subscription->listed;
         rmc_context_post(membership->ctx, &subscription->ready);
     }
