@@ -57,8 +57,8 @@ static void update_quorum_report(rmc_replica_t *replica)
     bool is_joining = admission->state == RMC_REPLICA_JOINING;
     /* Voters that are there again may have installed a view without this member meanwhile. */
     bool has_quorum = rmc_replica_has_quorum(replica) &&
-                      !(admission->quorum_lost && (rmc_repair_sees_later_epoch(replica) ||
-                                                   replica->job.record.epoch > replica->view.id));
+                      !(admission->quorum_lost &&
+                        (rmc_repair_sees_later_epoch(replica) || rmc_is_behind_record(replica)));
     bool changed = admission->quorum_lost ? has_quorum : !has_quorum && !is_joining;
     bool certain = has_quorum || !rmc_replica_is_member(replica);
 

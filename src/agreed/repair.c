@@ -63,14 +63,14 @@ static bool poll_one_ahead(rmc_replica_t *replica)
 /* The voters of the installed epoch, or of the job's record if that is later. */
 static uint32_t count_contacts(const rmc_replica_t *replica)
 {
-    return replica->job.record.epoch > replica->view.id || replica->view.epoch == NULL
+    return rmc_is_behind_record(replica) || replica->view.epoch == NULL
                ? replica->job.record.voter_count
                : replica->view.epoch->voter_count;
 }
 
 static bool poll_contact(rmc_replica_t *replica, uint32_t slot)
 {
-    uint64_t id = replica->job.record.epoch > replica->view.id || replica->view.epoch == NULL
+    uint64_t id = rmc_is_behind_record(replica) || replica->view.epoch == NULL
                       ? replica->job.record.voters[slot].id
                       : rmc_member_id(rmc_voter_at(replica, slot));
     rmc_opener_info_t opener;
@@ -134,7 +134,7 @@ static bool is_waiting(const rmc_replica_t *replica)
     if (!rmc_replica_is_member(replica))
         return rmc_replica_state(replica) == RMC_REPLICA_JOINING &&
                (replica->job.record.flags & RMC_RECORD_STARTED);
-    if (replica->job.record.epoch > replica->view.id || replica->repair.is_in_doubt ||
+    if (rmc_is_behind_record(replica) || replica->repair.is_in_doubt ||
         replica->admission.leaving || rmc_awaits_ordering(replica) ||
         replica->outbox.log.first < replica->outbox.ordered_seq)
         return true;

@@ -54,6 +54,12 @@ static inline bool rmc_is_wedged(const rmc_replica_t *replica)
     return replica->change.promised != 0;
 }
 
+/* Whether the job's record of the channel shows an epoch that this replica has yet to install. */
+static inline bool rmc_is_behind_record(const rmc_replica_t *replica)
+{
+    return replica->job.record.epoch > replica->view.id;
+}
+
 /* For a member. NULL if that is this node. */
 static inline rmc_replica_peer_t *rmc_orderer(const rmc_replica_t *replica)
 {

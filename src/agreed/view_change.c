@@ -54,7 +54,7 @@ static void start_ballot(rmc_replica_t *replica, const char *why)
     change->phase = RMC_BALLOT_PREPARING;
     change->answers = rmc_bit(replica->view.own_slot);
     change->longest_log = 0;
-    change->follows_decision = replica->job.record.epoch > replica->view.id;
+    change->follows_decision = rmc_is_behind_record(replica);
     change->adopted_ballot = change->accepted_ballot;
     rmc_epoch_hold(&change->proposal, change->accepted);
     owe_all_voters(replica, RMC_MSG_PREPARE);
@@ -231,7 +231,7 @@ static void act_as_acceptor(rmc_replica_t *replica)
  * after the decision. */
 static bool can_recover_decision(const rmc_replica_t *replica, unsigned voters)
 {
-    return replica->job.record.epoch > replica->view.id &&
+    return rmc_is_behind_record(replica) &&
            2 * (uint32_t)__builtin_popcount(voters) >= replica->view.epoch->voter_count;
 }
 

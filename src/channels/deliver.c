@@ -1,5 +1,6 @@
 /* Handing one message to one receive, when that takes more than a plain call. */
 #include "channels/dispatch.h"
+#include "core/base/array.h"
 #include "core/base/copy.h"
 #include "core/log/parts.h"
 
@@ -65,13 +66,11 @@ int rmc_dispatch_to_callback(rmc_dispatcher_t *dispatcher, rmc_posted_receive_t 
 
     if (count_parts(message, &count) != 0)
         return RMC_EPROTO;
-    if (count > dispatcher->iov_capacity) {
-        struct iovec *iov = realloc(dispatcher->iov, count * sizeof *iov);
-        if (iov == NULL)
-            return RMC_ENOMEM;
-        dispatcher->iov = iov;
-        dispatcher->iov_capacity = count;
-    }
+    struct iovec *iov =
+        rmc_array_reserve(dispatcher->iov, &dispatcher->iov_capacity, count, sizeof *iov);
+    if (iov == NULL && count > 0)
+        return RMC_ENOMEM;
+    dispatcher->iov = iov;
     if (message->kind == RMC_PAYLOAD_IOVEC && unpack_parts(message, count, dispatcher->iov) != 0)
         return RMC_EPROTO;
 

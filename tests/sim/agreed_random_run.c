@@ -204,12 +204,6 @@ static bool may_remove(const run_t *run, const sim_process_t *process)
            !would_forget(run, process->rank, process);
 }
 
-/* A member that closes may hand its vote over, so that the group lives on. */
-static bool may_close(const run_t *run, const sim_process_t *process)
-{
-    return !run->sim->nested && may_remove(run, process) && !would_forget(run, process->rank, NULL);
-}
-
 static bool is_changing_view(const run_t *run)
 {
     bool changing = false;
@@ -383,11 +377,11 @@ static void inject_fault(run_t *run, agreed_app_t *app)
             sim_cut(sim, process->host, sim_random(sim, sim->opts.hosts), draw_outage_ns(run));
         break;
     case 6:
-        if (may_close(run, process))
+        if (!sim->nested && may_remove(run, process))
             agreed_close(app, ONE_OF(sim, 0, 1, 300));
         break;
     case 7:
-        if (may_close(run, process))
+        if (!sim->nested && may_remove(run, process))
             sim_exit(process, ONE_OF(sim, 0, 1, 300));
         break;
     case 8:

@@ -1,3 +1,4 @@
+#include "core/base/array.h"
 #include "core/link/internal.h"
 
 #include <stdlib.h>
@@ -245,13 +246,12 @@ void rmc_adapter_set_batch(rmc_adapter_t *adapter, size_t size, size_t segment)
 
 int rmc_adapter_reserve_targets(rmc_adapter_t *adapter, size_t count)
 {
-    if (count <= adapter->target_capacity)
-        return 0;
-    rmc_target_t *targets = realloc(adapter->targets, 2 * count * sizeof *targets);
-    if (targets == NULL)
+    rmc_target_t *targets =
+        rmc_array_reserve(adapter->targets, &adapter->target_capacity, count, sizeof *targets);
+
+    if (targets == NULL && count > 0)
         return RMC_ENOMEM;
     adapter->targets = targets;
-    adapter->target_capacity = 2 * count;
     return 0;
 }
 

@@ -188,7 +188,7 @@ static void check_peer(rmc_peer_t *peer)
 
     if (member->state == RMC_MEMBER_GONE) {
         /* Its goodbye has been lost. */
-        if (rmc_has_lasted(membership, member->since_ns, RMC_SPAN_CONFIRM))
+        if (rmc_has_lasted(membership, member->since_ns, RMC_SPAN_GOODBYE))
             rmc_link_abort_later(peer->link, (rmc_departure_t)member->how);
         return;
     }

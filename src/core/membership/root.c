@@ -69,7 +69,7 @@ static void wake(rmc_membership_t *membership)
     }
     root->state = RMC_ROOT_GATHERING;
     root->since_ns = rmc_now_ns(membership->ctx);
-    root->missing_ns = 0;
+    root->absence.since_ns = 0;
     renew_lease(membership);
     membership->recheck = true;
 }
@@ -102,35 +102,35 @@ static void count_followers(rmc_membership_t *membership)
     root->incumbent &= root->has_majority || root->state == RMC_ROOT_GATHERING;
 }
 
+/* Follows how many members have been missing all the time since more than `floor` first were. */
+static void track_absence(rmc_absence_t *absence, uint32_t missing, uint32_t floor, uint64_t now_ns)
+{
+    if (missing <= floor)
+        absence->since_ns = 0;
+    else if (absence->since_ns == 0)
+        *absence = (rmc_absence_t){now_ns, missing};
+    else
+        absence->least = (uint32_t)rmc_min(absence->least, missing);
+}
+
 /* Members that have stayed missing for a period are no longer waited for. */
 static void excuse_missing(rmc_membership_t *membership)
 {
     rmc_root_t *root = &membership->root;
+    uint64_t now_ns = rmc_now_ns(membership->ctx);
 
-    if (root->missing <= root->excused) {
+    track_absence(&root->absence, root->missing, root->excused, now_ns);
+    if (root->absence.since_ns == 0) {
         /* After a take-over many members move, and each may be counted twice for a moment. */
         if (rmc_is_due(membership, root->stable_from_ns))
             root->excused = root->missing;
-        root->missing_ns = 0;
         return;
     }
-    if (root->missing_ns == 0) {
-        root->missing_ns = rmc_now_ns(membership->ctx);
-        root->least_missing = root->missing;
-    }
-    root->least_missing = (uint32_t)rmc_min(root->least_missing, root->missing);
-    if (root->missing == root->least_missing) {
-        root->more_ns = 0;
-    } else if (root->more_ns == 0) {
-        root->more_ns = rmc_now_ns(membership->ctx);
-        root->least_more = root->missing;
-    }
-    root->least_more = (uint32_t)rmc_min(root->least_more, root->missing);
-    if (rmc_has_lasted(membership, root->missing_ns, RMC_SPAN_MISSING)) {
-        root->excused = root->least_missing;
-        root->missing_ns = root->more_ns;
-        root->least_missing = root->least_more;
-        root->more_ns = 0;
+    track_absence(&root->later_absence, root->missing, root->absence.least, now_ns);
+    if (rmc_has_lasted(membership, root->absence.since_ns, RMC_SPAN_MISSING)) {
+        root->excused = root->absence.least;
+        root->absence = root->later_absence;
+        root->later_absence.since_ns = 0;
         root->calls_roll = membership->recheck = true;
     }
 }
@@ -138,11 +138,11 @@ static void excuse_missing(rmc_membership_t *membership)
 static bool needs_roll_call(rmc_membership_t *membership)
 {
     const rmc_root_t *root = &membership->root;
-    bool is_overdue =
-        root->missing_ns != 0 && rmc_has_lasted(membership, root->missing_ns, RMC_SPAN_RETRY);
+    bool is_overdue = root->absence.since_ns != 0 &&
+                      rmc_has_lasted(membership, root->absence.since_ns, RMC_SPAN_RETRY);
 
     return rmc_spans_hosts(membership) &&
-           (is_overdue ? root->least_missing : root->excused) > membership->view.unreachable;
+           (is_overdue ? root->absence.least : root->excused) > membership->view.unreachable;
 }
 
 /* The best peer of another side that outranks this one, or NULL. */
@@ -224,6 +224,17 @@ static bool may_know_other_founder(const rmc_peer_t *peer)
            !rmc_has_lasted(peer->membership, membership->root.since_ns, RMC_SPAN_STEP);
 }
 
+/* Nodes that have yet to join have no seniority among them, so several may take over at once. */
+static bool may_have_taken_over(const rmc_peer_t *peer)
+{
+    rmc_membership_t *membership = peer->membership;
+
+    return !membership->view.admitted && rmc_link_is_up(peer->link) && !rmc_peer_is_silent(peer) &&
+           peer->status.root == rmc_link_id(peer->link) &&
+           peer->status.root != membership->root.replaced &&
+           !rmc_has_lasted(membership, membership->root.since_ns, RMC_SPAN_STEP);
+}
+
 /* The members that this node has found silent or crawling, or the view has as unreachable. */
 static uint32_t count_silent(const rmc_membership_t *membership)
 {
@@ -250,9 +261,11 @@ static void gather(rmc_membership_t *membership)
 
     if (!root->has_term) {
         complete &= view->number == 0 || view->is_confirmed || rmc_search_run(membership);
-        RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN)
-            complete &=
-                !(view->number == 0 ? may_know_other_founder : may_know_more)(rmc_peer_of(link));
+        RMC_LINKS_EACH (link, membership->links, RMC_LINKS_OPEN) {
+            const rmc_peer_t *peer = rmc_peer_of(link);
+            complete &= view->number == 0 ? !may_know_other_founder(peer)
+                                          : !may_know_more(peer) && !may_have_taken_over(peer);
+        }
     }
     if (!complete && !rmc_has_lasted(membership, root->since_ns, RMC_SPAN_MISSING))
         return;

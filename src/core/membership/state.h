@@ -202,6 +202,11 @@ typedef enum rmc_root_state {
     RMC_ROOT_NUMBERING,
 } rmc_root_state_t;
 
+typedef struct rmc_absence {
+    uint64_t since_ns; /* 0: there is none */
+    uint32_t least;    /* the fewest members that have been missing since then */
+} rmc_absence_t;
+
 typedef struct rmc_root {
     rmc_root_state_t state;
     uint64_t since_ns;       /* when it took over, or woke */
@@ -212,14 +217,12 @@ typedef struct rmc_root {
     bool has_majority;
     bool calls_roll; /* on one host: it is to check every member */
     uint32_t missing;
-    uint32_t excused;       /* so many have been missing for too long to wait for */
-    uint32_t least_missing; /* since `missing_ns`, when more went missing */
-    uint64_t missing_ns;
-    uint32_t least_more; /* likewise since `more_ns`, when yet more did; 0: none have */
-    uint64_t more_ns;
-    uint64_t minority_ns; /* when it last lost its majority, */
-    uint64_t regained_ns; /* and when it last came back from a minority */
-    uint32_t joins;       /* that it has numbered since `joins_ns` */
+    uint32_t excused;            /* so many have been missing for too long to wait for */
+    rmc_absence_t absence;       /* of more than those */
+    rmc_absence_t later_absence; /* of yet more */
+    uint64_t minority_ns;        /* when it last lost its majority, */
+    uint64_t regained_ns;        /* and when it last came back from a minority */
+    uint32_t joins;              /* that it has numbered since `joins_ns` */
     uint64_t joins_ns;
     uint64_t rival_ns;   /* since when another side has outranked this one */
     uint64_t checked_ns; /* when it last went through the suspects, */

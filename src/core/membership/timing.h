@@ -52,6 +52,8 @@ typedef enum rmc_span {
     RMC_SPAN_STEP = 10,
     /* A node tells its peers that its parent does not answer, so that they check their own. */
     RMC_SPAN_DOUBT = 15,
+    /* A departed member's link waits for its goodbye, and later joins wait for that link. */
+    RMC_SPAN_GOODBYE = 20,
     /* Requests to the root are repeated, and an answer or a status this old is out of date. */
     RMC_SPAN_RETRY = 25,
     /* A lease with this much left has missed a heartbeat, and is asked for. */

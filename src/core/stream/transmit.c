@@ -73,12 +73,15 @@ RMC_FLATTEN static void encode(rmc_flow_t *flow, rmc_batch_t *batch, uint32_t pa
         uint8_t *end =
             rmc_flow_begin_datagram(flow, batch, at, rmc_flow_header_size(flow), &header).at +
             acks_size;
-        size_t size = acks_size == 0 && length <= rmc_ring_until_wrap(ring, header.position)
-                          ? rmc_adapter_finish_datagram(flow->adapter, at, (size_t)(end - at),
-                                                        rmc_ring_at(ring, header.position), length)
-                          : rmc_adapter_seal_data(
-                                flow->adapter, at,
-                                (size_t)(rmc_ring_read(ring, header.position, end, length) - at));
+        size_t size;
+        /* Sealing straight from the log needs one range, with only the header before it. */
+        if (acks_size == 0 && length <= rmc_ring_until_wrap(ring, header.position)) {
+            size = rmc_adapter_finish_datagram(flow->adapter, at, (size_t)(end - at),
+                                               rmc_ring_at(ring, header.position), length);
+        } else {
+            end = rmc_ring_read(ring, header.position, end, length);
+            size = rmc_adapter_seal_data(flow->adapter, at, (size_t)(end - at));
+        }
         if (at == first)
             segment = size;
         at += size;
