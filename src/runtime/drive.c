@@ -5,6 +5,10 @@
 /* A program that sends this much in RMC_VOLUME_PERIOD_NS is streaming. */
 #define STREAMING_BYTES (64 * RMC_KIB)
 
+/* It is also streaming if it has sent this much just before each of so many polls in a row. */
+#define STREAMING_BYTES_PER_POLL (2 * RMC_KIB)
+#define STREAMING_POLLS 4U
+
 /* What a fast link brings in a millisecond. */
 #define PACKETS_PER_MS 256U
 
@@ -170,10 +174,31 @@ static bool is_engine_due(rmc_node_t *node)
     return peek_flag(&node->shared.poll_due) || now_ns >= node->shared.deadline_ns;
 }
 
+/* A program that streams may poll between its sends, as it must to get completions. Ending the
+ * burst each time would cut its batches short. The first poll with nothing new ends it. */
+static void plan_flush(rmc_node_t *node, bool is_poll)
+{
+    rmc_program_state_t *program = &node->program;
+    uint64_t position = rmc_streams_sum_burst_tails(rmc_node_streams(node));
+    bool streams = is_poll && position != 0 &&
+                   (position < program->burst_position ||
+                    position - program->burst_position >= STREAMING_BYTES_PER_POLL) &&
+                   engine_time_ns(node) - program->burst_ns < RMC_STREAMING_POLL_GAP_NS;
+    uint64_t flush_ns = node->locked.flushed_ns + RMC_FLUSH_INTERVAL_NS;
+
+    program->burst_position = position;
+    program->burst_ns = engine_time_ns(node);
+    program->streaming_polls = streams ? program->streaming_polls + 1 : 0;
+    program->keeps_bursts =
+        program->streaming_polls >= STREAMING_POLLS && engine_time_ns(node) < flush_ns;
+    rmc_streams_defer_flush(rmc_node_streams(node), program->keeps_bursts ? flush_ns : 0);
+}
+
 static void finish_round(rmc_node_t *node)
 {
     rmc_news_report(&node->program.dispatcher);
-    flush(node);
+    if (!node->program.keeps_bursts)
+        flush(node);
     rmc_engine_run(node->engine);
     rmc_news_collect(rmc_node_streams(node), &node->program.dispatcher);
 }
@@ -185,7 +210,7 @@ RMC_NOINLINE void rmc_node_report(rmc_node_t *node)
     rmc_node_unlock(node);
 }
 
-void rmc_node_round(rmc_node_t *node)
+void rmc_node_round(rmc_node_t *node, bool is_poll)
 {
     rmc_dispatcher_t *dispatcher = &node->program.dispatcher;
     bool nested = dispatcher->running;
@@ -197,6 +222,8 @@ void rmc_node_round(rmc_node_t *node)
     if (is_engine_due(node)) {
         rmc_node_lock(node);
         node->locked.program_asleep = rmc_node_uses_descriptor(node);
+        if (node->program.networked && node->standby != NULL && !rmc_node_has_thread(node))
+            plan_flush(node, is_poll && !nested && !rmc_node_uses_descriptor(node));
         poll_transports(node, node->program.networked || rmc_node_uses_descriptor(node));
         rmc_news_collect(rmc_node_streams(node), dispatcher);
         /* Acknowledgements wait for the callbacks, to cover what they consume or ride on what
@@ -218,7 +245,7 @@ void rmc_node_round(rmc_node_t *node)
         rmc_node_report(node);
     if (RMC_UNLIKELY(!rmc_list_empty(&node->program.pending_calls.all)))
         node->hooks->check_pending_calls(node);
-    node->program.in_round = false;
+    node->program.in_round = node->program.keeps_bursts = false;
     node->program.sent_ns = 0;
 }
 

@@ -5,8 +5,9 @@
 #include "runtime/node.h"
 #include "runtime/timing.h"
 
-/* Polls, runs a round of callbacks, and transmits what the callbacks sent. */
-void rmc_node_round(rmc_node_t *node);
+/* Polls, runs a round of callbacks, and transmits what the callbacks sent. `is_poll`: the program
+ * has called with a timeout of 0. */
+void rmc_node_round(rmc_node_t *node, bool is_poll);
 
 /* Prepares for the program to sleep on the descriptor. Returns false if there is work to do first.
  */

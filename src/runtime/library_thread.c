@@ -67,7 +67,7 @@ static void *run(void *arg)
             pthread_cond_wait(&node->library_thread.changed, &node->library_thread.program_lock);
             continue;
         }
-        rmc_node_round(node);
+        rmc_node_round(node, false);
         bool idle = rmc_node_prepare_sleep(node);
         pthread_cond_broadcast(&node->library_thread.changed);
         if (node->program.dispatcher.yield_to_receivers && !rmc_node_is_closed(node))

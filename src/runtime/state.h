@@ -77,13 +77,16 @@ typedef struct rmc_program_state {
     rmc_dispatcher_t dispatcher;
     rmc_drive_mode_t mode;
     rmc_node_state_t state;
-    unsigned depth;   /* public calls under way */
-    int fatal;        /* a copy of the engine's fatal error */
-    bool networked;   /* packets may come at any time, so every round polls for them */
-    bool arriving;    /* the last poll found packets */
-    bool in_round;    /* a round is running, and will run the engine when it ends */
-    uint64_t sent_ns; /* when the engine was last told of an append; 0: not since the last round */
-    uint64_t descriptor_checked_ns; /* used only without a standby thread */
+    unsigned depth;    /* public calls under way */
+    int fatal;         /* a copy of the engine's fatal error */
+    bool networked;    /* packets may come at any time, so every round polls for them */
+    bool arriving;     /* the last poll found packets */
+    bool in_round;     /* a round is running, and will run the engine when it ends */
+    uint64_t sent_ns;  /* when the engine was last told of an append; 0: not since the last round */
+    bool keeps_bursts; /* this round does not end them */
+    unsigned streaming_polls;          /* in a row */
+    uint64_t burst_position, burst_ns; /* at the last round */
+    uint64_t descriptor_checked_ns;    /* used only without a standby thread */
     uint64_t interrupts_heeded;
     rmc_pending_calls_t pending_calls;
     rmc_goodbye_t goodbye;

@@ -17,6 +17,8 @@
 /* The period over which sent bytes are counted, to decide whether the program is streaming. It
  * spans two flush intervals. */
 #define RMC_VOLUME_PERIOD_NS RMC_MS
+/* A program that streams polls no less often than this, if at all. */
+#define RMC_STREAMING_POLL_GAP_NS (200 * RMC_US)
 
 /* Polling. */
 

@@ -77,7 +77,7 @@ RMC_NOINLINE int rmc_node_wait(rmc_node_t *node, rmc_wait_t *wait)
             return rc;
         sleep_or_spin(node, wait, now_ns);
     }
-    rmc_node_round(node);
+    rmc_node_round(node, wait->deadline_ns == 0);
     /* The program may sleep on the descriptor as soon as this call returns. */
     if (rmc_node_uses_descriptor(node) && !node->program.dispatcher.running &&
         !(node->program.event != NULL && wait->deadline_ns == 0 && keep_loop_turning(node)))

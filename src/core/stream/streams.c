@@ -103,6 +103,15 @@ void rmc_streams_flush(rmc_streams_t *streams, bool by_program)
     }
 }
 
+uint64_t rmc_streams_sum_burst_tails(const rmc_streams_t *streams)
+{
+    uint64_t sum = 0;
+
+    RMC_LIST_EACH (rmc_send_stream_t, stream, &streams->bursting, in_bursting)
+        sum += rmc_log_tail(stream->log);
+    return sum;
+}
+
 void rmc_streams_defer_flush(rmc_streams_t *streams, uint64_t flush_ns)
 {
     streams->flush_ns = flush_ns;

@@ -54,6 +54,9 @@ uint64_t rmc_streams_deadline_ns(const rmc_streams_t *streams);
 /* Ends every burst, so that the next transmission sends all that has been appended. */
 void rmc_streams_flush(rmc_streams_t *streams, bool by_program);
 
+/* 0 if no burst is open. Otherwise the sum grows with each append to one. */
+uint64_t rmc_streams_sum_burst_tails(const rmc_streams_t *streams);
+
 /* Lets bursts go unflushed until then; 0 has them flushed at once. */
 void rmc_streams_defer_flush(rmc_streams_t *streams, uint64_t flush_ns);
 
