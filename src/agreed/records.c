@@ -6,10 +6,7 @@
 const rmc_channel_record_t *rmc_endpoint_next_record(const rmc_endpoint_t *endpoint,
                                                      const rmc_channel_record_t *record)
 {
-    do
-        record = rmc_channel_records_next(endpoint->replicas->membership, record);
-    while (record != NULL && record->channel != endpoint->key);
-    return record;
+    return rmc_channel_records_next_of(endpoint->replicas->membership, endpoint->key, record);
 }
 
 static bool is_own(const rmc_endpoint_t *endpoint, const rmc_channel_record_t *record)

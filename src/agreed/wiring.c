@@ -170,19 +170,12 @@ rmc_presence_t rmc_wiring_find_opener(const rmc_replica_t *replica, uint64_t id,
     const rmc_endpoint_t *endpoint = rmc_endpoint_of(replica);
     const rmc_membership_t *membership = endpoint->replicas->membership;
     const rmc_job_member_t *member = rmc_view_find_id(membership, id);
-    rmc_remote_subscription_t subscription;
 
     if (member == NULL || rmc_member_has_ended(member, NULL))
         return rmc_view_proves_end(membership, id) ? RMC_PRESENCE_ENDED : RMC_PRESENCE_UNLISTED;
-    for (uint32_t i = 0; rmc_member_subscription_at(member, i, &subscription); i++) {
-        if (subscription.note != NULL &&
-            strcmp(subscription.name, endpoint->wiring.feed_name) == 0) {
-            *opener = describe(endpoint, member, subscription.note);
-            return RMC_PRESENCE_NOTED;
-        }
-    }
-    *opener = describe(endpoint, member, NULL);
-    return RMC_PRESENCE_UNNOTED;
+    const rmc_note_t *note = rmc_member_find_note(membership, member, endpoint->wiring.feed_name);
+    *opener = describe(endpoint, member, note);
+    return note != NULL ? RMC_PRESENCE_NOTED : RMC_PRESENCE_UNNOTED;
 }
 
 typedef struct opener_visit {

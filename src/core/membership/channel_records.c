@@ -33,6 +33,26 @@ const rmc_channel_record_t *rmc_channel_records_next(const rmc_membership_t *mem
                           offsetof(known_t, in_membership));
 }
 
+/* The channel's record after `known`, or its first for NULL. */
+static known_t *next_of(const rmc_membership_t *membership, uint64_t channel, const known_t *known)
+{
+    known_t *next =
+        known != NULL
+            ? RMC_LIST_NEXT(&membership->channel_records.all, known, known_t, in_membership)
+            : rmc_map_get(&membership->channel_records.first_by_channel, channel);
+
+    return next != NULL && next->record.channel == channel ? next : NULL;
+}
+
+const rmc_channel_record_t *rmc_channel_records_next_of(const rmc_membership_t *membership,
+                                                        uint64_t channel,
+                                                        const rmc_channel_record_t *record)
+{
+    const known_t *next = next_of(membership, channel, known_of(record));
+
+    return next != NULL ? &next->record : NULL;
+}
+
 uint64_t rmc_channel_record_view(const rmc_channel_record_t *record)
 {
     return known_of(record)->view;
@@ -192,6 +212,13 @@ static void merge(rmc_channel_record_t *own, const rmc_channel_record_t *other)
 
 static void forget(rmc_membership_t *membership, known_t *known)
 {
+    rmc_map_t *firsts = &membership->channel_records.first_by_channel;
+    uint64_t channel = known->record.channel;
+    known_t *next = next_of(membership, channel, known);
+
+    if (next != NULL && rmc_map_get(firsts, channel) == known)
+        rmc_map_put(firsts, channel, next);
+    rmc_map_remove(firsts, channel, known);
     rmc_list_remove(&known->in_membership);
     membership->channel_records.count--;
     free(known);
@@ -200,30 +227,40 @@ static void forget(rmc_membership_t *membership, known_t *known)
 /* The known record of the same founding, or one that replaces it, or NULL. */
 static known_t *find(const rmc_membership_t *membership, const rmc_channel_record_t *record)
 {
-    RMC_LIST_EACH (known_t, known, &membership->channel_records.all, in_membership) {
+    known_t *replacement = NULL;
+
+    for (known_t *known = NULL; (known = next_of(membership, record->channel, known)) != NULL;) {
         if (is_same_founding(&known->record, record))
             return known;
+        if (replacement == NULL && replaces(&known->record, record))
+            replacement = known;
     }
-    RMC_LIST_EACH (known_t, known, &membership->channel_records.all, in_membership) {
-        if (replaces(&known->record, record))
-            return known;
-    }
-    return NULL;
+    return replacement;
 }
 
 static known_t *add(rmc_membership_t *membership, const rmc_channel_record_t *record)
 {
     RMC_LIST_EACH (known_t, known, &membership->channel_records.all, in_membership) {
-        if (membership->channel_records.count >= RECORDS_KEPT && known->view != 0 &&
-            rmc_channel_record_is_dead(&known->record))
+        if (membership->channel_records.count < RECORDS_KEPT)
+            break;
+        if (known->view != 0 && rmc_channel_record_is_dead(&known->record))
             forget(membership, known);
     }
+    known_t *last = NULL;
+    for (known_t *at = NULL; (at = next_of(membership, record->channel, at)) != NULL;)
+        last = at;
+
     known_t *known = membership->channel_records.count < RECORDS_MAX ? malloc(sizeof *known) : NULL;
-    if (known != NULL) {
-        *known = (known_t){.record = *record, .changed_ns = rmc_now_ns(membership->ctx)};
-        rmc_list_append(&membership->channel_records.all, &known->in_membership);
-        membership->channel_records.count++;
+    if (known == NULL || (last == NULL && rmc_map_put(&membership->channel_records.first_by_channel,
+                                                      record->channel, known) != 0)) {
+        free(known);
+        return NULL;
     }
+    *known = (known_t){.record = *record, .changed_ns = rmc_now_ns(membership->ctx)};
+    rmc_list_insert_before(last != NULL ? last->in_membership.next
+                                        : &membership->channel_records.all,
+                           &known->in_membership);
+    membership->channel_records.count++;
     return known;
 }
 
@@ -231,8 +268,8 @@ static known_t *add(rmc_membership_t *membership, const rmc_channel_record_t *re
  * a node that holds one that may be running has it numbered again, before the claim is stable. */
 static void contest_claim(rmc_membership_t *membership, const rmc_channel_record_t *claim)
 {
-    RMC_LIST_EACH (known_t, known, &membership->channel_records.all, in_membership) {
-        if (known->record.channel == claim->channel && !rmc_channel_record_is_dead(&known->record))
+    for (known_t *known = NULL; (known = next_of(membership, claim->channel, known)) != NULL;) {
+        if (!rmc_channel_record_is_dead(&known->record))
             unlist(membership, known);
     }
 }
@@ -263,7 +300,9 @@ static int learn(rmc_membership_t *membership, const rmc_channel_record_t *recor
         known->numbered_ns = rmc_now_ns(membership->ctx);
     else if (is_news)
         rmc_requests_plan(membership, 0);
-    RMC_LIST_EACH (known_t, other, &membership->channel_records.all, in_membership) {
+    for (known_t *other = next_of(membership, known->record.channel, NULL), *next; other != NULL;
+         other = next) {
+        next = next_of(membership, known->record.channel, other);
         if (replaces(&known->record, &other->record))
             forget(membership, other);
     }
@@ -323,4 +362,5 @@ void rmc_channel_records_fini(rmc_membership_t *membership)
 {
     RMC_LIST_EACH (known_t, known, &membership->channel_records.all, in_membership)
         forget(membership, known);
+    rmc_map_fini(&membership->channel_records.first_by_channel, NULL);
 }

@@ -10,6 +10,11 @@
 const rmc_channel_record_t *rmc_channel_records_next(const rmc_membership_t *membership,
                                                      const rmc_channel_record_t *record);
 
+/* The same, among the records of one channel. */
+const rmc_channel_record_t *rmc_channel_records_next_of(const rmc_membership_t *membership,
+                                                        uint64_t channel,
+                                                        const rmc_channel_record_t *record);
+
 /* Merges the record with what this node knows. The view gets whatever is new in it. */
 int rmc_channel_records_publish(rmc_membership_t *membership, const rmc_channel_record_t *record);
 

@@ -318,7 +318,8 @@ struct rmc_membership {
     } subscriptions;
 
     struct {
-        rmc_list_t all; /* oldest first */
+        rmc_list_t all; /* oldest first, but those of one channel together */
+        rmc_map_t first_by_channel;
         uint32_t count;
         uint64_t complete_view; /* the last that had all that this node knew */
         uint64_t awaited_view;  /* see rmc_membership_await_stable */

@@ -257,6 +257,29 @@ bool rmc_member_subscription_at(const rmc_job_member_t *member, uint32_t index,
     return index < member->subscription_count;
 }
 
+/* A member may have thousands of channels, or a channel thousands of members. The search goes
+ * through both lists at once, and ends with the shorter. */
+const rmc_note_t *rmc_member_find_note(const rmc_membership_t *membership,
+                                       const rmc_job_member_t *member, const char *name)
+{
+    const topic_t *topic = rmc_map_get(&membership->view.topics_by_name, rmc_hash_text(name));
+
+    for (; topic != NULL; topic = topic->next[BY_NAME]) {
+        uint32_t index = 0;
+        RMC_LIST_EACH (entry_t, entry, &topic->entries, in_topic) {
+            if (index == member->subscription_count)
+                break;
+            const entry_t *own = member->subscriptions[index++];
+            const entry_t *found = entry->member == member ? entry
+                                   : own->topic == topic   ? own
+                                                           : NULL;
+            if (found != NULL && (found->flags & RMC_FLAG_NOTE))
+                return found->note;
+        }
+    }
+    return NULL;
+}
+
 bool rmc_member_has_subscription(const rmc_job_member_t *member, uint32_t id)
 {
     return member != NULL && find(member, id) != NULL;

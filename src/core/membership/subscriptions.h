@@ -60,6 +60,10 @@ void rmc_subscribers_visit(const rmc_membership_t *membership, const char *name,
 bool rmc_member_subscription_at(const rmc_job_member_t *member, uint32_t index,
                                 rmc_remote_subscription_t *subscription);
 
+/* The note on the member's subscription to that channel, or NULL. */
+const rmc_note_t *rmc_member_find_note(const rmc_membership_t *membership,
+                                       const rmc_job_member_t *member, const char *name);
+
 /* `member` may be NULL. */
 bool rmc_member_has_subscription(const rmc_job_member_t *member, uint32_t id);
 /* Whether the member has a subscription of the request's name and direction. */
