@@ -44,6 +44,20 @@ RMC_JOB_BASIC_TEST(sending, a_burst_arrives_although_the_sender_never_calls_agai
     EQUAL(counter.skipped, 0);
 }
 
+RMC_JOB_BASIC_TEST(sending, a_burst_with_polls_in_it_arrives_although_the_sender_then_stops, 2)
+{
+    pair_t pair = connect_pair(job, NULL);
+
+    OK(rmc_subscribe(pair.in, TAG_A, 0, count_run, &counter));
+    job->driven[0] = false;
+    for (unsigned poll = 0; poll < 50; poll++) {
+        send_run(job, pair.out, TAG_A, 20);
+        HOLDS(rmc_progress(job->nodes[0], 0) >= 0);
+    }
+    RMC_JOB_UNTIL(job, counter.count == 1000);
+    EQUAL(counter.skipped, 0);
+}
+
 RMC_JOB_BASIC_TEST(sending, a_completion_waits_for_the_last_receiver, 3)
 {
     pair_t pair = connect_pair(job, NULL);

@@ -305,3 +305,37 @@ Test(members, a_retirement_on_the_smaller_side_of_a_partition_outlasts_the_merge
     }
     fixture_end(sim);
 }
+
+Test(members, a_node_that_is_stopped_during_its_search_founds_no_view_of_its_own)
+{
+    sim_t *sim = sim_create(
+        &(sim_opts_t){.hosts = 2, .on_log = fixture_keep_trace, .log_level = RMC_LOG_DEBUG});
+    sim_process_t *root = sim_start(sim, 0, 0, 0);
+
+    sim_run_for(sim, RMC_SECOND);
+    sim_process_t *late = sim_start(sim, 1, 1, 0);
+    sim_run_for(sim, 5 * RMC_US);
+    sim_stop(late, 5 * RMC_SECOND);
+    sim_run_for(sim, 7 * RMC_SECOND);
+    cr_assert_eq(fixture_count_in_trace(late, "acting as the root"), 0);
+    cr_assert_eq(root->app->events[RMC_EVENT_JOINED], 1);
+    fixture_end(sim);
+}
+
+Test(members, a_newcomer_is_the_detour_for_the_cut_link_that_its_join_must_cross)
+{
+    sim_t *sim = sim_create(
+        &(sim_opts_t){.hosts = 3, .on_log = fixture_keep_trace, .log_level = RMC_LOG_DEBUG});
+    sim_process_t *root = sim_start(sim, 0, 0, 0);
+    sim_process_t *child = sim_start(sim, 1, 1, 0);
+
+    sim_run_for(sim, 2 * RMC_SECOND);
+    sim_cut(sim, 0, 1, 5 * RMC_SECOND);
+    sim_cut(sim, 1, 0, 5 * RMC_SECOND);
+    sim_cut(sim, 0, 2, 20 * RMC_MS);
+    sim_start(sim, 2, 2, 0);
+    sim_run_for(sim, 3 * RMC_SECOND);
+    cr_assert_eq(fixture_count_in_trace(child, "acting as the root"), 0);
+    cr_assert_eq(root->app->events[RMC_EVENT_JOINED], 2);
+    fixture_end(sim);
+}
