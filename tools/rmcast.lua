@@ -195,7 +195,7 @@ local PACKETS = {
     { "HELLO",
       { "incarnation", "rank", "token", "your_token", "age_ns", "newest_version", "mtu", "host_id",
         ADDRESS, counted("locator"), counted("job"), ALTERNATES, "your_host", "path", "your_path",
-        "host_entry" },
+        "host_entry", "claim" },
       { linked = 0x01, found = 0x02, multicast = 0x04, full = 0x10, observer = 0x20,
         control_only = 0x40 } },
     { "FENCE", { "token", ADDRESS }, {} },
@@ -243,7 +243,7 @@ local function declare_flags(field, size, lists)
 end
 
 declare_integers(1, base.DEC, [[version newest_version group observer echoes ack_count root_role depth
-    alternate_count path your_path voter_count pass ack_pass]])
+    alternate_count path your_path claim voter_count pass ack_pass]])
 declare_integers(2, base.DEC, "port data_port grafts prunes gap_count frame.length")
 declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt session rank
     mtu subscription channel_number arrivals delay_us window window_after_idle gap_bytes gap.offset

@@ -18,6 +18,7 @@ static void send_hello(rmc_adapter_t *adapter, const rmc_target_t *to, unsigned 
     hello->incarnation = own->incarnation;
     hello->rank = own->rank;
     hello->age_ns = rmc_context_age_ns(links->ctx);
+    hello->claim = (uint8_t)links->ops->own_claim(links);
     hello->newest_version = RMC_WIRE_VERSION_NEWEST;
     hello->mtu = adapter->transport->mtu;
     hello->host_id = rmc_links_host_id(links);

@@ -116,6 +116,7 @@ void rmc_membership_on_moved(rmc_links_t *links);
 int rmc_membership_on_frame(rmc_link_t *link, const rmc_frame_t *frame);
 void rmc_membership_on_hello(rmc_packet_t *packet);
 void rmc_membership_on_fence(rmc_packet_t *packet);
+rmc_claim_t rmc_membership_own_claim(const rmc_links_t *links);
 rmc_status_t rmc_membership_write_status(rmc_link_t *link);
 void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint64_t written_ns,
                               uint64_t arrived_ns);

@@ -65,7 +65,7 @@ static void turn_away(rmc_membership_t *membership, const rmc_member_record_t *r
                               rmc_name_id(&name));
 }
 
-/* Returns whether the rank is free. If its holder lives, the two nodes settle by age who leaves. */
+/* Returns whether the rank is free. If its holder lives, the two nodes settle who leaves. */
 static bool claim_rank(rmc_membership_t *membership, uint32_t rank)
 {
     rmc_job_member_t *holder = rmc_map_get(&membership->view.by_rank, rank);
