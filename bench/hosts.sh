@@ -47,6 +47,7 @@ done
 [ -z "${MBIT:-}" ] || tc qdisc add dev p2 root tbf rate "${MBIT}mbit" burst 32k limit "${QUEUE:-250000}"
 
 if [ -n "${TCP:-}" ]; then
+    hash iperf3
     ip netns exec h2 iperf3 --server --one-off >/dev/null &
     until ip netns exec h2 ss -Hlnt | grep -q 5201; do sleep 0.01; done
     ip netns exec h1 iperf3 --client 10.77.0.2 --congestion "$TCP" --time "${TCP_SECONDS:-10}" \
