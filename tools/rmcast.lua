@@ -243,12 +243,12 @@ local function declare_flags(field, size, lists)
 end
 
 declare_integers(1, base.DEC, [[version newest_version group observer echoes ack_count root_role depth
-    alternate_count path your_path claim voter_count pass ack_pass]])
+    alternate_count path your_path voter_count pass ack_pass]])
 declare_integers(2, base.DEC, "port data_port grafts prunes gap_count frame.length")
 declare_integers(4, base.DEC, [[stream origin_stream number stamp echo receipt session rank
     mtu subscription channel_number arrivals delay_us window window_after_idle gap_bytes gap.offset
     gap.length frame.number size silence_us attachment weight lease_us below room ring_size
-    host_entry ack_session]])
+    host_entry claim ack_session]])
 declare_integers(8, base.HEX, "from")
 declare("records", nil, "bytes")
 declare_integers(8, base.DEC, [[ack_position position seq live_seq end_seq log_size received released

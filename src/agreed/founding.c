@@ -135,8 +135,8 @@ static void pursue_claim(rmc_endpoint_t *endpoint)
 
     founding->watches_side = true;
     /* The claim may bring back a record that this node had dropped as replaced. */
-    if (founding->forced && rival != NULL && (rival->flags & RMC_RECORD_STARTED) &&
-        !rmc_endpoint_record_can_run(endpoint, rival)) {
+    if (founding->forced && rival != NULL && own != NULL && (rival->flags & RMC_RECORD_STARTED) &&
+        rival->generation < own->generation && !rmc_endpoint_record_can_run(endpoint, rival)) {
         mark_closed(endpoint, rival);
         endpoint->must_retry = true;
         return;

@@ -67,7 +67,6 @@ static const rmc_link_ops_t link_ops = {
     .on_packet = on_packet,
     .read_ack = rmc_streams_read_ack,
     .write_acks = rmc_streams_write_acks,
-    .own_claim = rmc_membership_own_claim,
     .write_status = rmc_membership_write_status,
     .on_status = rmc_membership_on_status,
     .find_witness = rmc_membership_find_witness,

@@ -340,24 +340,35 @@ Test(members, a_newcomer_is_the_detour_for_the_cut_link_that_its_join_must_cross
     fixture_end(sim);
 }
 
-/* The old holder of rank 2 is cut off or stopped, is replaced, and comes back. */
+/* The last rank's holder, or in a job of two the root, is cut off or stopped, and replaced. */
+static void replace_and_bring_back(unsigned ranks, bool is_stopped, uint64_t outage_ns,
+                                   bool unicast_only)
+{
+    sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 4, .unicast_only = unicast_only}, ranks);
+    unsigned rank = ranks == 2 ? 0 : ranks - 1;
+    sim_process_t *old = sim->processes[rank];
+
+    if (is_stopped)
+        sim_stop(old, outage_ns);
+    for (unsigned host = 0; host < 4 && !is_stopped; host++) {
+        if (host != rank) {
+            sim_cut(sim, host, rank, outage_ns);
+            sim_cut(sim, rank, host, outage_ns);
+        }
+    }
+    sim_run_for(sim, outage_ns - 3 * RMC_SECOND);
+    sim_process_t *successor = fixture_join(sim, 3, rank, RMC_RECV);
+    sim_run_for(sim, 8 * RMC_SECOND);
+    cr_assert(old->lost_rank && !successor->lost_rank, "%u ranks, stopped %d, unicast %d", ranks,
+              is_stopped, unicast_only);
+    fixture_end(sim);
+}
+
 Test(members, a_replaced_node_that_returns_leaves_the_rank_to_its_successor)
 {
-    for (unsigned run = 0; run < 8; run++) {
-        uint64_t outage_ns = (run & 1 ? 60 : 4) * RMC_SECOND;
-        sim_t *sim = fixture_start(&(sim_opts_t){.hosts = 4, .unicast_only = run & 4}, 3);
-        sim_process_t *old = sim->processes[2];
-
-        for (unsigned host = 0; host < 4 && !(run & 2); host++) {
-            sim_cut(sim, host, 2, host != 2 ? outage_ns : 0);
-            sim_cut(sim, 2, host, host != 2 ? outage_ns : 0);
-        }
-        if (run & 2)
-            sim_stop(old, outage_ns);
-        sim_run_for(sim, outage_ns - 3 * RMC_SECOND);
-        sim_process_t *successor = fixture_join(sim, 3, 2, RMC_RECV);
-        sim_run_for(sim, 8 * RMC_SECOND);
-        cr_assert(old->lost_rank && !successor->lost_rank, "run %u", run);
-        fixture_end(sim);
+    for (unsigned run = 0; run < 4; run++) {
+        replace_and_bring_back(3, run & 1, 4 * RMC_SECOND, run & 2);
+        replace_and_bring_back(3, run & 1, 60 * RMC_SECOND, run & 2);
+        replace_and_bring_back(2, run & 1, 60 * RMC_SECOND, run & 2);
     }
 }

@@ -18,7 +18,6 @@ static void send_hello(rmc_adapter_t *adapter, const rmc_target_t *to, unsigned 
     hello->incarnation = own->incarnation;
     hello->rank = own->rank;
     hello->age_ns = rmc_context_age_ns(links->ctx);
-    hello->claim = (uint8_t)links->ops->own_claim(links);
     hello->newest_version = RMC_WIRE_VERSION_NEWEST;
     hello->mtu = adapter->transport->mtu;
     hello->host_id = rmc_links_host_id(links);
@@ -81,7 +80,8 @@ static void send_tokens_as(rmc_link_t *link, const rmc_way_t *way, rmc_traffic_c
                &(rmc_hello_t){.token = link->own_token,
                               .your_token = link->peer_token,
                               .path = way->via.port == 0 ? way->path : RMC_PATHS,
-                              .your_path = link->peer_path});
+                              .your_path = link->peer_path,
+                              .claim = link->claim});
     link->hello_sent_ns = rmc_now_ns(link->ctx);
 }
 
@@ -98,6 +98,16 @@ static void try_way(rmc_link_t *link, const rmc_way_t *way)
 void rmc_link_expect_answer(rmc_link_t *link, bool expected)
 {
     link->answer_expected = expected;
+}
+
+void rmc_link_set_claim(rmc_link_t *link, uint32_t claim)
+{
+    link->claim = claim;
+}
+
+uint32_t rmc_link_claim(const rmc_link_t *link)
+{
+    return link->claim;
 }
 
 void rmc_link_start_handshake(rmc_link_t *link)

@@ -159,6 +159,7 @@ struct rmc_link {
     uint64_t created_ns;
     uint64_t hello_sent_ns;
     bool answer_expected;
+    uint32_t claim;
     uint8_t peer_path; /* in its last hello, or RMC_PATHS if that took a detour */
 
     /* Control packets. */

@@ -159,6 +159,10 @@ rmc_list_t *rmc_link_pending_acks(rmc_link_t *link);
 /* While an answer is expected, the handshake is never given up. */
 void rmc_link_expect_answer(rmc_link_t *link, bool expected);
 
+/* This node's claim to its rank, as the link's hellos give it. */
+void rmc_link_set_claim(rmc_link_t *link, uint32_t claim);
+uint32_t rmc_link_claim(const rmc_link_t *link);
+
 /* Sends a first hello. */
 void rmc_link_start_handshake(rmc_link_t *link);
 

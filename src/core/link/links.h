@@ -29,7 +29,6 @@ typedef struct rmc_link_ops {
     void (*read_ack)(rmc_packet_t *packet);
     void (*write_acks)(rmc_link_t *link, rmc_codec_t *codec);
 
-    rmc_claim_t (*own_claim)(const rmc_links_t *links);
     rmc_status_t (*write_status)(rmc_link_t *link);
     /* The status was written no earlier than `written_ns`, by this node's clock. */
     void (*on_status)(rmc_link_t *link, const rmc_status_t *status, uint64_t written_ns,

@@ -9,23 +9,10 @@ void rmc_membership_leave(rmc_membership_t *membership)
     rmc_links_say_goodbye(membership->links);
 }
 
-rmc_claim_t rmc_membership_own_claim(const rmc_links_t *links)
-{
-    const rmc_membership_t *membership = rmc_membership_of(links);
-
-    if (!rmc_is_listed(membership->view.self))
-        return RMC_CLAIM_UNLISTED;
-    /* A minority that has removed the other members becomes current again. */
-    bool has_split_off = membership->view.disputed_until_ns != 0;
-    return has_split_off || (rmc_spans_hosts(membership) && !rmc_membership_is_current(membership))
-               ? RMC_CLAIM_CUT_OFF
-               : RMC_CLAIM_LISTED;
-}
-
-/* The peer has this node's rank and both are alive, so the one with the worse claim gives way, or
- * else the younger. A hello is a little out of date, which makes each side think itself the better:
- * they do not both give way. A node that has given way sends no more hellos, so only a true
- * stalemate is settled by id. */
+/* The peer has this node's rank and both are alive, so the one with the lower claim gives way, or
+ * else the younger. A link keeps its claim, and the age in a hello is a little out of date, which
+ * makes each side think itself the older: they never both give way. A node that has given way sends
+ * no more hellos, so only a true stalemate is settled by id. */
 static void settle_own_rank(rmc_peer_t *peer, const rmc_hello_t *hello)
 {
     rmc_context_t *ctx = peer->membership->ctx;
@@ -33,7 +20,7 @@ static void settle_own_rank(rmc_peer_t *peer, const rmc_hello_t *hello)
     bool tied = ++peer->claims > RMC_CLAIM_STALEMATE_HELLOS &&
                 age_ns < hello->age_ns + RMC_CLAIM_SAME_AGE_NS;
     bool is_younger = hello->age_ns > age_ns || (tied && rmc_own_id(ctx) > rmc_link_id(peer->link));
-    rmc_claim_t claim = rmc_membership_own_claim(peer->membership->links);
+    uint32_t claim = rmc_link_claim(peer->link);
 
     if (hello->claim != claim ? hello->claim < claim : !is_younger)
         return;

@@ -74,7 +74,11 @@ static const rmc_job_member_t *next_witness(rmc_peer_t *peer)
     }
     /* A node's join may be waiting for this very link. */
     RMC_LIST_EACH (rmc_job_member_t, newcomer, &view->unlisted, in_view) {
-        if (can_witness(peer->link, newcomer))
+        const rmc_link_t *link =
+            rmc_links_by_id(peer->membership->links, rmc_record_id(&newcomer->record));
+        if (link != NULL && rmc_link_is_up(link) && rmc_link_unanswered_ns(link) == 0 &&
+            rmc_is_within(peer->membership, rmc_peer_of(link)->status_ns, RMC_SPAN_MISSING) &&
+            can_witness(peer->link, newcomer))
             return newcomer;
     }
     return NULL;

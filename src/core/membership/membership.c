@@ -231,7 +231,8 @@ void rmc_membership_run(rmc_membership_t *membership)
         membership->recheck = false;
         return;
     }
-    /* The older of two claims to a rank wins, and time spent in creating the node is no claim. */
+    /* Age settles two equal claims to a rank, and the time spent in creating the node is no part of
+     * it. */
     if (!membership->has_run)
         rmc_context_start(membership->ctx);
     membership->has_run = true;

@@ -44,7 +44,7 @@ typedef enum rmc_own_change {
     RMC_OWN_JOINED,       /* this node is a member for the first time */
     RMC_OWN_CAUGHT_UP,    /* rmc_membership_is_current has become true */
     RMC_OWN_VIEW_CLEARED, /* it has forgotten the job, and will meet it anew */
-    RMC_OWN_LOST_RANK,    /* an older node holds it, so this one is about to leave */
+    RMC_OWN_LOST_RANK,    /* another node holds it, so this one is about to leave */
 } rmc_own_change_t;
 
 typedef struct rmc_membership_ops {
@@ -116,7 +116,6 @@ void rmc_membership_on_moved(rmc_links_t *links);
 int rmc_membership_on_frame(rmc_link_t *link, const rmc_frame_t *frame);
 void rmc_membership_on_hello(rmc_packet_t *packet);
 void rmc_membership_on_fence(rmc_packet_t *packet);
-rmc_claim_t rmc_membership_own_claim(const rmc_links_t *links);
 rmc_status_t rmc_membership_write_status(rmc_link_t *link);
 void rmc_membership_on_status(rmc_link_t *link, const rmc_status_t *status, uint64_t written_ns,
                               uint64_t arrived_ns);

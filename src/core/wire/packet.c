@@ -122,7 +122,7 @@ void rmc_codec_hello(rmc_codec_t *codec, rmc_hello_t *hello)
     rmc_codec_u8(codec, &hello->path);
     rmc_codec_u8(codec, &hello->your_path);
     rmc_codec_u32(codec, &hello->host_entry);
-    rmc_codec_u8(codec, &hello->claim);
+    rmc_codec_u32(codec, &hello->claim);
 }
 
 void rmc_codec_pull(rmc_codec_t *codec, rmc_pull_t *pull)

@@ -295,13 +295,6 @@ typedef struct rmc_status {
     uint64_t stable;     /* and the view that they all have. From a parent: that all members have */
 } rmc_status_t;
 
-/* How good a node's claim to its rank is. */
-typedef enum rmc_claim {
-    RMC_CLAIM_UNLISTED, /* no view lists the node */
-    RMC_CLAIM_CUT_OFF,  /* its own does, but the job may have given the rank to another node */
-    RMC_CLAIM_LISTED,
-} rmc_claim_t;
-
 enum {
     RMC_HELLO_LINKED = 0x01,       /* the sender needs no answer */
     RMC_HELLO_FOUND = 0x02,        /* it only says who has answered the search for `host_entry` */
@@ -329,7 +322,7 @@ typedef struct rmc_hello {
     uint8_t path;          /* the sender's number for that address */
     uint8_t your_path;     /* `path` in the hello that it answers */
     uint32_t host_entry;   /* of a search: the place in the sender's `hosts`, from 1; 0: none */
-    uint8_t claim;         /* an rmc_claim_t */
+    uint32_t claim;        /* to the sender's rank; the higher of two prevails */
 } rmc_hello_t;
 
 /* "The node at this address holds no link under this token." */
