@@ -9,10 +9,18 @@ void rmc_membership_leave(rmc_membership_t *membership)
     rmc_links_say_goodbye(membership->links);
 }
 
+/* Of two nodes with one rank, the one that is a member together with more others keeps it. */
+static uint32_t own_claim(const rmc_membership_t *membership)
+{
+    if (!rmc_is_listed(membership->view.self))
+        return 0;
+    return rmc_has_lease(membership) ? (uint32_t)rmc_max(membership->side.weight, 1) : 1;
+}
+
 /* The peer has this node's rank and both are alive, so the one with the lower claim gives way, or
- * else the younger. A link keeps its claim, and the age in a hello is a little out of date, which
- * makes each side think itself the older: they never both give way. A node that has given way sends
- * no more hellos, so only a true stalemate is settled by id. */
+ * else the younger. The claims are fixed for one pair of tokens, and the age in a hello is a little
+ * out of date, which makes each side think itself the older: they never both give way. A node that
+ * has given way sends no more hellos, so only a true stalemate is settled by id. */
 static void settle_own_rank(rmc_peer_t *peer, const rmc_hello_t *hello)
 {
     rmc_context_t *ctx = peer->membership->ctx;
@@ -51,8 +59,10 @@ static void on_hello_while_connecting(rmc_peer_t *peer, const rmc_packet_t *pack
 {
     rmc_link_t *link = peer->link;
     bool answer;
-    bool confirmed = rmc_link_read_hello(link, packet, hello, &answer);
 
+    if (hello->token != rmc_link_peer_token(link) && hello->token != 0)
+        rmc_link_set_claim(link, own_claim(peer->membership));
+    bool confirmed = rmc_link_read_hello(link, packet, hello, &answer);
     if (confirmed && rmc_link_claims_own_rank(link))
         settle_own_rank(peer, hello);
     else if (confirmed && rmc_link_accept(link, packet, hello))

@@ -8,14 +8,6 @@ typedef struct pending_frame {
     rmc_frame_t frame;
 } pending_frame_t;
 
-/* Of two nodes with one rank, the one that is a member together with more others keeps it. */
-static uint32_t own_claim(const rmc_membership_t *membership)
-{
-    if (!rmc_is_listed(membership->view.self))
-        return 0;
-    return rmc_has_lease(membership) ? (uint32_t)rmc_max(membership->side.weight, 1) : 1;
-}
-
 rmc_peer_t *rmc_peer_create(rmc_adapter_t *adapter, const rmc_name_t *name,
                             const rmc_address_t *address)
 {
@@ -27,7 +19,6 @@ rmc_peer_t *rmc_peer_create(rmc_adapter_t *adapter, const rmc_name_t *name,
     peer->link = link;
     peer->membership = rmc_membership_at(adapter);
     peer->membership->recheck = true;
-    rmc_link_set_claim(link, own_claim(peer->membership));
     peer->membership->ops->on_peer(link, RMC_PEER_CREATED);
     if (rmc_link_enlist(link) != 0) {
         rmc_peer_destroy(peer);
