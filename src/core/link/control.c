@@ -223,10 +223,10 @@ void rmc_link_read_control(rmc_packet_t *packet)
     bool is_newest = packet->adapter == link->adapter && take_stamp(link, header.stamp);
     if (is_newest) {
         rmc_route_follow(link, packet->meta);
+        link->multicast_reaches = flags & RMC_LINK_MULTICAST;
         link->multicast_size.own_class =
             (uint8_t)((flags & RMC_LINK_SIZE_CLASS) >> RMC_LINK_SIZE_CLASS_SHIFT);
     }
-    link->multicast_reaches = flags & RMC_LINK_MULTICAST;
     if (flags & RMC_LINK_ECHO)
         rmc_link_on_echo(link, header.echo, packet->meta->arrived_ns);
     if (is_newest || (flags & RMC_LINK_ASK))
