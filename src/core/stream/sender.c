@@ -504,10 +504,14 @@ static void measure_path(rmc_path_t *path, const rmc_ack_t *ack, uint32_t payloa
 
         feedback.acked = (uint32_t)rmc_min(ack->number - path->acked_number, feedback.in_flight);
         path->acked_number += feedback.acked;
-        if (ack->arrivals != path->arrivals)
+        /* The answers to probes that were in flight together make one round. */
+        if (ack->arrivals != path->arrivals) {
             path->probe_only_rounds = 0;
-        else if (path->data_in_flight)
+        } else if (path->data_in_flight && (path->probe_only_rounds == 0 ||
+                                            rmc_serial_after(ack->number, path->round_number))) {
             path->probe_only_rounds++;
+            path->round_number = path->number;
+        }
         path->arrivals = ack->arrivals;
         path->data_in_flight &= in_window(path) > 0;
     }

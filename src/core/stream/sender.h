@@ -54,6 +54,7 @@ typedef struct rmc_path {
     bool data_in_flight;     /* data was sent that no ack has covered yet */
     /* How many times in a row a probe arrived, but none of the data before the probe. */
     unsigned probe_only_rounds;
+    uint32_t round_number; /* of the last datagram sent when the last such round ended */
 
     unsigned unanswered;    /* probes since the last ack */
     uint64_t unanswered_ns; /* when the first of them left */
