@@ -28,8 +28,10 @@ rmc_channel_t *marks_open(client_t *client, const char *kind, rmc_message_fn on_
         rc = rmc_subscribe(channel, RMC_TAG_WILDCARD, 0, on_message, arg);
     if (rc == 0)
         return channel;
-    client_fail(client, report(STATUS_SETUP, "cannot open a channel for the %s of '%s': %s", kind,
-                               owner, rmc_strerror(rc)));
+    if (!client_logs_error(client, rc))
+        report(STATUS_SETUP, "cannot open a channel for the %s of '%s': %s", kind, owner,
+               rmc_strerror(rc));
+    client_fail(client, STATUS_SETUP);
     return NULL;
 }
 

@@ -94,6 +94,11 @@ static int join(client_t *client)
     return STATUS_OK;
 }
 
+bool client_logs_error(const client_t *client, int rc)
+{
+    return rc == RMC_ERANK && !client->is_quiet;
+}
+
 static int open_channel(client_t *client, unsigned direction)
 {
     const char *name =
@@ -109,6 +114,8 @@ static int open_channel(client_t *client, unsigned direction)
                       name);
     if (rc == RMC_ENOENT)
         return report(STATUS_SETUP, "the config's \"group\" names no channel for %s", name);
+    if (client_logs_error(client, rc))
+        return STATUS_SETUP;
     if (rc != 0)
         return report(STATUS_SETUP, "cannot open channel '%s': %s", name, rmc_strerror(rc));
     return STATUS_OK;
@@ -157,7 +164,9 @@ int client_close(client_t *client)
 bool client_progress(client_t *client)
 {
     int rc = rmc_progress(client->node, 0);
-    if (rc < 0 && client->status == STATUS_OK)
+    if (client_logs_error(client, rc))
+        client_fail(client, STATUS_SETUP);
+    else if (rc < 0 && client->status == STATUS_OK)
         client_fail(client, report(STATUS_SETUP, "%s", rmc_strerror(rc)));
     return rc >= 0;
 }

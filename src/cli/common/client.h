@@ -45,6 +45,10 @@ int config_resolve(rmc_node_opts_t opts, char **json);
 /* Joins the job and opens the channel. Call client_close even if this fails. */
 bool client_open(client_t *client, unsigned direction);
 
+/* Whether the error also raises an event, which the log prints by the time that the node has
+ * closed. */
+bool client_logs_error(const client_t *client, int rc);
+
 /* The two halves of client_open. */
 bool client_join(client_t *client);
 bool client_open_channel(client_t *client, unsigned direction);
